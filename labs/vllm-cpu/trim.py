@@ -1,0 +1,50 @@
+"""Write the two generated inputs of the trimmed kernel build into the current folder."""
+
+import argparse
+import re
+import runpy
+from pathlib import Path
+
+# Operators whose kernels the Makefile leaves out: oneDNN, MoE, MLA and state-space models.
+OMITTED = re.compile(
+    "dnn|int8_quant|moe|mla|gated_delta|gating|mamba|conv1d|selective_state"
+)
+REGISTRATION = re.compile(r'ops\.(?:def|impl)\(\s*"(?P<name>\w+).*?\);\n', re.DOTALL)
+
+
+def bindings(cpu: Path) -> str:
+    """Return torch_bindings.cpp without the omitted operators."""
+
+    def keep_if_built(registration: re.Match[str]) -> str:
+        return "" if OMITTED.search(registration["name"]) else registration[0]
+
+    return REGISTRATION.sub(keep_if_built, (cpu / "torch_bindings.cpp").read_text())
+
+
+def attention_dispatch(cpu: Path, head_sizes: list[int]) -> str:
+    """Return vLLM's dispatch header for these head sizes; each one costs compile time."""
+    generator = runpy.run_path(str(cpu / "generate_cpu_attn_dispatch.py"))
+    generator["HEAD_DIMS_32"][:] = [size for size in head_sizes if size % 32 == 0]
+    generator["HEAD_DIMS_16"][:] = [size for size in head_sizes if size % 32 != 0]
+    return str(generator["generate_header_file"]())
+
+
+def write_if_changed(path: Path, text: str) -> None:
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cpu", type=Path, help="vLLM's csrc/cpu folder")
+    parser.add_argument("head_sizes", type=int, nargs="+")
+    args = parser.parse_args()
+    write_if_changed(Path("bindings.cpp"), bindings(args.cpu))
+    write_if_changed(
+        Path("cpu_attn_dispatch_generated.h"),
+        attention_dispatch(args.cpu, args.head_sizes),
+    )
+
+
+if __name__ == "__main__":
+    main()
