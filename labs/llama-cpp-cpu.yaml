@@ -1,0 +1,42 @@
+about: llama-server on the CPU, built from source or prebuilt with a `conda` source.
+api: llama-cpp
+source:
+  pypi: llama-cpp-python==0.3.35
+  subdir: vendor/llama.cpp
+  sha256: 1139dbb54509074b70893fab8554e3b079aa9f4d312058ce4018ef0019e3de12
+conda_build: cpu*
+vars:
+  # For all but ggml's kernels, which are always optimised. Use -O3 to measure speed.
+  opt: -O0
+tools:
+  pip: [cmake==3.31.6, ninja==1.13.0]
+build:
+  path: ["{{ tools }}/pip/cmake/data/bin", "{{ tools }}/pip/bin"]
+  run:
+    # --fresh forgets cached options, whose defaults a patch may change. Objects are kept.
+    - - cmake
+      - --fresh
+      - -S
+      - "{{ source }}"
+      - -B
+      - "{{ build }}"
+      - -GNinja
+      - -DCMAKE_BUILD_TYPE=Release
+      - -DCMAKE_CXX_FLAGS_RELEASE={{ opt }} -DNDEBUG
+      - -DCMAKE_PROJECT_ggml_INCLUDE={{ here }}/llama-cpp-cpu/fast-kernels.cmake
+      - -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON
+      - -DCMAKE_INSTALL_RPATH=$ORIGIN/../lib
+      - -DBUILD_SHARED_LIBS=ON
+      - -DGGML_NATIVE=OFF
+      - -DGGML_CCACHE=OFF
+      - -DLLAMA_BUILD_UI=OFF
+      - -DLLAMA_USE_PREBUILT_UI=OFF
+      - -DLLAMA_OPENSSL=OFF
+      - -DLLAMA_CURL=OFF
+      - -DLLAMA_BUILD_TESTS=OFF
+      - -DLLAMA_BUILD_EXAMPLES=OFF
+    - [cmake, --build, "{{ build }}", --target, llama-server, -j, "{{ jobs }}"]
+    - [sh, "{{ here }}/llama-cpp-cpu/install.sh", "{{ source }}", "{{ build }}", "{{ prefix }}"]
+serve: ["{{ prefix }}/bin/llama-server", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}"]
+checks:
+  no-ggml-abort: {log: 'GGML_ASSERT\(.*\) failed|GGML_ABORT', equals: 0}

@@ -1,0 +1,2 @@
+# Inference spends its time in ggml; the build spends its time elsewhere.
+add_compile_options(-O2)

@@ -1,0 +1,30 @@
+version: 1
+about: A planted patch drops a request's grammar while another slot is part-way through its prompt.
+lab: llama-cpp-cpu
+model: smollm2-135m-q8
+args: [-t, 1, -c, 4096, -np, 4, -b, 64, -ub, 64]
+limits: {memory_max: 2G, cpu_quota: 200%}
+variants:
+  stock: {expect: pass}
+  planted:
+    patches: [drop-grammar.patch]
+    expect: {fails: [schema-valid]}
+steps:
+  - name: mixed
+    rounds: 3
+    send:
+      # The server fills each batch in slot order, so only a lower slot can overtake the long prompt.
+      long: {prompt: {tokens: 400}, stream: true, body: {max_tokens: 4, id_slot: 3}}
+      capital:
+        prompt: What is the capital of France?
+        schema:
+          type: object
+          properties: {city: {enum: [Paris, Rome, Oslo]}}
+          required: [city]
+          additionalProperties: false
+        stream: true
+        body: {max_tokens: 24, id_slot: 0}
+        after: 50ms
+      plain: {prompt: Tell me about cats., count: 2, stream: true, body: {max_tokens: 12}, after: 100ms}
+checks:
+  overlapped: {overlap: {prefill: long, first_token: capital}, trigger: true}

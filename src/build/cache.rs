@@ -1,0 +1,220 @@
+//! Entries of the cache.
+//!
+//! An entry is a folder with a manifest beside it. The manifest is written last, under a lock, so an
+//! entry without one was interrupted; one whose files don't match it is damaged. Both are made again.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Builder;
+use crate::util::{digest, files};
+
+/// A finished entry. While it is held, it is neither pruned nor made again.
+pub struct Entry {
+    pub dir: PathBuf,
+    /// Whether it was there already.
+    pub cached: bool,
+    manifest: Manifest,
+    _in_use: File,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct Manifest {
+    files: BTreeMap<String, Stamp>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Stamp {
+    bytes: u64,
+    modified: (i64, i64),
+    mode: u32,
+    sha256: String,
+}
+
+impl Stamp {
+    fn of(path: &Path) -> std::io::Result<Self> {
+        let metadata = fs::symlink_metadata(path)?;
+        let sha256 = match fs::read_link(path) {
+            Ok(target) => digest::of_bytes(target.as_os_str().as_encoded_bytes()),
+            Err(_) => digest::of_file(path)?,
+        };
+        Ok(Self {
+            bytes: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            mode: metadata.mode(),
+            sha256,
+        })
+    }
+
+    /// Hashes only a file that was touched, so that a warm run doesn't read gigabytes.
+    fn fits(&self, path: &Path) -> bool {
+        fs::symlink_metadata(path).is_ok_and(|now| {
+            let untouched = (now.mtime(), now.mtime_nsec()) == self.modified;
+            now.len() == self.bytes
+                && now.mode() & 0o100 == self.mode & 0o100
+                && (untouched || Self::of(path).is_ok_and(|stamp| stamp.sha256 == self.sha256))
+        })
+    }
+}
+
+impl Entry {
+    pub fn digest(&self) -> String {
+        digest::of_json(
+            &self
+                .manifest
+                .files
+                .iter()
+                .map(|(name, stamp)| (name, &stamp.sha256))
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    pub fn digest_of(&self, name: &str) -> Option<&str> {
+        self.manifest.files.get(name).map(|stamp| stamp.sha256.as_str())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.manifest.files.values().map(|stamp| stamp.bytes).sum()
+    }
+}
+
+/// The lock that makers of `dir` hold alone.
+pub fn making_lock(dir: &Path) -> PathBuf {
+    dir.with_extension("lock")
+}
+
+/// The lock that users of `dir` share. Its time is when the entry was last used.
+pub fn use_lock(dir: &Path) -> PathBuf {
+    dir.with_extension("used")
+}
+
+pub fn manifest_file(dir: &Path) -> PathBuf {
+    dir.with_extension("json")
+}
+
+pub fn open_lock(path: &Path) -> std::io::Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    File::options().create(true).append(true).read(true).open(path)
+}
+
+impl Builder<'_> {
+    /// Takes the lock on a folder of the cache, and marks the folder as used now.
+    pub async fn lock(&self, dir: &Path) -> Result<File> {
+        let unwritable = || {
+            format!(
+                "can't write to the cache {} (REPROLAB_CACHE chooses another place)",
+                self.cache.display()
+            )
+        };
+        let file = open_lock(&making_lock(dir)).with_context(unwritable)?;
+        let mut told = false;
+        loop {
+            match file.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::Error(error)) => return Err(error).with_context(unwritable),
+                Err(TryLockError::WouldBlock) if std::mem::replace(&mut told, true) => {}
+                Err(TryLockError::WouldBlock) => self
+                    .progress
+                    .activity("waiting for another run that is using the same cache entry"),
+            }
+            let pause = async {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                Ok(())
+            };
+            self.progress.unless_stopped(pause).await?;
+        }
+        open_lock(&use_lock(dir))?.set_modified(SystemTime::now()).ok();
+        Ok(file)
+    }
+
+    /// The entry for `key`. If it is missing or damaged, `make` fills its empty folder.
+    pub async fn entry(
+        &self,
+        shelf: &str,
+        key: &str,
+        make: impl AsyncFnOnce(&Path) -> Result<()>,
+    ) -> Result<Entry> {
+        let dir = self.cache.join(shelf).join(digest::short(key));
+        let _making = self.lock(&dir).await?;
+        let in_use = open_lock(&use_lock(&dir))?;
+        in_use.lock_shared()?;
+        let stored = fs::read(manifest_file(&dir))
+            .ok()
+            .and_then(|bytes| serde_json::from_slice::<Manifest>(&bytes).ok());
+        if let Some(manifest) = stored {
+            match manifest.files.iter().find(|(name, stamp)| !stamp.fits(&dir.join(name))) {
+                None if dir.is_dir() => {
+                    return Ok(Entry { dir, cached: true, manifest, _in_use: in_use });
+                }
+                None => {}
+                Some((name, _)) => {
+                    self.progress.note(format!("{name} in the cache is damaged, and is made again"))
+                }
+            }
+        }
+        if dir.exists() {
+            self.host.reap().await;
+        }
+        files::remove(&manifest_file(&dir))?;
+        files::recreate_dir(&dir).with_context(|| format!("can't make {}", dir.display()))?;
+        if let Err(error) = make(&dir).await {
+            files::remove(&dir).ok();
+            return Err(error);
+        }
+        let mut manifest = Manifest::default();
+        for name in files::list(&dir)? {
+            if let Some(text) = name.to_str() {
+                manifest.files.insert(text.to_owned(), Stamp::of(&dir.join(&name))?);
+            }
+        }
+        files::write_atomically(&manifest_file(&dir), &serde_json::to_vec(&manifest)?)
+            .with_context(|| format!("can't write to the cache {}", self.cache.display()))?;
+        Ok(Entry { dir, cached: false, manifest, _in_use: in_use })
+    }
+
+    /// The digest of a file outside the cache, remembered for as long as the file is untouched.
+    pub fn remembered_digest(&self, path: &Path) -> Result<String> {
+        let metadata = fs::metadata(path)?;
+        let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(metadata.ctime().max(0) as u64);
+        let identity = (
+            metadata.dev(),
+            metadata.ino(),
+            metadata.len(),
+            metadata.ctime(),
+            metadata.ctime_nsec(),
+        );
+        let memo =
+            self.cache.join("digests").join(digest::of_json(&(path.to_string_lossy(), identity)));
+        if let Some(sum) = fs::read_to_string(&memo).ok().filter(|sum| sum.len() == 64) {
+            return Ok(sum);
+        }
+        let sum = digest::of_file(path)?;
+        // A file that changed just now could change again within the same tick of the clock.
+        if changed.elapsed().is_ok_and(|age| age > Duration::from_secs(2)) {
+            fs::create_dir_all(self.cache.join("digests"))?;
+            files::write_atomically(&memo, sum.as_bytes())?;
+        }
+        Ok(sum)
+    }
+
+    /// A scratch folder beside the entry that is being made. The entry's lock covers it.
+    pub fn scratch(&self, entry_dir: &Path) -> Result<Scratch> {
+        let dir = entry_dir.with_extension("scratch");
+        files::recreate_dir(&dir)?;
+        Ok(Scratch(dir))
+    }
+}
+
+pub struct Scratch(pub PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        files::remove(&self.0).ok();
+    }
+}

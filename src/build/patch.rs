@@ -1,0 +1,149 @@
+//! Applies unified diffs, with no fuzz, and fix folders.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use regex::Regex;
+
+use super::{Builder, Job, Mount, Shell, git};
+use crate::record::{Exit, NamedDigest};
+use crate::scenario::{FilePath, yaml};
+use crate::util::digest;
+
+pub fn digests(patches: &[FilePath]) -> Result<Vec<NamedDigest>> {
+    let named = |patch: &FilePath| {
+        let sha256 =
+            digest::of_path(patch).with_context(|| format!("can't read {}", patch.display()))?;
+        Ok(NamedDigest { name: patch.name(), sha256 })
+    };
+    patches.iter().map(named).collect()
+}
+
+/// A patch's bytes, with the line ends and the encoding that it had before an editor saved it.
+fn read_diff(patch: &Path) -> Result<Vec<u8>> {
+    let bytes = fs::read(patch)?;
+    // git writes its own lines with LF, even in a diff of CRLF files.
+    let resaved = bytes
+        .split(|byte| *byte == b'\n')
+        .any(|line| line.starts_with(b"@@ ") && line.ends_with(b"@@\r"))
+        || memchr::memchr_iter(b'\n', &bytes).all(|at| at > 0 && bytes[at - 1] == b'\r')
+        || bytes.starts_with(b"\xef\xbb\xbf")
+        || bytes.iter().take(4).any(|byte| *byte == 0);
+    let mut bytes = match yaml::decode(&bytes) {
+        Ok(text) if resaved => text.into_bytes(),
+        _ => bytes,
+    };
+    if !bytes.ends_with(b"\n") {
+        bytes.push(b'\n');
+    }
+    Ok(bytes)
+}
+
+/// How many leading folders the diff's paths have: `a/` and `b/`, or none.
+fn strip_level(diff: &str) -> &'static str {
+    let paths =
+        |marker| diff.lines().filter_map(move |line| line.strip_prefix(marker)?.split('\t').next());
+    let same_on_both_sides = paths("--- ").zip(paths("+++ ")).any(|(old, new)| old == new);
+    if same_on_both_sides { "-p0" } else { "-p1" }
+}
+
+/// Which hunk git's complaint is about.
+fn failed_hunk(diff: &str, complaint: &str) -> Option<String> {
+    let found = Regex::new(r"patch failed: (.+):(\d+)").expect("valid").captures(complaint)?;
+    let names_file = |line: &&str| {
+        (line.starts_with("--- ") || line.starts_with("+++ "))
+            && line.split('\t').next().is_some_and(|name| name.ends_with(&found[1]))
+    };
+    let hunks =
+        diff.lines().skip_while(|line| !names_file(line)).filter(|line| line.starts_with("@@ -"));
+    let (index, header) = hunks
+        .enumerate()
+        .find(|(_, line)| line[4..].split([',', ' ']).next() == Some(&found[2]))?;
+    let range = header.find(" @@").map_or(header, |end| &header[..end + 3]);
+    Some(format!("hunk {} ({range}) of {}", index + 1, &found[1]))
+}
+
+impl Builder<'_> {
+    pub async fn apply_all(&self, patches: &[FilePath], tree: &Path) -> Result<()> {
+        for patch in patches {
+            if patch.is_dir() {
+                self.apply_fix(self.host, patch, tree).await?;
+            } else {
+                self.apply_diff(patch, tree).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `git apply` with `options` on a copy of the patch beside `tree`.
+    async fn git_apply(&self, patch: &FilePath, tree: &Path, options: &[&str]) -> Result<Vec<u8>> {
+        let (bytes, copy) = (read_diff(patch)?, tree.with_extension("diff"));
+        fs::write(&copy, &bytes)?;
+        let (diff, file) = (String::from_utf8_lossy(&bytes), copy.to_string_lossy());
+        let args =
+            ["-c", "apply.ignoreWhitespace=no", "apply", "--whitespace=nowarn", strip_level(&diff)];
+        // Inside a repository, git would pass over paths that it takes to be outside the folder.
+        let job =
+            git::command(tree, args.into_iter().chain(options.iter().copied()).chain([&*file]))
+                .with("GIT_DIR", "/dev/null");
+        let (failure, [stdout, _], complaint) = self.attempt_in(self.host, &job).await?;
+        match (failure, failed_hunk(&diff, &complaint)) {
+            (None, _) => Ok(stdout),
+            (_, Some(hunk)) => bail!(
+                "{} does not apply: {hunk} doesn't match the source\nhint: patches apply in order and with no fuzz; make it again from this source",
+                patch.name()
+            ),
+            _ => bail!("{} does not apply\n{complaint}", patch.name()),
+        }
+    }
+
+    pub async fn apply_diff(&self, patch: &FilePath, tree: &Path) -> Result<()> {
+        self.git_apply(patch, tree, &[]).await.map(drop)
+    }
+
+    /// The files that a diff reads or writes. `tree` is any empty folder.
+    pub async fn files_of_diff(&self, patch: &FilePath, tree: &Path) -> Result<Vec<PathBuf>> {
+        let mut names = Vec::new();
+        // In reverse, a renamed file is listed by its old name.
+        for options in [&["--numstat", "-z"][..], &["--numstat", "-z", "--reverse"]] {
+            let listed = String::from_utf8(self.git_apply(patch, tree, options).await?)?;
+            names.extend(
+                listed.split('\0').filter_map(|row| row.splitn(3, '\t').nth(2)).map(PathBuf::from),
+            );
+        }
+        names.sort();
+        names.dedup();
+        ensure!(
+            names.iter().all(|name| crate::util::files::stays_inside(name)),
+            "{} names a file outside the tree",
+            patch.name()
+        );
+        Ok(names)
+    }
+
+    /// Runs a fix folder's apply.py on `root`, then has it check its own work.
+    pub async fn apply_fix(&self, shell: &dyn Shell, fix: &FilePath, root: &Path) -> Result<()> {
+        let (script, root) =
+            (fix.join("apply.py").to_string_lossy().into_owned(), root.to_string_lossy());
+        for check in [None, Some("--check")] {
+            let mut job = Job::of(
+                ["python3", "-B", &script].into_iter().chain(check).chain(["--root", &root]),
+            );
+            job.mounts.push(Mount::read_only(fix));
+            let (failure, _, tail) = self.attempt_in(shell, &job).await?;
+            let problem = match (failure, check) {
+                (None, _) => continue,
+                (Some((_, Exit::Code(2))), _) => {
+                    "found that the source has drifted from what it was written for".to_owned()
+                }
+                (Some((_, exit)), None) => format!("was not applied: apply.py {exit}"),
+                (Some((_, exit)), Some(_)) => {
+                    format!("is not in place after it was applied: apply.py --check {exit}")
+                }
+            };
+            bail!("the fix {} {problem}\n{tail}", fix.name());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! `reprolab check`.
+
+use std::path::PathBuf;
+
+use console::style;
+
+use super::flags::Selection;
+use super::{Outcome, output};
+use crate::scenario::{Plan, Step};
+use crate::util::text::{clip, plural, printable, shell_line};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Scenario files, folders to search for scenario.yaml, or names of shipped scenarios
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+    /// Print the resolved scenarios as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(args: Args) -> Outcome {
+    let scenarios = args.selection.load(&args.paths)?;
+    if args.json {
+        output::json(&serde_json::json!({"scenarios": scenarios}))?;
+        return Ok(0);
+    }
+    for scenario in &scenarios {
+        let about = scenario
+            .about
+            .as_ref()
+            .map(|about| format!(": {}", printable(about)))
+            .unwrap_or_default();
+        output::print(&format!("{}{about}\n", style(printable(&scenario.name)).bold()));
+        for plan in &scenario.variants {
+            output::print(&format!("  {}\n", style(printable(&plan.name)).bold()));
+            for (label, text) in describe(plan).into_iter().filter(|(_, text)| !text.is_empty()) {
+                output::print(&format!(
+                    "    {} {}\n",
+                    style(format!("{label:8}")).dim(),
+                    printable(&text)
+                ));
+            }
+        }
+    }
+    let variants: usize = scenarios.iter().map(|scenario| scenario.variants.len()).sum();
+    output::print(&format!(
+        "\nvalid: {}, {}\n",
+        plural(scenarios.len(), "scenario"),
+        plural(variants, "variant")
+    ));
+    Ok(0)
+}
+
+fn describe(plan: &Plan) -> Vec<(&'static str, String)> {
+    fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+        items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    }
+    let mut rows = vec![
+        ("lab", plan.lab_name.clone().unwrap_or_else(|| "written in place".into())),
+        ("needs", list(&plan.lab.needs)),
+        ("to set", list(&plan.unset)),
+        ("source", list(&plan.source)),
+        ("patches", list(plan.patches.iter().map(|patch| patch.name()))),
+        ("model", plan.model_name.clone().unwrap_or_else(|| list(&plan.model))),
+        ("serve", if plan.serves() { plan.serve_command().join(" ") } else { String::new() }),
+        ("env", list(plan.env.iter().map(|(name, value)| format!("{name}={value}")))),
+        (
+            "limits",
+            list(plan.limits.entries().iter().map(|(name, value)| format!("{name} {value}"))),
+        ),
+        ("repeat", if plan.repeat > 1 { plan.repeat.to_string() } else { String::new() }),
+    ];
+    rows.extend(plan.setup.iter().map(|argv| ("setup", shell_line(argv))));
+    rows.extend(
+        plan.steps.iter().map(|step| ("step", format!("{}: {}", step.name, action(plan, step)))),
+    );
+    rows.push((
+        "checks",
+        list(plan.all_checks().map(|(name, check)| {
+            format!("{name}{}", if check.trigger { " (trigger)" } else { "" })
+        })),
+    ));
+    rows.push(("expect", plan.expect.to_string()));
+    rows
+}
+
+fn action(plan: &Plan, step: &Step) -> String {
+    let times = step
+        .duration
+        .map_or_else(|| plural(plan.rounds(step), "round"), |duration| format!("for {duration}"));
+    let request = |(name, request): (&String, &crate::scenario::Request)| match request.copies() {
+        1 => name.clone(),
+        copies => format!("{name} ×{copies}"),
+    };
+    match (&step.exec, step.wait, &step.signal) {
+        (Some(argv), ..) => format!("exec {} ({times})", clip(&argv.join(" "), 100)),
+        (_, Some(pause), _) => format!("wait {pause}"),
+        (.., Some(signal)) => format!("signal {signal}"),
+        _ if step.restart.is_some() => "restart".into(),
+        _ => format!(
+            "send {} ({times})",
+            step.send.iter().map(request).collect::<Vec<_>>().join(", ")
+        ),
+    }
+}

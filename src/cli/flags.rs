@@ -1,0 +1,152 @@
+//! Flags that several commands share.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+
+use crate::record::Record;
+use crate::run::Options;
+use crate::runtime::Preferences;
+use crate::scenario::{self, InputError, RuntimeKind, Scenario, Setting, library};
+use crate::util::text::suggest;
+
+/// Which scenarios, and which of their variants.
+#[derive(Args, Clone, Default)]
+pub struct Selection {
+    /// Run only this variant, and any that its checks compare with (repeatable)
+    #[arg(long, value_name = "NAME")]
+    pub variant: Vec<String>,
+    /// Run only scenarios that have one of these tags (repeatable)
+    #[arg(long, value_name = "TAG")]
+    pub tag: Vec<String>,
+    /// Override a variable (repeatable)
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub set: Vec<Setting>,
+}
+
+impl Selection {
+    pub fn load(&self, paths: &[PathBuf]) -> Result<Vec<Scenario>, InputError> {
+        let mut files = Vec::new();
+        for path in paths {
+            for file in library::find_scenarios(path)? {
+                if !files.iter().any(|earlier: &PathBuf| {
+                    earlier.canonicalize().ok() == file.canonicalize().ok()
+                }) {
+                    files.push(file);
+                }
+            }
+        }
+        let mut scenarios = files
+            .iter()
+            .map(|file| scenario::load(file, &self.set))
+            .collect::<Result<Vec<_>, _>>()?;
+        let unknown = |what: &str, name: &str, known: std::collections::BTreeSet<&String>| {
+            Err(InputError::new(format!("no scenario here has the {what} `{name}`"))
+                .hint(suggest(name, known)))
+        };
+        let tags = || scenarios.iter().flat_map(|scenario| &scenario.tags);
+        if let Some(tag) = self.tag.iter().find(|tag| tags().all(|known| known != *tag)) {
+            return unknown("tag", tag, tags().collect());
+        }
+        scenarios.retain(|scenario| {
+            self.tag.is_empty() || scenario.tags.iter().any(|tag| self.tag.contains(tag))
+        });
+
+        let plans = || scenarios.iter().flat_map(|scenario| &scenario.variants);
+        if let Some(setting) = self
+            .set
+            .iter()
+            .find(|setting| plans().all(|plan| !plan.vars.contains_key(&setting.name)))
+        {
+            return unknown(
+                "variable",
+                &setting.name,
+                plans().flat_map(|plan| plan.vars.keys()).collect(),
+            );
+        }
+        if let Some(name) =
+            self.variant.iter().find(|name| plans().all(|plan| !plan.is_named(name)))
+        {
+            return unknown("variant", name, plans().map(|plan| &plan.name).collect());
+        }
+        if !self.variant.is_empty() {
+            scenarios.iter_mut().for_each(|scenario| scenario.select(&self.variant));
+            scenarios.retain(|scenario| !scenario.variants.is_empty());
+        }
+        Ok(scenarios)
+    }
+}
+
+#[derive(Args, Clone)]
+pub struct Artifacts {
+    /// The folder that runs are recorded in
+    #[arg(long, value_name = "DIR", default_value = "artifacts", env = "REPROLAB_ARTIFACTS")]
+    pub artifacts: PathBuf,
+}
+
+impl Artifacts {
+    pub fn find(&self, run: &Path) -> Result<Record, InputError> {
+        Record::find(run, &self.artifacts)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum RuntimeFlag {
+    /// Docker if an engine answers and has the base image; else process
+    Auto,
+    Docker,
+    Process,
+}
+
+/// Where and how engines run.
+#[derive(Args, Clone)]
+pub struct Execution {
+    #[arg(long, value_enum, default_value = "auto", env = "REPROLAB_RUNTIME")]
+    pub runtime: RuntimeFlag,
+    /// The image that Docker builds and runs in [default: reprolab-base:bookworm]
+    #[arg(long, value_name = "IMAGE", env = "REPROLAB_BASE_IMAGE")]
+    pub base_image: Option<String>,
+    /// Seeds prompts and jitter; the same seed gives the same requests [default: 0]
+    #[arg(long)]
+    pub seed: Option<u64>,
+    /// Go on when a limit can't be enforced; the record says so
+    #[arg(long)]
+    pub allow_unenforced_limits: bool,
+    #[command(flatten)]
+    pub artifacts: Artifacts,
+}
+
+impl Execution {
+    pub fn options(&self) -> Options {
+        let runtime = match self.runtime {
+            RuntimeFlag::Auto => None,
+            RuntimeFlag::Docker => Some(RuntimeKind::Docker),
+            RuntimeFlag::Process => Some(RuntimeKind::Process),
+        };
+        Options {
+            artifacts: self.artifacts.artifacts.clone(),
+            seed: self.seed.unwrap_or(0),
+            preferences: Preferences { runtime, base_image: self.base_image.clone() },
+            url: None,
+            allow_unenforced_limits: self.allow_unenforced_limits,
+        }
+    }
+}
+
+/// How verdicts are given out.
+#[derive(Args, Clone, Default)]
+pub struct Reporting {
+    /// Print one JSON object in place of the table
+    #[arg(long)]
+    pub json: bool,
+    /// Exit 0 for a variant that is skipped because the host lacks a device
+    #[arg(long)]
+    pub allow_skips: bool,
+}
+
+impl Reporting {
+    pub fn give(&self, _record: &Record, verdicts: &crate::judge::Verdicts) -> super::Outcome {
+        super::output::verdicts(verdicts, self.json)?;
+        Ok(super::session::interrupted_code().unwrap_or(verdicts.exit_code(self.allow_skips)))
+    }
+}

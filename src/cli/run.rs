@@ -1,0 +1,63 @@
+//! `reprolab run`.
+
+use std::path::PathBuf;
+
+use reqwest::Url;
+
+use super::flags::{Execution, Reporting, Selection};
+use super::{Outcome, judge, output, session};
+use crate::run::{self, Options};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Scenario files, folders to search for scenario.yaml, or names of shipped scenarios
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    execution: Execution,
+    /// Use a server that is already running; nothing is built or started
+    #[arg(long, value_parser = server_url)]
+    url: Option<Url>,
+    /// Rewrite golden files from what the variants that expect to pass gave
+    #[arg(long)]
+    bless: bool,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+fn server_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or("write it like http://127.0.0.1:8080")?;
+    let is_plain = url.username().is_empty()
+        && url.password().is_none()
+        && url.query().is_none()
+        && url.fragment().is_none();
+    is_plain
+        .then_some(url)
+        .ok_or("it would be recorded; put a key in a request's `headers`, as {{ secret.NAME }}")
+}
+
+pub fn main(args: Args) -> Outcome {
+    let scenarios = args.selection.load(&args.paths)?;
+    let options = Options { url: args.url, ..args.execution.options() };
+    let mut record =
+        session::with_progress(async |progress| run::run(&scenarios, &options, progress).await)?;
+    let mut verdicts = run::conclude(&record)?;
+    if args.bless && session::interrupted_code().is_none() {
+        for (recorded, scenario) in record.scenarios.iter_mut().zip(&scenarios) {
+            recorded.scenario = scenario.clone();
+            judge::bless(recorded)?;
+        }
+        verdicts = crate::judge::judge(&record);
+    }
+    output::note(if session::interrupted_code().is_some() {
+        "interrupted; what had started is cleaned up\n"
+    } else {
+        ""
+    });
+    args.reporting.give(&record, &verdicts)
+}

@@ -1,0 +1,102 @@
+//! `overlap`: proof that one request was answered while another was still in its prefill.
+
+use super::Case;
+use super::built_in::Standing;
+use super::tally::{Finding, Tally};
+use crate::record::{Ending, Exchange, Micros, Round};
+use crate::scenario::check::Overlap;
+
+/// Less than this could be the order in which two replies of one batch were written.
+const LEAD: Micros = 10_000;
+
+pub struct Watch<'a> {
+    case: Case<'a>,
+    pair: &'a Overlap,
+    round: Option<u32>,
+    /// As (sent, first token), for each copy in the round.
+    prefills: Vec<(Micros, Micros)>,
+    answers: Vec<(Micros, Micros)>,
+    /// A request of the pair failed, so not overlapping is a consequence.
+    disturbed: bool,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(case: &Case<'a>, pair: &'a Overlap) -> Self {
+        Self {
+            case: *case,
+            pair,
+            round: None,
+            prefills: Vec::new(),
+            answers: Vec::new(),
+            disturbed: false,
+        }
+    }
+
+    pub fn take(
+        &mut self,
+        round: &Round,
+        exchange: &Exchange,
+        standing: &Standing,
+        tally: &mut Tally,
+    ) {
+        let is_prefill = exchange.name == self.pair.prefill;
+        if !is_prefill && exchange.name != self.pair.first_token {
+            return;
+        }
+        if self.round != Some(round.id) {
+            self.close_round(tally);
+            self.round = Some(round.id);
+        }
+        let gave_up = exchange.ending == Ending::Disconnected;
+        self.disturbed |= !matches!(standing, Standing::Sound) && !gave_up;
+        if is_prefill {
+            self.prefills.extend(exchange.first_token.map(|first| (exchange.sent, first)));
+        } else {
+            self.answers.extend(
+                exchange
+                    .first_token
+                    .or((!gave_up).then_some(exchange.ended))
+                    .map(|first| (exchange.sent, first)),
+            );
+        }
+    }
+
+    pub fn close_round(&mut self, tally: &mut Tally) {
+        let (mut prefills, answers) =
+            (std::mem::take(&mut self.prefills), std::mem::take(&mut self.answers));
+        let disturbed = std::mem::take(&mut self.disturbed);
+        let Some(round) =
+            self.round.take().and_then(|id| self.case.record().rounds.get(id as usize))
+        else {
+            return;
+        };
+        // After this, each entry has the latest first token of all the prefills sent so far.
+        prefills.sort_unstable();
+        for index in 1..prefills.len() {
+            prefills[index].1 = prefills[index].1.max(prefills[index - 1].1);
+        }
+        let lead = |(sent, first): &(Micros, Micros)| {
+            let earlier = prefills
+                .partition_point(|(prefill_sent, _)| prefill_sent <= sent)
+                .checked_sub(1)?;
+            Some(prefills[earlier].1 as i64 - *first as i64)
+        };
+        let Overlap { prefill, first_token } = self.pair;
+        let finding = match answers.iter().filter_map(lead).max() {
+            Some(lead) if lead >= LEAD as i64 => Finding::Passed,
+            _ if disturbed => return,
+            _ if prefills.is_empty() || answers.is_empty() => {
+                Finding::Unobserved("a first token was not seen".into())
+            }
+            Some(lead) => {
+                let order = if lead < 0 { "after" } else { "before" };
+                Finding::failed(format!(
+                    "`{first_token}` was answered {} ms {order} `{prefill}`, and not during its prefill",
+                    lead.abs() / 1000
+                ))
+            }
+            None => Finding::failed(format!("`{first_token}` was sent before `{prefill}`")),
+        };
+        tally.note(round.id as usize, finding.in_round(&self.case, round, None));
+    }
+}

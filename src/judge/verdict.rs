@@ -1,0 +1,246 @@
+//! From what the checks found, and what was expected, to a verdict.
+
+use super::checks::Findings;
+use super::tally::{Mark, Tally};
+use super::trials::{Steps, Trials};
+use super::{Case, CheckResult, CheckSummary, Rate, Status, VariantResult, Verdict, stats};
+use crate::record::Integrity;
+use crate::scenario::check::{BUILT_IN, ExpectedFailure};
+use crate::scenario::trials_to_rule_out;
+use crate::util::text::plural;
+
+pub fn decide(cases: &[Case], findings: &[Findings]) -> Vec<VariantResult> {
+    let trials: Vec<Trials> =
+        cases.iter().zip(findings).map(|(case, found)| Trials::new(case, &found.tallies)).collect();
+    let mut results: Vec<VariantResult> = (0..cases.len())
+        .map(|index| alone(&cases[index], &findings[index], &trials[index]))
+        .collect();
+    for index in 0..cases.len() {
+        if results[index].verdict == Verdict::Clean
+            && let Some((reason, needed)) = doubt(index, cases, &results, &trials)
+        {
+            (results[index].verdict, results[index].reason, results[index].trials_needed) =
+                (Verdict::Inconclusive, Some(reason), needed);
+        }
+    }
+    results
+}
+
+fn is_named(expected: Option<&ExpectedFailure>, tally: &Tally) -> bool {
+    expected.is_some_and(|expected| {
+        tally.worst() == Mark::Symptom || expected.may_fail.contains(&tally.name)
+    })
+}
+
+fn alone(case: &Case, findings: &Findings, trials: &Trials) -> VariantResult {
+    let (plan, record) = (case.plan(), case.record());
+    let expected = plan.expect.failure();
+    let is_symptom = |name: &str| {
+        expected.is_some_and(|expected| expected.symptoms().iter().any(|(check, _)| *check == name))
+    };
+    // A built-in check that had nothing to do is left out, unless it was expected to fail.
+    let applies = |tally: &&Tally| {
+        tally.worst() != Mark::Absent
+            || !BUILT_IN.contains(&&*tally.name)
+            || is_symptom(&tally.name)
+    };
+    let tallies: Vec<&Tally> =
+        findings.tallies.iter().filter(applies).filter(|_| !record.rounds.is_empty()).collect();
+    let failed =
+        tallies.iter().filter(|tally| !tally.trigger && tally.worst().is_failure()).map(|tally| {
+            let (hits, trials) = trials.of_check(tally);
+            CheckResult {
+                check: tally.name.clone(),
+                rate: Rate::new(hits, trials),
+                evidence: tally
+                    .examples
+                    .first()
+                    .map(|failure| failure.evidence.clone())
+                    .unwrap_or_default(),
+                expected: is_named(expected, tally),
+                examples: tally.examples.clone(),
+            }
+        });
+    let showing = trials.showing(Mark::Symptom).or_else(|| trials.showing(Mark::Failed));
+    let mut result = VariantResult {
+        scenario: plan.scenario.clone(),
+        variant: plan.name.clone(),
+        verdict: Verdict::Inconclusive,
+        expect: plan.expect.to_string(),
+        reason: None,
+        rate: showing.map_or_else(|| Rate::new(0, trials.behind_pass()), |showing| showing.rate),
+        trials_needed: None,
+        runtime: record
+            .placement
+            .as_ref()
+            .and_then(|placement| Some(placement.runtime?.to_string())),
+        unenforced_limits: record
+            .scopes
+            .first()
+            .iter()
+            .flat_map(|scope| scope.unenforced.keys().cloned())
+            .collect(),
+        failed: failed.collect(),
+        checks: tallies.iter().map(|tally| summary(tally, trials)).collect(),
+    };
+    let (verdict, reason) = match &record.integrity {
+        Integrity::Damaged(file) => (
+            Verdict::Inconclusive,
+            Some(format!("the record is damaged: {file} is not as the run left it")),
+        ),
+        _ if record.error.is_some() => (Verdict::Error, record.error.clone()),
+        Integrity::Unfinished => {
+            (Verdict::Inconclusive, Some("the run did not finish this variant".into()))
+        }
+        _ if record.skipped.is_some() => (Verdict::Skipped, record.skipped.clone()),
+        _ if !findings.whole => {
+            (Verdict::Inconclusive, Some("a part of the record can't be read".into()))
+        }
+        _ if result.failed.is_empty() => without_failure(&result, expected.is_some(), is_symptom),
+        _ => expected.map_or((Verdict::Regressed, None), |expected| {
+            with_failure(&result, expected, &tallies)
+        }),
+    };
+    (result.verdict, result.reason) = (verdict, reason);
+    result
+}
+
+fn summary(tally: &Tally, trials: &Trials) -> CheckSummary {
+    let (hits, trials) = trials.of_check(tally);
+    let status = match tally.worst() {
+        _ if tally.trigger && tally.marks.contains(&Mark::Passed) => Status::Passed,
+        Mark::Passed => Status::Passed,
+        Mark::Failed | Mark::Symptom => Status::Failed,
+        Mark::Absent | Mark::Unobserved => Status::Unobserved,
+    };
+    let reason = match status {
+        Status::Unobserved => tally.unobserved.clone().or(Some("it had nothing to look at".into())),
+        Status::Failed if tally.trigger => {
+            tally.examples.first().map(|failure| failure.evidence.clone())
+        }
+        _ => None,
+    };
+    CheckSummary { check: tally.name.clone(), status, trigger: tally.trigger, hits, trials, reason }
+}
+
+fn without_failure(
+    result: &VariantResult,
+    expects_failure: bool,
+    is_symptom: impl Fn(&str) -> bool,
+) -> (Verdict, Option<String>) {
+    let inconclusive = |reason| (Verdict::Inconclusive, Some(reason));
+    let why = |check: &CheckSummary| check.reason.clone().unwrap_or_default();
+    if result.rate.trials == 0 {
+        let unmet =
+            result.checks.iter().find(|check| check.trigger && check.status != Status::Passed);
+        return inconclusive(unmet.map_or("no round was a trial".into(), |trigger| {
+            format!("the trigger `{}` never held: {}", trigger.check, why(trigger))
+        }));
+    }
+    let matters =
+        |check: &&CheckSummary| !check.trigger && (!expects_failure || is_symptom(&check.check));
+    match result.checks.iter().filter(matters).find(|check| check.status == Status::Unobserved) {
+        Some(check) => inconclusive(format!("`{}` is unobserved: {}", check.check, why(check))),
+        None if expects_failure => (Verdict::NotReproduced, Some("nothing failed".into())),
+        None => (Verdict::Clean, None),
+    }
+}
+
+fn with_failure(
+    result: &VariantResult,
+    expected: &ExpectedFailure,
+    tallies: &[&Tally],
+) -> (Verdict, Option<String>) {
+    let other = |reason| (Verdict::OtherFailure, Some(reason));
+    let shows = |(name, pattern): &(&str, Option<&str>)| {
+        tallies.iter().any(|tally| tally.name == *name && tally.shows(*pattern))
+    };
+    if let Some(unnamed) = result.failed.iter().find(|check| !check.expected) {
+        return other(match expected.symptoms().iter().find(|(name, _)| *name == unnamed.check) {
+            Some((name, pattern)) => format!(
+                "`{name}` failed, but its evidence doesn't match /{}/",
+                pattern.unwrap_or_default()
+            ),
+            None => format!("`{}` failed, which `expect` doesn't name", unnamed.check),
+        });
+    }
+    let any = expected.fails_any.entries();
+    match expected.fails.entries().iter().find(|entry| !shows(entry)) {
+        Some((name, _)) => other(format!("`{name}` did not fail as expected")),
+        None if !any.is_empty() && !any.iter().any(shows) => {
+            other("none of `fails_any` failed as expected".into())
+        }
+        None => (Verdict::Reproduced, None),
+    }
+}
+
+/// Why a variant in which nothing failed still can't be called clean, and how many trials would do.
+fn doubt(
+    index: usize,
+    cases: &[Case],
+    results: &[VariantResult],
+    trials: &[Trials],
+) -> Option<(String, Option<u64>)> {
+    let (plan, own) = (cases[index].plan(), &trials[index]);
+    let mut shortfalls = Vec::new();
+    let mut require = |have: u64, needed: u64, noun: &str, why: String| {
+        if have < needed {
+            shortfalls.push((
+                needed,
+                format!(
+                    "{} too few {why}; {} would do",
+                    plural(have, "trial") + if have == 1 { " is" } else { " are" },
+                    plural(needed, noun)
+                ),
+            ));
+        }
+    };
+    let ruling_out = plan
+        .flaky
+        .map(|rate| (u64::from(trials_to_rule_out(rate)), format!("to rule out a rate of {rate}")));
+    if let Some((needed, why)) = &ruling_out {
+        require(results[index].rate.trials, *needed, "round", why.clone());
+    }
+    let is_control = |other: &usize| {
+        cases[*other].plan().expect.failure().is_some() && cases[*other].plan().shares_cell(plan)
+    };
+    for other in (0..cases.len()).filter(is_control) {
+        let name = &results[other].variant;
+        if cases[other].record().integrity != Integrity::Sealed {
+            return Some((
+                format!(
+                    "nothing failed, but the record of `{name}`, which says how often the bug shows, is not whole"
+                ),
+                None,
+            ));
+        }
+        let Some(showing) = trials[other]
+            .showing(Mark::Symptom)
+            .filter(|_| results[other].verdict == Verdict::Reproduced)
+        else {
+            continue;
+        };
+        let runs_here = |steps: &Steps| {
+            steps.iter().all(|step| step.is_none_or(|name| plan.step_index(name).is_some()))
+        };
+        if !showing.steps.as_ref().is_none_or(runs_here) {
+            continue;
+        }
+        let (have, noun) = (
+            own.within(showing.steps.as_ref()),
+            if showing.steps.is_some() { "round" } else { "repeat" },
+        );
+        if let Some((needed, why)) = ruling_out.as_ref().filter(|_| showing.steps.is_some()) {
+            require(have, *needed, noun, why.clone());
+        }
+        if showing.rate.hits < showing.rate.trials {
+            let Rate { hits, trials, .. } = showing.independent;
+            let p = stats::fisher_against_none(hits, trials, have);
+            let why = format!(
+                "to tell it from `{name}`, which showed the bug in {hits} of {trials} independent trials (p = {p:.3})"
+            );
+            require(have, stats::clean_trials_needed(hits, trials), noun, why);
+        }
+    }
+    shortfalls.into_iter().max().map(|(needed, reason)| (reason, Some(needed)))
+}

@@ -1,0 +1,22 @@
+//! reprolab turns a bug in an inference engine into a verdict that a stranger can check.
+//!
+//! It is a command-line tool: its interface is its files, commands, exit codes and JSON, which the
+//! README describes. docs/architecture.md says how the modules fit together.
+
+mod build;
+mod cli;
+mod dialect;
+mod judge;
+mod progress;
+mod record;
+mod report;
+mod run;
+mod runtime;
+mod scenario;
+mod util;
+mod workload;
+
+/// Runs the command line that this process was started with.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

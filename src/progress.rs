@@ -1,0 +1,78 @@
+//! What a run tells its observer, and how the observer stops it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    VariantStarted {
+        scenario: String,
+        variant: String,
+        number: usize,
+        of: usize,
+    },
+    /// What is being done now. It replaces the previous activity.
+    Activity(String),
+    /// How far the activity has come.
+    Advanced {
+        done: u64,
+        total: Option<u64>,
+        bytes: bool,
+    },
+    /// A line worth keeping on the screen.
+    Note(String),
+    VariantFinished {
+        seconds: f64,
+    },
+}
+
+/// The run was asked to stop.
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted;
+
+#[derive(Clone)]
+pub struct Progress {
+    observer: Arc<dyn Fn(Event) + Send + Sync>,
+    pub cancel: CancellationToken,
+}
+
+impl Progress {
+    pub fn new(
+        observer: impl Fn(Event) + Send + Sync + 'static,
+        cancel: CancellationToken,
+    ) -> Self {
+        Self { observer: Arc::new(observer), cancel }
+    }
+
+    pub fn emit(&self, event: Event) {
+        (self.observer)(event);
+    }
+
+    pub fn activity(&self, text: impl Into<String>) {
+        self.emit(Event::Activity(text.into()));
+    }
+
+    pub fn advanced(&self, done: u64, total: Option<u64>) {
+        self.emit(Event::Advanced { done, total, bytes: false });
+    }
+
+    pub fn note(&self, text: impl Into<String>) {
+        self.emit(Event::Note(text.into()));
+    }
+
+    /// Drops `work` when the run is asked to stop. Whatever it made must be owned outside it.
+    pub async fn unless_stopped<T>(
+        &self,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        tokio::select! {
+            biased;
+            () = self.cancel.cancelled() => Err(Interrupted.into()),
+            result = work => result,
+        }
+    }
+}

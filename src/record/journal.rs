@@ -1,0 +1,295 @@
+//! The entries of a variant's journal. Times are microseconds since the variant began.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
+
+use super::Host;
+use crate::scenario::{Argv, Env, RuntimeKind, Values};
+
+pub type Micros = u64;
+
+pub fn seconds(micros: Micros) -> f64 {
+    micros as f64 / 1e6
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    Placed(Box<Placement>),
+    Built(Box<BuiltEngine>),
+    Model(ModelFacts),
+    Scope(Scope),
+    Start(Start),
+    Death(Death),
+    OomKill(OomKill),
+    Request(Exchange),
+    Exec(Exec),
+    /// Written when the round ends, after its requests.
+    Round(Round),
+    Rescore(Rescore),
+    /// Why a reference phase gave less than was asked of it.
+    ReferenceFailed(String),
+    Skipped(String),
+    /// The lab failed.
+    Error(String),
+}
+
+/// Where the variant ran.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Placement {
+    pub host: Host,
+    /// None under `--url`.
+    pub runtime: Option<RuntimeKind>,
+    pub reason: String,
+    pub url: Option<String>,
+    /// Devices and their drivers' versions.
+    pub devices: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct BuiltEngine {
+    pub source: String,
+    /// A commit, or the SHA-256 of the archive, tree, package or image.
+    pub source_digest: String,
+    /// For `conda`: every installed package, as `name=version=build`.
+    pub packages: Vec<String>,
+    pub patches: Vec<NamedDigest>,
+    pub toolchain: Option<String>,
+    /// The engine's key in the build cache.
+    pub key: Option<String>,
+    /// Of the files that were built.
+    pub digest: Option<String>,
+    /// The id of the image that it ran in.
+    pub image: Option<String>,
+    pub cached: bool,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct NamedDigest {
+    pub name: String,
+    pub sha256: String,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct ModelFacts {
+    pub origin: String,
+    pub sha256: String,
+    pub bytes: u64,
+}
+
+/// The confinement of one repeat.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Scope {
+    pub repeat: u32,
+    /// 1 or 2; none without cgroup access.
+    pub cgroup_version: Option<u8>,
+    pub cgroup: Option<String>,
+    /// Whether an OOM kill would have been seen.
+    pub watches_memory: bool,
+    /// As read back from the kernel.
+    pub limits: BTreeMap<String, String>,
+    /// Limits that were asked for and not enforced, each with the reason.
+    pub unenforced: BTreeMap<String, String>,
+    /// What the templates stood for.
+    pub values: Values,
+}
+
+/// One start of the engine. A start with no round belongs to a reference phase.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Start {
+    pub round: Option<u32>,
+    pub command: Argv,
+    pub env: Env,
+    pub at: Micros,
+    pub ready: Option<Micros>,
+    /// Why it never became ready, with the tail of its log.
+    pub failure: Option<String>,
+    pub served_model: Option<String>,
+}
+
+/// The engine ended by itself, after it was ready.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Death {
+    pub round: u32,
+    pub at: Micros,
+    pub exit: Exit,
+    pub tail: String,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct OomKill {
+    pub round: u32,
+    pub at: Micros,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl Exit {
+    /// As a shell would give it.
+    pub fn code(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Code(code) => write!(out, "exited with status {code}"),
+            Self::Signal(number) => match Signal::try_from(number) {
+                Ok(signal) => write!(out, "killed by {signal}"),
+                Err(_) => write!(out, "killed by signal {number}"),
+            },
+        }
+    }
+}
+
+/// One pass of a step. A scenario with no steps has one round, which starts the engine.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Round {
+    /// Counts from 0 through the variant.
+    pub id: u32,
+    pub repeat: u32,
+    pub step: Option<String>,
+    /// Counts from 0 through the step.
+    pub index: u32,
+    /// Counts the engine's starts; none if no engine was running.
+    pub engine: Option<u32>,
+    pub began: Micros,
+    pub ended: Micros,
+    pub before: Usage,
+    pub after: Usage,
+    /// The most memory that was sampled during the round.
+    pub memory_sampled: Option<u64>,
+}
+
+/// What the scope's cgroup reports.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Usage {
+    pub memory: Option<u64>,
+    pub anonymous: Option<u64>,
+    pub memory_peak: Option<u64>,
+    pub cpu: Option<Micros>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Sample {
+    pub at: Micros,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// A request of a step, in this round.
+    Round(u32),
+    /// The same request, alone.
+    Solo,
+    /// Tokenizing or re-scoring.
+    Reference,
+}
+
+/// A request and what came of it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Exchange {
+    pub purpose: Purpose,
+    pub name: String,
+    pub copy: u32,
+    pub method: String,
+    pub path: String,
+    #[serde(default, skip_serializing_if = "Env::is_empty")]
+    pub headers: Env,
+    /// The request's body, in the replies file.
+    pub body: Extent,
+    /// Alike for requests that are alike, so that a reply finds its solo twin.
+    pub key: String,
+    pub sent: Micros,
+    pub first_token: Option<Micros>,
+    pub ended: Micros,
+    pub status: Option<u16>,
+    pub content_type: Option<String>,
+    pub reply: Extent,
+    pub ending: Ending,
+}
+
+impl Exchange {
+    pub fn round(&self) -> Option<u32> {
+        if let Purpose::Round(round) = self.purpose { Some(round) } else { None }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.status.is_some_and(|status| (200..300).contains(&status))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Complete,
+    /// As the scenario planned.
+    Disconnected,
+    TimedOut,
+    Stalled,
+    /// The reply went past the size limit.
+    Overflowed,
+    /// The connection failed.
+    Broken(String),
+}
+
+/// Bytes in the replies file.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Extent {
+    pub offset: u64,
+    pub length: u64,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Exec {
+    pub round: u32,
+    pub command: Argv,
+    pub env: Env,
+    pub began: Micros,
+    pub ended: Micros,
+    /// None if it timed out.
+    pub exit: Option<Exit>,
+    pub stdout: Extent,
+    pub stderr: Extent,
+    /// Whether output was dropped at the size limit.
+    pub overflowed: bool,
+}
+
+/// A reply that differed from its solo twin, scored token by token on an idle engine.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Rescore {
+    /// Of the request, the reply's text and its finish reason.
+    pub key: String,
+    /// The split into tokens whose largest gap is least, as far as it was followed.
+    pub tokens: Vec<ScoredToken>,
+    /// Whether `tokens` account for the whole reply.
+    pub complete: bool,
+    /// Why they don't.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct ScoredToken {
+    pub text: String,
+    /// Nats below the token that the idle engine prefers.
+    pub gap: f64,
+    /// The token is not among the listed alternatives, so the true gap is larger.
+    pub at_least: bool,
+    pub best: String,
+}

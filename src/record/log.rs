@@ -1,0 +1,170 @@
+//! Log files. Each line is `SECONDS o|e TEXT`, where the text is the program's own bytes.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::{Clock, Micros, Secrets};
+use crate::util::text::clip;
+
+/// A longer line is stored in pieces.
+const MAX_LINE_BYTES: usize = 1 << 20;
+/// Past this, lines are dropped, and no log check can pass.
+const MAX_LOG_BYTES: u64 = 4 << 30;
+const TAIL_LINES: usize = 25;
+const TAIL_LINE_BYTES: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Takes a program's output as it comes. An empty slice ends the stream.
+pub trait Output: Send + Sync {
+    fn write(&self, stream: Stream, bytes: &[u8]);
+}
+
+pub struct LogLine<'a> {
+    /// Counts from 1.
+    pub number: u64,
+    pub at: Micros,
+    pub stream: Stream,
+    pub text: &'a [u8],
+}
+
+impl<'a> LogLine<'a> {
+    pub fn parse(number: u64, line: &'a [u8]) -> Option<Self> {
+        let space = line.iter().position(|byte| *byte == b' ')?;
+        let at =
+            line[..space].iter().filter(|byte| **byte != b'.').try_fold(0u64, |at, byte| {
+                at.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into())
+            })?;
+        let stream = if *line.get(space + 1)? == b'o' { Stream::Stdout } else { Stream::Stderr };
+        let text = line.get(space + 3..)?;
+        Some(Self { number, at, stream, text: text.strip_suffix(b"\n").unwrap_or(text) })
+    }
+
+    pub fn prefix(at: Micros, stream: Stream) -> String {
+        format!(
+            "{}.{:06} {} ",
+            at / 1_000_000,
+            at % 1_000_000,
+            if stream == Stream::Stdout { 'o' } else { 'e' }
+        )
+    }
+}
+
+struct LogFile {
+    file: File,
+    bytes: u64,
+    dropped: bool,
+    failure: Option<io::Error>,
+}
+
+pub struct LogWriter {
+    file: Mutex<LogFile>,
+    clock: Clock,
+    secrets: Secrets,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl LogWriter {
+    pub fn create(path: &Path, clock: Clock, secrets: Secrets) -> io::Result<Arc<Self>> {
+        let file = LogFile { file: File::create(path)?, bytes: 0, dropped: false, failure: None };
+        Ok(Arc::new(Self { file: Mutex::new(file), clock, secrets }))
+    }
+
+    /// An output for one program.
+    pub fn attach(self: &Arc<Self>) -> Arc<Tail> {
+        Arc::new(Tail { log: self.clone(), state: Mutex::default() })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        lock(&self.file).bytes
+    }
+
+    pub fn dropped_lines(&self) -> bool {
+        lock(&self.file).dropped
+    }
+
+    /// Whether everything so far reached the disk.
+    pub fn check(&self) -> io::Result<()> {
+        lock(&self.file)
+            .failure
+            .as_ref()
+            .map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))
+    }
+
+    fn append(&self, batch: &[u8]) {
+        let mut log = lock(&self.file);
+        log.bytes += batch.len() as u64;
+        if log.bytes > MAX_LOG_BYTES {
+            log.dropped = true;
+        } else if let Err(error) = log.file.write_all(batch) {
+            log.failure = Some(error);
+        }
+    }
+}
+
+/// Splits one program's output into the log's lines, and remembers the last few.
+pub struct Tail {
+    log: Arc<LogWriter>,
+    state: Mutex<TailState>,
+}
+
+#[derive(Default)]
+struct TailState {
+    unfinished: [Vec<u8>; 2],
+    last: VecDeque<Vec<u8>>,
+}
+
+impl Tail {
+    pub fn text(&self) -> String {
+        let line = |bytes: &Vec<u8>| clip(&String::from_utf8_lossy(bytes), 400);
+        lock(&self.state).last.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl Output for Tail {
+    fn write(&self, stream: Stream, bytes: &[u8]) {
+        let TailState { unfinished, last } = &mut *lock(&self.state);
+        let pending = &mut unfinished[stream as usize];
+        let searched = pending.len();
+        pending.extend_from_slice(bytes);
+        let flush_all = bytes.is_empty() || pending.len() >= MAX_LINE_BYTES;
+        let whole = match memchr::memrchr(b'\n', bytes) {
+            Some(newline) => searched + newline + 1,
+            None if flush_all && !pending.is_empty() => pending.len(),
+            None => return,
+        };
+        let text = self.log.secrets.scrub(&pending[..whole]);
+        let text = text.strip_suffix(b"\n").unwrap_or(&text);
+        let prefix = LogLine::prefix(self.log.clock.now(), stream);
+        let mut batch = Vec::with_capacity(text.len() * 2);
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
+            let line = &text[start..end];
+            batch.extend_from_slice(prefix.as_bytes());
+            batch.extend_from_slice(line.strip_suffix(b"\r").unwrap_or(line));
+            batch.push(b'\n');
+            start = end + 1;
+        }
+        self.log.append(&batch);
+
+        let newest: Vec<&[u8]> = text.rsplit(|byte| *byte == b'\n').take(TAIL_LINES).collect();
+        last.extend(
+            newest
+                .iter()
+                .rev()
+                .map(|line| line[..line.len().min(TAIL_LINE_BYTES)].trim_ascii_end().to_vec()),
+        );
+        last.drain(..last.len().saturating_sub(TAIL_LINES));
+        pending.drain(..whole);
+    }
+}

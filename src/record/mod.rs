@@ -1,0 +1,34 @@
+//! The run record: versioned files that are written as a run goes, and judged afterwards.
+//!
+//! docs/formats.md describes them. A released format must open for ever: new fields take defaults.
+
+mod host;
+mod journal;
+mod log;
+mod reader;
+mod run;
+mod secrets;
+mod writer;
+
+pub use host::Host;
+pub use journal::*;
+pub use log::{LogLine, LogWriter, Output, Stream, Tail};
+pub use reader::{Integrity, VariantRecord};
+pub use run::{Record, ScenarioRecord};
+pub use secrets::Secrets;
+pub use writer::{Clock, Seal, Writer};
+
+pub const FORMAT: u32 = 1;
+
+pub const RUN_FILE: &str = "run.json";
+pub const SCENARIO_FILE: &str = "scenario.json";
+pub const FILES_DIR: &str = "files";
+pub const JOURNAL_FILE: &str = "journal.jsonl";
+pub const REPLIES_FILE: &str = "replies.dat";
+pub const LOG_FILE: &str = "engine.log";
+pub const SAMPLES_FILE: &str = "samples.jsonl";
+pub const SEAL_FILE: &str = "seal.json";
+/// The output of builds, downloads and `setup`. It is not judged.
+pub const BUILD_LOG_FILE: &str = "build.log";
+/// The output of the engine during reference phases. It is not judged.
+pub const REFERENCE_LOG_FILE: &str = "reference.log";

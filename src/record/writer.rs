@@ -1,0 +1,173 @@
+//! Writes one variant's files.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::*;
+use crate::util::{digest, files};
+
+#[derive(Clone, Copy)]
+pub struct Clock(Instant);
+
+impl Clock {
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn now(self) -> Micros {
+        self.at(Instant::now())
+    }
+
+    pub fn at(self, instant: Instant) -> Micros {
+        instant.saturating_duration_since(self.0).as_micros() as Micros
+    }
+}
+
+/// Written last. A variant without one, or whose files don't match it, has no verdict to give.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Seal {
+    /// By file; `scenario.json` is the one in the folder above.
+    pub sha256: BTreeMap<String, String>,
+    /// The log lacks lines. It still has every line that matches one of these regexes.
+    pub log_complete_for: Option<Vec<String>>,
+}
+
+impl Seal {
+    pub fn digests(dir: &Path) -> io::Result<BTreeMap<String, String>> {
+        let own =
+            [JOURNAL_FILE, REPLIES_FILE, LOG_FILE, SAMPLES_FILE].map(|name| (name, dir.join(name)));
+        let sealed = own.into_iter().chain([(SCENARIO_FILE, dir.with_file_name(SCENARIO_FILE))]);
+        sealed.map(|(name, path)| Ok((name.to_owned(), digest::of_file(&path)?))).collect()
+    }
+
+    pub fn write(dir: &Path, log_complete_for: Option<Vec<String>>) -> io::Result<()> {
+        let mut seal =
+            serde_json::to_value(Self { sha256: Self::digests(dir)?, log_complete_for })?;
+        // Covers the seal's own fields: dropping one must not pass a cut log off as whole.
+        seal["self"] = digest::of_json(&seal).into();
+        files::write_json(&dir.join(SEAL_FILE), &seal)
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut seal: serde_json::Value = serde_json::from_slice(bytes).ok()?;
+        let own = seal.as_object_mut()?.shift_remove("self")?;
+        (own == digest::of_json(&seal)).then(|| serde_json::from_value(seal).ok())?
+    }
+}
+
+struct Files {
+    journal: BufWriter<File>,
+    replies: BufWriter<File>,
+    offset: u64,
+    flushed: Micros,
+}
+
+pub struct Writer {
+    pub dir: PathBuf,
+    pub clock: Clock,
+    pub secrets: Secrets,
+    pub log: Arc<LogWriter>,
+    pub build_log: Arc<LogWriter>,
+    pub reference_log: Arc<LogWriter>,
+    files: RefCell<Files>,
+}
+
+impl Writer {
+    /// Replaces whatever an earlier attempt left in `dir`.
+    pub fn create(dir: &Path, secrets: Secrets) -> Result<Self> {
+        let create = || {
+            files::recreate_dir(dir)?;
+            File::create(dir.join(SAMPLES_FILE))?;
+            let clock = Clock::start();
+            let log = |name| LogWriter::create(&dir.join(name), clock, secrets.clone());
+            let open = |name| {
+                File::create(dir.join(name)).map(|file| BufWriter::with_capacity(1 << 18, file))
+            };
+            io::Result::Ok(Self {
+                dir: dir.to_owned(),
+                clock,
+                log: log(LOG_FILE)?,
+                build_log: log(BUILD_LOG_FILE)?,
+                reference_log: log(REFERENCE_LOG_FILE)?,
+                files: RefCell::new(Files {
+                    journal: open(JOURNAL_FILE)?,
+                    replies: open(REPLIES_FILE)?,
+                    offset: 0,
+                    flushed: 0,
+                }),
+                secrets,
+            })
+        };
+        create().with_context(|| unwritable(dir))
+    }
+
+    pub fn store(&self, bytes: &[u8]) -> Result<Extent> {
+        let bytes = self.secrets.scrub(bytes);
+        let files = &mut *self.files.borrow_mut();
+        files.replies.write_all(&bytes).with_context(|| unwritable(&self.dir))?;
+        let extent = Extent { offset: files.offset, length: bytes.len() as u64 };
+        files.offset += extent.length;
+        Ok(extent)
+    }
+
+    pub fn write(&self, entry: Entry) -> Result<()> {
+        const BATCH: Micros = 50_000;
+        let write = || {
+            let mut line = if self.secrets.is_empty() {
+                serde_json::to_vec(&entry)?
+            } else {
+                let mut json = serde_json::to_value(&entry)?;
+                self.secrets.scrub_json(&mut json);
+                serde_json::to_vec(&json)?
+            };
+            line.push(b'\n');
+            let (files, now) = (&mut *self.files.borrow_mut(), self.clock.now());
+            files.journal.write_all(&line)?;
+            // Under heavy load, requests go to the disk in batches.
+            if !matches!(entry, Entry::Request(_)) || now > files.flushed + BATCH {
+                files.flushed = now;
+                files.flush()?;
+            }
+            self.log.check()
+        };
+        write().with_context(|| unwritable(&self.dir))
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.files.borrow_mut().flush().with_context(|| unwritable(&self.dir))
+    }
+
+    pub fn samples(&self) -> Result<File> {
+        File::options()
+            .append(true)
+            .open(self.dir.join(SAMPLES_FILE))
+            .with_context(|| unwritable(&self.dir))
+    }
+
+    pub fn seal(self) -> Result<()> {
+        self.flush()?;
+        self.log
+            .check()
+            .and_then(|()| Seal::write(&self.dir, self.log.dropped_lines().then(Vec::new)))
+            .with_context(|| unwritable(&self.dir))
+    }
+}
+
+impl Files {
+    fn flush(&mut self) -> io::Result<()> {
+        self.replies.flush()?;
+        self.journal.flush()
+    }
+}
+
+fn unwritable(dir: &Path) -> String {
+    format!("can't write the record in {} (--artifacts chooses another place)", dir.display())
+}

@@ -1,0 +1,3 @@
+//! Verdicts and records, for people and for other programs.
+
+pub mod terminal;

@@ -1,0 +1,166 @@
+//! One interface over cgroup v1 and v2.
+
+mod home;
+mod layout;
+mod limits;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::lease::{Lease, Resource};
+use super::process::kill_until_gone;
+use crate::record::Usage;
+use crate::scenario::Limits;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Version {
+    V1 = 1,
+    V2 = 2,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cgroup {
+    pub version: Version,
+    /// By controller. On v2 they are all one folder.
+    dirs: BTreeMap<&'static str, PathBuf>,
+}
+
+impl Cgroup {
+    /// A new cgroup below this process's own, so that it stays inside any allocation.
+    pub fn create(lease: &mut Lease, limits: &Limits) -> Result<Self> {
+        let mut parent = Self::of_process("self").context("this kernel has no cgroups mounted")?;
+        if parent.version == Version::V2 {
+            let home = home::get(parent.dir("memory").unwrap_or(Path::new("")))?;
+            parent.dirs.values_mut().for_each(|dir| dir.clone_from(&home));
+        } else {
+            // Joining these changes how the engine is scheduled, so it is done only when asked for.
+            parent.dirs.retain(|controller, _| match *controller {
+                "cpu" => limits.cpu_quota.is_some(),
+                "cpuset" => limits.cpus.is_some(),
+                _ => true,
+            });
+        }
+        let mut cgroup = Self { version: parent.version, dirs: BTreeMap::new() };
+        let mut refusal = None;
+        for (controller, parent) in &parent.dirs {
+            let dir = parent.join(&lease.id);
+            if !dir.exists() {
+                lease.add(Resource::Cgroup(dir.clone()))?;
+                if let Err(error) = fs::create_dir(&dir) {
+                    refusal = Some(anyhow!(
+                        "can't make a cgroup in {}: {error}; run as root, or use --runtime docker",
+                        parent.display()
+                    ));
+                    continue;
+                }
+            }
+            if cgroup.version == Version::V1 && dir.join("cpuset.cpus").exists() {
+                // A v1 cpuset starts empty, and takes no process until it is filled.
+                for file in ["cpuset.cpus", "cpuset.mems"] {
+                    fs::write(dir.join(file), fs::read(parent.join(file))?)?;
+                }
+            }
+            cgroup.dirs.insert(controller, dir);
+        }
+        match refusal {
+            Some(refusal) if cgroup.dirs.is_empty() => Err(refusal),
+            _ => Ok(cgroup),
+        }
+    }
+
+    /// The cgroup that a process is in. `pid` is a number, or `self`.
+    pub fn of_process(pid: &str) -> Option<Self> {
+        layout::locate(
+            &fs::read_to_string("/proc/self/mountinfo").ok()?,
+            &fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?,
+        )
+    }
+
+    pub fn dir(&self, controller: &str) -> Option<&Path> {
+        self.dirs.get(controller).map(PathBuf::as_path)
+    }
+
+    /// The files that a process writes `0` to, to move itself in.
+    pub fn doors(&self) -> Result<Vec<File>> {
+        let dirs: std::collections::BTreeSet<_> = self.dirs.values().collect();
+        let open = |dir: &PathBuf| {
+            File::options()
+                .write(true)
+                .open(dir.join("cgroup.procs"))
+                .with_context(|| format!("can't join {}", dir.display()))
+        };
+        dirs.into_iter().map(open).collect()
+    }
+
+    pub fn pids(&self) -> Vec<i32> {
+        self.dirs.values().next().map(|dir| pids_below(dir)).unwrap_or_default()
+    }
+
+    pub fn usage(&self) -> Usage {
+        match self.version {
+            Version::V1 => Usage {
+                memory: self.number("memory", "memory.usage_in_bytes"),
+                anonymous: self.field("memory", "memory.stat", "total_rss"),
+                memory_peak: self.number("memory", "memory.max_usage_in_bytes"),
+                cpu: self.number("cpuacct", "cpuacct.usage").map(|nanos| nanos / 1000),
+            },
+            Version::V2 => Usage {
+                memory: self.number("memory", "memory.current"),
+                anonymous: self.field("memory", "memory.stat", "anon"),
+                memory_peak: self.number("memory", "memory.peak"),
+                cpu: self.field("cpu", "cpu.stat", "usage_usec"),
+            },
+        }
+    }
+
+    /// None if they can't be seen.
+    pub fn oom_kills(&self) -> Option<u64> {
+        let file = if self.version == Version::V1 { "memory.oom_control" } else { "memory.events" };
+        self.field("memory", file, "oom_kill")
+    }
+
+    fn read(&self, controller: &str, file: &str) -> Option<String> {
+        Some(fs::read_to_string(self.dir(controller)?.join(file)).ok()?.trim().to_owned())
+    }
+
+    fn number(&self, controller: &str, file: &str) -> Option<u64> {
+        self.read(controller, file)?.parse().ok()
+    }
+
+    fn field(&self, controller: &str, file: &str, name: &str) -> Option<u64> {
+        self.read(controller, file)?
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    }
+}
+
+fn folders_deepest_first(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    let walk = walkdir::WalkDir::new(dir).contents_first(true).into_iter().flatten();
+    walk.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
+}
+
+fn pids_below(dir: &Path) -> Vec<i32> {
+    let lists = folders_deepest_first(dir)
+        .filter_map(|dir| fs::read_to_string(dir.join("cgroup.procs")).ok());
+    lists
+        .flat_map(|list| list.lines().filter_map(|pid| pid.parse().ok()).collect::<Vec<_>>())
+        .collect()
+}
+
+/// Kills what is in a cgroup that the tool made, and removes it.
+pub async fn remove(dir: &Path) -> Result<()> {
+    // The kernel holds on to a cgroup for a moment after its last process has gone.
+    for _ in 0..2500 {
+        kill_until_gone(|| pids_below(dir)).await?;
+        folders_deepest_first(dir).for_each(|dir| drop(fs::remove_dir(dir)));
+        if !dir.exists() {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    fs::remove_dir(dir).with_context(|| format!("can't remove the cgroup {}", dir.display()))
+}

@@ -1,0 +1,177 @@
+//! A container as a sandbox.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use bollard::Docker;
+use bollard::query_parameters::CreateContainerOptionsBuilder;
+use nix::sys::signal::Signal;
+
+use super::{DockerRuntime, docker_host, exec, request};
+use crate::record::Output;
+use crate::runtime::cgroup::Cgroup;
+use crate::runtime::lease::{Lease, Resource};
+use crate::runtime::{Child, Command, Sandbox, Spec};
+use crate::scenario::Limits;
+
+pub struct Container {
+    api: Docker,
+    lease: Lease,
+    cgroup: Option<Cgroup>,
+    unenforced: BTreeMap<String, String>,
+    port: u16,
+    /// Mounted folders that the image's own user may fill with files that the caller can't remove.
+    foreign_folders: Vec<String>,
+}
+
+impl Container {
+    pub async fn create(runtime: &DockerRuntime, spec: &Spec) -> Result<Self> {
+        let mut lease = Lease::new()?;
+        lease.add(Resource::Container { name: lease.id.clone(), docker_host: docker_host() })?;
+        let is_foreign =
+            runtime.user.is_none() && !runtime.daemon.rootless && !nix::unistd::getuid().is_root();
+        let writable = spec.mounts.iter().filter(|mount| mount.writable && is_foreign);
+        let mut container = Self {
+            api: runtime.daemon.api.clone(),
+            lease,
+            cgroup: None,
+            unenforced: BTreeMap::new(),
+            port: 0,
+            foreign_folders: writable
+                .map(|mount| mount.inside.to_string_lossy().into_owned())
+                .collect(),
+        };
+        match container.start(runtime, spec).await {
+            Ok(()) => Ok(container),
+            Err(error) => {
+                container.lease.release().await.ok();
+                Err(error)
+            }
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.lease.id
+    }
+
+    async fn start(&mut self, runtime: &DockerRuntime, spec: &Spec) -> Result<()> {
+        let options = CreateContainerOptionsBuilder::new().name(self.name()).build();
+        let body = request::container(&runtime.image, runtime.user.as_deref(), spec);
+        let id = self
+            .api
+            .create_container(Some(options), body)
+            .await
+            .context("Docker refused the container")?
+            .id;
+        self.api
+            .start_container(&id, None)
+            .await
+            .context("Docker can't start the container (its image needs `sh` and `sleep`)")?;
+        let found = self.api.inspect_container(&id, None).await?;
+        if spec.serves {
+            let ports =
+                found.network_settings.and_then(|network| network.ports).unwrap_or_default();
+            let port = ports
+                .into_values()
+                .flatten()
+                .flatten()
+                .find_map(|binding| binding.host_port?.parse().ok());
+            self.port = port.context("Docker published no port")?;
+        }
+        // With an engine on another machine or in a VM, that process id means something else here.
+        let is_its_own = |cgroup: &Cgroup| {
+            cgroup.dir("memory").is_some_and(|dir| dir.to_string_lossy().contains(&id))
+        };
+        self.cgroup = found
+            .state
+            .and_then(|state| state.pid)
+            .and_then(|pid| Cgroup::of_process(&pid.to_string()))
+            .filter(is_its_own);
+        self.unenforced = match &self.cgroup {
+            Some(cgroup) => {
+                // Docker's API has neither memory.high, nor a limit on swap alone.
+                let swap_max = spec.limits.swap_max.filter(|_| spec.limits.memory_max.is_none());
+                let refused = cgroup.apply(&Limits {
+                    memory_high: spec.limits.memory_high,
+                    swap_max,
+                    ..Limits::default()
+                });
+                cgroup.unenforced(&spec.limits).into_iter().chain(refused).collect()
+            }
+            None => {
+                let reason = "the container's cgroup can't be seen from here, so the limit can't be confirmed; use a local Docker engine, or --runtime process";
+                spec.limits
+                    .entries()
+                    .into_iter()
+                    .map(|(name, _)| (name, reason.to_owned()))
+                    .collect()
+            }
+        };
+        Ok(())
+    }
+
+    async fn script(&self, script: &str, args: &[String]) -> Result<()> {
+        exec::script(&self.api, self.name(), script, args).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Sandbox for Container {
+    fn cgroup(&self) -> Option<&Cgroup> {
+        self.cgroup.as_ref()
+    }
+
+    fn unenforced(&self) -> &BTreeMap<String, String> {
+        &self.unenforced
+    }
+
+    fn address(&self) -> (&'static str, u16) {
+        ("0.0.0.0", request::PORT)
+    }
+
+    fn published_port(&self) -> u16 {
+        self.port
+    }
+
+    /// Docker holds the port for as long as the container lives.
+    fn port_is_foreign(&self) -> bool {
+        false
+    }
+
+    async fn spawn(&self, command: &Command, output: Arc<dyn Output>) -> Result<Child> {
+        exec::spawn(&self.api, self.name(), command, output).await
+    }
+
+    async fn signal(&self, child: &Child, signal: Signal) -> Result<()> {
+        let args = [(signal as i32).to_string(), child.pid.to_string()];
+        self.script(r#"kill "-$1" "-$2" || kill "-$1" "$2""#, &args).await
+    }
+
+    async fn confirm(&self) -> Result<()> {
+        exec::confirm_running(&self.api, self.name()).await
+    }
+
+    async fn kill_all(&self) -> Result<()> {
+        // Process 1, and the `sleep` that it starts anew.
+        const IDLERS: usize = 2;
+        for _ in 0..300 {
+            self.script("kill -9 -1", &[]).await?;
+            for _ in 0..20 {
+                if self.cgroup.as_ref().is_none_or(|cgroup| cgroup.pids().len() <= IDLERS) {
+                    return Ok(());
+                }
+                tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            }
+        }
+        bail!("processes in the container {} survive SIGKILL", self.name())
+    }
+
+    async fn destroy(self: Box<Self>) -> Result<()> {
+        if !self.foreign_folders.is_empty() {
+            self.script(r#"kill -9 -1; chmod -R a+rwX "$@""#, &self.foreign_folders).await.ok();
+        }
+        self.lease.release().await
+    }
+}

@@ -1,0 +1,58 @@
+//! Loopback ports, and who listens on them.
+
+use std::collections::HashSet;
+use std::fs;
+use std::net::TcpListener;
+
+use anyhow::{Context, Result};
+
+/// Below the kernel's own range, where an outgoing connection could take the port first.
+pub fn free() -> Result<u16> {
+    let mut candidates = std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).take(200);
+    candidates
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .context("there is no free port on loopback")
+}
+
+/// Whether a socket that none of `pids` holds listens on `port`. Servers that set SO_REUSEPORT bind
+/// a taken port without complaint, and then share the requests.
+pub fn has_foreign_listener(port: u16, pids: impl Fn() -> Vec<i32>) -> bool {
+    let before = listeners(port);
+    let descriptors = pids()
+        .into_iter()
+        .flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")))
+        .flatten()
+        .flatten();
+    let ours: HashSet<String> = descriptors
+        .filter_map(|fd| Some(fs::read_link(fd.path()).ok()?.to_str()?.to_owned()))
+        .collect();
+    let strangers: Vec<_> = before.into_iter().filter(|socket| !ours.contains(socket)).collect();
+    if strangers.is_empty() {
+        return false;
+    }
+    // A dying process gives up its descriptors before its socket closes.
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    listeners(port).iter().any(|socket| strangers.contains(socket))
+}
+
+fn listeners(port: u16) -> Vec<String> {
+    const LISTEN: &str = "0A";
+    let suffix = format!(":{port:04X}");
+    let mut found = Vec::new();
+    for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
+        let Ok(file) = fs::File::open(table) else { continue };
+        let rows =
+            std::io::BufRead::lines(std::io::BufReader::new(file)).map_while(Result::ok).skip(1);
+        for row in rows {
+            let fields: Vec<&str> = row.split_whitespace().collect();
+            // Listeners come first, and a busy host has very many connections after them.
+            if fields.get(3) != Some(&LISTEN) {
+                break;
+            }
+            if fields[1].ends_with(&suffix) {
+                found.extend(fields.get(9).map(|inode| format!("socket:[{inode}]")));
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,269 @@
+//! The process runtime.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use async_trait::async_trait;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use tokio::sync::{mpsc, watch};
+
+use super::cgroup::Cgroup;
+use super::lease::{Lease, Resource};
+use super::{Child, Command, Runtime, Sandbox, Spec, port};
+use crate::record::{Exit, Output, Stream};
+use crate::scenario::Env;
+
+/// Finds a sandbox's processes where there is no cgroup.
+const MARK: &str = "REPROLAB_SCOPE";
+
+/// All that an engine inherits. docs/scenarios.md lists them too.
+const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProcessRuntime {
+    /// For engines, probes and compilers: they inherit little, so that results don't depend on the shell.
+    Confined,
+    /// For package managers, which need the user's proxies, certificates and credentials.
+    Trusted,
+}
+
+#[async_trait(?Send)]
+impl Runtime for ProcessRuntime {
+    async fn sandbox(&self, spec: &Spec) -> Result<Box<dyn Sandbox>> {
+        let port = if spec.serves { port::free()? } else { 0 };
+        let mut lease = Lease::new()?;
+        lease.add(Resource::Processes(lease.id.clone()))?;
+        let (cgroup, unenforced) = match self {
+            Self::Trusted => (None, BTreeMap::new()),
+            Self::Confined => match Cgroup::create(&mut lease, &spec.limits) {
+                Ok(cgroup) => {
+                    let unenforced = cgroup.apply(&spec.limits);
+                    (Some(cgroup), unenforced)
+                }
+                Err(error) => (
+                    None,
+                    spec.limits
+                        .entries()
+                        .into_iter()
+                        .map(|(name, _)| (name, format!("{error:#}")))
+                        .collect(),
+                ),
+            },
+        };
+        let (kind, env) = (*self, spec.devices.env.clone());
+        Ok(Box::new(ProcessSandbox {
+            kind,
+            lease,
+            cgroup,
+            unenforced,
+            port,
+            env,
+            sessions: RefCell::default(),
+        }))
+    }
+}
+
+struct ProcessSandbox {
+    kind: ProcessRuntime,
+    lease: Lease,
+    cgroup: Option<Cgroup>,
+    unenforced: BTreeMap<String, String>,
+    port: u16,
+    env: Env,
+    /// The children since everything was last killed; each leads a session.
+    sessions: RefCell<Vec<i32>>,
+}
+
+impl ProcessSandbox {
+    fn pids(&self) -> Vec<i32> {
+        match &self.cgroup {
+            Some(cgroup) => cgroup.pids(),
+            None => marked(&self.lease.id, &self.sessions.borrow()),
+        }
+    }
+
+    fn prepare(&self, command: &Command) -> Result<std::process::Command> {
+        let (program, args) = command.argv.split_first().context("the command is empty")?;
+        let mut process = std::process::Command::new(program);
+        if self.kind == ProcessRuntime::Confined {
+            process
+                .env_clear()
+                .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        } else {
+            // Set inside git hooks, where they would point git at the user's own repository.
+            process.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+        }
+        process
+            .args(args)
+            .envs(&self.env)
+            .envs(&command.env)
+            .env(MARK, &self.lease.id)
+            .current_dir(&command.cwd);
+        if !command.path.is_empty() {
+            let rest = command.env.get("PATH").cloned().or_else(|| std::env::var("PATH").ok());
+            process.env(
+                "PATH",
+                command.path.iter().cloned().chain(rest).collect::<Vec<_>>().join(":"),
+            );
+        }
+        process.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut doors = self.cgroup.as_ref().map(Cgroup::doors).transpose()?.unwrap_or_default();
+        // SAFETY: between fork and exec, this only makes system calls; it neither allocates nor locks.
+        unsafe {
+            process.pre_exec(move || {
+                // In a session of its own, it doesn't get the terminal's Ctrl-C, which would look like a crash.
+                nix::unistd::setsid()?;
+                doors.iter_mut().try_for_each(|door| door.write_all(b"0"))
+            });
+        }
+        Ok(process)
+    }
+}
+
+#[async_trait(?Send)]
+impl Sandbox for ProcessSandbox {
+    fn cgroup(&self) -> Option<&Cgroup> {
+        self.cgroup.as_ref()
+    }
+
+    fn unenforced(&self) -> &BTreeMap<String, String> {
+        &self.unenforced
+    }
+
+    fn address(&self) -> (&'static str, u16) {
+        ("127.0.0.1", self.port)
+    }
+
+    fn published_port(&self) -> u16 {
+        self.port
+    }
+
+    fn port_is_foreign(&self) -> bool {
+        port::has_foreign_listener(self.port, || self.pids())
+    }
+
+    async fn spawn(&self, command: &Command, output: Arc<dyn Output>) -> Result<Child> {
+        let mut process = self.prepare(command)?.spawn().map_err(|error| {
+            anyhow!(
+                "can't execute `{}`: {error}\nhint: check that it is installed, and executable",
+                command.argv[0]
+            )
+        })?;
+        let pid = process.id() as i32;
+        self.sessions.borrow_mut().push(pid);
+        let (reading, readers) = mpsc::channel(1);
+        pump(process.stdout.take(), Stream::Stdout, output.clone(), reading.clone());
+        pump(process.stderr.take(), Stream::Stderr, output, reading);
+        let (report, ended) = watch::channel(None);
+        std::thread::spawn(move || {
+            let status = process.wait().map_err(|error| error.to_string());
+            let exit = status.map(|status| {
+                status.signal().map_or(Exit::Code(status.code().unwrap_or(-1)), Exit::Signal)
+            });
+            report.send_replace(Some(exit.map(|exit| (exit, Instant::now()))));
+        });
+        Ok(Child { pid, ended, readers })
+    }
+
+    async fn signal(&self, child: &Child, signal: Signal) -> Result<()> {
+        if child.ended()?.is_none() {
+            killpg(Pid::from_raw(child.pid), signal).ok();
+        }
+        Ok(())
+    }
+
+    async fn confirm(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn kill_all(&self) -> Result<()> {
+        kill_until_gone(|| self.pids()).await?;
+        self.sessions.borrow_mut().clear();
+        Ok(())
+    }
+
+    async fn destroy(self: Box<Self>) -> Result<()> {
+        let killed = self.kill_all().await;
+        killed.and(self.lease.release().await)
+    }
+}
+
+/// Reads on a thread of its own, so that a flood of log lines doesn't delay requests.
+fn pump(
+    pipe: Option<impl Read + Send + 'static>,
+    stream: Stream,
+    output: Arc<dyn Output>,
+    reading: mpsc::Sender<()>,
+) {
+    let Some(mut pipe) = pipe else { return };
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 16];
+        loop {
+            match pipe.read(&mut buffer) {
+                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+                Ok(0) | Err(_) => break,
+                Ok(length) => output.write(stream, &buffer[..length]),
+            }
+        }
+        output.write(stream, &[]);
+        drop(reading);
+    });
+}
+
+/// The live processes that carry `mark`, with their descendants and all that share a session with
+/// one of them or with `sessions`: a worker may have cleared its environment, or left its group.
+pub fn marked(mark: &str, sessions: &[i32]) -> Vec<i32> {
+    let needle = format!("{MARK}={mark}\0");
+    let (mut found, mut others) = (Vec::new(), Vec::new());
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse::<i32>().ok()) else {
+            continue;
+        };
+        let stat = fs::read_to_string(entry.path().join("stat")).unwrap_or_default();
+        let fields: Vec<&str> =
+            stat.rsplit_once(") ").map_or("", |(_, rest)| rest).split(' ').take(4).collect();
+        let [state, parent, _, session] = fields[..] else { continue };
+        let (parent, session) = (parent.parse().unwrap_or(0), session.parse().unwrap_or(0));
+        if state == "Z" || session == 0 {
+            continue;
+        }
+        let carries = fs::read(entry.path().join("environ"))
+            .is_ok_and(|env| memchr::memmem::find(&env, needle.as_bytes()).is_some());
+        if carries || sessions.contains(&session) { &mut found } else { &mut others }
+            .push((pid, parent, session));
+    }
+    while let Some(index) = others.iter().position(|(_, parent, session)| {
+        found.iter().any(|(pid, _, theirs)| pid == parent || theirs == session)
+    }) {
+        found.push(others.swap_remove(index));
+    }
+    found.into_iter().map(|(pid, ..)| pid).collect()
+}
+
+/// Kills what `pids` lists until it lists nothing: a process may fork while it is being killed.
+pub async fn kill_until_gone(pids: impl Fn() -> Vec<i32>) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    loop {
+        let alive = pids();
+        if alive.is_empty() {
+            return Ok(());
+        }
+        if Instant::now() > deadline {
+            bail!(
+                "the processes {alive:?} survive SIGKILL\nhint: they may be stuck in a driver; `reprolab clean` tries again"
+            );
+        }
+        for pid in alive.into_iter().filter(|pid| *pid > 1) {
+            kill(Pid::from_raw(pid), Signal::SIGKILL).ok();
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+}

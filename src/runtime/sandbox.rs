@@ -1,0 +1,107 @@
+//! The interface that both runtimes have.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use async_trait::async_trait;
+use nix::sys::signal::Signal;
+use tokio::sync::{mpsc, watch};
+
+use super::cgroup::Cgroup;
+use super::devices::Access;
+use crate::build::Mount;
+use crate::record::{Exit, Output};
+use crate::scenario::{Argv, Env, Limits};
+
+/// What a sandbox must offer.
+#[derive(Clone, Default)]
+pub struct Spec {
+    pub limits: Limits,
+    pub mounts: Vec<Mount>,
+    pub devices: Access,
+    /// Whether a server in it must be reachable.
+    pub serves: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Command {
+    pub argv: Argv,
+    pub env: Env,
+    /// Folders to put before `PATH`.
+    pub path: Vec<String>,
+    pub cwd: PathBuf,
+}
+
+#[async_trait(?Send)]
+pub trait Runtime {
+    async fn sandbox(&self, spec: &Spec) -> Result<Box<dyn Sandbox>>;
+}
+
+/// One scope, in which an engine and its probes run.
+#[async_trait(?Send)]
+pub trait Sandbox {
+    fn cgroup(&self) -> Option<&Cgroup>;
+
+    /// The limits that are not in force, each with the reason and the remedy.
+    fn unenforced(&self) -> &BTreeMap<String, String>;
+
+    /// The host and port that a server in it must bind.
+    fn address(&self) -> (&'static str, u16);
+
+    /// The loopback port at which that server is reached.
+    fn published_port(&self) -> u16;
+
+    /// Whether something outside the sandbox listens on that port.
+    fn port_is_foreign(&self) -> bool;
+
+    /// Fails if the command can't be executed.
+    async fn spawn(&self, command: &Command, output: Arc<dyn Output>) -> Result<Child>;
+
+    /// Signals the child's process group.
+    async fn signal(&self, child: &Child, signal: Signal) -> Result<()>;
+
+    /// Fails if the runtime can no longer answer for the child, as when Docker went away.
+    async fn confirm(&self) -> Result<()>;
+
+    /// Kills every process in it, wherever they moved.
+    async fn kill_all(&self) -> Result<()>;
+
+    /// Kills, then removes what was made.
+    async fn destroy(self: Box<Self>) -> Result<()>;
+}
+
+/// How a child ended and when, or why the runtime lost it.
+pub(super) type Ended = Result<(Exit, Instant), String>;
+
+pub struct Child {
+    /// As the sandbox numbers it.
+    pub(super) pid: i32,
+    pub(super) ended: watch::Receiver<Option<Ended>>,
+    /// Closes when the last reader of the child's output has finished.
+    pub(super) readers: mpsc::Receiver<()>,
+}
+
+impl Child {
+    pub fn ended(&self) -> Result<Option<(Exit, Instant)>> {
+        self.ended.borrow().clone().transpose().map_err(|lost| anyhow!(lost))
+    }
+
+    pub async fn wait(&self) -> Result<(Exit, Instant)> {
+        self.ended.clone().wait_for(Option::is_some).await.ok();
+        self.ended()?.ok_or_else(|| anyhow!("lost track of a process"))
+    }
+
+    pub async fn wait_up_to(&self, patience: Duration) -> Result<Option<(Exit, Instant)>> {
+        tokio::time::timeout(patience, self.wait())
+            .await
+            .map_or_else(|_| self.ended(), |ended| ended.map(Some))
+    }
+
+    /// Waits for its last output. A process that it left behind may keep the pipes open.
+    pub async fn drain(&mut self) {
+        tokio::time::timeout(Duration::from_secs(2), self.readers.recv()).await.ok();
+    }
+}

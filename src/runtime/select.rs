@@ -1,0 +1,81 @@
+//! Chooses the runtime for a variant, and says why.
+
+use anyhow::{Context, Result, bail};
+
+use super::docker::{self, DockerRuntime};
+use crate::progress::{Interrupted, Progress};
+use crate::scenario::{Plan, RuntimeKind};
+
+#[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
+pub struct Preferences {
+    /// None for `auto`.
+    pub runtime: Option<RuntimeKind>,
+    pub base_image: Option<String>,
+}
+
+pub struct Choice {
+    /// None for the process runtime.
+    pub docker: Option<DockerRuntime>,
+    pub reason: String,
+}
+
+impl Choice {
+    pub fn kind(&self) -> RuntimeKind {
+        if self.docker.is_some() { RuntimeKind::Docker } else { RuntimeKind::Process }
+    }
+}
+
+pub async fn choose(plan: &Plan, preferences: &Preferences, progress: &Progress) -> Result<Choice> {
+    use RuntimeKind::{Docker, Process};
+    let process = |reason: String| Ok(Choice { docker: None, reason });
+    if plan.source.is_none() && plan.lab.image.is_none() {
+        return process("the lab has no source or image".into());
+    }
+    let only_an_image = plan.source.as_ref().is_none_or(|source| source.image.is_some());
+    let required = match plan.lab.runtimes[..] {
+        _ if only_an_image => Some((Docker, "the engine is an image")),
+        [only] => Some((only, "the lab works in no other")),
+        _ => None,
+    };
+    let decided = match (required, preferences.runtime) {
+        (Some((kind, why)), Some(asked)) if kind != asked => {
+            bail!("this variant needs the {kind} runtime, since {why}\nhint: use --runtime {kind}")
+        }
+        (_, Some(asked)) => Some((asked, "as asked")),
+        (required, None) => required,
+    };
+    let open = async |may_make_base| {
+        progress
+            .unless_stopped(DockerRuntime::open(
+                plan,
+                preferences.base_image.as_deref(),
+                may_make_base,
+                progress,
+            ))
+            .await
+    };
+    match decided {
+        Some((Process, why)) => process(why.into()),
+        Some((Docker, why)) => Ok(Choice {
+            docker: Some(open(true).await.context("can't use Docker")?),
+            reason: why.into(),
+        }),
+        None => match open(false).await {
+            Ok(docker) => Ok(Choice {
+                reason: format!("auto: Docker {} answers and has the image", docker.version()),
+                docker: Some(docker),
+            }),
+            Err(error)
+                if error.is::<Interrupted>()
+                    || (preferences.base_image.is_some()
+                        && docker::Daemon::connect().await.is_ok()) =>
+            {
+                Err(error)
+            }
+            Err(error) => process(format!(
+                "auto: {}",
+                format!("{error:#}").lines().next().unwrap_or_default()
+            )),
+        },
+    }
+}

@@ -1,0 +1,371 @@
+//! From a scenario file to its plans.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+
+use super::extends::{self, Family};
+use super::file::{ScenarioFile, VariantFile};
+use super::library::Shelf;
+use super::template::{self, Vars};
+use super::validate::{self, Written};
+use super::yaml::{self, Kind, Node};
+use super::{InputError, Lab, Model, Need, Plan, Scenario, Source};
+
+const MAX_VARIANTS: usize = 1000;
+const MAX_TOTAL_BYTES: usize = 64 << 20;
+
+/// A `--set name=value`.
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
+pub struct Setting {
+    pub name: String,
+    pub value: String,
+}
+
+impl std::str::FromStr for Setting {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+        Ok(Self { name: name.trim().to_owned(), value: value.to_owned() })
+    }
+}
+
+impl Setting {
+    /// The value as YAML, so that `n=8` is a number. Paths in it are relative to the current folder.
+    fn node(&self) -> Result<Node, InputError> {
+        let path = std::env::current_dir().unwrap_or_default().join("--set");
+        let bracketed =
+            self.value.starts_with(['[', '{', '"', '\'']) && !self.value.starts_with("{{");
+        match yaml::parse(&path, self.value.clone()) {
+            Ok(node) if bracketed || node.spelling() == Some(&self.value) => Ok(node),
+            Err(error) if bracketed => Err(error),
+            _ => yaml::parse(&path, serde_json::Value::from(&*self.value).to_string()),
+        }
+    }
+}
+
+pub fn load(path: &Path, settings: &[Setting]) -> Result<Scenario, InputError> {
+    let mut files = Vec::new();
+    let mut root = extends::read(path, Family::Scenario, &mut files)?;
+    if let Some(version) = root.get("version").filter(|version| version.spelling() != Some("1")) {
+        return Err(version
+            .error("this reprolab reads version 1 of the scenario language")
+            .hint("write `version: 1`, or upgrade reprolab"));
+    }
+    let variants = match root.take("variants") {
+        Some(variants) => {
+            variants.require_map("`variants`")?;
+            variants
+                .entries()
+                .iter()
+                .map(|entry| (entry.key.clone(), entry.value.clone()))
+                .collect()
+        }
+        None => Vec::new(),
+    };
+    let default = ("default".to_owned(), Node { kind: Kind::Null, place: root.place.clone() });
+    let variants = if variants.is_empty() { vec![default] } else { variants };
+    let matrix = root.take("matrix");
+    let given = settings.to_vec();
+    let settings = settings
+        .iter()
+        .map(|s| Ok((s.name.clone(), s.node()?)))
+        .collect::<Result<_, InputError>>()?;
+    let mut loader = Loader {
+        name: default_name(&files[0]),
+        variant_names: variants.iter().map(|(name, _)| name.clone()).collect(),
+        root,
+        files,
+        settings,
+        shelved: HashMap::new(),
+    };
+
+    let mut cells = Vec::new();
+    for (name, mut variant) in variants {
+        let own = variant.take("matrix");
+        let room = MAX_VARIANTS - cells.len();
+        if room == 0 {
+            return Err(variant
+                .error("there are more than 1000 variants")
+                .hint("split the scenario"));
+        }
+        for cell in loader.cells([&matrix, &own], room)? {
+            cells.push((name.clone(), variant.clone(), cell));
+        }
+    }
+    if loader.root.place.file.text.len() * cells.len() > MAX_TOTAL_BYTES {
+        return Err(loader
+            .root
+            .error("the file's size times its variants is past the limit of 64 MiB")
+            .hint("use `body_file`"));
+    }
+    let mut scenario: Option<Scenario> = None;
+    let mut written = Vec::new();
+    for (name, variant, cell) in cells {
+        let (one, nodes) = loader.plan(&name, variant, cell)?;
+        match &mut scenario {
+            Some(all) => all.variants.extend(one.variants),
+            None => scenario = Some(one),
+        }
+        written.push(nodes);
+    }
+    let mut scenario = scenario.expect("there is always a variant");
+    validate::across_variants(&scenario, &written)?;
+    (scenario.files, scenario.settings) = (loader.files, given);
+    Ok(scenario)
+}
+
+fn default_name(file: &Path) -> String {
+    let stem = file.file_stem().unwrap_or_default();
+    let folder = file.parent().and_then(Path::file_name).filter(|_| stem == "scenario");
+    folder.unwrap_or(stem).to_string_lossy().into_owned()
+}
+
+type Cell = IndexMap<String, Node>;
+
+struct Loader {
+    name: String,
+    root: Node,
+    variant_names: Vec<String>,
+    files: Vec<PathBuf>,
+    settings: IndexMap<String, Node>,
+    shelved: HashMap<PathBuf, Node>,
+}
+
+impl Loader {
+    fn cells(&self, matrices: [&Option<Node>; 2], room: usize) -> Result<Vec<Cell>, InputError> {
+        let mut axes = IndexMap::new();
+        for matrix in matrices.into_iter().flatten() {
+            matrix.require_map("`matrix`")?;
+            for entry in matrix.entries() {
+                template::require_var_name(entry)?;
+                if entry.value.items().is_empty() {
+                    return Err(entry
+                        .value
+                        .error("a matrix needs a list of values")
+                        .hint("write it like n: [2, 5, 8]"));
+                }
+                axes.insert(&entry.key, &entry.value);
+            }
+        }
+        let mut cells = vec![Cell::new()];
+        for (name, axis) in axes {
+            let values = self.settings.get(name).map_or(axis.items(), std::slice::from_ref);
+            if cells.len() * values.len() > room {
+                return Err(axis
+                    .error("the matrix makes more than 1000 variants")
+                    .hint("split the scenario"));
+            }
+            let with = |cell: &Cell, value: &Node| {
+                cell.clone().into_iter().chain([(name.clone(), value.clone())]).collect()
+            };
+            cells = cells
+                .iter()
+                .flat_map(|cell| values.iter().map(move |value| with(cell, value)))
+                .collect();
+        }
+        Ok(cells)
+    }
+
+    /// A lab or a model, with its name if it has one.
+    fn resolve(
+        &mut self,
+        node: &Node,
+        shelf: Shelf,
+        vars: &Vars,
+    ) -> Result<(Option<String>, Node), InputError> {
+        let node = if node.spelling().is_some() { vars.fill(node, &[])? } else { node.clone() };
+        let mut files = Vec::new();
+        let resolved = match node.spelling() {
+            None => {
+                node.require_map("this")?;
+                (None, extends::inherit(node, Family::Shelved(shelf), &mut files)?)
+            }
+            // A required variable that has no value yet.
+            Some(name) if name.starts_with('<') && matches!(shelf, Shelf::Models) => {
+                (None, yaml::parse(&node.place.file.path, format!("path: {name}"))?)
+            }
+            Some(name) => {
+                let here = |error: InputError| error.or_at(&node.place);
+                let path = shelf.find(name, node.place.folder()).map_err(here)?;
+                if !self.shelved.contains_key(&path) {
+                    let read =
+                        extends::read(&path, Family::Shelved(shelf), &mut files).map_err(here)?;
+                    self.shelved.insert(path.clone(), read);
+                }
+                (Some(name.to_owned()), self.shelved[&path].clone())
+            }
+        };
+        files.retain(|file| !self.files.contains(file));
+        self.files.extend(files);
+        Ok(resolved)
+    }
+
+    /// A scenario of just this variant.
+    fn plan(
+        &mut self,
+        variant_name: &str,
+        mut variant: Node,
+        cell: Cell,
+    ) -> Result<(Scenario, Written), InputError> {
+        let mut root = self.root.clone();
+        let mut vars = Vars::default();
+        vars.extend(root.take("vars").as_ref())?;
+        vars.extend(variant.take("vars").as_ref())?;
+        vars.values.extend(cell.clone());
+        self.apply_settings(&mut vars);
+
+        let (lab, model) = (root.take("lab"), root.take("model"));
+        let Some(lab) = variant.take("lab").or(lab) else {
+            let known = Shelf::Labs.names(root.place.folder());
+            let misspelt = vars
+                .fill(&root, template::RUN_NAMES)
+                .and_then(|root| root.typed::<ScenarioFile>())
+                .err();
+            return Err(misspelt.unwrap_or_else(|| {
+                root.error("`lab` is missing")
+                    .hint(format!("add `lab: NAME`; {}", crate::util::text::suggest("", known)))
+            }));
+        };
+        let (lab_name, mut lab_node) = self.resolve(&lab, Shelf::Labs, &vars)?;
+        let own = std::mem::take(&mut vars.values);
+        vars.extend(lab_node.take("vars").as_ref())?;
+        vars.values.extend(own);
+        self.apply_settings(&mut vars);
+
+        let lab_node = fill_sections(&lab_node, &vars)?;
+        let mut lab: Lab = lab_node.typed()?;
+        lab.needs.retain(|need| *need != Need::None);
+        let (model_name, model_node) = match variant.take("model").or(model) {
+            Some(node) => {
+                let (name, node) = self.resolve(&node, Shelf::Models, &vars)?;
+                (name, Some(vars.fill(&node, template::CONVERT_NAMES)?))
+            }
+            None => (None, None),
+        };
+        let model: Option<Model> = model_node.as_ref().map(Node::typed).transpose()?;
+
+        let (root, variant) = (fill_sections(&root, &vars)?, fill_sections(&variant, &vars)?);
+        let (mut file, own): (ScenarioFile, VariantFile) = (root.typed()?, variant.typed()?);
+        for (index, step) in
+            file.steps.iter_mut().enumerate().filter(|(_, step)| step.name.is_empty())
+        {
+            step.name = format!("step-{}", index + 1);
+        }
+        lab.checks.retain(|name, _| !file.checks.contains_key(name));
+        let unset: Vec<String> = vars.unset.borrow().iter().cloned().collect();
+        let spell = |node: &Node| match node.spelling() {
+            Some(text) => Ok(text.to_owned()),
+            None => node.typed::<serde_json::Value>().map(|value| value.to_string()),
+        };
+        let cell: IndexMap<_, _> = cell
+            .iter()
+            .map(|(k, v)| Ok((k.clone(), spell(v)?)))
+            .collect::<Result<_, InputError>>()?;
+        let suffix = cell
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect::<Vec<_>>()
+            .join(",");
+        let written = Written { root, variant, lab: lab_node, model: model_node };
+        let folders: BTreeSet<PathBuf> =
+            self.files.iter().filter_map(|file| Some(file.parent()?.to_owned())).collect();
+        let source = own.source.or(file.source).or(lab.source.take());
+        lab.source = None;
+
+        let mut plan = Plan {
+            scenario: file.name.unwrap_or_else(|| self.name.clone()),
+            name: if cell.is_empty() {
+                variant_name.to_owned()
+            } else {
+                format!("{variant_name}[{suffix}]")
+            },
+            variant: variant_name.to_owned(),
+            about: own.about,
+            cell,
+            vars: vars
+                .values
+                .iter()
+                .map(|(k, v)| Ok((k.clone(), v.typed()?)))
+                .collect::<Result<_, InputError>>()?,
+            unset,
+            lab_name,
+            source: source.map(|source| anchor_local_git(source, written.source())),
+            patches: [file.patches, own.patches].concat(),
+            model_name,
+            model,
+            args: [file.args, own.args].concat(),
+            env: std::mem::take(&mut lab.env).into_iter().chain(file.env).chain(own.env).collect(),
+            limits: own.limits.or(file.limits),
+            timeouts: file.timeouts.or(std::mem::take(&mut lab.timeouts)),
+            repeat: file.repeat.map_or(1, |count| count.get()),
+            flaky: file.flaky,
+            tools: written.root.get("tools").map(Node::typed).transpose()?,
+            setup: file.setup,
+            steps: file.steps,
+            checks: file
+                .checks
+                .into_iter()
+                .filter_map(|(name, check)| Some((name, check?)))
+                .collect(),
+            expect: own.expect,
+            lab,
+            schemas: BTreeMap::new(),
+            goldens: BTreeMap::new(),
+            folders: folders.into_iter().collect(),
+        };
+        validate::plan(&plan, &written, &self.variant_names)?;
+        plan.narrow();
+        validate::expectation(&plan, &written)?;
+        plan.read_files()?;
+        let scenario = Scenario {
+            name: plan.scenario.clone(),
+            about: file.about,
+            links: file.links,
+            tags: file.tags,
+            files: Vec::new(),
+            settings: Vec::new(),
+            variants: vec![plan],
+        };
+        Ok((scenario, written))
+    }
+
+    fn apply_settings(&self, vars: &mut Vars) {
+        for (name, value) in &mut vars.values {
+            if let Some(set) = self.settings.get(name) {
+                *value = set.clone();
+            }
+        }
+    }
+}
+
+/// Fills each top-level key with the names that will be known when that key is used.
+fn fill_sections(node: &Node, vars: &Vars) -> Result<Node, InputError> {
+    let mut node = node.clone();
+    if let Kind::Map(entries) = &mut node.kind {
+        for entry in entries {
+            let later = match entry.key.as_str() {
+                "build" => template::BUILD_NAMES,
+                "tools" => template::TOOL_NAMES,
+                "source" | "patches" | "image" | "limits" => &[],
+                _ => template::RUN_NAMES,
+            };
+            entry.value = vars.fill(&entry.value, later)?;
+        }
+    }
+    Ok(node)
+}
+
+/// A repository on this machine is named relative to the file, like any path.
+fn anchor_local_git(mut source: Source, written: &Node) -> Source {
+    if let Some(local) = source
+        .git
+        .as_ref()
+        .and_then(|git| written.near("git").place.folder().join(git).canonicalize().ok())
+    {
+        source.git = Some(local.to_string_lossy().into_owned());
+    }
+    source
+}

@@ -1,0 +1,156 @@
+//! A scenario with everything resolved: one plan for each variant.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Argv, Check, Env, Expect, FilePath, Lab, Limits, Model, Request, Rounds, Source, Step,
+    Timeouts, Tools, template,
+};
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Scenario {
+    pub name: String,
+    pub about: Option<String>,
+    pub links: Vec<String>,
+    pub tags: Vec<String>,
+    /// The YAML files that it was read from, the scenario's own first.
+    pub files: Vec<PathBuf>,
+    /// The `--set` values that it was read with.
+    pub settings: Vec<super::Setting>,
+    pub variants: Vec<Plan>,
+}
+
+/// All that is needed to run and judge one variant.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Plan {
+    pub scenario: String,
+    /// With its matrix cell: `stock[n=2]`.
+    pub name: String,
+    /// As written: `stock`.
+    pub variant: String,
+    pub about: Option<String>,
+    pub cell: IndexMap<String, String>,
+    pub vars: IndexMap<String, Value>,
+    /// Required variables that have no value. Such a plan can only be skipped.
+    pub unset: Vec<String>,
+    pub lab_name: Option<String>,
+    /// Its source, variables and time-outs are already merged into the fields here.
+    pub lab: Lab,
+    pub source: Option<Source>,
+    pub patches: Vec<FilePath>,
+    pub model_name: Option<String>,
+    pub model: Option<Model>,
+    pub args: Argv,
+    pub env: Env,
+    pub limits: Limits,
+    pub timeouts: Timeouts,
+    pub repeat: u32,
+    pub flaky: Option<f64>,
+    pub tools: Option<Tools>,
+    pub setup: Vec<Argv>,
+    pub steps: Vec<Step>,
+    /// The scenario's; the lab's are in `lab`.
+    pub checks: IndexMap<String, Check>,
+    pub expect: Expect,
+    /// By request: the schema that its reply must follow.
+    pub schemas: BTreeMap<String, Value>,
+    /// By path: the text of each golden file that exists.
+    pub goldens: BTreeMap<PathBuf, String>,
+    /// What `{{ here }}` stood for.
+    pub folders: Vec<PathBuf>,
+}
+
+impl Scenario {
+    /// The variant of that name which shares `plan`'s matrix cell.
+    pub fn sibling(&self, plan: &Plan, variant: &str) -> Option<usize> {
+        let fits = |other: &Plan| other.variant == variant && other.shares_cell(plan);
+        let mut found = self.variants.iter().enumerate().filter(|(_, other)| fits(other));
+        found.next().filter(|_| found.next().is_none()).map(|(index, _)| index)
+    }
+
+    /// Keeps the named variants, and those that their checks compare with.
+    pub fn select(&mut self, names: &[String]) {
+        let named = |plan: &Plan| names.iter().any(|name| plan.is_named(name));
+        let mut wanted: Vec<usize> =
+            (0..self.variants.len()).filter(|&i| named(&self.variants[i])).collect();
+        let mut kept = BTreeSet::new();
+        while let Some(index) = wanted.pop() {
+            if kept.insert(index) {
+                let plan = &self.variants[index];
+                let others = plan
+                    .all_checks()
+                    .flat_map(|(_, check)| check.leaves())
+                    .flat_map(Check::other_variants);
+                wanted.extend(others.filter_map(|other| self.sibling(plan, other)));
+            }
+        }
+        self.variants = kept.into_iter().map(|index| self.variants[index].clone()).collect();
+    }
+}
+
+impl Plan {
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == name || self.variant == name
+    }
+
+    /// Whether no matrix variable has different values in the two.
+    pub fn shares_cell(&self, other: &Plan) -> bool {
+        self.cell
+            .iter()
+            .all(|(name, value)| other.cell.get(name).is_none_or(|theirs| theirs == value))
+    }
+
+    pub fn all_checks(&self) -> impl Iterator<Item = (&String, &Check)> {
+        self.checks.iter().chain(&self.lab.checks)
+    }
+
+    pub fn requests(&self) -> impl Iterator<Item = (&String, &Request)> {
+        self.steps.iter().flat_map(|step| &step.send)
+    }
+
+    pub fn request(&self, name: &str) -> Option<&Request> {
+        self.steps.iter().find_map(|step| step.send.get(name))
+    }
+
+    pub fn step_index(&self, name: &str) -> Option<usize> {
+        self.steps.iter().position(|step| step.name == name)
+    }
+
+    pub fn step_of_request(&self, name: &str) -> Option<usize> {
+        self.steps.iter().position(|step| step.send.contains_key(name))
+    }
+
+    /// False for a scenario of probes alone.
+    pub fn serves(&self) -> bool {
+        self.steps.iter().any(Step::uses_engine)
+            || self.steps.iter().all(|step| step.exec.is_none())
+    }
+
+    pub fn serve_command(&self) -> Argv {
+        [&self.lab.serve[..], &self.args[..]].concat()
+    }
+
+    /// How many rounds a step has in each repeat, unless it runs for a duration.
+    pub fn rounds(&self, step: &Step) -> u32 {
+        match step.rounds {
+            None => 1,
+            Some(Rounds::Count(count)) => count.get(),
+            Some(Rounds::Auto(_)) => self.flaky.map_or(1, trials_to_rule_out),
+        }
+    }
+
+    /// The environment variables that it reads through `{{ secret.NAME }}`.
+    pub fn secrets(&self) -> BTreeSet<String> {
+        template::secrets_in(&(&self.lab.serve, &self.args, &self.env, &self.setup, &self.steps))
+    }
+}
+
+/// The passing trials that rule out, at 95%, a bug that shows in this share of trials.
+pub fn trials_to_rule_out(rate: f64) -> u32 {
+    (0.05f64.ln() / (1.0 - rate).ln()).ceil().max(1.0) as u32
+}

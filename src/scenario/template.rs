@@ -1,0 +1,242 @@
+//! `{{ name }}` in strings.
+//!
+//! Templates are filled twice. Planning fills variables and `here`, and leaves the names that only a
+//! run knows (`port`, `state`, secrets) and quoted literals for the run to fill.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+use regex::{Captures, Regex};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::yaml::{Entry, Kind, Node};
+use super::{InputError, Place};
+use crate::util::text::{clip, suggest};
+
+static TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?s)\{\{\s*(?:"([^"]*)"|'([^']*)'|([^{].*?))\s*\}\}"#).expect("valid")
+});
+
+/// Known once an engine is placed.
+pub const RUN_NAMES: &[&str] =
+    &["host", "port", "model", "state", "prefix", "tools", "probe_tools"];
+pub const BUILD_NAMES: &[&str] = &["source", "build", "prefix", "tools", "jobs"];
+pub const TOOL_NAMES: &[&str] = &["tools", "probe_tools", "jobs"];
+pub const CONVERT_NAMES: &[&str] = &["input", "output", "tools", "jobs"];
+
+const MAX_EXPANDED_BYTES: usize = 64 << 20;
+
+/// The variables of one variant.
+#[derive(Default)]
+pub struct Vars {
+    pub values: IndexMap<String, Node>,
+    /// Variables that were used and have no value.
+    pub unset: RefCell<BTreeSet<String>>,
+    expanding: RefCell<Vec<String>>,
+    expanded_bytes: RefCell<usize>,
+}
+
+impl Vars {
+    pub fn extend(&mut self, vars: Option<&Node>) -> Result<(), InputError> {
+        let Some(vars) = vars else { return Ok(()) };
+        vars.require_map("`vars`")?;
+        for entry in vars.entries() {
+            require_var_name(entry)?;
+            self.values.insert(entry.key.clone(), entry.value.clone());
+        }
+        Ok(())
+    }
+
+    /// Fills every string below `node`. The names in `later` are left as they are.
+    pub fn fill(&self, node: &Node, later: &[&str]) -> Result<Node, InputError> {
+        let kind = match &node.kind {
+            Kind::Text(text) => {
+                let lone = TEMPLATE.captures(text).filter(|found| found[0].len() == text.len());
+                match lone.and_then(|found| found.get(3)).map(|name| name.as_str()) {
+                    Some(name) if self.values.contains_key(name) => {
+                        return self.value(name, &node.place, later);
+                    }
+                    _ => Kind::Text(self.fill_text(text, &node.place, later)?),
+                }
+            }
+            Kind::List(items) => Kind::List(
+                items.iter().map(|item| self.fill(item, later)).collect::<Result<_, _>>()?,
+            ),
+            Kind::Map(entries) => {
+                let fill = |entry: &Entry| {
+                    Ok(Entry {
+                        key: self.fill_text(&entry.key, &entry.key_place, later)?,
+                        key_place: entry.key_place.clone(),
+                        value: self.fill(&entry.value, later)?,
+                    })
+                };
+                Kind::Map(entries.iter().map(fill).collect::<Result<_, InputError>>()?)
+            }
+            other => other.clone(),
+        };
+        Ok(Node { kind, place: node.place.clone() })
+    }
+
+    fn value(&self, name: &str, used_at: &Place, later: &[&str]) -> Result<Node, InputError> {
+        let node = &self.values[name];
+        if node.is_null() {
+            self.unset.borrow_mut().insert(name.to_owned());
+            return Ok(Node { kind: Kind::Text(format!("<{name}>")), place: used_at.clone() });
+        }
+        let depth = self.expanding.borrow().len();
+        if depth >= 16 || self.expanding.borrow().iter().any(|outer| outer == name) {
+            return Err(used_at
+                .error(format!("the variable `{name}` refers to itself, or is nested too deeply"))
+                .hint("give it a plain value"));
+        }
+        self.expanding.borrow_mut().push(name.to_owned());
+        let filled = self.fill(node, later);
+        self.expanding.borrow_mut().pop();
+        let filled = filled?;
+        *self.expanded_bytes.borrow_mut() += weight(&filled);
+        if *self.expanded_bytes.borrow() > MAX_EXPANDED_BYTES {
+            return Err(used_at
+                .error("variables expand past the limit of 64 MiB")
+                .hint("use `body_file`"));
+        }
+        Ok(filled)
+    }
+
+    fn fill_text(&self, text: &str, place: &Place, later: &[&str]) -> Result<String, InputError> {
+        replace(text, |found| {
+            let Some(name) = found.get(3).map(|name| name.as_str()) else {
+                return Ok(found[0].to_owned());
+            };
+            if self.values.contains_key(name) {
+                let value = self.value(name, place, later)?;
+                return match value.spelling() {
+                    Some(spelling) => Ok(spelling.to_owned()),
+                    None => Ok(value.typed::<Value>()?.to_string()),
+                };
+            }
+            if name == "here" {
+                return Ok(place.folder().to_string_lossy().into_owned());
+            }
+            if later.contains(&name) || (later == RUN_NAMES && secret_name(name).is_some()) {
+                return Ok(format!("{{{{ {name} }}}}"));
+            }
+            let known =
+                self.values.keys().map(String::as_str).chain(later.iter().copied()).chain(["here"]);
+            Err(place.error(format!("unknown template name `{}`", clip(name, 60))).hint(format!(
+                "{}; for literal braces, write {{{{ '{{{{' }}}}",
+                suggest(name, known).trim_end_matches('?')
+            )))
+        })
+    }
+}
+
+/// Roughly the memory that a tree takes.
+fn weight(node: &Node) -> usize {
+    let entries = node.entries().iter().map(|entry| entry.key.len() + weight(&entry.value));
+    256 + node.spelling().map_or(0, str::len)
+        + node.items().iter().map(weight).chain(entries).sum::<usize>()
+}
+
+pub fn require_var_name(entry: &Entry) -> Result<(), InputError> {
+    let name = entry.key.as_str();
+    if name == "here" || RUN_NAMES.contains(&name) || BUILD_NAMES.contains(&name) {
+        return Err(entry
+            .key_place
+            .error(format!("`{name}` is a built-in template name"))
+            .hint("give the variable another name"));
+    }
+    Ok(())
+}
+
+fn secret_name(name: &str) -> Option<&str> {
+    let valid = |name: &&str| {
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    name.strip_prefix("secret.").filter(valid)
+}
+
+fn replace<E>(
+    text: &str,
+    mut fill: impl FnMut(&Captures) -> Result<String, E>,
+) -> Result<String, E> {
+    if !text.contains("{{") {
+        return Ok(text.to_owned());
+    }
+    let (mut out, mut done) = (String::new(), 0);
+    for found in TEMPLATE.captures_iter(text) {
+        let whole = found.get_match();
+        out += &text[done..whole.start()];
+        out += &fill(&found)?;
+        done = whole.end();
+    }
+    Ok(out + &text[done..])
+}
+
+/// Writes `text` so that templates leave it alone.
+pub fn escape(text: &str) -> String {
+    text.replace("{{", "{{ '{{' }}")
+}
+
+/// The names that are still to be filled in `value`.
+pub fn names_in(value: &impl Serialize) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    map_strings(&mut serde_json::to_value(value).unwrap_or_default(), &mut |text| {
+        names.extend(
+            TEMPLATE
+                .captures_iter(text)
+                .filter_map(|found| Some(found.get(3)?.as_str().to_owned())),
+        );
+        text.to_owned()
+    });
+    names
+}
+
+/// The environment variables that `value` reads as secrets.
+pub fn secrets_in(value: &impl Serialize) -> BTreeSet<String> {
+    names_in(value).iter().filter_map(|name| secret_name(name)).map(str::to_owned).collect()
+}
+
+/// Rewrites every string, keys too.
+pub fn map_strings(value: &mut Value, rewrite: &mut impl FnMut(&str) -> String) {
+    match value {
+        Value::String(text) => *text = rewrite(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| map_strings(item, rewrite)),
+        Value::Object(map) => {
+            for (key, mut item) in std::mem::take(map) {
+                map_strings(&mut item, rewrite);
+                map.insert(rewrite(&key), item);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// What a run fills in. A name with no value is left as it is.
+#[derive(Clone, Debug, Default, Serialize, serde::Deserialize)]
+pub struct Values(pub BTreeMap<String, String>);
+
+impl Values {
+    pub fn with(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
+        self.0.insert(name.to_owned(), value.as_ref().to_string_lossy().into_owned());
+        self
+    }
+
+    pub fn fill(&self, text: &str) -> String {
+        let Ok(filled) = replace(text, |found| {
+            let literal = found.get(1).or(found.get(2)).map(|literal| literal.as_str());
+            let value = || self.0.get(&found[3]).map_or(&found[0], String::as_str);
+            Ok::<_, std::convert::Infallible>(literal.unwrap_or_else(value).to_owned())
+        });
+        filled
+    }
+
+    pub fn fill_all<T: Serialize + DeserializeOwned>(&self, value: &T) -> serde_json::Result<T> {
+        let mut json = serde_json::to_value(value)?;
+        map_strings(&mut json, &mut |text| self.fill(text));
+        serde_json::from_value(json)
+    }
+}

@@ -1,0 +1,100 @@
+//! YAML as a tree that remembers where each value was written and how it was spelt.
+//!
+//! Templates are filled on the tree, before it is given types, so that `rounds: "{{ n }}"` works.
+
+mod de;
+mod parse;
+mod shape;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use de::PATH_MARKER;
+pub use parse::{decode, parse, read};
+pub(super) use shape::by_shape;
+
+use super::{InputError, Place};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub kind: Kind,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Null,
+    /// A number or a boolean: `1.10` is a number in a body, and that very text in `args`.
+    Typed {
+        value: Value,
+        spelling: String,
+    },
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: String,
+    pub key_place: Place,
+    pub value: Node,
+}
+
+impl Node {
+    pub fn typed<T: DeserializeOwned>(&self) -> Result<T, InputError> {
+        T::deserialize(self).map_err(|error| error.or_at(&self.place))
+    }
+
+    pub fn spelling(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Typed { spelling, .. } | Kind::Text(spelling) => Some(spelling),
+            _ => None,
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.kind, Kind::Null)
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        if let Kind::Map(entries) = &self.kind { entries } else { &[] }
+    }
+
+    pub fn items(&self) -> &[Node] {
+        if let Kind::List(items) = &self.kind { items } else { &[] }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.entries().iter().find(|entry| entry.key == key).map(|entry| &entry.value)
+    }
+
+    /// The value under `key`, or else this node: the nearest place to point an error at.
+    pub fn near(&self, key: &str) -> &Node {
+        self.get(key).unwrap_or(self)
+    }
+
+    pub fn near_item(&self, index: usize) -> &Node {
+        self.items().get(index).unwrap_or(self)
+    }
+
+    /// Removes a key. One that is set to null counts as absent.
+    pub fn take(&mut self, key: &str) -> Option<Node> {
+        let Kind::Map(entries) = &mut self.kind else { return None };
+        let index = entries.iter().position(|entry| entry.key == key)?;
+        Some(entries.remove(index).value).filter(|node| !node.is_null())
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> InputError {
+        self.place.error(message)
+    }
+
+    pub fn require_map(&self, what: &str) -> Result<(), InputError> {
+        match self.kind {
+            Kind::Map(_) => Ok(()),
+            _ => Err(self
+                .error(format!("{what} must be a map"))
+                .hint("write it as `key: value` lines")),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! From a file's bytes to a tree.
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::{Location, Spanned};
+
+use super::{Entry, Kind, Node};
+use crate::scenario::error::SourceFile;
+use crate::scenario::{InputError, Place};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_DEPTH: usize = 64;
+const MAX_NODES: usize = 100_000;
+const MAX_ALIASES: usize = 1000;
+const MAX_EXPANDED_BYTES: usize = 16 << 20;
+
+pub fn read(path: &Path) -> Result<Node, InputError> {
+    let unreadable = |error| InputError::new(format!("can't read {}: {error}", path.display()));
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(unreadable)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(InputError::new(format!(
+            "{} is larger than the limit of 4 MiB",
+            path.display()
+        ))
+        .hint("put a long request in a file of its own, and name it with `body_file`"));
+    }
+    let text = decode(&bytes).map_err(|problem| {
+        InputError::new(format!("{}: {problem}", path.display())).hint("save the file as UTF-8")
+    })?;
+    let absolute = std::path::absolute(path).map_err(unreadable)?;
+    let tidy = absolute.parent().and_then(|dir| dir.canonicalize().ok()).zip(absolute.file_name());
+    parse(&tidy.map_or(absolute.clone(), |(dir, name)| dir.join(name)), text)
+}
+
+/// Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, any line ends.
+pub fn decode(bytes: &[u8]) -> Result<String, String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks::<2>();
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        let text = String::from_utf16(&units).ok().filter(|_| rest.is_empty());
+        text.ok_or_else(|| "it is damaged UTF-16".to_owned())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=127, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes)?,
+        _ => std::str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+            let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
+            format!("line {line} is not UTF-8")
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+pub fn parse(path: &Path, text: String) -> Result<Node, InputError> {
+    let file = Arc::new(SourceFile { path: path.to_owned(), text });
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        with_snippet: false,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_NODES,
+            max_aliases: MAX_ALIASES,
+            max_total_scalar_bytes: MAX_EXPANDED_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    match serde_saphyr::from_str_with_options(&file.text, options) {
+        Ok(raw) => build(raw, &file),
+        Err(error) => {
+            let place = place(&file, error.location().unwrap_or(Location::UNKNOWN));
+            let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let hint = syntax_hint(&message, &place);
+            Err(place.error(format!("invalid YAML: {message}")).hint(hint))
+        }
+    }
+}
+
+fn syntax_hint(message: &str, place: &Place) -> &'static str {
+    let line = place.file.text.lines().nth(place.line.saturating_sub(1)).unwrap_or_default();
+    if message.contains("duplicate") {
+        "a key may stand only once in a map"
+    } else if ["budget", "limit", "too large", "too complex"].iter().any(|w| message.contains(w)) {
+        "the limits are 64 levels of nesting, 1000 aliases, 100000 values and 16 MiB of text"
+    } else if line.contains("{{") {
+        "put quotes around a value that has a template: \"{{ name }}\""
+    } else if line.trim_start_matches(' ').starts_with(['\t', '\u{a0}']) {
+        "indent with plain spaces"
+    } else if line.contains('\\') {
+        "put a regex in single quotes: '\\d+'"
+    } else {
+        "check the indentation, and put quotes around text that has `: `, `#` or brackets"
+    }
+}
+
+fn place(file: &Arc<SourceFile>, location: Location) -> Place {
+    Place {
+        file: file.clone(),
+        line: location.line().max(1) as usize,
+        column: location.column().max(1) as usize,
+    }
+}
+
+fn build(raw: Spanned<Raw>, file: &Arc<SourceFile>) -> Result<Node, InputError> {
+    let place = place(file, raw.defined);
+    let span = raw.defined.span();
+    let written = span
+        .byte_offset()
+        .zip(span.byte_len())
+        .and_then(|(start, length)| file.text.get(start as usize..(start + length) as usize));
+    let kind = match raw.value {
+        Raw::Scalar(Value::Null) => Kind::Null,
+        // A number too large for a float, such as the commit 1234e567, arrives respelt.
+        Raw::Scalar(Value::String(text)) if [".inf", "-.inf", ".nan"].contains(&text.as_str()) => {
+            Kind::Text(written.filter(|w| !w.contains(['"', '\''])).map_or(text, str::to_owned))
+        }
+        Raw::Scalar(Value::String(text)) => Kind::Text(text),
+        Raw::Scalar(value) => Kind::Typed {
+            spelling: written.map_or_else(|| value.to_string(), str::to_owned),
+            value,
+        },
+        Raw::List(items) => {
+            Kind::List(items.into_iter().map(|item| build(item, file)).collect::<Result<_, _>>()?)
+        }
+        Raw::Map(pairs) => {
+            let mut entries = Vec::with_capacity(pairs.len());
+            for (key, value) in pairs {
+                let key = build(key, file)?;
+                let name = key.spelling().or(key.is_null().then_some("null")).ok_or_else(|| {
+                    key.error("a key must be text").hint(
+                        "put quotes around a value that starts with a template: \"{{ name }}\"",
+                    )
+                })?;
+                entries.push(Entry {
+                    key: name.into(),
+                    value: build(value, file)?,
+                    key_place: key.place,
+                });
+            }
+            Kind::Map(entries)
+        }
+    };
+    Ok(Node { kind, place })
+}
+
+enum Raw {
+    Scalar(Value),
+    List(Vec<Spanned<Raw>>),
+    Map(Vec<(Spanned<Raw>, Spanned<Raw>)>),
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(RawVisitor)
+    }
+}
+
+struct RawVisitor;
+
+macro_rules! scalars {
+    ($($method:ident($type:ty)),*) => {$(
+        fn $method<E>(self, value: $type) -> Result<Raw, E> {
+            Ok(Raw::Scalar(value.into()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for RawVisitor {
+    type Value = Raw;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a YAML value")
+    }
+
+    scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_unit<E>(self) -> Result<Raw, E> {
+        Ok(Raw::Scalar(Value::Null))
+    }
+
+    fn visit_none<E>(self) -> Result<Raw, E> {
+        Ok(Raw::Scalar(Value::Null))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Raw, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Raw::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut pairs: A) -> Result<Raw, A::Error> {
+        std::iter::from_fn(|| pairs.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Raw::Map)
+    }
+}

@@ -1,0 +1,56 @@
+//! SHA-256 digests, in hex.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::files;
+
+pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+pub fn of_json(value: &impl Serialize) -> String {
+    of_bytes(serde_json::to_vec(value).expect("keys are plain data"))
+}
+
+pub fn of_file(path: &Path) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    io::copy(&mut io::BufReader::with_capacity(1 << 16, File::open(path)?), &mut hasher)?;
+    Ok(hex::encode(hasher.finalize()))
+}
+
+/// The digest of a file, or of all that a folder holds.
+pub fn of_path(path: &Path) -> io::Result<String> {
+    if path.is_dir() { of_tree(path, &files::list(path)?) } else { of_file(path) }
+}
+
+/// Covers names, contents, link targets and the executable bit; not times or owners.
+pub fn of_tree(root: &Path, names: &[PathBuf]) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    for name in names {
+        let path = root.join(name);
+        let metadata = fs::symlink_metadata(&path)?;
+        let (kind, content) = if metadata.is_symlink() {
+            (b'l', of_bytes(fs::read_link(&path)?.as_os_str().as_bytes()))
+        } else if metadata.permissions().mode() & 0o100 != 0 {
+            (b'x', of_file(&path)?)
+        } else {
+            (b'f', of_file(&path)?)
+        };
+        hasher.update(name.as_os_str().as_bytes());
+        hasher.update([0, kind]);
+        hasher.update(content);
+    }
+    Ok(hex::encode(hasher.finalize()))
+}
+
+/// Enough of a digest to name a folder.
+pub fn short(digest: &str) -> &str {
+    digest.get(..16).unwrap_or(digest)
+}

@@ -1,0 +1,5 @@
+//! Small helpers that every stage may use.
+
+pub mod digest;
+pub mod files;
+pub mod text;

@@ -1,0 +1,106 @@
+//! Seeded prompts of an exact length in tokens.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, bail};
+use sha2::{Digest, Sha256};
+
+/// Common words, which most tokenizers keep whole. Changing them changes every seeded prompt.
+const WORDS: &str = "time year people way day man thing woman life child world school state family student group country \
+    problem hand part place case week company system program question work night point home water room mother area money \
+    story fact month right study book eye job word business issue side kind head house service friend father power hour \
+    game line end member law car city name team minute idea body back parent face level office door health person art war \
+    history party result change morning reason research girl moment air teacher force music river tree road light paper \
+    good new first last long great little own other old big high small large next early young few public able green cold \
+    have make know take see come think look want give use find tell ask seem feel try leave call keep begin help show hear \
+    play run move live believe hold bring write sit stand lose pay meet learn lead watch follow stop speak read grow open \
+    the and of to in for on with from about over after under between";
+
+/// The generator for one use of the seed, the same on every machine and in every variant.
+pub fn rng(seed: u64, purpose: &str, request: &str, ordinal: u64) -> fastrand::Rng {
+    let digest = Sha256::digest(format!("{seed}/{purpose}/{request}/{ordinal}"));
+    fastrand::Rng::with_seed(
+        digest.iter().take(8).fold(0, |seed, byte| seed << 8 | u64::from(*byte)),
+    )
+}
+
+fn words(seed: u64, request: &str, ordinal: u64, count: usize) -> String {
+    let (all, mut rng): (Vec<&str>, _) =
+        (WORDS.split_whitespace().collect(), rng(seed, "prompt", request, ordinal));
+    (0..count).map(|_| all[rng.u32(..all.len() as u32) as usize]).collect::<Vec<_>>().join(" ")
+}
+
+#[derive(Default)]
+pub struct Prompts {
+    seed: u64,
+    /// By request: how many of its prompts were measured, and those that needed fitting.
+    measured: HashMap<String, (u64, HashMap<u64, String>)>,
+    /// Why the engine could not measure them.
+    pub failure: Option<String>,
+}
+
+impl Prompts {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, ..Self::default() }
+    }
+
+    /// Measures a request's first `count` prompts with `length`, and fits those that miss.
+    pub async fn measure(
+        &mut self,
+        request: &str,
+        tokens: u32,
+        count: u64,
+        length: impl AsyncFn(&str) -> Result<usize>,
+    ) -> Result<()> {
+        let (tokens, mut fitted) = (tokens as usize, HashMap::new());
+        for ordinal in 0..count {
+            if length(&words(self.seed, request, ordinal, tokens)).await? != tokens {
+                fitted.insert(
+                    ordinal,
+                    fit(&words(self.seed, request, ordinal, tokens * 2 + 8), tokens, &length)
+                        .await?,
+                );
+            }
+        }
+        self.measured.insert(request.to_owned(), (count, fitted));
+        Ok(())
+    }
+
+    pub fn text(&self, request: &str, tokens: u32, ordinal: u64) -> Result<String> {
+        let Some((count, fitted)) = self.measured.get(request) else {
+            bail!(
+                "can't make a prompt of exactly {tokens} tokens: {}",
+                self.failure.as_deref().unwrap_or("it was not measured")
+            )
+        };
+        // If a word was always one token, it is trusted to go on so. If not, measured prompts are reused.
+        let ordinal = if fitted.is_empty() { ordinal } else { ordinal % count };
+        Ok(fitted
+            .get(&ordinal)
+            .cloned()
+            .unwrap_or_else(|| words(self.seed, request, ordinal, tokens as usize)))
+    }
+}
+
+/// A beginning of `text`, which is ASCII, that has exactly `tokens` tokens.
+async fn fit(
+    text: &str,
+    tokens: usize,
+    length: &impl AsyncFn(&str) -> Result<usize>,
+) -> Result<String> {
+    let (mut low, mut high) = (1, text.len());
+    while low < high {
+        let middle = low.midpoint(high);
+        if length(&text[..middle]).await? < tokens { low = middle + 1 } else { high = middle }
+    }
+    // One more letter can merge two tokens, so the count doesn't rise steadily.
+    for end in (0..24)
+        .flat_map(|step| [low + step, low.saturating_sub(step + 1)])
+        .filter(|end| (1..=text.len()).contains(end))
+    {
+        if length(&text[..end]).await? == tokens {
+            return Ok(text[..end].to_owned());
+        }
+    }
+    bail!("no text of exactly {tokens} tokens was found")
+}
