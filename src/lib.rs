@@ -4,11 +4,16 @@
 //! README describes. docs/architecture.md says how the modules fit together.
 
 mod build;
+mod bundle;
+mod cause;
 mod cli;
 mod dialect;
+mod doctor;
+mod import;
 mod judge;
 mod progress;
 mod record;
+mod remote;
 mod report;
 mod run;
 mod runtime;

@@ -8,6 +8,7 @@ mod engine;
 pub mod git;
 mod model;
 pub mod patch;
+pub mod prune;
 mod pypi;
 mod shell;
 mod source;

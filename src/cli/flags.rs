@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 
 use crate::record::Record;
+use crate::remote::Executor;
 use crate::run::Options;
 use crate::runtime::Preferences;
 use crate::scenario::{self, InputError, RuntimeKind, Scenario, Setting, library};
@@ -114,10 +115,16 @@ pub struct Execution {
     pub allow_unenforced_limits: bool,
     #[command(flatten)]
     pub artifacts: Artifacts,
+    #[command(flatten)]
+    pub remote: super::remote::Flags,
 }
 
 impl Execution {
-    pub fn options(&self) -> Options {
+    pub fn executor(&self) -> Result<Executor, InputError> {
+        Ok(Executor { options: self.options(), target: self.remote.target()? })
+    }
+
+    fn options(&self) -> Options {
         let runtime = match self.runtime {
             RuntimeFlag::Auto => None,
             RuntimeFlag::Docker => Some(RuntimeKind::Docker),
@@ -142,11 +149,17 @@ pub struct Reporting {
     /// Exit 0 for a variant that is skipped because the host lacks a device
     #[arg(long)]
     pub allow_skips: bool,
+    /// Also write the verdicts as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
 }
 
 impl Reporting {
-    pub fn give(&self, _record: &Record, verdicts: &crate::judge::Verdicts) -> super::Outcome {
+    pub fn give(&self, record: &Record, verdicts: &crate::judge::Verdicts) -> super::Outcome {
         super::output::verdicts(verdicts, self.json)?;
+        self.junit
+            .iter()
+            .try_for_each(|file| super::report::write_junit(file, record, verdicts))?;
         Ok(super::session::interrupted_code().unwrap_or(verdicts.exit_code(self.allow_skips)))
     }
 }

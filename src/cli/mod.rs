@@ -1,13 +1,28 @@
 //! The command line. Nothing else prints.
 
+mod agent;
+mod bisect;
+mod bundle;
 mod check;
 mod clean;
+mod completions;
+mod diff;
+mod doctor;
 mod flags;
 mod judge;
 mod list;
+mod new;
 mod output;
+mod patches_only;
+mod placebo;
+mod remote;
+mod replay;
+mod report;
 mod run;
+mod schema;
 mod session;
+mod shrink;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -37,6 +52,31 @@ enum Command {
     Judge(judge::Args),
     /// Remove what killed runs left behind, and show or prune the cache
     Clean(clean::Args),
+    /// Say what this host can run, what each lab lacks, and how to mend it
+    Doctor(doctor::Args),
+    /// Write a starter scenario, or one from a curl line, a server command or a request log
+    New(new::Args),
+    /// Show what differs between two runs, or two variants of one
+    Diff(diff::Args),
+    /// Write a run as one HTML page, as Markdown or as JUnit XML
+    Report(report::Args),
+    /// Pack a run as evidence for an upstream issue
+    Bundle(bundle::Args),
+    /// Check a bundle's sums, and that its verdicts follow from its record
+    Verify(verify::Args),
+    /// Run a bundle again, and say what differs
+    Replay(replay::Args),
+    /// Find the commit or release where a failure came, and where it went
+    Bisect(bisect::Args),
+    /// Cut a scenario down to what it takes to show its failure
+    Shrink(shrink::Args),
+    /// Print the JSON Schema of scenario files, for editors
+    Schema(schema::Args),
+    /// Print completions for a shell
+    Completions(completions::Args),
+    /// The far side of --on
+    #[command(hide = true)]
+    Agent(agent::Args),
 }
 
 /// A command's exit code, or why it has none.
@@ -49,6 +89,18 @@ pub fn main() -> ExitCode {
         Command::List(args) => list::main(args),
         Command::Judge(args) => judge::main(args),
         Command::Clean(args) => clean::main(args),
+        Command::Doctor(args) => doctor::main(args),
+        Command::New(args) => new::main(args),
+        Command::Diff(args) => diff::main(args),
+        Command::Report(args) => report::main(args),
+        Command::Bundle(args) => bundle::main(args),
+        Command::Verify(args) => verify::main(args),
+        Command::Replay(args) => replay::main(args),
+        Command::Bisect(args) => bisect::main(args),
+        Command::Shrink(args) => shrink::main(args),
+        Command::Schema(args) => schema::main(args),
+        Command::Completions(args) => completions::main(args),
+        Command::Agent(args) => agent::main(args),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         output::error(&format!("{error:#}"));

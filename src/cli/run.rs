@@ -6,7 +6,7 @@ use reqwest::Url;
 
 use super::flags::{Execution, Reporting, Selection};
 use super::{Outcome, judge, output, session};
-use crate::run::{self, Options};
+use crate::run;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +23,12 @@ pub struct Args {
     /// Rewrite golden files from what the variants that expect to pass gave
     #[arg(long)]
     bless: bool,
+    /// Only show that each variant's patches apply to a fresh tree; nothing is built
+    #[arg(long, conflicts_with_all = ["url", "bless", "placebo"])]
+    patches_only: bool,
+    /// Also repeat each variant with changes that can't matter, to see if memory layout does
+    #[arg(long, conflicts_with_all = ["url", "bless"])]
+    placebo: bool,
     #[command(flatten)]
     reporting: Reporting,
 }
@@ -43,9 +49,16 @@ fn server_url(text: &str) -> Result<Url, &'static str> {
 
 pub fn main(args: Args) -> Outcome {
     let scenarios = args.selection.load(&args.paths)?;
-    let options = Options { url: args.url, ..args.execution.options() };
+    let mut executor = args.execution.executor()?;
+    executor.options.url = args.url;
+    if args.patches_only {
+        return super::patches_only::main(&scenarios, &executor.options, args.reporting.json);
+    }
+    if args.placebo {
+        return super::placebo::main(scenarios, &executor, &args.reporting);
+    }
     let mut record =
-        session::with_progress(async |progress| run::run(&scenarios, &options, progress).await)?;
+        session::with_progress(async |progress| executor.run(&scenarios, progress).await)?;
     let mut verdicts = run::conclude(&record)?;
     if args.bless && session::interrupted_code().is_none() {
         for (recorded, scenario) in record.scenarios.iter_mut().zip(&scenarios) {

@@ -1,5 +1,6 @@
 //! Drives the stages for each variant, and tells an observer how it goes.
 
+pub mod patches_only;
 mod preflight;
 pub mod variant;
 

@@ -4,7 +4,8 @@ mod assets;
 pub mod check;
 mod error;
 mod extends;
-mod file;
+pub mod file;
+pub mod json_schema;
 pub mod lab;
 pub mod library;
 mod load;
@@ -14,6 +15,7 @@ pub mod step;
 pub mod template;
 mod units;
 mod validate;
+pub mod write;
 pub mod yaml;
 
 pub use check::{Bound, Check, Expect, JsonType, Part, Resource, SameAs, SameAsWord, Stat, Unit};

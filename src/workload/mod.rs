@@ -2,13 +2,13 @@
 
 pub mod bench;
 pub mod compose;
-mod http;
+pub mod http;
 mod probe;
 pub mod prompts;
-mod reference;
+pub mod reference;
 mod rescore;
 pub mod server;
-mod steps;
+pub mod steps;
 mod volley;
 
 use anyhow::Result;

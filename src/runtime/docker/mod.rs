@@ -7,6 +7,7 @@ mod container;
 mod exec;
 mod images;
 mod overlay;
+pub mod prune;
 pub mod request;
 
 use std::path::Path;

@@ -1,0 +1,10 @@
+//! `reprolab completions`.
+
+use super::Outcome;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn main(_: Args) -> Outcome {
+    anyhow::bail!("not written yet")
+}

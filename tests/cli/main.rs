@@ -1,0 +1,22 @@
+//! The tool's own behaviour, against a scripted server and tiny builds.
+
+mod building;
+mod bundle;
+mod cause;
+mod checks;
+mod cleanup;
+mod devices;
+mod diff;
+mod docs;
+mod faults;
+mod input;
+mod limits;
+mod new;
+mod records;
+mod remote;
+mod report;
+mod steps;
+#[path = "../support/mod.rs"]
+mod support;
+mod tooling;
+mod verdicts;

@@ -1,0 +1,11 @@
+//! Real engines, kernels and schedulers. Builds go to the user's cache.
+
+mod bundle;
+mod cause;
+mod cgroup_v2;
+mod founding;
+mod install;
+mod llama;
+mod remote;
+#[path = "../support/mod.rs"]
+mod support;
