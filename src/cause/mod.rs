@@ -1,1 +1,7 @@
-//! cause
+//! Finding the cause: since when a failure shows, what it takes, and whether memory layout matters.
+
+pub mod bisect;
+mod runner;
+mod subject;
+
+pub use subject::{Sighting, Subject};

@@ -1,0 +1,63 @@
+//! Runs the many trials of one search, into one folder and without repeating itself on the screen.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+
+use super::Subject;
+use crate::judge::VariantResult;
+use crate::progress::{Event, Interrupted, Progress};
+use crate::record::Record;
+use crate::remote::Executor;
+use crate::run;
+use crate::scenario::Scenario;
+
+#[derive(Clone)]
+pub struct Runner {
+    pub executor: Executor,
+    /// Passes on only what a trial hasn't said before.
+    pub quiet: Progress,
+    pub progress: Progress,
+}
+
+impl Runner {
+    pub fn new(executor: &Executor, folder: &Path, progress: &Progress) -> Self {
+        let mut executor = executor.clone();
+        executor.options.artifacts = folder.to_owned();
+        let (outer, said) = (progress.clone(), Arc::new(Mutex::new(HashSet::new())));
+        let observer = move |event: Event| {
+            let is_news = match &event {
+                Event::Note(text) | Event::Activity(text) => {
+                    said.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone())
+                }
+                Event::Advanced { .. } => true,
+                _ => false,
+            };
+            if is_news {
+                outer.emit(event);
+            }
+        };
+        let quiet = Progress::new(observer, progress.cancel.clone());
+        Self { executor, quiet, progress: progress.clone() }
+    }
+
+    /// A run that was cut short is no evidence, so it is an error.
+    pub async fn run(&self, scenarios: &[Scenario]) -> Result<(Record, Vec<VariantResult>)> {
+        self.progress.activity("running trials");
+        let record = self.executor.run(scenarios, &self.quiet).await?;
+        if self.quiet.cancel.is_cancelled() {
+            return Err(Interrupted.into());
+        }
+        let verdicts = run::conclude(&record)?;
+        Ok((record, verdicts.results))
+    }
+
+    /// The run's folder, and the subject's result.
+    pub async fn trial(&self, subject: &Subject) -> Result<(PathBuf, VariantResult)> {
+        let (record, results) = self.run(std::slice::from_ref(&subject.scenario)).await?;
+        let result = results.into_iter().nth(subject.index).context("the run has no result")?;
+        Ok((record.dir, result))
+    }
+}
