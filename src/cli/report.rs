@@ -1,18 +1,85 @@
 //! `reprolab report`.
 
-use super::Outcome;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use super::flags::Artifacts;
+use super::{Outcome, output};
+use crate::judge::{self, Verdicts};
+use crate::record::Record;
+use crate::report::{html, junit, markdown};
+use crate::util::text::printable;
 
 #[derive(clap::Args)]
-pub struct Args {}
-
-pub fn main(_: Args) -> Outcome {
-    anyhow::bail!("not written yet")
+pub struct Args {
+    /// A run's folder, or `latest`
+    run: PathBuf,
+    /// Where to write it, or - for stdout [default: report.html in the run; stdout for the others]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// [default: by the file's extension, else html]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// Also write the verdicts as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    artifacts: Artifacts,
 }
 
-pub fn write_junit(
-    _file: &std::path::Path,
-    _record: &crate::record::Record,
-    _verdicts: &crate::judge::Verdicts,
-) -> anyhow::Result<()> {
-    anyhow::bail!("not written yet")
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// One page that works offline
+    Html,
+    /// For a CI summary
+    #[value(alias = "md")]
+    Markdown,
+    /// XML for a CI system's list of tests
+    Junit,
+}
+
+impl Format {
+    fn of(file: &Path) -> Option<Self> {
+        match file.extension()?.to_str()?.to_lowercase().as_str() {
+            "md" | "markdown" => Some(Self::Markdown),
+            "xml" => Some(Self::Junit),
+            _ => None,
+        }
+    }
+}
+
+pub fn main(args: Args) -> Outcome {
+    let record = args.artifacts.find(&args.run)?;
+    let verdicts = judge::judge(&record);
+    let format =
+        args.format.or(args.output.as_deref().and_then(Format::of)).unwrap_or(Format::Html);
+    let text = match format {
+        Format::Html => html::render(&record, &verdicts)?,
+        Format::Markdown => markdown::render(&verdicts),
+        Format::Junit => junit::render(&record, &verdicts)?,
+    };
+    let usual = (format == Format::Html).then(|| record.dir.join("report.html"));
+    match args.output.or(usual).filter(|file| file != Path::new("-")) {
+        Some(file) => {
+            write(&file, &text)?;
+            output::print(&format!("{}\n", printable(&file.to_string_lossy())));
+        }
+        None => output::print(&text),
+    }
+    args.junit.iter().try_for_each(|file| write_junit(file, &record, &verdicts))?;
+    Ok(0)
+}
+
+pub fn write_junit(file: &Path, record: &Record, verdicts: &Verdicts) -> Result<()> {
+    write(file, &junit::render(record, verdicts)?)
+}
+
+/// In place, since it may be a pipe or a file that a CI system holds open.
+fn write(file: &Path, text: &str) -> Result<()> {
+    file.parent()
+        .map_or(Ok(()), std::fs::create_dir_all)
+        .and_then(|()| std::fs::write(file, text))
+        .with_context(|| format!("can't write {}", file.display()))
 }

@@ -47,12 +47,70 @@ pub fn mask(text: &str) -> String {
 
 /// Also puts back the templates for the folders of this run and this machine.
 pub fn mask_with(text: &str, values: Option<&Values>) -> String {
-    let folders = values
+    mask(&without_folders(text, values))
+}
+
+fn without_folders(text: &str, values: Option<&Values>) -> String {
+    let mut folders: Vec<_> = values
         .iter()
         .flat_map(|values| &values.0)
-        .filter(|(_, value)| value.len() > 1 && value.starts_with('/'));
-    mask(
-        &folders
-            .fold(text.to_owned(), |text, (name, value)| text.replace(value, &format!("<{name}>"))),
-    )
+        .filter(|(_, value)| value.len() > 1 && value.starts_with('/') && text.contains(*value))
+        .collect();
+    // One may lie inside another.
+    folders.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
+    folders
+        .iter()
+        .fold(text.to_owned(), |text, (name, value)| text.replace(*value, &format!("<{name}>")))
+}
+
+/// The counters that engines number their work by. In a reply these words could be content, so
+/// goldens keep them.
+static COUNTERS: LazyLock<Regex> = LazyLock::new(|| {
+    let names = "task|task id|id_task|id_slot|id|tid|t_last|port";
+    Regex::new(&format!(r#"(?-u:\b)({names})("?(?: ?[=:] ?| +))-?[0-9]+(?-u:\b)"#)).expect("valid")
+});
+
+/// For comparing logs: also drops colours, and hides the numbers of tasks, slots and ports.
+pub fn mask_log_line(text: &str, values: Option<&Values>) -> String {
+    let plain = if text.contains('\x1b') { console::strip_ansi_codes(text) } else { text.into() };
+    mask(&COUNTERS.replace_all(&without_folders(&plain, values), "$1 <id>"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hides_times_addresses_and_ids() {
+        for (text, masked) in [
+            ("INFO 12-25 10:58:31 ready", "INFO <time> ready"),
+            ("0.01.372.105 I took 0.04 ms", "<time> I took <time>"),
+            ("at 0x7f3a9c001230 on 127.0.0.1:41233", "at <address> on <address>"),
+            ("(EngineCore pid=412) chatcmpl-9f8e7d6c5b4a", "(EngineCore pid=<id>) <id>"),
+        ] {
+            assert_eq!(mask(text), masked);
+            assert_eq!(mask(masked), masked);
+        }
+    }
+
+    #[test]
+    fn keeps_what_a_bug_could_change() {
+        for text in ["n_ctx = 4096", "HTTP 500", "shape=[1,2,8,1]", "logit 0.4375", "task 2 of 3"] {
+            assert_eq!(mask(text), text);
+        }
+    }
+
+    #[test]
+    fn names_the_innermost_folder() {
+        let values = Values::default().with("build", "/c/e").with("model", "/c/e/m.gguf");
+        assert_eq!(mask_with("/c/e/m.gguf in /c/e", Some(&values)), "<model> in <build>");
+    }
+
+    #[test]
+    fn log_lines_lose_their_counters_and_colours() {
+        assert_eq!(
+            mask_log_line("\x1b[31mslot: id  3 | task -1 | n_tokens = 34\x1b[0m", None),
+            "slot: id <id> | task <id> | n_tokens = 34"
+        );
+    }
 }

@@ -1,4 +1,10 @@
 //! Verdicts and records, for people and for other programs.
 
+pub mod diff;
+mod excerpt;
+mod facts;
 pub mod html;
+pub mod junit;
+pub mod markdown;
+mod summary;
 pub mod terminal;

@@ -1,0 +1,94 @@
+//! The sentences that every format of a report shares.
+
+use crate::judge::{CheckResult, Failure, Status, VariantResult, Verdicts};
+use crate::util::text::{clip, plural, printable};
+
+const MAX_EVIDENCE_CHARS: usize = 2000;
+const MAX_DETAIL_LINES: usize = 20;
+pub const MAX_FAILURES: usize = 20;
+
+pub fn is_as_expected(result: &VariantResult) -> bool {
+    result.verdict.exit_code(false) == 0
+}
+
+/// Surprises sort first, then what was reproduced, then what has nothing to show.
+pub fn urgency(result: &VariantResult) -> (bool, u8, bool) {
+    (is_as_expected(result), result.verdict.exit_code(false), result.failed.is_empty())
+}
+
+/// `1 of 2 variants as expected: 1 clean, 1 regressed`.
+pub fn headline(verdicts: &Verdicts) -> String {
+    let mut counts = indexmap::IndexMap::<_, usize>::new();
+    verdicts.results.iter().for_each(|result| *counts.entry(result.verdict).or_default() += 1);
+    let counts: Vec<_> =
+        counts.iter().map(|(verdict, count)| format!("{count} {verdict}")).collect();
+    format!(
+        "{} of {} as expected: {}",
+        verdicts.results.iter().filter(|result| is_as_expected(result)).count(),
+        plural(verdicts.results.len(), "variant"),
+        counts.join(", ")
+    )
+}
+
+pub fn rate(result: &VariantResult) -> String {
+    if result.rate.trials == 0 { "–".into() } else { result.rate.to_string() }
+}
+
+/// Why the verdict is what it is, and what weakens it.
+pub fn remarks(result: &VariantResult) -> Vec<String> {
+    let mut remarks: Vec<String> = result.reason.iter().map(|text| clip(text, 6000)).collect();
+    let is_told = |name: &str| result.reason.iter().any(|text| text.contains(&format!("`{name}`")));
+    let unobserved = result.checks.iter().filter(|check| check.status == Status::Unobserved);
+    for check in unobserved.filter(|check| !is_told(&check.check)).take(MAX_FAILURES) {
+        let reason = check.reason.as_deref().unwrap_or_default();
+        remarks.push(clip(&format!("`{}` is unobserved: {reason}", check.check), 500));
+    }
+    if !result.unenforced_limits.is_empty() {
+        remarks.push(format!("ran without these limits: {}", result.unenforced_limits.join(", ")));
+    }
+    remarks
+}
+
+pub fn evidence(failure: &Failure) -> String {
+    clip(&failure.evidence, MAX_EVIDENCE_CHARS)
+}
+
+/// The telling end of a failure's detail: the start of a diff, or the end of a log.
+pub fn detail(failure: &Failure, max_lines: usize) -> Vec<String> {
+    let text = failure.detail.as_deref().unwrap_or_default();
+    let omitted = text.lines().count().saturating_sub(max_lines);
+    let (skipped, note_at) = if text.starts_with("--- ") { (0, max_lines) } else { (omitted, 0) };
+    let mut lines: Vec<String> =
+        text.lines().skip(skipped).take(max_lines).map(|line| clip(line, 300)).collect();
+    if omitted > 0 {
+        lines.insert(note_at, format!("… {}", plural(omitted, "more line")));
+    }
+    lines
+}
+
+/// A variant's remarks and failures as plain, printable text. Empty if there are none.
+pub fn explanation(result: &VariantResult) -> String {
+    let mut parts = remarks(result);
+    if !is_as_expected(result) {
+        parts.push(format!("expected: {}", clip(&result.expect, 500)));
+    }
+    parts.extend(result.failed.iter().take(MAX_FAILURES).map(failure));
+    if result.failed.len() > MAX_FAILURES {
+        parts.push(format!("… and {}", plural(result.failed.len() - MAX_FAILURES, "more check")));
+    }
+    printable(&parts.join("\n"))
+}
+
+fn failure(check: &CheckResult) -> String {
+    let mut text = format!("{} failed in {}", check.check, check.rate);
+    let Some(first) = check.examples.first() else { return text };
+    if !first.place.is_empty() {
+        text += &format!(", at {}", first.place);
+    }
+    let wanted = first.wanted.iter().map(|wanted| format!("wanted: {}", clip(wanted, 500)));
+    let detail = detail(first, MAX_DETAIL_LINES).into_iter().map(|line| format!("│ {line}"));
+    for part in [evidence(first)].into_iter().chain(wanted).chain(detail) {
+        text += &format!("\n    {}", part.replace('\n', "\n    "));
+    }
+    text
+}
