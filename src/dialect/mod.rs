@@ -4,6 +4,8 @@ mod assemble;
 mod reply;
 pub mod scoring;
 pub mod sse;
+#[cfg(test)]
+mod tests;
 
 pub use reply::{Choice, Reply, marks_first_token};
 

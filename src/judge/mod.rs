@@ -14,6 +14,8 @@ mod solo;
 pub mod stats;
 mod subjects;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod trials;
 mod verdict;
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{Read, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ use crate::scenario::Env;
 const MARK: &str = "REPROLAB_SCOPE";
 
 /// All that an engine inherits. docs/scenarios.md lists them too.
-const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ProcessRuntime {
@@ -40,6 +41,15 @@ impl Runtime for ProcessRuntime {
     async fn sandbox(&self, spec: &Spec) -> Result<Box<dyn Sandbox>> {
         let port = if spec.serves { port::free()? } else { 0 };
         let mut lease = Lease::new()?;
+        let mut env = spec.devices.env.clone();
+        if *self == Self::Confined {
+            // vLLM leaves sockets in it, whose paths must be short; a killed compiler leaves files.
+            let temporary = std::env::temp_dir().join(&lease.id);
+            lease.add(Resource::Folder(temporary.clone()))?;
+            if fs::DirBuilder::new().mode(0o700).create(&temporary).is_ok() {
+                env.insert("TMPDIR".into(), temporary.to_string_lossy().into_owned());
+            }
+        }
         lease.add(Resource::Processes(lease.id.clone()))?;
         let (cgroup, unenforced) = match self {
             Self::Trusted => (None, BTreeMap::new()),
@@ -58,7 +68,7 @@ impl Runtime for ProcessRuntime {
                 ),
             },
         };
-        let (kind, env) = (*self, spec.devices.env.clone());
+        let kind = *self;
         Ok(Box::new(ProcessSandbox {
             kind,
             lease,

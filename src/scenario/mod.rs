@@ -3,7 +3,7 @@
 mod assets;
 pub mod check;
 mod error;
-mod extends;
+pub mod extends;
 pub mod file;
 pub mod json_schema;
 pub mod lab;

@@ -81,7 +81,7 @@ pub struct Project {
 }
 
 impl Project {
-    /// With an empty cache, and the lab `scripted`, which runs tests/support/server.py.
+    /// With an empty cache, and tests/support/server.py as the labs `scripted` and, in Docker, `contained`.
     pub fn new() -> Self {
         let project = Self { dir: tempfile::tempdir().unwrap(), own_cache: true };
         project.write("labs/server.py", include_str!("server.py"));
@@ -90,6 +90,11 @@ impl Project {
             python()
         );
         project.write("labs/scripted.yaml", format!("api: llama-cpp\nserve: {serve}\n"));
+        let in_image = r#"[python3, "{{ here }}/server.py", "{{ port }}", --host, "{{ host }}"]"#;
+        project.write(
+            "labs/contained.yaml",
+            format!("api: llama-cpp\nimage: reprolab-base:bookworm\nserve: {in_image}\n"),
+        );
         project
     }
 
@@ -113,6 +118,20 @@ impl Project {
     pub fn read(&self, name: impl AsRef<Path>) -> String {
         String::from_utf8_lossy(&fs::read(self.dir.path().join(name)).unwrap_or_default())
             .into_owned()
+    }
+
+    /// The entries of one kind in the journal that was written last.
+    pub fn journal(&self, kind: &str) -> Vec<Value> {
+        let walk =
+            walkdir::WalkDir::new(self.path("artifacts")).sort_by_file_name().into_iter().flatten();
+        let journals = walk.filter(|entry| entry.file_name() == "journal.jsonl");
+        let newest = journals.max_by_key(|entry| {
+            entry.metadata().ok().and_then(|metadata| metadata.modified().ok())
+        });
+        let text = newest.map(|entry| self.read(entry.path())).unwrap_or_default();
+        text.lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok()?.get(kind).cloned())
+            .collect()
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
