@@ -37,7 +37,7 @@ impl Builder<'_> {
             return Ok((url.into(), commit));
         }
 
-        let mirror = self.cache.join("git").join(digest::short(&digest::of_bytes(url)));
+        let mirror = self.mirror_of(url);
         let _lock = self.lock(&mirror).await?;
         std::fs::create_dir_all(&mirror)?;
         self.run(&command(&mirror, ["init", "--quiet", "--bare"])).await?;
@@ -68,6 +68,10 @@ impl Builder<'_> {
         }
         let commit = self.commit_in(&mirror, local).await.with_context(unknown)?;
         Ok((mirror, commit))
+    }
+
+    pub fn mirror_of(&self, url: &str) -> PathBuf {
+        self.cache.join("git").join(digest::short(&digest::of_bytes(url)))
     }
 
     async fn commit_in(&self, repository: &Path, rev: &str) -> Option<String> {

@@ -18,6 +18,8 @@ pub struct Tree {
 enum Origin {
     Commit {
         repository: PathBuf,
+        /// Keeps the mirror from being pruned.
+        _in_use: std::fs::File,
     },
     Folder {
         root: PathBuf,
@@ -29,13 +31,21 @@ enum Origin {
 
 impl Builder<'_> {
     pub async fn identify(&self, source: &Source) -> Result<Tree> {
-        if source.git.is_some() {
+        if let Some(url) = &source.git {
+            let _in_use = cache::open_lock(&cache::use_lock(&self.mirror_of(url)))?;
+            _in_use.lock_shared()?;
             let (repository, digest) = self.resolve_commit(source).await?;
-            return Ok(Tree { digest, origin: Origin::Commit { repository } });
+            return Ok(Tree { digest, origin: Origin::Commit { repository, _in_use } });
         }
         if let Some(path) = &source.path {
             let root = path.join(source.subdir.as_deref().unwrap_or_default());
             ensure!(root.is_dir(), "there is no folder {}", root.display());
+            // A tree that was sent here, or that the tool ships, is whole as it is.
+            if root.starts_with(&self.cache) {
+                let names = files::list(&root)?;
+                let digest = digest::of_tree(&root, &names)?;
+                return Ok(Tree { digest, origin: Origin::Folder { root, names } });
+            }
             let mut names = self.working_files(&root).await?;
             // Runs and the cache may lie inside the source, and are no part of it.
             let runs: Vec<_> = names
@@ -76,7 +86,7 @@ impl Builder<'_> {
                     root.display()
                 );
             }
-            Origin::Commit { repository } => {
+            Origin::Commit { repository, .. } => {
                 let checkout = to.with_extension("checkout");
                 self.export_commit(
                     repository,

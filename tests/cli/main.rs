@@ -10,6 +10,7 @@ mod diff;
 mod docs;
 mod faults;
 mod input;
+mod layers;
 mod limits;
 mod new;
 mod records;

@@ -1,0 +1,29 @@
+# Show the recipes
+default:
+    @just --list
+
+# Install what the tests need, and make the Docker base image
+setup:
+    scripts/setup.sh
+
+# Set up, lint and run the tests
+test:
+    scripts/test.sh
+
+# rustfmt, clippy, ruff and mypy
+lint:
+    scripts/lint.sh
+
+# Run the three founding bugs on real engines
+labs:
+    cargo run -- run scenarios/mrope-pos-overread scenarios/openvino-split-boundary scenarios/so-row-owners --runtime process
+    cargo test --test engines -- --ignored inconclusive
+
+# Gate a candidate against the previous build, as in: just release-suite '{conda: llama.cpp=9222}' '{path: ../llama.cpp}'
+release-suite previous candidate:
+    cargo run -- run scenarios/release --set {{ quote("previous=" + previous) }} --set {{ quote("candidate=" + candidate) }}
+
+# Measure the speed and memory targets; name some to run only those
+bench *names:
+    cargo build --release --locked
+    python3 benches/bench.py target/release/reprolab {{ names }}

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# The starts and requests of a scenario with ordinary tools: plain.sh MODEL BODY PREFIX...
+model=$1 body=$2 port=11987
+shift 2
+for prefix; do
+    "$prefix/bin/llama-server" --host 127.0.0.1 --port $port -m "$model" -t 1 -c 512 --jinja &>/dev/null &
+    until curl -sf "127.0.0.1:$port/health" >/dev/null; do
+        kill -0 $! || exit 1
+        sleep 0.01
+    done
+    curl -s "127.0.0.1:$port/v1/chat/completions" -H 'Content-Type: application/json' -d "$body" >/dev/null
+    kill $! 2>/dev/null
+    wait
+done
