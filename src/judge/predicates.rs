@@ -161,15 +161,7 @@ impl Predicates {
                 }))
             })
             .and(|| {
-                let complaint = self.schema.as_ref().and_then(|schema| {
-                    // A JSONPath may lead to text that holds JSON, as a tool call's arguments do.
-                    let inner =
-                        value.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
-                    schema.complaint(value).and_then(|complaint| {
-                        inner.map_or(Some(complaint), |inner| schema.complaint(&inner))
-                    })
-                });
-                each(complaint.map(|complaint| {
+                each(self.schema_complaint(value, found.is_text).map(|complaint| {
                     Finding::failed(format!(
                         "{}: {}",
                         clip(&complaint, 300),
@@ -177,6 +169,23 @@ impl Predicates {
                     ))
                 }))
             })
+    }
+
+    /// Keywords for objects accept any string, so text is read as JSON unless a string is asked for.
+    fn schema_complaint(&self, value: &Value, is_text: bool) -> Option<String> {
+        let judge = self.schema.as_ref()?;
+        let wants_string = self.check.schema.as_ref()?["type"] == "string";
+        let Some(text) = value.as_str() else { return judge.complaint(value) };
+        match serde_json::from_str::<Value>(text) {
+            Ok(inner @ Value::String(_)) if is_text => judge.complaint(&inner),
+            _ if wants_string => judge.complaint(value),
+            // A JSONPath may lead to text that holds JSON, as a tool call's arguments do.
+            Ok(inner) if is_text || inner.is_object() || inner.is_array() => {
+                judge.complaint(&inner)
+            }
+            Err(_) if is_text => Some("not JSON".into()),
+            _ => judge.complaint(value),
+        }
     }
 
     fn against_golden(&self, found: &Found) -> Finding {

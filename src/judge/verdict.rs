@@ -142,6 +142,9 @@ fn without_failure(
     match result.checks.iter().filter(matters).find(|check| check.status == Status::Unobserved) {
         Some(check) => inconclusive(format!("`{}` is unobserved: {}", check.check, why(check))),
         None if expects_failure => (Verdict::NotReproduced, Some("nothing failed".into())),
+        None if result.checks.iter().all(|check| check.trigger) => {
+            inconclusive("no check had anything to look at".into())
+        }
         None => (Verdict::Clean, None),
     }
 }

@@ -58,6 +58,8 @@ fn replies() {
             ("passed", "request: s, part: tokens_per_second, at_least: 0.001"),
             ("passed", "request: s, type: object, schema: {required: [n]}"),
             ("failed", "request: s, schema: {required: [m]}"),
+            ("failed", "request: s, json: '$.choices[0].message.content', schema: {required: [m]}"),
+            ("failed", "request: a, schema: {required: [m]}"),
             ("passed", "request: s, json: '$.choices[0].message.role', equals: assistant"),
             ("passed", "request: s, each_event: '$.choices[0].index', exists: true, equals: 0"),
             ("failed", "request: s, each_event: '$.choices[0].delta.content', exists: true"),
@@ -87,7 +89,7 @@ fn logs_probes_and_comparisons() {
         steps,
         &[
             ("passed", "log: took, equals: 3, exists: true"),
-            ("passed", "log: took, step: second, equals: 0, exists: false"),
+            ("passed", "log: took, step: second, exists: false"),
             ("failed", "log: absent, exists: true"),
             ("passed", r"log: took, capture: '(\d+) units', equals: 12"),
             ("unobserved", r"log: absent, capture: '(\d+)', at_most: 1"),

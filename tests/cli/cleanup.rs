@@ -188,7 +188,7 @@ fn a_docker_engine_that_goes_away_is_an_error() {
             "--containerd-namespace",
             &namespace,
             "--containerd-plugins-namespace",
-            &namespace,
+            &format!("{namespace}-plugins"),
         ]);
         let daemon = command
             .stdout(std::process::Stdio::null())
