@@ -1,0 +1,404 @@
+//! curl command lines.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::paste::read_bounded;
+use super::request::{Body, Request, Step, basic_authorization};
+use super::shell::{self, Command, Input, program};
+use super::{Notes, Paste};
+use crate::scenario::template::escape;
+use crate::scenario::{InputError, Time};
+use crate::util::text::{clip, suggest};
+
+/// Options that shape the request and take a value, each with its letter if it has one.
+const SHAPING: &str = "data:d data-ascii data-binary data-raw json header:H request:X url user:u \
+    cookie:b oauth2-bearer user-agent:A referer:e";
+const SHAPING_FLAGS: &str = "get:G head:I";
+/// Options that say only how curl connects, or what it prints.
+const IGNORED: &str = "output:o write-out:w max-time:m connect-timeout retry retry-delay \
+    retry-max-time proxy:x proxy-user:U noproxy resolve cacert capath cert:E key dump-header:D \
+    cookie-jar:c trace trace-ascii stderr max-redirs limit-rate unix-socket keepalive-time";
+const IGNORED_FLAGS: &str = "silent:s show-error:S verbose:v include:i show-headers no-buffer:N \
+    location:L insecure:k fail:f fail-with-body globoff:g compressed progress-bar:# \
+    no-progress-meter http1.0:0 http1.1 http2 ipv4:4 ipv6:6 remote-name:O raw trace-time \
+    no-keepalive tcp-nodelay path-as-is basic disable:q";
+const UNSUPPORTED: &str = "form:F form-string upload-file:T data-urlencode config:K next::";
+
+/// The long name of an option that is written as `--name` or as `-n`.
+fn find(table: &'static str, written: &str) -> Option<&'static str> {
+    table.split_whitespace().find_map(|entry| {
+        let (name, letter) = entry.split_once(':').unwrap_or((entry, ""));
+        let fits = written.strip_prefix("--").map_or(written[1..] == *letter, |long| long == name);
+        fits.then_some(name)
+    })
+}
+
+/// Each curl is a step. Those that end with `&` share one with the next.
+pub fn steps(paste: &Paste, notes: &mut Notes) -> Result<Vec<Step>, InputError> {
+    let (mut steps, mut together, mut delay) = (Vec::new(), false, Duration::ZERO);
+    let commands = shell::commands(paste, notes)?;
+    for command in commands.iter().filter(|command| !command.words.is_empty()) {
+        let at_line = |error| paste.locate(command.line, error);
+        let words: Vec<&str> = command.words.iter().map(String::as_str).collect();
+        let start = words.iter().position(|word| !["time", "sudo", "command"].contains(word));
+        let words = &words[start.unwrap_or(0)..];
+        match (program(words[0]), &words[1..]) {
+            ("curl", options) => {
+                let requests = requests(options, command, notes).map_err(at_line)?;
+                delay *= u32::from(together);
+                for mut request in requests {
+                    request.after = (!delay.is_zero()).then_some(Time(delay));
+                    match steps.last_mut() {
+                        Some(Step::Send(running)) if together => running.push(request),
+                        _ => steps.push(Step::Send(vec![request])),
+                    }
+                }
+                together = command.in_background;
+            }
+            ("sleep", [seconds]) if pause(seconds).is_some() => {
+                if together {
+                    delay += pause(seconds).unwrap_or_default();
+                } else {
+                    steps.extend(pause(seconds).map(Step::Wait));
+                }
+            }
+            ("wait", _) => together = false,
+            ("for" | "while" | "until" | "xargs" | "parallel", _) => {
+                return Err(at_line(InputError::new("a loop can't be read").hint(
+                    "paste the curl alone, then give it `count` or its step `rounds` in the scenario",
+                )));
+            }
+            ("Invoke-WebRequest" | "Invoke-RestMethod", _) => {
+                let error = InputError::new("this is PowerShell's own client");
+                return Err(at_line(error.hint("in the browser, choose Copy as cURL")));
+            }
+            _ => {
+                // `curl … | jq &` puts the curl in the background too.
+                together |= command.in_background;
+                notes.insert(format!("line {}: what is not curl was left out", command.line));
+            }
+        }
+    }
+    if !steps.iter().any(|step| matches!(step, Step::Send(_))) {
+        return Err(InputError::new(format!("{} has no curl command", paste.origin))
+            .hint("paste a line that starts with curl"));
+    }
+    Ok(steps)
+}
+
+fn pause(seconds: &str) -> Option<Duration> {
+    format!("{}s", seconds.trim_end_matches('s')).parse().ok().map(|Time(pause)| pause)
+}
+
+/// Options by their long names, in order. A URL is the option `url`.
+fn options<'a>(words: &[&'a str]) -> Result<Vec<(&'static str, &'a str)>, InputError> {
+    let (mut options, mut words) = (Vec::new(), words.iter().copied());
+    while let Some(word) = words.next() {
+        // What is written, with the value that is attached to it.
+        let written: Vec<(String, Option<&str>)> = match word.strip_prefix('-') {
+            None | Some("") => vec![("--url".into(), Some(word))],
+            Some("-") => continue,
+            Some(long) if long.starts_with('-') => match word.split_once('=') {
+                Some((name, value)) => vec![(name.into(), Some(value))],
+                None => vec![(word.into(), None)],
+            },
+            Some(letters) => {
+                let rest = |at: usize| Some(&letters[at..]).filter(|rest| !rest.is_empty());
+                let each = letters.char_indices().take(32);
+                each.map(|(at, c)| (format!("-{c}"), rest(at + c.len_utf8()))).collect()
+            }
+        };
+        for (name, attached) in written {
+            if let Some(long) = find(SHAPING, &name).or(find(IGNORED, &name)) {
+                let value = attached.or_else(|| words.next()).ok_or_else(|| {
+                    InputError::new(format!("{name} has no value")).hint("paste the whole command")
+                })?;
+                options.push((long, value));
+                break;
+            }
+            let flag = find(SHAPING_FLAGS, &name).or(find(IGNORED_FLAGS, &name));
+            options.push((flag.ok_or_else(|| unknown_option(&name))?, ""));
+        }
+    }
+    Ok(options)
+}
+
+fn unknown_option(name: &str) -> InputError {
+    if find(UNSUPPORTED, name).is_some() {
+        return InputError::new(format!("curl's {name} can't be converted"))
+            .hint("put the body in a file, and send it with --data-binary @FILE");
+    }
+    let tables = [SHAPING, SHAPING_FLAGS, IGNORED, IGNORED_FLAGS];
+    let entries = tables.iter().flat_map(|table| table.split_whitespace());
+    let known = entries.map(|entry| format!("--{}", entry.split(':').next().unwrap_or(entry)));
+    let hint = Some(suggest(name, known)).filter(|hint| hint.ends_with('?'));
+    InputError::new(format!("unknown curl option {}", clip(name, 30)))
+        .hint(hint.unwrap_or("remove it, if it doesn't change the request".into()))
+}
+
+fn requests(
+    words: &[&str],
+    command: &Command,
+    notes: &mut Notes,
+) -> Result<Vec<Request>, InputError> {
+    let (mut urls, mut headers, mut method) = (Vec::new(), Vec::new(), None);
+    let (mut data, mut is_json, mut in_query) = (None::<Vec<u8>>, false, false);
+    for (option, value) in options(words)? {
+        match option {
+            "url" => urls.push(value),
+            "request" => method = Some(value.to_owned()),
+            "head" => method = Some("HEAD".into()),
+            "get" => in_query = true,
+            "header" => headers.push(header(value)?),
+            "user" => headers.push(basic_authorization(value)),
+            "cookie" => headers.push(("Cookie".into(), value.into())),
+            "oauth2-bearer" => headers.push(("Authorization".into(), format!("Bearer {value}"))),
+            "data" | "data-ascii" | "data-binary" | "data-raw" | "json" => {
+                is_json |= option == "json";
+                if option != "json" {
+                    data.iter_mut().for_each(|earlier| earlier.push(b'&'));
+                }
+                data.get_or_insert_default().extend(piece(option, value, command, notes)?);
+            }
+            _ => {}
+        }
+    }
+    let mut query = None;
+    if in_query {
+        query = data.take().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    }
+    let mut default = |name: &str, value: &str| {
+        if !headers.iter().any(|(given, _)| given.eq_ignore_ascii_case(name)) {
+            headers.push((name.into(), value.into()));
+        }
+    };
+    match (is_json, &data) {
+        (true, _) => default("Accept", "application/json"),
+        (false, Some(_)) => default("Content-Type", "application/x-www-form-urlencoded"),
+        (false, None) => {}
+    }
+    // `-H 'Name:'` takes a header away.
+    headers.retain(|(_, value)| !value.is_empty());
+
+    let looks_right =
+        |url: &&str| !url.contains(['"', '\n']) && (urls.len() == 1 || url.contains("://"));
+    if urls.is_empty() || !urls.iter().all(looks_right) {
+        let problem = if urls.is_empty() { "has no URL" } else { "has a word that is no URL" };
+        return Err(InputError::new(format!("the curl command {problem}"))
+            .hint("check its quotes, and that each line but the last ends with \\"));
+    }
+    let request = |url: &&str| Request {
+        url: match &query {
+            Some(query) => format!("{url}{}{query}", if url.contains('?') { '&' } else { '?' }),
+            None => (*url).to_owned(),
+        },
+        method: method.clone(),
+        headers: headers.clone(),
+        body: data.clone().map(|bytes| {
+            String::from_utf8(bytes)
+                .map_or_else(|error| Body::Bytes(error.into_bytes()), Body::Text)
+        }),
+        ..Request::default()
+    };
+    Ok(urls.iter().map(request).collect())
+}
+
+fn header(line: &str) -> Result<(String, String), InputError> {
+    let (name, value) = line.split_once(':').ok_or_else(|| {
+        InputError::new("a header has no colon").hint("write it as -H 'Name: value'")
+    })?;
+    Ok((name.trim().into(), value.trim().into()))
+}
+
+/// What one `-d` or its like adds to the body.
+fn piece(
+    option: &str,
+    value: &str,
+    command: &Command,
+    notes: &mut Notes,
+) -> Result<Vec<u8>, InputError> {
+    let mut bytes = match (value.strip_prefix('@').filter(|_| option != "data-raw"), &command.stdin)
+    {
+        (None, _) => return Ok(value.into()),
+        (Some("-"), Some(Input::Text(text))) => text.clone().into_bytes(),
+        (Some("-"), Some(Input::File(name))) => body_file(name, notes)?,
+        (Some("-"), None) => {
+            return Err(InputError::new("the body comes from stdin, which is not in the paste")
+                .hint("put it in a file, and use -d @FILE"));
+        }
+        (Some(name), _) => body_file(name, notes)?,
+    };
+    if matches!(option, "data" | "data-ascii") {
+        bytes.retain(|byte| !b"\r\n\0".contains(byte));
+    }
+    Ok(bytes)
+}
+
+/// A stranger's command may not copy just any file into a scenario that is meant to be shared.
+fn body_file(name: &str, notes: &mut Notes) -> Result<Vec<u8>, InputError> {
+    let here = std::env::current_dir().and_then(|dir| dir.canonicalize()).unwrap_or_default();
+    let is_near = |path: &Path| {
+        let inside = path.strip_prefix(&here);
+        inside.is_ok_and(|path| path.iter().all(|part| !part.as_encoded_bytes().starts_with(b".")))
+    };
+    let shown = clip(name, 80);
+    let Some(path) = Path::new(name).canonicalize().ok().filter(|path| path.is_file()) else {
+        return Err(InputError::new(format!("there is no file {shown}, which holds the body"))
+            .hint("save it in the current folder"));
+    };
+    if !is_near(&path) {
+        return Err(InputError::new(format!("{shown} is hidden, or outside the current folder"))
+            .hint("if you mean to share it, copy it here and change the command"));
+    }
+    notes.insert(format!("the body was copied from {shown}"));
+    Ok(match String::from_utf8(read_bounded(&path)?) {
+        Ok(text) => escape(&text).into_bytes(),
+        Err(error) => error.into_bytes(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::import::keys::Keys;
+    use crate::scenario::Values;
+
+    fn parse(text: &str) -> Result<Vec<Step>, InputError> {
+        steps(&Paste { origin: "paste".into(), text: text.into() }, &mut Notes::new())
+    }
+
+    /// The first request, as it stands in a scenario.
+    #[track_caller]
+    fn converted(text: &str) -> Value {
+        let steps = parse(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        let [Step::Send(requests)] = &steps[..] else { panic!("{steps:?}\n{text}") };
+        requests[0].to_value(&mut Keys::default(), &mut Notes::new()).unwrap()
+    }
+
+    #[test]
+    fn every_way_to_write_one_request_gives_that_request() {
+        let (url, json) =
+            ("http://localhost:8080/completion", "-H 'Content-Type: application/json'");
+        let body = r#"{"prompt": "é $5", "n": 1}"#;
+        let escaped = body.replace('"', "\\\"");
+        let pastes = [
+            format!("curl {url} {json} -d '{body}'"),
+            format!("$ time curl -sSNXPOST localhost:8080/completion {json} -d'{body}' | jq ."),
+            format!(
+                "curl --request POST \\  \n\u{a0} --url={url} \\\n\n {json} \\\n --data '{body}'"
+            ),
+            format!("curl {url} \\\n> {json} \\\n> -d '{body}' > out.json 2>&1"),
+            format!("curl {url}\n  {json}\n  -d '{body}'\ncurl: (52) Empty reply from server"),
+            format!("curl {url} \\ {json} \\ -d '{body}'"),
+            format!(
+                "It's this:\n```shell\n# crash\ncurl {url} {json} -d '{body}'\n```\nThat's all"
+            ),
+            format!("> ```\n> curl {url} {json} \\\n> -d '{body}'\n> ```"),
+            format!("`curl {url} {json} -d '{body}'`"),
+            format!(
+                "curl {url} -H ‘Content-Type: application/json’ -d ‘{{“prompt”: “é $5”, “n”: 1}}’"
+            ),
+            format!("curl {url} {json} -d \"{escaped}\""),
+            format!(
+                r#"curl '{url}' {json} --data-raw $'{{"prompt": "\xe9 \0445", "n": 1}}' --compressed"#
+            ),
+            format!(
+                r#"curl '{url}' {json} --data-raw $'{{"prompt": "\xc3\xa9 \u00245", "n": 1}}'"#
+            ),
+            format!("curl {url} {json} -d @- <<'EOF' | jq\n{body}\nEOF"),
+            format!("cat <<EOF | curl {url} {json} --data-binary @-\n{body}\nEOF\n"),
+            format!("echo '{body}' | curl {url} {json} -d @-"),
+            format!(
+                "export U={url}\nN=1; curl $U {json} -d '{{\"prompt\": \"é $5\", \"n\": '${{N}}}}"
+            ),
+            format!("curl http://$HOST:${{PORT:-80}}/completion {json} -d '{body}'"),
+            format!("curl.exe {url} `\n {json} `\n -d '{body}'"),
+            format!("curl {url} ^\n -H \"Content-Type: application/json\" ^\n -d \"{escaped}\""),
+        ];
+        for paste in pastes {
+            let expected = json!({"path": "/completion", "body": {"prompt": "é $5", "n": 1}});
+            assert_eq!(converted(&paste), expected, "{paste}");
+        }
+    }
+
+    #[test]
+    fn json_that_a_map_would_change_stays_text() {
+        for body in [r#"{"n":1,"n":2}"#, r#"{"seed":99999999999999999999}"#, r#"{"n":1,}"#, "[1]"] {
+            assert_eq!(converted(&format!("curl localhost/x --json '{body}'"))["body"], body);
+        }
+    }
+
+    #[test]
+    fn background_commands_share_a_step() {
+        let steps = parse("curl l/a & curl l/b | jq &\ncurl l/c &\nwait; sleep 0.5\ncurl l/d");
+        let sizes = steps.unwrap().into_iter().map(|step| match step {
+            Step::Send(requests) => requests.len() as u128,
+            Step::Wait(pause) => pause.as_millis(),
+        });
+        assert_eq!(sizes.collect::<Vec<_>>(), [3, 500, 1]);
+    }
+
+    /// A word as each kind of shell or browser would quote it.
+    fn quoted(word: &str, style: usize) -> String {
+        let each = |spell: &dyn Fn(char) -> String| word.chars().map(spell).collect::<String>();
+        let escaping = |marks: &str| {
+            each(&|c| if marks.contains(c) { format!("\\{c}") } else { c.to_string() })
+        };
+        match style {
+            0 => format!("'{}'", word.replace('\'', r"'\''")),
+            1 => format!("\"{}\"", escaping("\"\\$`")),
+            2 => format!("$'{}'", escaping("'\\").replace('\n', "\\n").replace('!', "\\u0021")),
+            3 => format!("$'{}'", word.bytes().map(|b| format!("\\x{b:02x}")).collect::<String>()),
+            _ => {
+                let caret = |c: char| match c {
+                    '\n' => "^\n\n".into(),
+                    _ if c.is_ascii_alphanumeric() || c == ' ' => c.to_string(),
+                    _ => format!("^{c}"),
+                };
+                format!("^\"{}^\"", escaping("\"\\").chars().map(caret).collect::<String>())
+            }
+        }
+    }
+
+    fn fragments() -> impl Strategy<Value = String> {
+        let known = "curl |curl | |\n|'|\"|\\|$|$'|${|}|{{|`|^|^\"|<<|<<<|EOF|<|>|&|;|#|-|-d |-H |--json \
+            |-G |@-|http://h/p|a=|$a|:|\\x|\\u|\\ud83d|\\0|é|‘|```\n|sleep 1e99|echo |cat ";
+        let known: Vec<_> = known.split('|').chain(["|"]).collect();
+        let one =
+            prop_oneof![9 => prop::sample::select(known).prop_map(String::from), 1 => ".{0,3}"];
+        prop::collection::vec(one, 0..24).prop_map(|parts| parts.concat())
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 3000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_body_arrives_as_it_was_quoted(body in "[ -~é世😀\n]{1,40}|[{}$'\"\\\\^\n ]{1,8}", style in 0..5usize) {
+            let text = format!("curl {} --data-raw {}", quoted("http://h/p", style), quoted(&body, style));
+            let steps = parse(&text).map_err(|error| TestCaseError::fail(error.to_string()))?;
+            let [Step::Send(requests)] = &steps[..] else { panic!("{steps:?}") };
+            let Some(Body::Text(template)) = &requests[0].body else { panic!("{requests:?}") };
+            prop_assert_eq!(Values::default().fill(template), body);
+        }
+
+        #[test]
+        fn any_text_gives_requests_or_a_hint(start in "(curl h/p )?", text in fragments()) {
+            let convert = |step: &Step| match step {
+                Step::Send(all) => all[0].to_value(&mut Keys::default(), &mut Notes::new()).map(drop),
+                Step::Wait(_) => Ok(()),
+            };
+            let result = parse(&(start + &text)).and_then(|steps| steps.iter().try_for_each(convert));
+            prop_assert!(result.err().is_none_or(|error| error.hint.is_some()));
+        }
+    }
+}
