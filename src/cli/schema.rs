@@ -1,10 +1,27 @@
 //! `reprolab schema`.
 
-use super::Outcome;
+use super::{Outcome, output};
+use crate::scenario::json_schema;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The kind of file
+    #[arg(value_enum, default_value = "scenario")]
+    kind: Kind,
+}
 
-pub fn main(_: Args) -> Outcome {
-    anyhow::bail!("not written yet")
+#[derive(Clone, clap::ValueEnum)]
+enum Kind {
+    Scenario,
+    Lab,
+    Model,
+}
+
+pub fn main(args: Args) -> Outcome {
+    output::json(&match args.kind {
+        Kind::Scenario => json_schema::of_scenario(),
+        Kind::Lab => json_schema::of_lab(),
+        Kind::Model => json_schema::of_model(),
+    })?;
+    Ok(0)
 }
