@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -59,5 +60,26 @@ impl Runner {
         let (record, results) = self.run(std::slice::from_ref(&subject.scenario)).await?;
         let result = results.into_iter().nth(subject.index).context("the run has no result")?;
         Ok((record.dir, result))
+    }
+
+    /// None if it was stopped at the `limit`.
+    pub async fn trial_within(
+        &self,
+        subject: &Subject,
+        limit: Duration,
+    ) -> Result<Option<(PathBuf, VariantResult)>> {
+        let mut own = self.clone();
+        own.quiet.cancel = self.quiet.cancel.child_token();
+        let mut trial = std::pin::pin!(own.trial(subject));
+        if let Ok(ended) = tokio::time::timeout(limit, &mut trial).await {
+            return ended.map(Some);
+        }
+        own.quiet.cancel.cancel();
+        match trial.await {
+            Err(error) if error.is::<Interrupted>() && !self.quiet.cancel.is_cancelled() => {
+                Ok(None)
+            }
+            ended => ended.map(Some),
+        }
     }
 }

@@ -1,0 +1,65 @@
+//! All that a run shows which memory layout must not change.
+
+use std::collections::BTreeMap;
+
+use crate::dialect::Reply;
+use crate::judge::mask::mask_with;
+use crate::judge::{VariantResult, Verdict};
+use crate::record::VariantRecord;
+use crate::scenario::Plan;
+use crate::util::digest;
+
+/// A line may hold still under plain repeats where the whole output doesn't.
+const MAX_LINES: usize = 40;
+
+/// From what was looked at, to a digest of what it was.
+pub type Outcomes = BTreeMap<String, String>;
+
+/// None if the engine was never tried.
+pub fn of(plan: &Plan, record: &VariantRecord, result: &VariantResult) -> Option<Outcomes> {
+    if matches!(result.verdict, Verdict::Error | Verdict::Skipped) {
+        return None;
+    }
+    let mut outcomes = Outcomes::new();
+    for check in &result.failed {
+        outcomes.insert(format!("the check `{}`", check.check), "failed".into());
+    }
+    let mut note = |what: String, text: &str| {
+        let seen = outcomes.entry(what).or_default();
+        *seen = digest::of_json(&(&seen, text));
+    };
+    // Later rounds would only add noise of their own to the first's.
+    for exec in &record.execs {
+        let Some(round) = record.rounds.get(exec.round as usize) else { continue };
+        if round.index > 0 || round.repeat > 0 {
+            continue;
+        }
+        let step = round.step.as_deref().unwrap_or_default();
+        let stdout = record.bytes(exec.stdout).unwrap_or_default();
+        let values = record.scopes.first().map(|scope| &scope.values);
+        let stdout = mask_with(&String::from_utf8_lossy(&stdout), values);
+        note(format!("the exit status of `{step}`"), &format!("{:?}", exec.exit));
+        for (index, line) in stdout.lines().enumerate() {
+            if index < MAX_LINES {
+                note(format!("line {} that `{step}` prints", index + 1), line);
+            } else {
+                note(format!("the later lines that `{step}` prints"), line);
+            }
+        }
+    }
+    record.each_exchange(|round, exchange| {
+        // Healthy replies drift with the batch that they happen to be in.
+        let step = plan.step_of_request(&exchange.name).map(|index| &plan.steps[index]);
+        let is_alone = step.is_some_and(|step| {
+            step.send.len() == 1
+                && step.send.values().all(|it| it.copies() == 1 && it.rate.is_none())
+        });
+        if is_alone && round.index == 0 && round.repeat == 0 {
+            let bytes = record.bytes(exchange.reply).unwrap_or_default();
+            let reply = Reply::parse(&exchange.path, exchange.content_type.as_deref(), bytes);
+            let said = format!("{:?} {:?}", exchange.status, reply.choices);
+            note(format!("the reply to `{}`", exchange.name), &said);
+        }
+    });
+    Some(outcomes)
+}

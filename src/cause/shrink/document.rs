@@ -1,0 +1,284 @@
+//! A scenario as its author wrote it, with only the variants that matter, for another folder.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use regex::Regex;
+use serde_json::{Map, Value, json};
+
+use super::edit::{child, is_empty, keys, mend, remove};
+use crate::scenario::extends::{self, Family};
+use crate::scenario::library::Shelf;
+use crate::scenario::yaml::{Kind, Node};
+use crate::scenario::{self, InputError, Plan, Scenario, write};
+use crate::util::files;
+
+/// Where documents are loaded from: beside the output, so that their paths mean the same.
+pub struct Desk {
+    folder: PathBuf,
+    draft: tempfile::TempPath,
+}
+
+impl Desk {
+    pub fn beside(output: &Path) -> Result<Self, InputError> {
+        let open = || {
+            let folder = std::path::absolute(output)?.with_file_name("").canonicalize()?;
+            let mut draft = tempfile::Builder::new();
+            let draft = draft.prefix(".shrinking-").suffix(".yaml").tempfile_in(&folder)?;
+            std::io::Result::Ok(Self { folder, draft: draft.into_temp_path() })
+        };
+        open().map_err(|error| {
+            InputError::new(format!("can't write beside {}: {error}", output.display()))
+                .hint("name a file in a folder that exists")
+        })
+    }
+
+    /// The inner error is a document that breaks the rules of the language.
+    pub fn load(&self, document: &Value) -> Result<Result<Scenario, InputError>> {
+        std::fs::write(&self.draft, write::to_yaml(document))?;
+        Ok(scenario::load(&self.draft, &[]))
+    }
+
+    /// The document of `scenario`, which has one plan for each variant that it keeps.
+    pub fn adopt(&self, scenario: &Scenario, output: &Path) -> Result<Value> {
+        let file = scenario.files.first().context("the scenario has no file")?;
+        let root = extends::read(file, Family::Scenario, &mut Vec::new())?;
+        let mut mover = Mover {
+            to: &self.folder,
+            copies: self
+                .folder
+                .join(output.with_extension("files").file_name().unwrap_or_default()),
+            plans: &scenario.variants,
+            trail: Vec::new(),
+            here: Regex::new(r"\{\{\s*here\s*\}\}")?,
+        };
+        let mut document = json!({"version": 1, "name": scenario.name});
+        for entry in root.entries().iter().filter(|entry| entry.key != "matrix") {
+            let is_unused =
+                |variant: &String| scenario.variants.iter().all(|p| p.variant != *variant);
+            let mut node = entry.value.clone();
+            if let (Kind::Map(variants), "variants") = (&mut node.kind, entry.key.as_str()) {
+                variants.retain(|variant| !is_unused(&variant.key));
+            }
+            document[&entry.key] = mover.under(&entry.key, &node)?;
+        }
+        settle_variants(&mut document, scenario);
+        let same_files = |moved: Scenario| {
+            moved.variants.len() == scenario.variants.len()
+                && std::iter::zip(&moved.variants, &scenario.variants)
+                    .all(|(a, b)| inputs(a) == inputs(b))
+        };
+        if !self.load(&document)?.is_ok_and(same_files) {
+            return Err(InputError::new("the scenario's paths would mean other files at -o")
+                .hint("write the output beside the scenario, and give --set absolute paths")
+                .into());
+        }
+        self.tidy(document)
+    }
+
+    /// Drops the variables that nothing reads.
+    pub fn tidy(&self, mut document: Value) -> Result<Value> {
+        let meaning = |document: &Value| -> Result<Option<Value>> {
+            let Ok(mut scenario) = self.load(document)? else { return Ok(None) };
+            scenario.variants.iter_mut().for_each(|plan| plan.vars.clear());
+            Ok(Some(serde_json::to_value(scenario.variants)?))
+        };
+        let wanted = meaning(&document)?;
+        let variants = keys(&document["variants"]).map(|name| child("/variants", &name));
+        for owner in variants.chain([String::new()]).collect::<Vec<_>>() {
+            let vars = child(&owner, "vars");
+            for name in keys(document.pointer(&vars).unwrap_or_default()).collect::<Vec<_>>() {
+                let mut without = document.clone();
+                remove(&mut without, &child(&vars, &name));
+                if meaning(&without)? == wanted {
+                    document = without;
+                }
+            }
+            for key in ["vars", "args", "env", "patches", "checks", "steps"] {
+                let place = child(&owner, key);
+                if document.pointer(&place).is_some_and(is_empty) {
+                    remove(&mut document, &place);
+                }
+            }
+        }
+        Ok(document)
+    }
+}
+
+/// What a plan reads from outside, by content where it may have been copied.
+fn inputs(plan: &Plan) -> Value {
+    let bodies = plan.requests().filter_map(|(_, request)| request.body_file.as_ref());
+    let sums: Vec<_> = plan
+        .patches
+        .iter()
+        .chain(bodies)
+        .map(|file| crate::util::digest::of_path(file).ok())
+        .collect();
+    let goldens: Vec<_> = plan.goldens.values().collect();
+    json!([plan.source, plan.model.as_ref().map(|model| &model.path), sums, goldens])
+}
+
+/// Turns a tree into plain values, with each path made relative to another folder.
+struct Mover<'a> {
+    to: &'a Path,
+    /// For the files of a shipped scenario, which lie in the cache.
+    copies: PathBuf,
+    plans: &'a [Plan],
+    /// The keys above the node at hand.
+    trail: Vec<String>,
+    here: Regex,
+}
+
+impl Mover<'_> {
+    fn under(&mut self, key: &str, node: &Node) -> Result<Value> {
+        self.trail.push(key.into());
+        let value = self.value(node);
+        self.trail.pop();
+        value
+    }
+
+    fn value(&mut self, node: &Node) -> Result<Value> {
+        Ok(match &node.kind {
+            Kind::Null => Value::Null,
+            Kind::Typed { value, spelling } => {
+                let is_data = self.trail.iter().any(|key| key == "send" || key == "checks");
+                let written = value.to_string();
+                if is_data || written == *spelling { value.clone() } else { json!(spelling) }
+            }
+            Kind::Text(text) => match self.lone_variable(text) {
+                Some(value) => value,
+                None => self.text(text, node.place.folder())?.into(),
+            },
+            Kind::List(items) => {
+                items.iter().map(|item| self.value(item)).collect::<Result<_>>()?
+            }
+            Kind::Map(entries) => {
+                let mut map = Map::new();
+                for entry in entries {
+                    map.insert(entry.key.clone(), self.under(&entry.key, &entry.value)?);
+                }
+                map.into()
+            }
+        })
+    }
+
+    /// In a request, a variable that is the same for every variant is written out, so it can be cut.
+    fn lone_variable(&self, text: &str) -> Option<Value> {
+        let name = text.strip_prefix("{{")?.strip_suffix("}}")?.trim();
+        let value = self.plans.first()?.vars.get(name)?;
+        let is_fixed = self.plans.iter().all(|plan| plan.vars.get(name) == Some(value));
+        let is_sent = self.trail.get(1).is_some_and(|key| key == "send");
+        (is_sent && is_fixed && !value.to_string().contains("{{")).then(|| value.clone())
+    }
+
+    fn text(&self, text: &str, from: &Path) -> Result<String> {
+        if self.here.is_match(text) {
+            let way = Path::new("{{ here }}").join(self.way_to(from)?);
+            let way = way.to_string_lossy();
+            return Ok(self
+                .here
+                .replace_all(text, regex::NoExpand(way.trim_end_matches('/')))
+                .into());
+        }
+        let trail: Vec<&str> = self.trail.iter().map(String::as_str).collect();
+        let trail = if let ["variants", _, rest @ ..] = &trail[..] { rest } else { &trail };
+        let shelf = match trail {
+            ["lab"] | ["lab", "extends"] => Some(Shelf::Labs),
+            ["model"] | ["model", "extends"] => Some(Shelf::Models),
+            _ => None,
+        };
+        if let Some((shelf, Ok(file))) = shelf.map(|shelf| (shelf, shelf.find(text, from))) {
+            let is_found = shelf.find(text, self.to).is_ok_and(|found| found == file);
+            let file = file.canonicalize()?;
+            return Ok(if is_found {
+                text.into()
+            } else {
+                relative(&file, self.to).display().to_string()
+            });
+        }
+        let is_path = match trail {
+            ["patches"] | ["steps", "send", _, "body_file"] | ["checks", .., "golden"] => true,
+            ["model", "path"] | ["source", "path"] | ["lab", "source", "path"] => true,
+            ["source", "git"] | ["lab", "source", "git"] => from.join(text).exists(),
+            _ => false,
+        };
+        if !is_path || text.starts_with(['/', '~']) || text.starts_with("{{") {
+            return Ok(text.into());
+        }
+        Ok(self.way_to(from)?.join(text).to_string_lossy().into_owned())
+    }
+
+    fn way_to(&self, folder: &Path) -> Result<PathBuf> {
+        let embedded = files::cache_dir().join("embedded");
+        if !embedded.canonicalize().is_ok_and(|embedded| folder.starts_with(embedded)) {
+            return Ok(relative(folder, self.to));
+        }
+        let copy = self.copies.join(folder.file_name().unwrap_or_default());
+        if !copy.exists() {
+            files::copy_tree(folder, &copy)?;
+            files::remove(&copy.join("scenario.yaml"))?;
+        }
+        Ok(relative(&copy, self.to))
+    }
+}
+
+fn relative(path: &Path, from: &Path) -> PathBuf {
+    let shared = std::iter::zip(path, from).take_while(|(a, b)| a == b).count();
+    if shared <= 1 {
+        return path.to_owned();
+    }
+    from.iter().skip(shared).map(|_| "..".as_ref()).chain(path.iter().skip(shared)).collect()
+}
+
+/// Writes out each variant's matrix cell and `--set` values, and drops what only others run.
+fn settle_variants(document: &mut Value, scenario: &Scenario) {
+    for plan in &scenario.variants {
+        remove(document, &child(&child("/variants", &plan.variant), "matrix"));
+        for (name, value) in &plan.vars {
+            let set = scenario.settings.iter().rfind(|setting| setting.name == *name);
+            let Some(spelling) = plan.cell.get(name).or(set.map(|set| &set.value)) else {
+                continue;
+            };
+            let written = value.to_string();
+            let is_respelt = value.is_number() && written != *spelling;
+            document["variants"][&plan.variant]["vars"][name] =
+                if is_respelt { json!(spelling) } else { value.clone() };
+        }
+    }
+    let runs_here = |item: &mut Value| {
+        let Some(only) = item["variants"].as_array().filter(|only| !only.is_empty()) else {
+            return true;
+        };
+        let is_listed = |plan: &&Plan| {
+            only.iter().any(|name| {
+                plan.is_named(&name.as_str().map_or_else(|| name.to_string(), str::to_owned))
+            })
+        };
+        let kept: Vec<_> = scenario.variants.iter().filter(is_listed).map(|p| &p.variant).collect();
+        item["variants"] = json!(kept);
+        if kept.len() == scenario.variants.len() {
+            remove(item, "/variants");
+        }
+        !kept.is_empty()
+    };
+    name_watched_steps(document);
+    if let Some(Value::Array(steps)) = document.get_mut("steps") {
+        steps.retain_mut(runs_here);
+    }
+    if let Some(Value::Object(checks)) = document.get_mut("checks") {
+        checks.retain(|_, check| runs_here(check));
+    }
+    mend(document);
+}
+
+/// A step's default name is its place, which changes when an earlier step goes.
+fn name_watched_steps(document: &mut Value) {
+    let checks = document["checks"].to_string();
+    let Some(Value::Array(steps)) = document.get_mut("steps") else { return };
+    for (index, step) in steps.iter_mut().enumerate() {
+        let name = json!(format!("step-{}", index + 1));
+        if step["name"].is_null() && checks.contains(&name.to_string()) {
+            step["name"] = name;
+        }
+    }
+}

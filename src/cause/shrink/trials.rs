@@ -1,0 +1,157 @@
+//! Asks whether a scenario shows the failure, as often as the failure's rate calls for.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::Refusal;
+use super::kept::KeptEngine;
+use crate::cause::runner::Runner;
+use crate::cause::subject::explain;
+use crate::cause::{Sighting, Subject};
+use crate::judge::{VariantResult, Verdict};
+use crate::scenario::trials_to_rule_out;
+use crate::util::text::plural;
+
+/// A flaky failure's rate is taken from this many sightings, or from this many runs.
+const SIGHTINGS: u32 = 5;
+const MAX_RUNS: u32 = 60;
+
+pub struct Trials {
+    pub runner: Runner,
+    /// The runs that a scenario gets to show the failure in.
+    pub attempts: u32,
+    pub runs: u64,
+    pub runs_on_kept_engine: u64,
+    /// Whether every round of the original failed. Then every round of a smaller one must.
+    is_steady: bool,
+    /// A cut may make the engine very slow, as dropping a limit on threads does.
+    time_limit: Duration,
+    kept: Option<KeptEngine>,
+}
+
+impl Trials {
+    /// Runs the original until it is known how often it fails. Also returns a run that did.
+    pub async fn calibrate(runner: Runner, subject: &Subject) -> Result<(Self, PathBuf)> {
+        let (mut runs, mut hits, mut rounds, mut shown) = (0, 0, 0, None);
+        let (mut is_steady, mut quickest) = (subject.plan().flaky.is_none(), Duration::MAX);
+        let refuse = |verdict: Verdict, why: String| Refusal {
+            message: format!(
+                "`{}` doesn't show its failure: {verdict}: {why}",
+                subject.plan().name
+            ),
+            code: verdict.exit_code(false),
+        };
+        let shown = loop {
+            let began = Instant::now();
+            let (dir, result) = runner.trial(subject).await?;
+            (runs, rounds) = (runs + 1, rounds + result.rate.trials.max(1));
+            quickest = quickest.min(began.elapsed());
+            is_steady &= fails_throughout(&result);
+            let sighting = Sighting::of(&result);
+            if sighting == Sighting::Seen {
+                (hits, shown) = (hits + 1, Some(dir));
+            }
+            let is_known = hits >= if is_steady { 2 } else { SIGHTINGS } || runs >= MAX_RUNS;
+            let is_hopeless = sighting == Sighting::Obstructed
+                || (runs >= 3 && rounds >= 3 * subject.rounds_to_clear());
+            match shown.take() {
+                Some(dir) if is_known => break dir,
+                None if is_hopeless => return Err(refuse(result.verdict, explain(&result)).into()),
+                dir => shown = dir,
+            }
+        };
+        // One more miss is assumed, since a few runs often overstate a rate.
+        let rate = f64::from(hits) / f64::from(runs + 1);
+        let attempts = if is_steady { 1 } else { trials_to_rule_out(rate).min(MAX_RUNS) };
+        runner.progress.note(format!(
+            "the failure showed in {hits} of {runs} runs, so each cut gets {}",
+            plural(attempts, "run")
+        ));
+        let time_limit = quickest * 4 + Duration::from_secs(30);
+        let trials = Self {
+            runner,
+            attempts,
+            runs: runs.into(),
+            runs_on_kept_engine: 0,
+            is_steady,
+            time_limit,
+            kept: None,
+        };
+        Ok((trials, shown))
+    }
+
+    /// The run in which it showed, if it did.
+    pub async fn shows(&mut self, subject: &Subject, keep_engine: bool) -> Result<Option<PathBuf>> {
+        for _ in 0..self.attempts {
+            let ran = if keep_engine {
+                self.on_kept_engine(subject).await?
+            } else {
+                self.release_engine().await?;
+                self.runner.trial_within(subject, self.time_limit).await?
+            };
+            self.runs += 1;
+            match ran.map(|(dir, result)| (Sighting::of(&result), dir, result)) {
+                Some((Sighting::Seen, dir, result)) => {
+                    return Ok((!self.is_steady || fails_throughout(&result)).then_some(dir));
+                }
+                Some((Sighting::Absent | Sighting::Unclear, ..)) => {}
+                // The engine may be dead, or still busy.
+                Some((Sighting::Obstructed, ..)) | None => {
+                    self.release_engine().await?;
+                    break;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn on_kept_engine(
+        &mut self,
+        subject: &Subject,
+    ) -> Result<Option<(PathBuf, VariantResult)>> {
+        let kept = match self.kept.take() {
+            Some(kept) => kept,
+            None => KeptEngine::start(subject, &self.runner).await?,
+        };
+        let mut runner = self.runner.clone();
+        runner.executor.options.url = Some(self.kept.insert(kept).url.clone());
+        // Other seeded prompts each time, or the engine would answer from its prompt cache.
+        self.runs_on_kept_engine += 1;
+        let seed = &mut runner.executor.options.seed;
+        *seed = seed.wrapping_add(self.runs_on_kept_engine);
+        runner.trial_within(subject, self.time_limit).await
+    }
+
+    /// Why `control` is not clean in as many runs as would have shown the failure, if it isn't.
+    pub async fn objection(&mut self, control: &Subject) -> Result<Option<Refusal>> {
+        self.release_engine().await?;
+        let (mut passed, mut unclear) = (0, 0);
+        while passed < self.attempts {
+            let (_, result) = self.runner.trial(control).await?;
+            self.runs += 1;
+            match Sighting::of(&result) {
+                Sighting::Absent => passed += 1,
+                Sighting::Unclear if unclear < self.attempts => unclear += 1,
+                _ => {
+                    let (name, verdict) = (&result.variant, result.verdict);
+                    let message = format!("`{name}` doesn't pass: {verdict}: {}", explain(&result));
+                    return Ok(Some(Refusal { message, code: verdict.exit_code(false) }));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn release_engine(&mut self) -> Result<()> {
+        match self.kept.take() {
+            Some(kept) => kept.stop().await,
+            None => Ok(()),
+        }
+    }
+}
+
+fn fails_throughout(result: &VariantResult) -> bool {
+    result.verdict == Verdict::Reproduced && result.rate.hits == result.rate.trials
+}
