@@ -130,7 +130,7 @@ impl Daemon {
         engine: Option<&Path>,
         progress: &Progress,
     ) -> Result<String> {
-        if let Some(id) = self.find_image(tag).await? {
+        if let Some(id) = self.claim_image(tag).await? {
             return Ok(id);
         }
         progress.activity(format!("building the image {tag}"));
