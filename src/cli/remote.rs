@@ -1,19 +1,89 @@
 //! `--on` and its companions.
 
-use crate::remote::Target;
-use crate::scenario::InputError;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{output, session};
+use crate::remote::{self, Address, Gres, Slurm, Ssh, Target};
+use crate::scenario::{InputError, Time};
 
 #[derive(clap::Args, Clone)]
 #[group(id = "remote")]
-pub struct Flags {}
+pub struct Flags {
+    /// Run there: ssh://[USER@]HOST[:PORT], slurm://PARTITION, slurm://LOGIN-HOST/PARTITION or local
+    #[arg(long, value_name = "TARGET")]
+    on: Option<Address>,
+    /// With --on: the OpenSSH configuration to use in place of ~/.ssh/config
+    #[arg(long, value_name = "FILE", requires = "on")]
+    ssh_config: Option<PathBuf>,
+    /// With --on slurm: one more option for srun, such as --slurm-arg=--time=2:00:00 (repeatable)
+    #[arg(long, value_name = "OPTION", requires = "on", allow_hyphen_values = true)]
+    slurm_arg: Vec<String>,
+    /// With --on slurm: what the cluster calls a device, such as gaudi=gpu:hl225:1 (repeatable)
+    #[arg(long, value_name = "DEVICE=GRES", requires = "on")]
+    slurm_gres: Vec<Gres>,
+    /// With --on: a build of this version for the target, if it can't run this one
+    #[arg(long, value_name = "FILE", requires = "on")]
+    remote_binary: Option<PathBuf>,
+    /// With --on: how long a silence means that the other side is gone
+    #[arg(long, value_name = "TIME", requires = "on", default_value = "120s")]
+    lost_after: Time,
+}
 
 impl Flags {
+    pub fn is_given(&self) -> bool {
+        self.on.is_some()
+    }
+
     pub fn target(&self) -> Result<Option<Target>, InputError> {
-        Ok(None)
+        let Some(Address { host, partition }) = self.on.clone() else { return Ok(None) };
+        if host.is_none() && self.ssh_config.is_some() {
+            return Err(InputError::new("--ssh-config is given, and --on names no host")
+                .hint("use --on ssh://HOST, or --on slurm://LOGIN-HOST/PARTITION"));
+        }
+        if partition.is_none() && !(self.slurm_arg.is_empty() && self.slurm_gres.is_empty()) {
+            return Err(InputError::new("Slurm options are given, and --on names no partition")
+                .hint("use --on slurm://PARTITION"));
+        }
+        if let Some(word) = self.slurm_arg.iter().find(|word| !word.starts_with('-')) {
+            return Err(InputError::new(format!("`{word}` is not an option of srun"))
+                .hint("join an option to its value, as in --slurm-arg=--time=2:00:00"));
+        }
+        if self.lost_after.0 < Duration::from_secs(1) {
+            return Err(InputError::new("--lost-after is too short").hint("give at least 1s"));
+        }
+        if host.is_none() && partition.is_none() {
+            return Ok(None);
+        }
+        let config = existing("--ssh-config", &self.ssh_config)?;
+        Ok(Some(Target {
+            ssh: host.map(|host| Ssh { host, config }),
+            slurm: partition.map(|partition| Slurm {
+                partition,
+                args: self.slurm_arg.clone(),
+                gres: self.slurm_gres.clone(),
+            }),
+            binary: existing("--remote-binary", &self.remote_binary)?,
+            lost_after: self.lost_after,
+        }))
     }
 }
 
+/// Absolute, since `--resume` may be run from another folder.
+fn existing(flag: &str, file: &Option<PathBuf>) -> Result<Option<PathBuf>, InputError> {
+    let absolute = |file: &PathBuf| {
+        std::fs::File::open(file).and_then(|_| std::path::absolute(file)).map_err(|error| {
+            InputError::new(format!("can't read {}: {error}", file.display()))
+                .hint(format!("{flag} takes a file on this machine"))
+        })
+    };
+    file.as_ref().map(absolute).transpose()
+}
+
 /// Runs `reprolab ARGS` on the target, passes its output on, and returns its exit code.
-pub fn run_there(_target: &Target, _args: &[&str]) -> super::Outcome {
-    anyhow::bail!("not written yet")
+pub fn run_there(target: &Target, args: &[&str]) -> super::Outcome {
+    let (stdout, code) =
+        session::with_progress(async |progress| remote::output_of(target, args, progress).await)?;
+    output::print(&crate::util::text::printable(&stdout));
+    Ok(code)
 }

@@ -1,22 +1,30 @@
 //! `reprolab run`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use reqwest::Url;
 
 use super::flags::{Execution, Reporting, Selection};
 use super::{Outcome, judge, output, session};
+use crate::judge::Verdicts;
+use crate::record::Record;
+use crate::remote::{Start, resume_command};
 use crate::run;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Scenario files, folders to search for scenario.yaml, or names of shipped scenarios
-    #[arg(value_name = "PATH", required = true)]
+    #[arg(value_name = "PATH", required_unless_present = "resume")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
     execution: Execution,
+    /// Finish a run (its folder, or `latest`): run the variants that have no verdict yet
+    #[arg(long, value_name = "RUN", conflicts_with_all = [
+        "paths", "variant", "tag", "set", "seed", "url", "bless", "patches_only", "placebo",
+    ])]
+    resume: Option<PathBuf>,
     /// Use a server that is already running; nothing is built or started
     #[arg(long, value_parser = server_url)]
     url: Option<Url>,
@@ -24,7 +32,7 @@ pub struct Args {
     #[arg(long)]
     bless: bool,
     /// Only show that each variant's patches apply to a fresh tree; nothing is built
-    #[arg(long, conflicts_with_all = ["url", "bless", "placebo"])]
+    #[arg(long, conflicts_with_all = ["url", "bless", "placebo", "on", "junit"])]
     patches_only: bool,
     /// Also repeat each variant with changes that can't matter, to see if memory layout does
     #[arg(long, conflicts_with_all = ["url", "bless"])]
@@ -48,11 +56,15 @@ fn server_url(text: &str) -> Result<Url, &'static str> {
 }
 
 pub fn main(args: Args) -> Outcome {
+    if let Some(run) = &args.resume {
+        return resume(run, &args);
+    }
     let scenarios = args.selection.load(&args.paths)?;
     let mut executor = args.execution.executor()?;
     executor.options.url = args.url;
     if args.patches_only {
-        return super::patches_only::main(&scenarios, &executor.options, args.reporting.json);
+        let code = super::patches_only::main(&scenarios, &executor.options, args.reporting.json)?;
+        return Ok(if code == 4 && args.reporting.allow_skips { 0 } else { code });
     }
     if args.placebo {
         return super::placebo::main(scenarios, &executor, &args.reporting);
@@ -67,10 +79,27 @@ pub fn main(args: Args) -> Outcome {
         }
         verdicts = crate::judge::judge(&record);
     }
-    output::note(if session::interrupted_code().is_some() {
-        "interrupted; what had started is cleaned up\n"
-    } else {
-        ""
+    finish(&record, &verdicts, &args.reporting)
+}
+
+fn resume(run: &Path, args: &Args) -> Outcome {
+    let record = args.execution.artifacts.find(run)?;
+    let mut start = Start::read(&record)?;
+    start.agrees_with(&args.execution.executor()?.options)?;
+    if args.execution.remote.is_given() {
+        start.executor.target = args.execution.remote.target()?;
+    }
+    session::with_progress(async |progress| start.resume(&record, progress).await)?;
+    finish(&record, &run::conclude(&record)?, &args.reporting)
+}
+
+fn finish(record: &Record, verdicts: &Verdicts, reporting: &Reporting) -> Outcome {
+    output::note(&match session::interrupted_code() {
+        Some(_) => format!(
+            "interrupted; what had started is cleaned up, and `{}` does the rest\n",
+            resume_command(record)
+        ),
+        None => String::new(),
     });
-    args.reporting.give(&record, &verdicts)
+    reporting.give(record, verdicts)
 }

@@ -8,8 +8,10 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
+use reqwest::Url;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use preflight::preflight;
+pub use preflight::{can_run_here, preflight};
 
 use crate::judge::{self, Verdicts};
 use crate::progress::{Event, Interrupted, Progress};
@@ -18,25 +20,30 @@ use crate::runtime::{Preferences, lease};
 use crate::scenario::Scenario;
 use crate::util::files;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Options {
+    #[serde(skip)]
     pub artifacts: PathBuf,
     pub seed: u64,
     pub preferences: Preferences,
     /// A server that is already running.
-    pub url: Option<reqwest::Url>,
+    #[serde(serialize_with = "url_as_text", deserialize_with = "url_from_text")]
+    pub url: Option<Url>,
     pub allow_unenforced_limits: bool,
 }
 
-/// Runs every variant into a new record. If the run is interrupted, the record has what was done.
-pub async fn run(scenarios: &[Scenario], options: &Options, progress: &Progress) -> Result<Record> {
-    let secrets = preflight(scenarios, options)?;
-    let record = Record::create(&options.artifacts, scenarios, options.seed, &secrets)?;
-    fill(&record, scenarios, &secrets, options, progress, |_, _| true).await?;
-    Ok(record)
+fn url_as_text<S: Serializer>(url: &Option<Url>, serializer: S) -> Result<S::Ok, S::Error> {
+    url.as_ref().map(Url::as_str).serialize(serializer)
+}
+
+fn url_from_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    text.as_deref().map(Url::parse).transpose().map_err(serde::de::Error::custom)
 }
 
 /// Runs the variants that `wanted` picks, by the indexes of scenario and variant, into `record`.
+/// If the run is interrupted, the record has what was done.
 pub async fn fill(
     record: &Record,
     scenarios: &[Scenario],
@@ -45,14 +52,7 @@ pub async fn fill(
     progress: &Progress,
     wanted: impl Fn(usize, usize) -> bool,
 ) -> Result<()> {
-    let reaped = lease::reap().await;
-    if !reaped.removed.is_empty() {
-        progress.note("removed what a killed run had left behind");
-    }
-    reaped.failures.iter().for_each(|error| {
-        progress.note(format!("an earlier run left something behind: {error:#}"))
-    });
-
+    sweep(progress).await;
     let places = scenarios
         .iter()
         .enumerate()
@@ -76,6 +76,17 @@ pub async fn fill(
         }
     }
     Ok(())
+}
+
+/// Removes what killed runs left on this host.
+pub async fn sweep(progress: &Progress) {
+    let reaped = lease::reap().await;
+    if !reaped.removed.is_empty() {
+        progress.note("removed what a killed run had left behind");
+    }
+    reaped.failures.iter().for_each(|error| {
+        progress.note(format!("an earlier run left something behind: {error:#}"))
+    });
 }
 
 /// Judges a record, and stores the verdicts in it.

@@ -3,15 +3,16 @@
 use super::Options;
 use crate::record::Secrets;
 use crate::runtime::devices;
-use crate::scenario::{InputError, Plan, Scenario, template};
+use crate::scenario::{InputError, Plan, template};
 
-/// Returns the secrets that the run needs.
-pub fn preflight(scenarios: &[Scenario], options: &Options) -> Result<Secrets, InputError> {
-    let will_run =
-        |plan: &&Plan| options.url.is_some() || devices::missing(&plan.lab.needs).is_none();
-    let plans: Vec<&Plan> =
-        scenarios.iter().flat_map(|scenario| &scenario.variants).filter(will_run).collect();
-    for plan in &plans {
+/// False if this host would skip it.
+pub fn can_run_here(plan: &Plan, options: &Options) -> bool {
+    options.url.is_some() || devices::missing(&plan.lab.needs).is_none()
+}
+
+/// Checks plans that will run, and returns the secrets that they need.
+pub fn preflight(plans: &[&Plan], options: &Options) -> Result<Secrets, InputError> {
+    for plan in plans {
         if let Some(name) = plan.unset.first() {
             return Err(InputError::new(format!(
                 "{}: the variable `{name}` has no value",

@@ -1,0 +1,213 @@
+//! The far side: runs variants beside the engine, and streams their records home.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::allocation::Allocation;
+use super::link::{Link, Outbox};
+use super::parcel::Parcel;
+use super::protocol::{Luggage, Order, Report, VERSION, Work};
+use super::receiving::Receiver;
+use crate::build::Builder;
+use crate::progress::{Event, Progress};
+use crate::record::{
+    BUILD_LOG_FILE, Clock, FILES_DIR, Host, LogWriter, SCENARIO_FILE, SEAL_FILE, Secrets,
+};
+use crate::run;
+use crate::runtime::lease::Lease;
+use crate::runtime::{ProcessRuntime, RuntimeShell};
+use crate::scenario::template::map_strings;
+use crate::scenario::{FilePath, Plan, Scenario, Source};
+use crate::util::files;
+
+const SHIP_EVERY: Duration = Duration::from_secs(1);
+/// A shutdown signals every process, and the engine may get its signal before the agent does.
+const SETTLE: Duration = Duration::from_millis(200);
+const LAST_WORDS: Duration = Duration::from_secs(10);
+
+pub type AgentLink = Link<Order, Report>;
+
+pub struct Agent {
+    link: AgentLink,
+    allocation: Option<Allocation>,
+}
+
+impl Agent {
+    pub fn new(input: File, output: File, patience: Duration, in_job: bool) -> Self {
+        Self { link: Link::new(input, output, patience), allocation: in_job.then(Allocation::this) }
+    }
+
+    pub fn observer(&self) -> impl Fn(Event) + Send + Sync + use<> {
+        let outbox = self.link.outbox.clone();
+        move |event| outbox.send(&Report::Event(event))
+    }
+
+    /// Returns, with nothing left running, when the client is gone or a signal comes.
+    pub async fn serve(mut self, progress: &Progress) -> Result<()> {
+        let (ended, cancel) = (self.link.ended.clone(), progress.cancel.clone());
+        tokio::spawn(async move {
+            ended.cancelled().await;
+            cancel.cancel();
+        });
+        self.link.outbox.send(&Report::Hello { version: VERSION.into(), host: Host::this().name });
+        run::sweep(progress).await;
+        let mut lease = Lease::new()?;
+        let folder = lease.folder()?;
+        while let Ok((order, _)) = progress.unless_stopped(self.link.receive()).await {
+            // Content that comes now is the rest of a transfer that failed.
+            let Order::Run(work) = order else { continue };
+            let outcome = self.run(*work, &folder, progress).await;
+            if progress.cancel.is_cancelled() {
+                break;
+            }
+            self.link.outbox.send(&match outcome {
+                Ok(seal) => Report::Finished(seal),
+                Err(error) => Report::Failed(format!("{error:#}")),
+            });
+        }
+        self.link.flush(LAST_WORDS).await;
+        lease.release().await
+    }
+
+    /// Returns the seal of the variant's record.
+    async fn run(&mut self, mut work: Work, folder: &Path, progress: &Progress) -> Result<String> {
+        let host = RuntimeShell { runtime: &ProcessRuntime::Trusted, progress };
+        let log =
+            LogWriter::create(&folder.join(BUILD_LOG_FILE), Clock::start(), Secrets::default())?;
+        let builder = Builder { cache: files::cache_dir(), host: &host, log, progress };
+        let mut receiver = Receiver::new(&mut self.link, &builder);
+
+        let package = folder.join("package");
+        let mut plan = open_package(&mut receiver, &work.package, &package, work.variant).await?;
+        if run::can_run_here(&plan, &work.options) {
+            has_its_input(&plan, &work)?;
+            plan = relocate(plan, &work.luggage, &mut receiver, self.allocation.is_some()).await?;
+        }
+        let _held = receiver.into_entries();
+        if let Some(allocation) = &mut self.allocation {
+            allocation.admit(&mut plan, &mut work.options, progress);
+        }
+
+        // Beside scenario.json, which the seal covers.
+        let dir = package.join(work.variant.to_string());
+        let secrets = Secrets::new(work.secrets);
+        let mut shipper = Shipper { dir: &dir, outbox: &self.link.outbox, sent: HashMap::new() };
+        let ran = tokio::select! {
+            ran = run::variant::run(&plan, &dir, &secrets, &work.options, progress) => ran,
+            never = shipper.keep_shipping() => match never {},
+        };
+        ran.and(shipper.ship())?;
+        self.allocation.iter().try_for_each(|allocation| allocation.check_memory(&dir))?;
+        tokio::time::sleep(SETTLE).await;
+        Ok(fs::read_to_string(dir.join(SEAL_FILE))?)
+    }
+}
+
+async fn open_package(
+    receiver: &mut Receiver<'_>,
+    package: &Parcel,
+    folder: &Path,
+    variant: usize,
+) -> Result<Plan> {
+    if !folder.exists() {
+        let partial = folder.with_extension("partial");
+        files::recreate_dir(&partial)?;
+        fs::create_dir(partial.join(FILES_DIR))?;
+        receiver.unpack(package, &partial, &HashMap::new(), "the scenario").await?;
+        fs::rename(partial, folder)?;
+    }
+    let packed: Scenario = serde_json::from_slice(&fs::read(folder.join(SCENARIO_FILE))?)?;
+    let plans = packed.unpack(&folder.join(FILES_DIR))?.variants;
+    plans.into_iter().nth(variant).context("the scenario has no such variant")
+}
+
+/// The client can't check this for a variant that needs a device, which might have been skipped.
+fn has_its_input(plan: &Plan, work: &Work) -> Result<()> {
+    if let Some(name) = plan.unset.first() {
+        bail!("the variable `{name}` has no value\nhint: run it afresh with --set {name}=…");
+    }
+    if let Some(name) = plan.secrets().iter().find(|name| !work.secrets.contains_key(*name)) {
+        bail!("the secret {name} is not set\nhint: export {name}=…");
+    }
+    Ok(())
+}
+
+/// Fetches the luggage, and returns the plan with its paths on this host.
+async fn relocate(
+    mut plan: Plan,
+    luggage: &Luggage,
+    receiver: &mut Receiver<'_>,
+    may_share_files: bool,
+) -> Result<Plan> {
+    for folder in &luggage.large_folders {
+        ensure!(
+            folder.is_dir(),
+            "{} is too large to send, and the target has no such folder\nhint: name the files in it that are needed",
+            folder.display()
+        );
+    }
+    if let Some(parcel) = &luggage.source {
+        let path = receiver.shelve(parcel, "sources", "the source").await?;
+        plan.source = Some(Source { path: Some(FilePath(path)), ..Source::default() });
+    }
+    let mut fetch = async |parcel: &Parcel, what: &str| {
+        if may_share_files && receiver.has_in_place(parcel) {
+            return Ok(parcel.path_in(&parcel.root));
+        }
+        receiver.shelve(parcel, "models", what).await
+    };
+    let mut folders: Vec<PathBuf> = luggage.large_folders.clone();
+    for parcel in &luggage.large_files {
+        let (old, new) = (parcel.path_in(&parcel.root), fetch(parcel, "a large file").await?);
+        let mut json = serde_json::to_value(&plan)?;
+        map_strings(&mut json, &mut |text| {
+            text.replace(&*old.to_string_lossy(), &new.to_string_lossy())
+        });
+        plan = serde_json::from_value(json)?;
+        folders.extend(new.parent().map(Path::to_owned));
+    }
+    plan.folders.extend(folders);
+    if let Some((parcel, model)) = luggage.model.as_ref().zip(plan.model.as_mut()) {
+        model.path = Some(FilePath(fetch(parcel, "the model").await?));
+    }
+    Ok(plan)
+}
+
+/// Follows a variant's files, which only ever grow.
+struct Shipper<'a> {
+    dir: &'a Path,
+    outbox: &'a Outbox<Report>,
+    sent: HashMap<String, u64>,
+}
+
+impl Shipper<'_> {
+    async fn keep_shipping(&mut self) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(SHIP_EVERY).await;
+            // What fails now is tried again at the end.
+            self.ship().ok();
+        }
+    }
+
+    fn ship(&mut self) -> Result<()> {
+        for entry in fs::read_dir(self.dir)? {
+            let entry = entry?;
+            let (name, metadata) =
+                (entry.file_name().to_string_lossy().into_owned(), entry.metadata()?);
+            if name == SEAL_FILE || name.starts_with('.') || !metadata.is_file() {
+                continue;
+            }
+            let message = Report::Append(name.clone());
+            match self.sent.insert(name, metadata.len()).unwrap_or(0) {
+                // An empty file is a part of the record too.
+                0 if metadata.len() == 0 => self.outbox.send(&message),
+                sent => self.outbox.send_file(&message, entry.path(), sent..metadata.len()),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Keeps a variant inside its batch job, and the job's limits out of its verdict.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use crate::progress::Progress;
+use crate::record::VariantRecord;
+use crate::run::Options;
+use crate::runtime::cgroup::Cgroup;
+use crate::scenario::{Cpus, Plan, RuntimeKind};
+
+pub struct Allocation {
+    cgroup: Option<Cgroup>,
+    cpus: Option<Cpus>,
+    /// The job's count when the current variant began.
+    oom_kills: Option<u64>,
+}
+
+impl Allocation {
+    pub fn this() -> Self {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+        let cpus = allowed.and_then(|list| list.trim().parse().ok());
+        Self { cgroup: Cgroup::of_process("self"), cpus, oom_kills: None }
+    }
+
+    pub fn admit(&mut self, plan: &mut Plan, options: &mut Options, progress: &Progress) {
+        self.oom_kills = self.cgroup.as_ref().and_then(Cgroup::oom_kills);
+        if let Some((wanted, given)) = plan.limits.cpus.as_mut().zip(self.cpus.as_ref()) {
+            *wanted = among(wanted, given);
+        }
+        let needs_docker = match &plan.source {
+            Some(source) => source.image.is_some() || plan.lab.runtimes == [RuntimeKind::Docker],
+            None => plan.lab.image.is_some(),
+        };
+        // A container is the child of Docker's daemon, and not of the job.
+        let usual = if needs_docker { RuntimeKind::Docker } else { RuntimeKind::Process };
+        if *options.preferences.runtime.get_or_insert(usual) == RuntimeKind::Docker {
+            progress.note("Docker, not Slurm, starts the container: only the lab's limits bind it");
+        }
+    }
+
+    /// Fails if the kernel killed for want of memory, and no limit of the scenario's was the cause.
+    pub fn check_memory(&self, dir: &Path) -> Result<()> {
+        let record = VariantRecord::open_unchecked(dir);
+        let has_own_limit = record.scopes.iter().any(|s| s.limits.contains_key("memory_max"));
+        let struck = !record.oom_kills.is_empty()
+            || self.cgroup.as_ref().and_then(Cgroup::oom_kills) > self.oom_kills;
+        ensure!(
+            has_own_limit || !struck,
+            "the job ran out of memory\nhint: set limits.memory_max, or pass --slurm-arg=--mem=SIZE"
+        );
+        Ok(())
+    }
+}
+
+/// Slurm chooses which CPUs a job gets, so a set that it didn't give stands for as many that it did.
+fn among(wanted: &Cpus, given: &Cpus) -> Cpus {
+    match given.0.get(..wanted.0.len()) {
+        Some(first) if !wanted.0.iter().all(|cpu| given.0.contains(cpu)) => Cpus(first.to_vec()),
+        _ => wanted.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpus_move_into_the_allocation_and_never_shrink() {
+        for (wanted, given, expected) in
+            [("0-1", "8-11", "8-9"), ("9", "8-11", "9"), ("0-3", "8-9", "0-3")]
+        {
+            let moved = among(&wanted.parse().unwrap(), &given.parse().unwrap());
+            assert_eq!(moved.to_string(), expected);
+        }
+    }
+}

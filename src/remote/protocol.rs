@@ -1,0 +1,66 @@
+//! What a client and its agent say to each other. Both are the same version, so nothing here is stable.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::parcel::Parcel;
+use crate::progress::Event;
+use crate::run::Options;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// From the client. To stop the agent, it hangs up.
+#[derive(Deserialize, Serialize)]
+pub enum Order {
+    Run(Box<Work>),
+    /// Comes with the next bytes of the files that the agent wants.
+    Content,
+}
+
+/// One variant. Those of one connection share their package.
+#[derive(Deserialize, Serialize)]
+pub struct Work {
+    pub variant: usize,
+    pub options: Options,
+    /// The scenario's folder in the record: scenario.json and its files.
+    pub package: Parcel,
+    pub luggage: Luggage,
+    pub secrets: BTreeMap<String, String>,
+}
+
+/// What a plan names on the client's disk, and a record doesn't hold.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Luggage {
+    pub source: Option<Parcel>,
+    pub model: Option<Parcel>,
+    pub large_files: Vec<Parcel>,
+    /// Too large to send. They must be at the same place on the target.
+    pub large_folders: Vec<PathBuf>,
+}
+
+impl Work {
+    pub fn parcels(&self) -> impl Iterator<Item = &Parcel> {
+        let Luggage { source, model, large_files, .. } = &self.luggage;
+        [&self.package].into_iter().chain(source).chain(model).chain(large_files)
+    }
+}
+
+/// From the agent.
+#[derive(Deserialize, Serialize)]
+pub enum Report {
+    Hello {
+        version: String,
+        host: String,
+    },
+    Event(Event),
+    /// The digests of files to send, in this order.
+    Want(Vec<String>),
+    /// Comes with more bytes for this file of the variant's record.
+    Append(String),
+    /// All files are sent, and this is their seal.
+    Finished(String),
+    /// The variant has no result, through no fault of the engine. The agent can take the next.
+    Failed(String),
+}

@@ -1,0 +1,130 @@
+//! Lists what a variant needs from the client's disk.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use regex::Regex;
+
+use super::parcel::Parcel;
+use super::protocol::Luggage;
+use crate::build::Builder;
+use crate::record::{FILES_DIR, SCENARIO_FILE, ScenarioRecord};
+use crate::runtime::lease::Lease;
+use crate::scenario::{Plan, Source};
+use crate::util::{digest, files};
+
+pub fn package(recorded: &ScenarioRecord) -> Result<Parcel> {
+    let files = files::list(&recorded.dir.join(FILES_DIR))?;
+    let names = files.iter().map(|name| Path::new(FILES_DIR).join(name));
+    Parcel::of(&recorded.dir, names.chain([SCENARIO_FILE.into()]).collect(), fresh_digest)
+}
+
+fn fresh_digest(path: &Path) -> Result<String> {
+    Ok(digest::of_file(path)?)
+}
+
+#[derive(Default)]
+pub struct Packed {
+    pub luggage: Luggage,
+    /// The commit or tree that the source was, if it is sent.
+    pub source_digest: Option<String>,
+}
+
+pub struct Packer<'a> {
+    builder: &'a Builder<'a>,
+    /// Holds the copies of sources.
+    lease: &'a mut Lease,
+    /// What `{{ here }}` stood for.
+    folders: &'a BTreeSet<PathBuf>,
+    /// Each source is copied once, so that edits made during the run reach no variant.
+    sources: HashMap<String, (Parcel, String)>,
+    /// Told in notes, once each: a spinner would run on over a prompt of ssh's.
+    told: BTreeSet<PathBuf>,
+}
+
+impl<'a> Packer<'a> {
+    pub fn new(
+        builder: &'a Builder<'a>,
+        lease: &'a mut Lease,
+        folders: &'a BTreeSet<PathBuf>,
+    ) -> Self {
+        Self { builder, lease, folders, sources: HashMap::new(), told: BTreeSet::new() }
+    }
+
+    /// A model that doesn't exist here is left for the target to find.
+    pub async fn pack(&mut self, plan: &Plan) -> Result<Packed> {
+        let (source, source_digest) = match plan.source.as_ref().filter(|from| is_local(from)) {
+            Some(source) => Some(self.source(source).await?),
+            None => None,
+        }
+        .unzip();
+        let model = plan.model.as_ref().and_then(|model| model.path.as_deref());
+        let model = model.filter(|path| path.exists()).map(|path| self.in_place(path));
+        let (large_folders, large_files): (Vec<_>, Vec<_>) =
+            self.left_out_of_record(plan).into_iter().partition(|path| path.is_dir());
+        let large_files =
+            large_files.iter().map(|path| self.in_place(path)).collect::<Result<_>>()?;
+        let luggage = Luggage { source, model: model.transpose()?, large_files, large_folders };
+        Ok(Packed { luggage, source_digest })
+    }
+
+    async fn source(&mut self, source: &Source) -> Result<(Parcel, String)> {
+        let key = digest::of_json(source);
+        if let Some(known) = self.sources.get(&key) {
+            return Ok(known.clone());
+        }
+        self.builder.progress.note(format!("reading {source}"));
+        let (tree, copy) =
+            (self.builder.identify(source).await?, self.lease.folder()?.join("tree"));
+        self.builder.copy_tree(source, &tree, &copy).await?;
+        let (links, names): (Vec<_>, Vec<_>) =
+            files::list(&copy)?.into_iter().partition(|name| copy.join(name).is_symlink());
+        let mut parcel = Parcel::of(&copy, names, fresh_digest)?;
+        for name in links {
+            parcel.links.push((name.clone(), fs::read_link(copy.join(name))?));
+        }
+        Ok(self.sources.entry(key).or_insert((parcel, tree.digest)).clone())
+    }
+
+    /// A file or folder that is too large to copy first.
+    fn in_place(&mut self, path: &Path) -> Result<Parcel> {
+        if self.told.insert(path.to_owned()) {
+            self.builder.progress.note(format!("reading {}", path.display()));
+        }
+        let remembered = |path: &Path| self.builder.remembered_digest(path);
+        if path.is_dir() {
+            let mut names = files::list(path)?;
+            names.retain(|name| path.join(name).is_file());
+            return Parcel::of(path, names, remembered);
+        }
+        let (root, name) = path.parent().zip(path.file_name()).context("the path names no file")?;
+        let parcel = Parcel::of(root, with_other_shards(&name.to_string_lossy()), remembered)?;
+        Ok(Parcel { named: Some(name.into()), ..parcel })
+    }
+
+    /// In a packed plan, these are the only paths that still lead to the user's folders.
+    fn left_out_of_record(&self, plan: &Plan) -> BTreeSet<PathBuf> {
+        let mut plan = plan.clone();
+        plan.folders = self.folders.iter().cloned().collect();
+        let convert = plan.model.as_ref().map(|model| &model.convert);
+        let building = (&plan.lab.build, &plan.lab.tools, &plan.tools, &plan.patches, convert);
+        let running = (plan.serve_command(), &plan.env, &plan.setup, &plan.steps);
+        plan.paths_named_in(&(building, running)).into_iter().collect()
+    }
+}
+
+fn is_local(source: &Source) -> bool {
+    source.path.as_deref().or(source.git.as_deref().map(Path::new)).is_some_and(Path::is_dir)
+}
+
+/// llama.cpp is given the first part of a split model, and finds the others beside it.
+fn with_other_shards(name: &str) -> Vec<PathBuf> {
+    static FIRST: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^(.*)-00001-of-([0-9]{5})\.gguf$").expect("valid"));
+    let Some(parts) = FIRST.captures(name) else { return vec![name.into()] };
+    let (stem, count) = (&parts[1], parts[2].parse().unwrap_or(1u32));
+    (1..=count).map(|part| format!("{stem}-{part:05}-of-{count:05}.gguf").into()).collect()
+}

@@ -1,0 +1,175 @@
+//! Slurm, through `srun`, `squeue` and `scancel`.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fmt;
+use std::process::Stdio;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use super::ssh::Prompts;
+use crate::progress::Progress;
+use crate::scenario::{Need, Plan};
+use crate::util::text::slug;
+
+/// Beyond the engine's limit, so that its own limit is the one that it meets.
+const HEADROOM_BYTES: u64 = 1 << 30;
+/// For each CPU, if an engine is compiled.
+const COMPILER_BYTES: u64 = 2 << 30;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Slurm {
+    pub partition: String,
+    /// They come last, and so override what the lab asks for.
+    pub args: Vec<String>,
+    pub gres: Vec<Gres>,
+}
+
+/// What a cluster calls a device.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Gres {
+    need: Need,
+    name: String,
+}
+
+impl FromStr for Gres {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let advice =
+            "write it like gaudi=gpu:hl225:1; the devices are intel-gpu, intel-npu and gaudi";
+        let (need, name) = text.split_once('=').ok_or(advice)?;
+        let need = serde_json::from_value(need.into()).map_err(|_| advice)?;
+        Ok(Self { need, name: name.into() })
+    }
+}
+
+impl Slurm {
+    /// One job that has room for each of `plans` in turn.
+    pub(super) fn job(&self, title: &str, plans: &[&Plan]) -> Job {
+        let name = format!("reprolab-{}-{:012x}", slug(title), fastrand::u64(..1 << 48));
+        let cpus = plans.iter().filter_map(|plan| cpus(plan)).max();
+        let memory = plans.iter().filter_map(|plan| memory(plan, cpus.unwrap_or(1))).max();
+        let needs = plans.iter().flat_map(|plan| &plan.lab.needs);
+        let gres: BTreeSet<&str> =
+            needs.map(|need| self.gres_for(*need)).filter(|name| !name.is_empty()).collect();
+
+        let mut srun = vec!["srun".to_owned(), format!("--partition={}", self.partition)];
+        srun.extend(cpus.map(|count| format!("--cpus-per-task={count}")));
+        // srun refuses two ways of asking for memory, whichever comes last.
+        if !self.args.iter().any(|arg| arg.starts_with("--mem-per-")) {
+            srun.extend(memory.map(|bytes| format!("--mem={}M", bytes.div_ceil(1 << 20))));
+        }
+        if !gres.is_empty() {
+            srun.push(format!("--gres={}", Vec::from_iter(gres).join(",")));
+        }
+        srun.extend(self.args.iter().cloned());
+        srun.extend(["--nodes=1".into(), "--ntasks=1".into(), format!("--job-name={name}")]);
+        Job { name, srun }
+    }
+
+    fn gres_for(&self, need: Need) -> &str {
+        let usual = match need {
+            Need::IntelGpu => "gpu:1",
+            Need::IntelNpu => "npu:1",
+            Need::Gaudi => "gaudi:1",
+            Need::None => "",
+        };
+        self.gres.iter().rfind(|gres| gres.need == need).map_or(usual, |gres| &gres.name)
+    }
+}
+
+fn cpus(plan: &Plan) -> Option<u64> {
+    let by_quota = plan.limits.cpu_quota.map(|percent| u64::from(percent.0.div_ceil(100)));
+    plan.limits.cpus.as_ref().map(|cpus| cpus.0.len() as u64).max(by_quota)
+}
+
+fn memory(plan: &Plan, cpus: u64) -> Option<u64> {
+    let engine = plan.limits.memory_max.or(plan.limits.memory_high)?.0 + HEADROOM_BYTES;
+    let compiles =
+        plan.lab.build.is_some() && plan.source.as_ref().is_some_and(|from| !from.is_prebuilt());
+    Some(if compiles { engine.max(cpus * COMPILER_BYTES) } else { engine })
+}
+
+/// Those that would redirect or label the link, or put the work into a job that the user is in.
+pub fn misleading_variables() -> Vec<OsString> {
+    let in_job = std::env::var_os("SLURM_JOB_ID").is_some();
+    let misleads = |name: &OsString| match name.to_str().and_then(|n| n.strip_prefix("SLURM_")) {
+        None | Some("CONF" | "CONF_SERVER" | "CLUSTERS" | "JWT") => false,
+        Some("LABELIO" | "UNBUFFEREDIO" | "STDINMODE" | "STDOUTMODE" | "STDERRMODE") => true,
+        Some(_) => in_job,
+    };
+    std::env::vars_os().map(|(name, _)| name).filter(misleads).collect()
+}
+
+pub struct Job {
+    /// Unique, so that the job can be found before srun has told its number.
+    name: String,
+    /// The command to put before the job's own.
+    pub srun: Vec<String>,
+}
+
+pub struct State {
+    id: String,
+    state: String,
+    reason: String,
+}
+
+impl State {
+    pub fn is_running(&self) -> bool {
+        self.state == "RUNNING"
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "job {} is {}", self.id, self.state.to_lowercase())?;
+        if self.reason == "None" { Ok(()) } else { write!(out, " ({})", self.reason) }
+    }
+}
+
+impl Job {
+    /// None if Slurm doesn't answer, or doesn't know the job.
+    pub async fn state(&self, target: &Target) -> Option<State> {
+        let squeue = ["squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r"];
+        let listed = self.ask(target, &squeue).await?;
+        let mut fields = listed.lines().last()?.splitn(3, '|').map(|field| field.trim().to_owned());
+        Some(State { id: fields.next()?, state: fields.next()?, reason: fields.next()? })
+    }
+
+    pub async fn cancel(&self, target: &Target) {
+        self.ask(target, &["scancel", "--quiet"]).await;
+    }
+
+    /// Shows why the job waits, until it is dropped.
+    pub async fn show_queue(
+        &self,
+        target: &Target,
+        progress: &Progress,
+    ) -> std::convert::Infallible {
+        let (mut pause, mut shown) = (Duration::from_secs(1), String::new());
+        loop {
+            tokio::time::sleep(pause).await;
+            // The controller serves a whole cluster.
+            pause = (pause * 2).min(Duration::from_secs(30));
+            let waiting = self.state(target).await.filter(|state| !state.is_running());
+            if let Some(text) = waiting.map(|state| state.to_string()).filter(|text| *text != shown)
+            {
+                progress.activity(&text);
+                shown = text;
+            }
+        }
+    }
+
+    async fn ask(&self, target: &Target, words: &[&str]) -> Option<String> {
+        let mut argv: Vec<String> = words.iter().map(|word| word.to_string()).collect();
+        argv.push(format!("--name={}", self.name));
+        let mut command = tokio::process::Command::from(target.command(&argv, Prompts::Never));
+        let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
+        let output = tokio::time::timeout(Duration::from_secs(30), output).await.ok()?.ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}

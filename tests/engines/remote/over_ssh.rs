@@ -1,0 +1,247 @@
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Child, Command};
+
+use nix::sys::signal::Signal;
+
+use super::gate::{Gate, THREE, finish, press_ctrl_c};
+use super::sshd::Sshd;
+use super::{
+    RESUME, assert_alike_and_verifiable, assert_lost, children, journal, send, stdout_of,
+    usage_chunk,
+};
+use crate::support::{Project, Ran, eventually, signal};
+
+fn ssh_of(client: &Child) -> u32 {
+    let [ssh] = children(client.id())[..] else { panic!("the client has one child") };
+    ssh
+}
+
+fn is_tidy(sshd: &Sshd) -> bool {
+    fs::read_dir(sshd.path("cache/state")).unwrap().next().is_none()
+}
+
+#[test]
+fn real_llama_cpp_gives_the_verdicts_of_a_local_run() {
+    let Some(sshd) = Sshd::with_shared_cache() else { return };
+    let project = Project::with_shared_cache();
+    let local = Ran::from(usage_chunk(&project, &[]).output().unwrap());
+    let remote = Ran::from(usage_chunk(&project, &sshd.on(&[])).output().unwrap());
+    assert_alike_and_verifiable(&project, &local, remote.says("running on"));
+}
+
+#[test]
+fn the_binary_a_source_and_a_model_are_sent_once() {
+    let Some(sshd) = Sshd::start() else { return };
+    let project = Project::new();
+    let script = project.write("engine/show", "#!/bin/sh\ncat \"$(dirname \"$0\")/link\"\n");
+    fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
+    project.write("engine/word", "one\n");
+    project.write("engine/empty", "");
+    std::os::unix::fs::symlink("word", project.path("engine/link")).unwrap();
+    project.write("models/m-00001-of-00002.gguf", [0, 10, 255].repeat(400_000));
+    project.write("models/m-00002-of-00002.gguf", "second part");
+    fs::File::create(project.write("s/large.bin", "")).unwrap().set_len(65 << 20).unwrap();
+    project.write(
+        "s/scenario.yaml",
+        r#"
+lab: {api: openai, serve: [unused]}
+source: {path: ../engine}
+model: {path: ../models/m-00001-of-00002.gguf}
+steps:
+  - {name: word, exec: ["{{ prefix }}/show"]}
+  - {name: files, exec: [sh, -c, 'ls "$(dirname {{ model }})"; wc -c {{ here }}/large.bin']}
+checks:
+  says-one: {exec: word, matches: one}
+  has-files: {exec: files, matches: '00002-of-00002.gguf\n68157440 '}
+"#,
+    );
+    let words = ["run", "s", "--json", "--runtime", "process"];
+    let first = project.reprolab(&sshd.on(&words));
+    first.exits(0).says("uploading reprolab").says("sent the source: 3 of 3 files");
+    first.says("sent the model: 2 of 2 files").says("sent a large file");
+    let values = &journal(&project, &first, "s/default", "scope")[0]["values"];
+    assert!(values["model"].as_str().unwrap().starts_with(sshd.path("cache").to_str().unwrap()));
+
+    let local = project.reprolab(&words);
+    for (kind, field) in
+        [("built", "source"), ("built", "source_digest"), ("model", "origin"), ("model", "sha256")]
+    {
+        let facts = |ran| journal(&project, ran, "s/default", kind)[0][field].clone();
+        assert_eq!(facts(&first), facts(&local), "{field}");
+    }
+
+    let again = project.reprolab(&sshd.on(&words));
+    assert!(
+        !again.exits(0).stderr.contains("uploading") && !again.stderr.contains("sent "),
+        "{again}"
+    );
+
+    project.write("engine/word", "two\n");
+    let agents = fs::read_dir(sshd.path("cache/agents")).unwrap();
+    agents.for_each(|dir| fs::write(dir.unwrap().path().join("reprolab"), "damaged").unwrap());
+    let edited = project.reprolab(&sshd.on(&words));
+    edited.exits(1).fails(&["says-one"]).says("sent the source: 1 of 3 files").says("uploading");
+    assert!(is_tidy(&sshd));
+}
+
+#[test]
+fn bisect_replay_and_doctor_run_there() {
+    let Some(sshd) = Sshd::start() else { return };
+    let project = Project::new();
+    let git = |args: &[&str]| {
+        let mut git = Command::new("git");
+        git.args(["-c", "user.name=test", "-c", "user.email=test@example.invalid"]);
+        stdout_of(git.current_dir(project.path("engine")).args(args)).trim().to_owned()
+    };
+    let commits = ["good 1", "good 2", "bad 3", "bad 4"].map(|word| {
+        project.write("engine/word", word);
+        [&["init", "-q"][..], &["add", "."], &["commit", "-qm", word]].map(git);
+        git(&["rev-parse", "HEAD"])
+    });
+    project.write(
+        "s/scenario.yaml",
+        r#"
+lab: {api: openai, serve: [unused]}
+source: {git: ../engine}
+variants: {broken: {expect: {fails: [is-good]}}}
+steps: [{name: word, exec: [cat, "{{ prefix }}/word"]}]
+checks: {is-good: {exec: word, matches: good}}
+"#,
+    );
+    let there = |words: &[&str]| {
+        project.reprolab(&sshd.on(&[words, &["--json", "--runtime", "process"]].concat()))
+    };
+    let found = there(&["bisect", "s", "--good", &commits[0], "--bad", &commits[3]]);
+    assert_eq!(found.exits(0).json()["first_bad"], *commits[2]);
+
+    let ran = there(&["run", "s"]);
+    assert_eq!(
+        journal(&project, ran.exits(0), "s/broken", "built")[0]["source_digest"],
+        *commits[3]
+    );
+
+    project.run("").exits(0);
+    project.reprolab(&["bundle", "latest", "-o", "b.zip"]).exits(0);
+    there(&["replay", "b.zip", "--trust"]).exits(0).verdicts(&["clean"]).says("running on");
+
+    let doctor = project.reprolab(&sshd.on(&["doctor", "--json"]));
+    assert!(doctor.json().to_string().contains(sshd.path("cache").to_str().unwrap()), "{doctor}");
+}
+
+#[test]
+fn a_secret_reaches_the_engine_through_a_jump_host_and_is_on_no_command_line() {
+    let Some(sshd) = Sshd::start() else { return };
+    let (project, secret) = (Project::new(), format!("secret-{}", fastrand::u64(..)));
+    let gate = Gate(&project);
+    let rest = "env: {KEY: '{{ secret.LAB_KEY }}'}\nvariants: {held: {vars: {fault: hang}}}";
+    gate.scenario("s", rest);
+    let words = ["run", "s", "--json", "--on", "ssh://behind", "--ssh-config", &sshd.config];
+    project.reprolab(&words).exits(2).says("the secret LAB_KEY is not set");
+
+    let mut command = project.command(&words);
+    command.env("LAB_KEY", &secret);
+    let client = gate.start_until_held(command);
+    let has_secret = |pid: &dyn std::fmt::Display, file: &str| {
+        project.read(format!("/proc/{pid}/{file}")).contains(&secret)
+    };
+    assert!(has_secret(&project.read("marks/pids").lines().last().unwrap(), "environ"));
+    assert!(!has_secret(&ssh_of(&client), "cmdline") && !has_secret(&ssh_of(&client), "environ"));
+    gate.open();
+    let ran = finish(client);
+    ran.exits(0).verdicts(&["clean"]);
+    for folder in [project.path("artifacts"), sshd.path("cache")] {
+        let grep = Command::new("grep").args(["-rqF", &secret]).arg(folder).status();
+        assert_eq!(grep.unwrap().code(), Some(1));
+    }
+}
+
+#[test]
+fn a_cut_connection_is_an_error_for_that_work_alone_and_resume_completes_the_run() {
+    let Some(sshd) = Sshd::start() else { return };
+    let project = Project::new();
+    let gate = Gate(&project);
+    gate.scenario("a", THREE);
+    gate.scenario("b", "");
+    let client = gate.run_until_held(&sshd.on(&["run", "a", "b", "--json"]));
+    let run = fs::read_dir(project.path("artifacts")).unwrap().next().unwrap().unwrap().path();
+    let has_log = || project.read(run.join("a/held/engine.log")).contains("is listening");
+    eventually("the log arrives while the round is still going", has_log);
+    send(ssh_of(&client), Signal::SIGKILL);
+
+    let ran = finish(client);
+    ran.exits(3).verdicts(&["clean", "error", "error", "clean"]);
+    assert_lost(&ran, 1, "no result from ssh://lab: the connection ended");
+    assert!(has_log());
+    eventually("the agent has cleaned up", || gate.nothing_runs() && is_tidy(&sshd));
+
+    gate.open();
+    let before = gate.engines_started();
+    project.reprolab(&RESUME).exits(0).verdicts(&["clean"; 4]).says("connecting to ssh://lab");
+    assert_eq!(gate.engines_started(), before + 4);
+}
+
+#[test]
+fn a_connection_that_falls_silent_is_given_up_on_both_sides() {
+    let Some(sshd) = Sshd::start() else { return };
+    let project = Project::new();
+    let gate = Gate(&project);
+    gate.scenario("s", "variants: {held: {vars: {fault: hang}}}");
+    let client = gate.run_until_held(&sshd.on(&["run", "s", "--json", "--lost-after", "8s"]));
+    let ssh = ssh_of(&client);
+    // The client too, or it would end ssh, and the agent would see that and not the silence.
+    signal(&client, Signal::SIGSTOP);
+    send(ssh, Signal::SIGSTOP);
+    eventually("the agent has cleaned up", || gate.nothing_runs() && is_tidy(&sshd));
+    signal(&client, Signal::SIGCONT);
+    assert_lost(finish(client).exits(3), 0, "nothing was heard for 8s");
+}
+
+#[test]
+fn ctrl_c_waits_for_the_far_side_and_a_killed_client_leaves_nothing_either() {
+    let Some(sshd) = Sshd::start() else { return };
+    let project = Project::new();
+    let gate = Gate(&project);
+    gate.scenario("s", THREE);
+    let client = gate.run_until_held(&sshd.on(&["run", "s", "--json"]));
+    press_ctrl_c(&client);
+    finish(client).exits(130).verdicts(&["clean", "inconclusive", "inconclusive"]);
+    assert!(gate.nothing_runs() && is_tidy(&sshd));
+
+    fs::remove_file(project.path("marks/reached")).unwrap();
+    let mut client = gate.run_until_held(&RESUME);
+    client.kill().and_then(|()| client.wait()).unwrap();
+    eventually("the agent has cleaned up", || gate.nothing_runs() && is_tidy(&sshd));
+}
+
+#[test]
+fn a_target_that_is_not_trusted_or_cannot_run_the_binary_is_a_clear_error() {
+    let Some(sshd) = Sshd::start() else { return };
+    let project = Project::new();
+    project.write("other-cpu", b"\x7fELF\x02\x01\x01 of no known machine");
+    let ran = project.run_with("lab: scripted", &sshd.on(&["--remote-binary", "other-cpu"]));
+    assert_lost(ran.exits(3), 0, "can't run this build of reprolab");
+
+    fs::remove_dir_all(sshd.path("cache")).unwrap();
+    fs::write(sshd.path("cache"), "no folder").unwrap();
+    assert_lost(&project.run_with("lab: scripted", &sshd.on(&[])), 0, "can't store reprolab in");
+
+    fs::write(sshd.path("known_hosts"), "").unwrap();
+    let ran = project.run_with("lab: scripted", &sshd.on(&[]));
+    assert_lost(ran.exits(3), 0, "Host key verification failed");
+}
+
+#[test]
+fn the_target_and_not_the_client_decides_what_is_skipped() {
+    let no_devices = |dir: &std::path::Path| {
+        let names = ["REPROLAB_CACHE", "REPROLAB_DEVICE_ROOT"];
+        names.map(|name| format!("{name}={}/cache", dir.display())).into()
+    };
+    let Some(sshd) = Sshd::with_environment(no_devices) else { return };
+    let project = Project::new();
+    project.write("model.gguf", "weights");
+    let yaml = "lab: {api: openai, serve: [unused, '{{ secret.UNSET_KEY }}'], needs: [gaudi]}\nmodel: {path: model.gguf}";
+    let ran = project.run_with(yaml, &sshd.on(&[]));
+    ran.exits(4).verdicts(&["skipped"]).says("running on");
+    assert!(!ran.stderr.contains("sent the model"), "{ran}");
+}
