@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::allocation::Allocation;
 use super::link::{Link, Outbox};
@@ -96,13 +97,16 @@ impl Agent {
         let dir = package.join(work.variant.to_string());
         let secrets = Secrets::new(work.secrets);
         let mut shipper = Shipper { dir: &dir, outbox: &self.link.outbox, sent: HashMap::new() };
+        let mut continued = signal(SignalKind::from_raw(libc::SIGCONT))?;
         let ran = tokio::select! {
             ran = run::variant::run(&plan, &dir, &secrets, &work.options, progress) => ran,
             never = shipper.keep_shipping() => match never {},
         };
         ran.and(shipper.ship())?;
         self.allocation.iter().try_for_each(|allocation| allocation.check_memory(&dir))?;
-        tokio::time::sleep(SETTLE).await;
+        // Requests time out while a job is suspended, and the engine is not to blame.
+        let was_suspended = tokio::time::timeout(SETTLE, continued.recv()).await.is_ok();
+        ensure!(!was_suspended, "the work was suspended, so its times mean nothing");
         Ok(fs::read_to_string(dir.join(SEAL_FILE))?)
     }
 }

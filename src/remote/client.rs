@@ -118,11 +118,9 @@ impl<'a> Client<'a> {
         );
         self.progress.note(format!("running on {host}"));
         let (recorded, Shared { started, total, .. }) = (self.job.recorded, self.shared);
-        let mut wanted = resume::add_compared(recorded, &self.job.pending, &host, &self.progress);
+        let mut wanted = resume::make_room(recorded, &self.job.pending, &host, &self.progress)?;
         wanted.retain(|variant| self.job.packed.contains_key(variant));
         total.set(total.get() + wanted.len() - self.job.pending.len());
-        // If the work is lost now, no result from one host may be left to compare with the other's.
-        wanted.iter().try_for_each(|variant| files::remove(&recorded.variant_dirs[*variant]))?;
         self.job.pending = wanted;
 
         while let Some(&variant) = self.job.pending.first() {

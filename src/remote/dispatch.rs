@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
@@ -19,6 +20,8 @@ use crate::util::files;
 
 /// Each is an srun process on the login node.
 const MAX_JOBS: usize = 32;
+/// sshd drops connections when more than ten are logging in.
+const BETWEEN_LOGINS: Duration = Duration::from_millis(200);
 
 /// `pending` has, for each scenario, the indexes of the variants to run.
 pub async fn fill<'a>(
@@ -43,14 +46,20 @@ pub async fn fill<'a>(
             unreachable: OnceCell::new(),
         };
         let at_once = if target.slurm.is_some() { MAX_JOBS.min(jobs.len().max(1)) } else { 1 };
-        let run = |job: Prepared<'a>| {
+        let run = |(index, job): (usize, Prepared<'a>)| {
             let progress = match at_once {
                 1 => progress.clone(),
                 _ => labelled(progress, job.recorded.scenario.name.clone()),
             };
-            Client::new(&shared, job, progress).run()
+            let client = Client::new(&shared, job, progress);
+            async move {
+                if target.ssh.is_some() && index < at_once {
+                    tokio::time::sleep(BETWEEN_LOGINS * index as u32).await;
+                }
+                client.run().await
+            }
         };
-        let running: Vec<_> = jobs.into_iter().map(run).collect();
+        let running: Vec<_> = jobs.into_iter().enumerate().map(run).collect();
         // Every job gets to clean up, even after one has failed.
         let results: Vec<_> = stream::iter(running).buffer_unordered(at_once).collect().await;
         results.into_iter().collect::<Result<()>>()

@@ -81,12 +81,6 @@ impl Start {
             return Ok(());
         }
         progress.note(format!("{} left to run", text::plural(count, "variant")));
-        if self.executor.target.is_none() {
-            let host = Host::this().name;
-            for (recorded, variants) in record.scenarios.iter().zip(&mut pending) {
-                *variants = add_compared(recorded, variants, &host, progress);
-            }
-        }
         let scenarios: Vec<Scenario> =
             record.scenarios.iter().map(ScenarioRecord::runnable).collect::<Result<_>>()?;
         let plans: Vec<&Plan> = (scenarios.iter().zip(&record.scenarios).zip(&pending))
@@ -95,6 +89,11 @@ impl Start {
             })
             .collect();
         let secrets = self.executor.preflight(&plans)?;
+        if self.executor.target.is_none() {
+            for (recorded, variants) in record.scenarios.iter().zip(&mut pending) {
+                *variants = make_room(recorded, variants, &Host::this().name, progress)?;
+            }
+        }
         self.fill(record, &scenarios, &pending, &secrets, progress).await
     }
 
@@ -167,17 +166,19 @@ pub fn with_compared(
     wanted.into_iter().collect()
 }
 
-/// Like `with_compared`, and says why each added variant runs again.
-pub fn add_compared(
+/// Returns `with_compared`, having removed the results of the variants that it adds: even if the
+/// work stops halfway, no result from one host may be left to compare with the other's.
+pub fn make_room(
     recorded: &ScenarioRecord,
     pending: &[usize],
     host: &str,
     progress: &Progress,
-) -> Vec<usize> {
+) -> Result<Vec<usize>> {
     let wanted = with_compared(recorded, pending, Some(host));
     for added in wanted.iter().filter(|index| !pending.contains(index)) {
         let name = &recorded.scenario.variants[*added].name;
         progress.note(format!("`{name}` runs again: it ran on another host, and is compared"));
+        files::remove(&recorded.variant_dirs[*added])?;
     }
-    wanted
+    Ok(wanted)
 }

@@ -29,7 +29,7 @@ fn resume_runs_only_what_has_no_verdict_from_the_record_and_with_its_seed() {
     assert_eq!(gate.engines_started(), before + 4);
 
     let trace = project.read("marks/trace");
-    let held: Vec<_> = trace.lines().filter(|line| line.contains(r#""hang""#)).collect();
+    let held: Vec<_> = trace.lines().filter(|line| line.contains(r#""delay":600"#)).collect();
     assert_eq!(held.len(), 2, "{trace}");
     assert_eq!(held[0], held[1], "the seeded prompt changed");
 

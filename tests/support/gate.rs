@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 
 use crate::support::{Project, Ran, eventually, is_alive, python};
 
-/// Runs the scripted server, and makes its `hang` last until the gate is open.
+/// Runs the scripted server, and makes a delay of 600 s last until the gate is open.
 const WRAPPER: &str = r#"
 import os, runpy, sys, time
 marks, sleep = sys.argv.pop(1), time.sleep
@@ -26,14 +26,14 @@ runpy.run_path(sys.argv.pop(1))
 pub const THREE: &str = "
 variants:
   before: {}
-  held: {vars: {fault: hang}}
+  held: {vars: {delay: 600}}
   after: {}
 ";
 
 pub struct Gate<'a>(pub &'a Project);
 
 impl Gate<'_> {
-    /// Writes `NAME/scenario.yaml`. A variant with `vars: {fault: hang}` stops at the gate.
+    /// Writes `NAME/scenario.yaml`. A variant with `vars: {delay: 600}` stops at the gate.
     pub fn scenario(&self, name: &str, rest: &str) {
         self.0.write(&format!("{name}/gated.py"), WRAPPER);
         self.0.write(&format!("{name}/server.py"), include_str!("server.py"));
@@ -45,10 +45,10 @@ lab:
   serve: [{python}, "{{{{ here }}}}/gated.py", "{marks}", "{{{{ here }}}}/server.py", "{{{{ port }}}}"]
 args: [--pid-file, "{marks}pids", --fork-away, "{marks}workers", --trace, "{marks}trace"]
 timeouts: {{request: 600s, stall: 600s}}
-vars: {{fault: ""}}
+vars: {{delay: 0}}
 steps:
   - send:
-      hi: {{prompt: {{tokens: 6}}, body: {{fault: "{{{{ fault or none }}}}"}}}}
+      hi: {{prompt: {{tokens: 6}}, body: {{delay: "{{{{ delay }}}}"}}}}
 {rest}"#,
             python = python(),
             marks = marks.display(),

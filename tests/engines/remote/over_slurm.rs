@@ -1,4 +1,7 @@
+use std::path::PathBuf;
 use std::process::Command;
+
+use serde_json::Value;
 
 use super::cluster::{Cluster, NODES};
 use super::gate::{Gate, THREE, finish, press_ctrl_c};
@@ -36,7 +39,7 @@ fn each_scenario_is_a_job_of_the_size_that_it_asks_for_and_the_results_merge() {
         let gate = Gate(&project);
         // Each fills a node, so the third has to wait.
         let rest = "limits: {cpu_quota: 150%, memory_max: 512M}
-variants: {held: {vars: {fault: hang}}, after: {}}";
+variants: {held: {vars: {delay: 600}}, after: {}}";
         ["a", "b", "c"].iter().for_each(|name| gate.scenario(name, rest));
         let mut command = on_lab(cluster, &project, &["a", "b", "c", "--junit", "junit.xml"]);
         command.stderr(std::fs::File::create(project.path("progress")).unwrap());
@@ -106,7 +109,7 @@ fn after_a_node_goes_down_variants_that_are_compared_run_together_on_another() {
     Cluster::with(|cluster| {
         let project = Project::new();
         let gate = Gate(&project);
-        let rest = "variants: {apart: {}, before: {}, held: {vars: {fault: hang}}}
+        let rest = "variants: {apart: {}, before: {}, held: {vars: {delay: 600}}}
 checks: {alike: {request: hi, same_as: {variant: before}, variants: [held]}}";
         gate.scenario("s", rest);
         let client = gate.start_until_held(on_lab(cluster, &project, &["s"]));
@@ -137,7 +140,7 @@ fn ctrl_c_cancels_running_and_waiting_jobs_behind_a_login_host() {
         let project = Project::new();
         let gate = Gate(&project);
         for name in ["a", "b", "c"] {
-            gate.scenario(name, "variants: {held: {vars: {fault: hang}}}");
+            gate.scenario(name, "variants: {held: {vars: {delay: 600}}}");
         }
         let mut command = project.command(&["run", "a", "b", "c", "--json"]);
         command.args(["--on", "slurm://lab/lab", "--ssh-config", &login.config]);
@@ -151,5 +154,58 @@ fn ctrl_c_cancels_running_and_waiting_jobs_behind_a_login_host() {
         assert!(gate.nothing_runs());
         assert!(cluster.jobs("PENDING", "%i").is_empty());
         cluster.wait_until_empty();
+    });
+}
+
+#[test]
+fn a_suspension_or_the_jobs_own_memory_limit_is_no_verdict_on_the_engine() {
+    Cluster::with(|cluster| {
+        let project = Project::new();
+        let gate = Gate(&project);
+        let rest = "  - {send: {big: {prompt: x, body: {grow: 400}}}, variants: [starved]}
+variants: {suspended: {vars: {delay: 600}}, starved: {vars: {delay: 600}}, after: {}}";
+        gate.scenario("s", rest);
+
+        let client =
+            gate.start_until_held(on_lab(cluster, &project, &["s", "--variant=suspended"]));
+        let (job, pids) = (cluster.jobs("RUNNING", "%i").remove(0), project.read("marks/pids"));
+        cluster.ask("scontrol", &["suspend", &job]);
+        let stat = format!("/proc/{}/stat", pids.lines().last().unwrap());
+        eventually("the engine is stopped", || project.read(&stat).contains(") T "));
+        cluster.ask("scontrol", &["resume", &job]);
+        gate.open();
+        assert_lost(finish(client).exits(3), 0, "was suspended");
+
+        for mark in ["marks/open", "marks/reached"] {
+            std::fs::remove_file(project.path(mark)).unwrap();
+        }
+        let words = ["s", "--variant=starved", "--variant=after"];
+        let client = gate.start_until_held(on_lab(cluster, &project, &words));
+        // This cluster has no cgroup plugin, so the test sets a limit that the scenario didn't.
+        let run =
+            std::fs::read_dir(project.path("artifacts")).unwrap().flatten().map(|run| run.path());
+        let (journal, mut scope) = (run.max().unwrap().join("s/starved/journal.jsonl"), None);
+        eventually("the scope is known", || {
+            let text = project.read(&journal);
+            let entries = text.lines().filter_map(|line| serde_json::from_str(line).ok());
+            scope = entries
+                .filter_map(|entry: Value| entry["scope"]["cgroup"].as_str().map(PathBuf::from))
+                .next();
+            scope.is_some()
+        });
+        for (file, value) in [
+            ("memory.limit_in_bytes", "100M"),
+            ("memory.memsw.limit_in_bytes", "100M"),
+            ("memory.max", "100M"),
+            ("memory.swap.max", "0"),
+        ] {
+            let file = scope.as_ref().unwrap().join(file);
+            if file.exists() {
+                std::fs::write(file, value).unwrap();
+            }
+        }
+        gate.open();
+        let starved = finish(client);
+        assert_lost(starved.verdicts(&["error", "clean"]), 0, "the job ran out of memory");
     });
 }

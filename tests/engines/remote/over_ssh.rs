@@ -134,7 +134,7 @@ fn a_secret_reaches_the_engine_through_a_jump_host_and_is_on_no_command_line() {
     let Some(sshd) = Sshd::start() else { return };
     let (project, secret) = (Project::new(), format!("secret-{}", fastrand::u64(..)));
     let gate = Gate(&project);
-    let rest = "env: {KEY: '{{ secret.LAB_KEY }}'}\nvariants: {held: {vars: {fault: hang}}}";
+    let rest = "env: {KEY: '{{ secret.LAB_KEY }}'}\nvariants: {held: {vars: {delay: 600}}}";
     gate.scenario("s", rest);
     let words = ["run", "s", "--json", "--on", "ssh://behind", "--ssh-config", &sshd.config];
     project.reprolab(&words).exits(2).says("the secret LAB_KEY is not set");
@@ -186,7 +186,7 @@ fn a_connection_that_falls_silent_is_given_up_on_both_sides() {
     let Some(sshd) = Sshd::start() else { return };
     let project = Project::new();
     let gate = Gate(&project);
-    gate.scenario("s", "variants: {held: {vars: {fault: hang}}}");
+    gate.scenario("s", "variants: {held: {vars: {delay: 600}}}");
     let client = gate.run_until_held(&sshd.on(&["run", "s", "--json", "--lost-after", "8s"]));
     let ssh = ssh_of(&client);
     // The client too, or it would end ssh, and the agent would see that and not the silence.
