@@ -67,7 +67,7 @@ impl Executor {
             }
         };
         let sure: Vec<&Plan> = plans.iter().copied().filter(is_sure_to_run).collect();
-        let secrets = run::preflight(&sure, &self.options)?;
+        let secrets = run::preflight_plans(&sure, &self.options)?;
         if self.target.is_none() {
             return Ok(secrets);
         }

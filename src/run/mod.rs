@@ -11,7 +11,7 @@ use anyhow::Result;
 use reqwest::Url;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use preflight::{can_run_here, preflight};
+pub use preflight::{can_run_here, preflight, preflight_plans};
 
 use crate::judge::{self, Verdicts};
 use crate::progress::{Event, Interrupted, Progress};

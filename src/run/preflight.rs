@@ -3,15 +3,21 @@
 use super::Options;
 use crate::record::Secrets;
 use crate::runtime::devices;
-use crate::scenario::{InputError, Plan, template};
+use crate::scenario::{InputError, Plan, Scenario, template};
 
 /// False if this host would skip it.
 pub fn can_run_here(plan: &Plan, options: &Options) -> bool {
     options.url.is_some() || devices::missing(&plan.lab.needs).is_none()
 }
 
-/// Checks plans that will run, and returns the secrets that they need.
-pub fn preflight(plans: &[&Plan], options: &Options) -> Result<Secrets, InputError> {
+/// Checks what this host won't skip, and returns the secrets that it needs.
+pub fn preflight(scenarios: &[Scenario], options: &Options) -> Result<Secrets, InputError> {
+    let plans = scenarios.iter().flat_map(|scenario| &scenario.variants);
+    preflight_plans(&Vec::from_iter(plans.filter(|plan| can_run_here(plan, options))), options)
+}
+
+/// For plans that will run, on whatever host.
+pub fn preflight_plans(plans: &[&Plan], options: &Options) -> Result<Secrets, InputError> {
     for plan in plans {
         if let Some(name) = plan.unset.first() {
             return Err(InputError::new(format!(
