@@ -41,7 +41,7 @@ pub struct Args {
     reporting: Reporting,
 }
 
-fn server_url(text: &str) -> Result<Url, &'static str> {
+pub(super) fn server_url(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))
