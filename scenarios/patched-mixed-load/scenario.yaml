@@ -8,7 +8,8 @@ variants:
   stock: {expect: pass}
   planted:
     patches: [drop-grammar.patch]
-    expect: {fails: [schema-valid]}
+    # With no grammar the model answers in prose, which the server's own reply parser then rejects.
+    expect: {fails: {status-ok: "error frame: .*does not match the expected peg-native format"}}
 steps:
   - name: mixed
     rounds: 3
