@@ -1,9 +1,52 @@
 //! `run --patches-only`.
 
-pub fn main(
-    _scenarios: &[crate::scenario::Scenario],
-    _options: &crate::run::Options,
-    _json: bool,
-) -> super::Outcome {
-    anyhow::bail!("not written yet")
+use console::style;
+
+use super::{Outcome, output, session};
+use crate::report::terminal::table;
+use crate::run::Options;
+use crate::run::patches_only::{self, Fit, Trial};
+use crate::scenario::Scenario;
+use crate::util::text::{clip, printable};
+
+pub fn main(scenarios: &[Scenario], options: &Options, json: bool) -> Outcome {
+    let trials = session::with_progress(async |progress| {
+        patches_only::try_all(scenarios, options, progress).await
+    })?;
+    if json {
+        output::json(&serde_json::json!({"results": trials}))?;
+    } else {
+        output::print(&render(&trials));
+    }
+    let any = |result| trials.iter().any(|trial| trial.result == result);
+    Ok(match (any(Fit::Error), any(Fit::Skipped)) {
+        (true, _) => 3,
+        (_, true) => 4,
+        _ => 0,
+    })
+}
+
+fn paint(result: Fit) -> String {
+    match result {
+        Fit::Applies => style("applies").green().bold(),
+        Fit::NoPatches => style("no-patches").dim(),
+        Fit::Error => style("error").red().bold(),
+        Fit::Skipped => style("skipped").yellow().bold(),
+    }
+    .to_string()
+}
+
+fn render(trials: &[Trial]) -> String {
+    let row = |trial: &Trial| {
+        let patches = printable(&clip(&trial.patches.join(", "), 120));
+        vec![printable(&trial.scenario), printable(&trial.variant), paint(trial.result), patches]
+    };
+    let mut out = table(&["scenario", "variant", "result", "patches"], trials.iter().map(row));
+    for trial in trials {
+        let Some(reason) = &trial.reason else { continue };
+        let title = style(printable(&format!("{} / {}", trial.scenario, trial.variant))).bold();
+        out += &format!("\n{title}: {}\n", paint(trial.result));
+        out.extend(printable(reason).lines().map(|line| format!("  {line}\n")));
+    }
+    out
 }

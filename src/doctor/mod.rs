@@ -1,1 +1,37 @@
-//! doctor
+//! What this host can run, what each lab lacks, and how to mend it. Nothing is fetched or built.
+
+mod fitness;
+mod subject;
+mod survey;
+
+use anyhow::Result;
+use serde::Serialize;
+
+pub use fitness::Fitness;
+pub use survey::Finding;
+
+use crate::progress::Progress;
+use crate::record::Host;
+use crate::runtime::Preferences;
+
+#[derive(Serialize)]
+pub struct Diagnosis {
+    pub host: Host,
+    pub findings: Vec<Finding>,
+    pub labs: Vec<Fitness>,
+}
+
+/// `names` are labs or scenarios. With none, every lab that can be found is looked at.
+pub async fn examine(
+    names: &[String],
+    preferences: &Preferences,
+    progress: &Progress,
+) -> Result<Diagnosis> {
+    let subjects = subject::load(names)?;
+    let survey = survey::Survey::take(preferences, progress).await?;
+    let mut labs = Vec::new();
+    for subject in &subjects {
+        labs.push(fitness::assess(subject, &survey, preferences).await?);
+    }
+    Ok(Diagnosis { host: Host::this(), findings: survey.findings(), labs })
+}

@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use bollard::models::ContainerConfig;
 use bollard::query_parameters::CommitContainerOptionsBuilder;
 
 use super::container::Container;
-use super::{DockerRuntime, LABEL};
+use super::{DockerRuntime, LABEL, request};
 use crate::build::{Builder, Job, Mount, Shell, patch};
 use crate::progress::Progress;
 use crate::record::{Exit, Output};
@@ -18,8 +18,20 @@ use crate::runtime::{Sandbox, Spec, shell};
 use crate::scenario::Plan;
 use crate::util::{digest, files};
 
-const COPY_OUT: &str = r#"to=$1; shift; for file; do if [ -e "$file" ]; then mkdir -p "$to/$(dirname "$file")"; cp -p "$file" "$to/$file"; fi; done; chmod -R a+rwX "$to""#;
-const COPY_IN: &str = r#"from=$1; shift; for file; do if [ -e "$from/$file" ]; then mkdir -p "$(dirname "$file")"; cat "$from/$file" >"$file"; else rm -f "$file"; fi; done"#;
+const COPY_OUT: &str = r#"to=$1; shift
+for file; do
+    if [ -e "./$file" ]; then mkdir -p "$(dirname "$to/$file")"; cp -p "./$file" "$to/$file"; fi
+done
+chmod -R a+rwX "$to""#;
+
+/// Writes into the files that are there, so that they keep their owners.
+const COPY_IN: &str = r#"from=$1; shift
+for file; do
+    if [ ! -e "$from/$file" ]; then rm -f "./$file"; continue; fi
+    mkdir -p "$(dirname "./$file")"
+    cat "$from/$file" >"./$file"
+    if [ -x "$from/$file" ]; then chmod a+x "./$file"; else chmod a-x "./$file"; fi
+done"#;
 
 /// Runs every job in the one container, whose changes are kept.
 struct Inside<'a>(&'a Container, &'a Progress);
@@ -38,8 +50,8 @@ impl Shell for Inside<'_> {
 impl DockerRuntime {
     /// The runtime in an image with the plan's patches applied. With `keep` false they are only tried.
     pub async fn patched(&self, plan: &Plan, builder: &Builder<'_>, keep: bool) -> Result<Self> {
-        let sums: Vec<_> =
-            patch::digests(&plan.patches)?.into_iter().map(|patch| patch.sha256).collect();
+        let digests = patch::digests(&plan.patches)?;
+        let sums: Vec<_> = digests.iter().map(|patch| &patch.sha256).collect();
         let key = plan.fingerprint(&(&self.image, &plan.lab.patch_root, sums));
         let tag = format!("reprolab-engine:{}", digest::short(&key));
         if let Some(image) = self.daemon.find_image(&tag).await?.filter(|_| keep) {
@@ -60,23 +72,36 @@ impl DockerRuntime {
                 mounts: inputs.chain([Mount::writable(&exchange)]).collect(),
                 ..Spec::default()
             };
-            let container = Container::create(&Self { user: None, ..self.clone() }, &spec).await?;
-            let mut result =
-                apply(plan, builder, &Inside(&container, builder.progress), &exchange).await;
-            if keep && result.is_ok() {
-                result = self.commit(&container, &tag).await;
+            // An image's own user may not be allowed to change what is installed.
+            let own_user = self.own_user().await?;
+            let user = own_user.as_ref().map(|_| request::ROOT.to_owned());
+            let container = Container::create(&Self { user, ..self.clone() }, &spec).await?;
+            let result = async {
+                apply(plan, builder, &Inside(&container, builder.progress), &exchange).await?;
+                ensure!(
+                    patch::digests(&plan.patches)? == digests,
+                    "a patch changed while it was being applied\nhint: run again"
+                );
+                if keep { self.commit(&container, &tag, own_user).await } else { Ok(()) }
             }
+            .await;
             result.and(Box::new(container).destroy().await)
         }
         .await;
         result.and(lease.release().await)?;
-        Ok(Self {
-            image: self.daemon.find_image(&tag).await?.unwrap_or_else(|| self.image.clone()),
-            ..self.clone()
-        })
+        if !keep {
+            return Ok(self.clone());
+        }
+        let image = self.daemon.find_image(&tag).await?;
+        Ok(Self { image: image.context("the patched image was removed")?, ..self.clone() })
     }
 
-    async fn commit(&self, container: &Container, tag: &str) -> Result<()> {
+    async fn own_user(&self) -> Result<Option<String>> {
+        let image = self.daemon.api.inspect_image(&self.image).await?;
+        Ok(image.config.and_then(|config| config.user).filter(|user| !user.is_empty()))
+    }
+
+    async fn commit(&self, container: &Container, tag: &str, user: Option<String>) -> Result<()> {
         let (repository, tag) = tag.split_once(':').unwrap_or((tag, "latest"));
         let options = CommitContainerOptionsBuilder::new()
             .container(container.name())
@@ -85,6 +110,7 @@ impl DockerRuntime {
             .build();
         let config = ContainerConfig {
             labels: Some([(LABEL.to_owned(), "image".to_owned())].into()),
+            user,
             ..ContainerConfig::default()
         };
         self.daemon
@@ -106,6 +132,13 @@ async fn apply(
         .fill_all(plan.lab.patch_root.as_ref().context("the lab has no `patch_root`")?)?;
     let printed = String::from_utf8(builder.run_in(inside, &Job::of(command)).await?)?;
     let root = Path::new(printed.lines().last().context("`patch_root` printed no folder")?.trim());
+    // A fix that finds nothing there might report that it isn't needed.
+    let is_folder = Job::of(["sh", "-c", r#"[ -d "$1" ]"#, "sh", &root.to_string_lossy()]);
+    ensure!(
+        root.is_absolute() && builder.attempt_in(inside, &is_folder).await?.0.is_none(),
+        "`patch_root` printed `{}`, which is no folder of the image\nhint: it must print an absolute path as its last line",
+        root.display()
+    );
     let tree = exchange.join("tree");
     for patch in &plan.patches {
         if patch.is_dir() {

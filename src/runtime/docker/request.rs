@@ -12,6 +12,9 @@ use crate::runtime::Spec;
 /// The port that servers bind inside a container.
 pub const PORT: u16 = 8080;
 
+/// As a user, it leaves the image's environment as it is.
+pub const ROOT: &str = "0";
+
 /// As process 1 it can't be killed from inside, and its `wait` reaps orphans.
 const IDLE: &str = "while :; do sleep 86400 & wait; done";
 
@@ -61,8 +64,10 @@ pub fn container(image: &str, user: Option<&str>, spec: &Spec) -> ContainerCreat
         ..HostConfig::default()
     };
     // The caller's user id has no home in the image, and no name.
-    let identity =
-        user.into_iter().flat_map(|_| ["HOME=/tmp".to_owned(), "USER=reprolab".to_owned()]);
+    let identity = user
+        .filter(|user| *user != ROOT)
+        .into_iter()
+        .flat_map(|_| ["HOME=/tmp".to_owned(), "USER=reprolab".to_owned()]);
     ContainerCreateBody {
         image: Some(image.into()),
         user: user.map(str::to_owned),

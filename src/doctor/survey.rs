@@ -1,0 +1,226 @@
+//! What the host has. Limits are tried for real, in an empty sandbox of each runtime.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::process::{Command, Stdio};
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use super::subject;
+use crate::progress::{Interrupted, Progress};
+use crate::runtime::cgroup::Cgroup;
+use crate::runtime::devices::{self, Lack, Pool};
+use crate::runtime::docker::{BASE_IMAGE, Daemon, DockerRuntime};
+use crate::runtime::{Preferences, ProcessRuntime, Runtime, Spec};
+use crate::scenario::{Limits, Percent, RuntimeKind, Size};
+use crate::util::{files, text};
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub name: String,
+    pub ok: bool,
+    pub detail: String,
+    pub remedy: Option<String>,
+}
+
+impl Finding {
+    fn new(name: impl Into<String>, found: Result<String, Lack>) -> Self {
+        let (detail, remedy) = match found {
+            Ok(detail) => (detail, None),
+            Err(lack) => (lack.problem, Some(lack.remedy)),
+        };
+        Self { name: name.into(), ok: remedy.is_none(), detail, remedy }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    Compiler,
+    Python,
+    Pip,
+    Git,
+}
+
+impl Program {
+    /// With its name, the command that prints its version, and Debian's package.
+    const ALL: [(Self, &str, &[&str], &str); 4] = [
+        (Self::Compiler, "c++", &["c++", "--version"], "g++"),
+        (Self::Python, "python3", &["python3", "--version"], "python3"),
+        (Self::Pip, "pip", &["python3", "-m", "pip", "--version"], "python3-pip"),
+        (Self::Git, "git", &["git", "--version"], "git"),
+    ];
+}
+
+pub struct Docker {
+    pub daemon: Daemon,
+    /// The OCI runtimes that it knows.
+    pub runtimes: Vec<String>,
+    /// The base image's name.
+    pub base: Result<String, Lack>,
+}
+
+/// The limits that a runtime can't enforce, by name.
+type Unenforced = BTreeMap<String, Lack>;
+
+pub struct Survey {
+    pub cache: Result<String, Lack>,
+    pub programs: Vec<(Program, &'static str, Result<String, Lack>)>,
+    pub docker: Result<Docker, Lack>,
+    /// Docker is left out if there is no image to try it with.
+    pub limits: Vec<(RuntimeKind, Unenforced)>,
+}
+
+impl Survey {
+    pub async fn take(preferences: &Preferences, progress: &Progress) -> Result<Self> {
+        let base = preferences.base_image.as_deref().unwrap_or(BASE_IMAGE);
+        let mut docker = progress.unless_stopped(async { Ok(docker(base).await) }).await?;
+        let (cache, mut limits) = (cache(), Vec::new());
+        if cache.is_ok() {
+            limits.push((RuntimeKind::Process, try_limits(&ProcessRuntime::Confined).await?));
+        }
+        if let Some(docker) =
+            docker.as_mut().ok().filter(|docker| docker.base.is_ok() && cache.is_ok())
+        {
+            let plan =
+                subject::plan_of(json!({"api": "openai", "serve": ["true"], "image": base}))?;
+            let runtime = DockerRuntime::open(&plan, None, false, progress).await?;
+            match try_limits(&runtime).await {
+                Ok(unenforced) => limits.push((RuntimeKind::Docker, unenforced)),
+                Err(error) => {
+                    docker.base = Err(Lack::new(
+                        format!("no container with limits starts from {base}: {error:#}"),
+                        "see what `docker info` warns of, or use --runtime process",
+                    ))
+                }
+            }
+        }
+        if progress.cancel.is_cancelled() {
+            return Err(Interrupted.into());
+        }
+        let programs = Program::ALL.map(|(program, name, command, package)| {
+            (program, name, version(name, command, package))
+        });
+        Ok(Self { cache, programs: programs.into(), docker, limits })
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        let mut findings = vec![Finding::new("cache", self.cache.clone())];
+        findings.extend(
+            self.programs.iter().map(|(_, name, found)| Finding::new(*name, found.clone())),
+        );
+        let docker = self.docker.as_ref().map_err(Lack::clone);
+        findings.push(Finding::new("docker", docker.map(|docker| docker.daemon.version.clone())));
+        findings.extend(
+            self.docker.iter().map(|docker| Finding::new("base image", docker.base.clone())),
+        );
+        let cgroups = Cgroup::of_process("self").map(|own| format!("v{}", own.version as u8));
+        let unmounted =
+            Lack::new("none is mounted", "run `sudo mount -t cgroup2 none /sys/fs/cgroup`");
+        findings.push(Finding::new("cgroups", cgroups.ok_or(unmounted)));
+        for (runtime, unenforced) in &self.limits {
+            let title = format!("limits ({runtime})");
+            let names = every_limit().entries().into_iter().map(|(name, _)| name);
+            let enforced: Vec<_> = names.filter(|name| !unenforced.contains_key(name)).collect();
+            if !enforced.is_empty() {
+                findings.push(Finding::new(&title, Ok(enforced.join(", "))));
+            }
+            let refused: Vec<_> = unenforced.iter().collect();
+            for alike in refused.chunk_by(|a, b| a.1 == b.1) {
+                let names: Vec<_> = alike.iter().map(|(name, _)| name.as_str()).collect();
+                let Lack { problem, remedy } = alike[0].1;
+                let lack = Lack::new(format!("{}: {problem}", names.join(", ")), remedy);
+                findings.push(Finding::new(&title, Err(lack)));
+            }
+        }
+        for kind in devices::KINDS {
+            match Pool::of(kind, 1) {
+                Ok(pool) => findings.extend(pool.devices.iter().map(|device| {
+                    Finding::new(kind.to_string(), Ok(format!("{device} ({})", device.driver())))
+                })),
+                Err(lack) => findings.push(Finding::new(kind.to_string(), Err(lack))),
+            }
+        }
+        findings
+    }
+}
+
+fn cache() -> Result<String, Lack> {
+    let dir = files::cache_dir();
+    let written = std::fs::create_dir_all(&dir).and_then(|()| tempfile::tempfile_in(&dir));
+    let elsewhere = "run `export REPROLAB_CACHE=DIR`, with a folder of yours that has room";
+    written.map_err(|error| {
+        Lack::new(format!("can't write to {}: {error}", dir.display()), elsewhere)
+    })?;
+    let free = nix::sys::statvfs::statvfs(&dir).map(|disk| {
+        format!(", {} free", text::bytes(disk.blocks_available() * disk.fragment_size()))
+    });
+    Ok(format!("{}{}", dir.display(), free.unwrap_or_default()))
+}
+
+fn version(name: &str, command: &[&str], package: &str) -> Result<String, Lack> {
+    let output = Command::new(command[0]).args(&command[1..]).stdin(Stdio::null()).output();
+    let output = output.ok().filter(|output| output.status.success()).ok_or_else(|| {
+        let remedy = format!("run `sudo apt install {package}`, or the like for this system");
+        Lack::new(format!("{name} is not installed"), remedy)
+    })?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let line = printed.lines().next().unwrap_or_default();
+    Ok(line.split_once(" from ").map_or(line, |(version, _)| version).to_owned())
+}
+
+async fn docker(base: &str) -> Result<Docker, Lack> {
+    let daemon = Daemon::connect().await.map_err(|error| {
+        let (problem, causes) = (error.to_string(), format!("{error:#}"));
+        match problem.split_once("\nhint: ") {
+            Some((problem, hint)) => Lack::new(problem, hint),
+            None if causes.contains("ermission denied") => Lack::new(
+                format!("{problem}: permission denied"),
+                "run `sudo usermod -aG docker $USER`, and log in again",
+            ),
+            None if files::which("dockerd").is_some() => {
+                Lack::new(problem, "run `sudo systemctl start docker`, or set DOCKER_HOST")
+            }
+            None => Lack::new(problem, "run `sudo apt install docker.io`, or set DOCKER_HOST"),
+        }
+    })?;
+    let runtimes = daemon.api.info().await.ok().and_then(|info| info.runtimes).unwrap_or_default();
+    let base = match daemon.find_image(base).await {
+        Ok(Some(_)) => Ok(base.to_owned()),
+        _ if base == BASE_IMAGE => Err(Lack::new(
+            format!("Docker has no {base}, so `auto` runs engines as processes"),
+            "run `just setup`; the first run with --runtime docker makes it too",
+        )),
+        _ => {
+            Err(Lack::new(format!("Docker has no {base} yet"), format!("run `docker pull {base}`")))
+        }
+    };
+    Ok(Docker { daemon, runtimes: runtimes.into_keys().collect(), base })
+}
+
+/// Values that any host can grant.
+fn every_limit() -> Limits {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    Limits {
+        memory_high: Some(Size(64 << 20)),
+        memory_max: Some(Size(128 << 20)),
+        swap_max: Some(Size(16 << 20)),
+        cpu_quota: Some(Percent(50)),
+        cpus: allowed.and_then(|list| list.trim().split(['-', ',']).next()?.parse().ok()),
+        pids: NonZeroU32::new(64),
+    }
+}
+
+async fn try_limits(runtime: &dyn Runtime) -> Result<Unenforced> {
+    let sandbox = runtime.sandbox(&Spec { limits: every_limit(), ..Spec::default() }).await?;
+    let reasons = sandbox.unenforced().clone();
+    sandbox.destroy().await?;
+    // Each reason ends with its remedy.
+    let lack = |reason: String| match reason.rsplit_once("; ") {
+        Some((problem, remedy)) => Lack::new(problem, remedy),
+        None => Lack::new(reason, "--allow-unenforced-limits goes on without it"),
+    };
+    Ok(reasons.into_iter().map(|(name, reason)| (name, lack(reason))).collect())
+}
