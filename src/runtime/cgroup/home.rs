@@ -6,13 +6,17 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Cgroup;
 
 const LEAF: &str = "reprolab-supervisor";
+const CONTROLLERS: [&str; 4] = ["memory", "cpu", "cpuset", "pids"];
+
+/// A cgroup of someone else's that this process has subdivided. systemd removes a scope by itself.
+static BORROWED: OnceLock<PathBuf> = OnceLock::new();
 
 pub fn get(own: &Path) -> Result<PathBuf> {
     static HOME: OnceLock<Result<PathBuf, String>> = OnceLock::new();
@@ -22,56 +26,71 @@ pub fn get(own: &Path) -> Result<PathBuf> {
 }
 
 fn find(own: &Path) -> Result<PathBuf> {
-    let is_root_cgroup = !own.join("cgroup.type").exists();
-    if is_root_cgroup {
-        return enable_controllers(own).context("run as root, or use --runtime docker");
-    }
     // Started by another reprolab, which has done the work.
     if let Some(home) = own.parent().filter(|_| own.ends_with(LEAF)) {
         return Ok(home.to_owned());
     }
     // A systemd scope would leave the job's allocation.
-    let in_batch_job = std::env::var_os("SLURM_JOB_ID").is_some();
-    if !in_batch_job && Path::new("/run/systemd/system").exists() {
-        let scope = enter_systemd_scope().context(
-            "systemd gave no scope; log in through a real session, or run `loginctl enable-linger`, or use --runtime docker",
-        )?;
-        return subdivide(&scope);
+    if in_batch_job() {
+        return borrow(own).map_err(|error| {
+            anyhow!("{error:#}; a Slurm job can't be subdivided, so limit the job itself, with --mem and --cpus-per-task")
+        });
     }
-    subdivide(own).context("run as root in a cgroup of its own, as with `systemd-run --scope -p Delegate=yes`, or use --runtime docker")
+    if !Path::new("/run/systemd/system").exists() {
+        return borrow(own).map_err(|error| {
+            anyhow!("{error:#}; run as root, alone in a cgroup, or use --runtime docker")
+        });
+    }
+    match enter_systemd_scope() {
+        Ok(scope) => subdivide(&scope),
+        // Perhaps it was started in a scope that is delegated already.
+        Err(_) if !is_root() && is_delegated(own) && borrow(own).is_ok() => Ok(own.to_owned()),
+        Err(error) if is_root() => {
+            bail!(
+                "systemd gave no scope ({error:#}); run `systemctl start dbus`, or use --runtime docker"
+            )
+        }
+        Err(error) => bail!(
+            "systemd gave no scope ({error:#}); install dbus-user-session and run `sudo loginctl enable-linger $USER`, or use --runtime docker"
+        ),
+    }
+}
+
+fn in_batch_job() -> bool {
+    std::env::var_os("SLURM_JOB_ID").is_some()
+}
+
+fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+fn is_delegated(dir: &Path) -> bool {
+    nix::unistd::access(dir, nix::unistd::AccessFlags::W_OK).is_ok()
 }
 
 /// What `systemd-run --scope` does, for a process that is already running.
 fn enter_systemd_scope() -> Result<PathBuf> {
     let pid = std::process::id().to_string();
     let unit = format!("reprolab-{pid}-{:08x}.scope", fastrand::u32(..));
-    let bus = if nix::unistd::geteuid().is_root() { "--system" } else { "--user" };
-    let output = std::process::Command::new("busctl")
-        .args([
-            bus,
-            "call",
-            "org.freedesktop.systemd1",
-            "/org/freedesktop/systemd1",
-            "org.freedesktop.systemd1.Manager",
-        ])
-        .args(["StartTransientUnit", "ssa(sv)a(sa(sv))", &unit, "fail", "3"])
-        .args([
-            "PIDs",
-            "au",
-            "1",
-            &pid,
-            "Delegate",
-            "b",
-            "true",
-            "CollectMode",
-            "s",
-            "inactive-or-failed",
-            "0",
-        ])
+    let mut busctl = std::process::Command::new("busctl");
+    // Under cron or `su`, a user's manager may be running although nothing points to it.
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        busctl.env("XDG_RUNTIME_DIR", format!("/run/user/{}", nix::unistd::geteuid()));
+    }
+    let output = busctl
+        .arg(if is_root() { "--system" } else { "--user" })
+        .args(["call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1"])
+        .args(["org.freedesktop.systemd1.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))"])
+        .args([&unit, "fail", "3"])
+        .args(["PIDs", "au", "1", &pid])
+        // This also keeps systemd from stopping the whole scope at an engine's OOM kill.
+        .args(["Delegate", "b", "true"])
+        .args(["CollectMode", "s", "inactive-or-failed", "0"])
         .output()
         .context("can't run busctl")?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-    for _ in 0..2000 {
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(30) {
         let now =
             Cgroup::of_process("self").and_then(|cgroup| Some(cgroup.dir("memory")?.to_owned()));
         if let Some(scope) = now.filter(|dir| dir.ends_with(&unit)) {
@@ -80,6 +99,34 @@ fn enter_systemd_scope() -> Result<PathBuf> {
         std::thread::sleep(Duration::from_millis(5));
     }
     bail!("{unit} did not start")
+}
+
+/// Uses the cgroup that this process was started in, and puts it back as it was at exit.
+fn borrow(own: &Path) -> Result<PathBuf> {
+    ensure!(is_delegated(own), "this user can't make a cgroup in {}", own.display());
+    // The root cgroup is exempt from the rule.
+    if !own.join("cgroup.type").exists() {
+        switch_controllers(own, '+');
+        return Ok(own.to_owned());
+    }
+    let home = subdivide(own)?;
+    if BORROWED.set(home.clone()).is_ok() {
+        // SAFETY: `give_back` lives for ever, and doesn't unwind.
+        unsafe { libc::atexit(give_back) };
+    }
+    Ok(home)
+}
+
+/// While its controllers are on, no process could join the cgroup again.
+extern "C" fn give_back() {
+    let Some(home) = BORROWED.get() else { return };
+    let children = fs::read_dir(home).into_iter().flatten().flatten();
+    // An engine that could not be removed keeps its limits.
+    if children.filter(|child| child.path().is_dir()).count() == 1 {
+        switch_controllers(home, '-');
+        fs::write(home.join("cgroup.procs"), "0").ok();
+        fs::remove_dir(home.join(LEAF)).ok();
+    }
 }
 
 fn subdivide(dir: &Path) -> Result<PathBuf> {
@@ -93,15 +140,13 @@ fn subdivide(dir: &Path) -> Result<PathBuf> {
     fs::create_dir_all(dir.join(LEAF))
         .and_then(|()| fs::write(dir.join(LEAF).join("cgroup.procs"), pid))
         .with_context(|| format!("can't make a cgroup in {}", dir.display()))?;
-    enable_controllers(dir)
+    switch_controllers(dir, '+');
+    Ok(dir.to_owned())
 }
 
-fn enable_controllers(dir: &Path) -> Result<PathBuf> {
-    nix::unistd::access(dir, nix::unistd::AccessFlags::W_OK)
-        .with_context(|| format!("can't make a cgroup in {}", dir.display()))?;
+fn switch_controllers(dir: &Path, sign: char) {
     // One that is not delegated is reported by the limit that needs it.
-    for controller in ["+memory", "+cpu", "+cpuset", "+pids"] {
-        fs::write(dir.join("cgroup.subtree_control"), controller).ok();
+    for controller in CONTROLLERS {
+        fs::write(dir.join("cgroup.subtree_control"), format!("{sign}{controller}")).ok();
     }
-    Ok(dir.to_owned())
 }

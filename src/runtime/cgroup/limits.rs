@@ -89,11 +89,19 @@ impl Cgroup {
             Version::V1 => {
                 format!("the {controller} controller is not mounted, or not writable; run as root")
             }
+            Version::V2 if !self.is_under_user_manager() => format!(
+                "the {controller} controller is off here; run `echo +{controller} | sudo tee cgroup.subtree_control` \
+                 in each cgroup above this one, and don't boot with cgroup_disable={controller}"
+            ),
             Version::V2 => format!(
                 "the {controller} controller is not delegated; run `sudo systemctl edit user@.service`, add \
                  `[Service]` and `Delegate=cpu cpuset memory pids`, and log in again"
             ),
         }
+    }
+
+    fn is_under_user_manager(&self) -> bool {
+        self.dir("memory").is_some_and(|dir| dir.to_string_lossy().contains("/user@"))
     }
 
     /// The limits that the kernel reports.

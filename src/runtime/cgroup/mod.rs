@@ -153,6 +153,10 @@ fn pids_below(dir: &Path) -> Vec<i32> {
 
 /// Kills what is in a cgroup that the tool made, and removes it.
 pub async fn remove(dir: &Path) -> Result<()> {
+    // On v2 this ends them all at once, however fast they fork.
+    if let Ok(mut switch) = File::options().write(true).open(dir.join("cgroup.kill")) {
+        std::io::Write::write_all(&mut switch, b"1").ok();
+    }
     // The kernel holds on to a cgroup for a moment after its last process has gone.
     for _ in 0..2500 {
         kill_until_gone(|| pids_below(dir)).await?;
