@@ -54,7 +54,7 @@ impl DockerRuntime {
         let sums: Vec<_> = digests.iter().map(|patch| &patch.sha256).collect();
         let key = plan.fingerprint(&(&self.image, &plan.lab.patch_root, sums));
         let tag = format!("reprolab-engine:{}", digest::short(&key));
-        if let Some(image) = self.daemon.find_image(&tag).await?.filter(|_| keep) {
+        if keep && let Some(image) = self.daemon.claim_image(&tag).await? {
             return Ok(Self { image, ..self.clone() });
         }
         builder.progress.activity("patching the image");

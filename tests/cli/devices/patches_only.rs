@@ -14,9 +14,10 @@ pub fn results(ran: &Ran) -> Vec<String> {
     results.map(|trial| trial["result"].as_str().unwrap().to_owned()).collect()
 }
 
-/// The build would fail, and the model can't be had.
+/// The build would fail, and the model can't be had. The host has an NPU, and no Gaudi.
 fn try_patches(needs: &str, variants: &str, flags: &[&str]) -> (Host, Ran) {
     let host = Host::new();
+    host.npu(0);
     host.project.write("src/engine.c", "one\n");
     host.project.write("1.patch", diff("engine.c", "one", "two"));
     host.project.write("2.patch", diff("engine.c", "two", "three"));
@@ -47,9 +48,9 @@ fn each_stack_is_tried_on_a_fresh_tree_without_its_device() {
 #[test]
 fn a_stack_that_does_not_apply_names_its_hunk_and_spares_the_rest() {
     let variants = "{swapped: {patches: [2.patch, 1.patch]}, one: {patches: [1.patch]}}";
-    let (_, ran) = try_patches("", variants, &["--json"]);
+    let (_, ran) = try_patches("intel-npu", variants, &["--json"]);
     assert_eq!(results(ran.exits(3)), ["error", "applies"]);
-    let (_, ran) = try_patches("", variants, &[]);
+    let (_, ran) = try_patches("intel-npu", variants, &[]);
     ran.exits(3)
         .says("s / swapped: error")
         .says("2.patch does not apply: hunk 1 (@@ -1 +1 @@) of engine.c");
@@ -58,7 +59,7 @@ fn a_stack_that_does_not_apply_names_its_hunk_and_spares_the_rest() {
 #[test]
 fn only_a_variable_that_names_a_patch_is_asked_for() {
     let variants = r#"{fixed: {patches: ["{{ fix }}"]}}"#;
-    try_patches("", variants, &[]).1.exits(2).says("--set fix=");
+    try_patches("intel-npu", variants, &[]).1.exits(2).says("--set fix=");
     let (_, ran) = try_patches("gaudi", variants, &["--json"]);
     assert_eq!(results(ran.exits(4).says("--set fix=")), ["skipped"]);
     let (_, ran) = try_patches("gaudi", variants, &["--json", "--set", "fix=1.patch"]);
