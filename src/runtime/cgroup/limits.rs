@@ -95,7 +95,7 @@ impl Cgroup {
             ),
             Version::V2 => format!(
                 "the {controller} controller is not delegated; run `sudo systemctl edit user@.service`, add \
-                 `[Service]` and `Delegate=cpu cpuset memory pids`, and log in again"
+                 `[Service]` and `Delegate=cpu cpuset memory pids`, and run `sudo systemctl restart user@$UID`, which ends a desktop session"
             ),
         }
     }

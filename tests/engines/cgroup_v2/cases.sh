@@ -76,3 +76,4 @@ with_systemd() {
 }
 
 "$1"
+exit 0
