@@ -6,12 +6,13 @@ use regex::{Captures, Regex};
 
 use crate::scenario::Values;
 
-/// As (replacement, pattern). Where two match at one place, the first wins.
-const RULES: [(&str, &str); 10] = [
+/// As (replacement, pattern). Where two match at one place, the first wins. An empty replacement
+/// keeps the text.
+const RULES: [(&str, &str); 11] = [
     ("<time>", r"\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"),
     ("<time>", r"\b(?:\d\d-\d\d )?\d\d:\d\d:\d\d(?:[.,]\d+)?\b"),
     // llama.cpp's log stamps, and seconds since 1970.
-    ("<time>", r"\b\d+\.\d\d\.\d{3}\.\d{3}\b|\b[12]\d{9}(?:\d{3}|\.\d+)?\b"),
+    ("<time>", r"\b\d+\.\d\d\.\d{3}\.\d{3}\b|\b(?:1[5-9]|20)\d{8}(?:\d{3}|\.\d+)?\b"),
     (
         "<time>",
         r"\b\d+(?:\.\d+)? ?(?:ns|us|µs|ms|secs?|seconds)\b|\b\d+\.\d+ ?s\b|\b\d+(?:\.\d+)? ?(?:tokens per second|tokens/s|t/s|it/s)",
@@ -28,6 +29,8 @@ const RULES: [(&str, &str); 10] = [
     ),
     ("pid=<id>", r"(?i:\bpid[=: ]+\d+)"),
     ("==<id>==", r"==\d+=="),
+    // Its decimals would pass for seconds since 1970, or for an id.
+    ("", r"\b\d+\.\d{10,}"),
 ];
 
 static ANY: LazyLock<Regex> = LazyLock::new(|| {
@@ -40,7 +43,11 @@ static ANY: LazyLock<Regex> = LazyLock::new(|| {
 
 pub fn mask(text: &str) -> String {
     let replacement = |found: &Captures| {
-        (0..RULES.len()).find(|rule| found.get(rule + 1).is_some()).map_or("", |rule| RULES[rule].0)
+        let rule = (0..RULES.len()).find(|rule| found.get(rule + 1).is_some());
+        rule.map(|rule| RULES[rule].0)
+            .filter(|text| !text.is_empty())
+            .unwrap_or(&found[0])
+            .to_owned()
     };
     ANY.replace_all(text, replacement).into_owned()
 }
@@ -84,6 +91,7 @@ mod tests {
     fn hides_times_addresses_and_ids() {
         for (text, masked) in [
             ("INFO 12-25 10:58:31 ready", "INFO <time> ready"),
+            ("created 1766660001 1766660001.25", "created <time> <time>"),
             ("0.01.372.105 I took 0.04 ms", "<time> I took <time>"),
             ("at 0x7f3a9c001230 on 127.0.0.1:41233", "at <address> on <address>"),
             ("(EngineCore pid=412) chatcmpl-9f8e7d6c5b4a", "(EngineCore pid=<id>) <id>"),
@@ -95,7 +103,14 @@ mod tests {
 
     #[test]
     fn keeps_what_a_bug_could_change() {
-        for text in ["n_ctx = 4096", "HTTP 500", "shape=[1,2,8,1]", "logit 0.4375", "task 2 of 3"] {
+        for text in [
+            "n_ctx = 4096",
+            "HTTP 500",
+            "shape=[1,2,8,1]",
+            "0.1766660001",
+            "1073741824 bytes",
+            "task 2 of 3",
+        ] {
             assert_eq!(mask(text), text);
         }
     }

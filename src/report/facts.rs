@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::record::VariantRecord;
-use crate::scenario::{Plan, Step};
+use crate::scenario::{Model, Plan, Step};
 use crate::util::text::{bytes, shell_line};
 
 /// In the order that they are shown.
@@ -50,8 +50,7 @@ pub fn build(plan: &Plan, record: &VariantRecord) -> Facts {
             }
         }
     }
-    let origin = record.model.as_ref().map(|model| &model.origin);
-    facts.add_some("model", plan.model_name.as_ref().or(origin));
+    facts.add_some("model", plan.model_name.clone().or(plan.model.as_ref().map(Model::to_string)));
     facts.add_some("model digest", record.model.as_ref().map(|model| &model.sha256));
     facts
 }

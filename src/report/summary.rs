@@ -16,14 +16,14 @@ pub fn urgency(result: &VariantResult) -> (bool, u8, bool) {
     (is_as_expected(result), result.verdict.exit_code(false), result.failed.is_empty())
 }
 
-/// `1 of 2 variants as expected: 1 clean, 1 regressed`.
+/// `1 of 2 variants as expected (1 clean, 1 regressed)`.
 pub fn headline(verdicts: &Verdicts) -> String {
     let mut counts = indexmap::IndexMap::<_, usize>::new();
     verdicts.results.iter().for_each(|result| *counts.entry(result.verdict).or_default() += 1);
     let counts: Vec<_> =
         counts.iter().map(|(verdict, count)| format!("{count} {verdict}")).collect();
     format!(
-        "{} of {} as expected: {}",
+        "{} of {} as expected ({})",
         verdicts.results.iter().filter(|result| is_as_expected(result)).count(),
         plural(verdicts.results.len(), "variant"),
         counts.join(", ")

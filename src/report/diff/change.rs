@@ -84,7 +84,6 @@ pub fn between(before: &Facts, after: &Facts) -> Vec<Change> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -102,12 +101,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 64,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::util::seeded(64))]
 
         #[test]
         fn a_difference_survives_cutting(lead in 0..2000usize, a in ".{0,40}", b in ".{0,40}") {

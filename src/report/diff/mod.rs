@@ -49,6 +49,8 @@ pub struct Pair {
     pub workload: Vec<Change>,
     pub replies: RepliesDiff,
     pub log: LogDiff,
+    #[serde(skip)]
+    any_checked: bool,
 }
 
 #[derive(Serialize)]
@@ -133,6 +135,7 @@ impl Opened<'_> {
             Integrity::Sealed if self.record.seal.log_complete_for.is_some() => {
                 Some("the record holds only a part of its log".into())
             }
+            Integrity::Sealed if self.record.rounds.is_empty() => Some("nothing ran".into()),
             Integrity::Sealed => None,
         }
     }
@@ -208,6 +211,7 @@ impl Pair {
             workload: changes(|side| side.workload()),
             replies,
             log,
+            any_checked: !after.variant.result.checks.is_empty(),
         }
     }
 
@@ -221,11 +225,12 @@ impl Pair {
         ]
     }
 
-    /// The names of the parts in which nothing differs.
+    /// The names of the parts that had something to compare, and in which nothing differs.
     pub fn alike(&self) -> Vec<&'static str> {
         let replies = ("replies", self.replies.compared > 0 && self.replies.differing.is_empty());
         let log = ("log", self.log.lines != [0, 0] && self.log.is_empty());
-        let parts = self.sections().map(|(name, changes)| (name, changes.is_empty()));
+        let is_known = |name| name != "checks" || self.any_checked;
+        let parts = self.sections().map(|(name, all)| (name, all.is_empty() && is_known(name)));
         parts.into_iter().chain([replies, log]).filter(|part| part.1).map(|part| part.0).collect()
     }
 }

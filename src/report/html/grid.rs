@@ -84,7 +84,7 @@ fn grid(variants: &[Variant], sections: &mut impl Iterator<Item = Option<usize>>
 
 fn cell(result: &VariantResult, name: &str) -> Cell {
     let Some(check) = result.checks.iter().find(|check| check.check == name) else {
-        return Cell { class: "absent", text: String::new() };
+        return Cell { class: "absent", text: "–".into() };
     };
     let is_expected = result.failed.iter().any(|failed| failed.check == name && failed.expected);
     let (class, text) = match check.status {
