@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn marks_the_words_that_differ() {
         let change = Change::new("args", Some("-t 1 -c 512"), Some("-t 1 -c 1024"));
-        let marked = change.marked().map(|side| {
+        let marked: [String; 2] = change.marked().map(|side| {
             side.unwrap()
                 .into_iter()
                 .filter(|piece| piece.differs)
@@ -108,7 +108,7 @@ mod tests {
             let [old, new] = [&a, &b].map(|end| "é".repeat(lead) + end);
             let change = Change::new("x", Some(&old), Some(&new));
             prop_assert_eq!(change.before == change.after, a == b);
-            let joined = change
+            let joined: [Option<String>; 2] = change
                 .marked()
                 .map(|side| side.map(|side| side.into_iter().map(|piece| piece.text).collect()));
             prop_assert_eq!(joined, [change.before, change.after]);
