@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::Value;
 
 use super::built_in::{BuiltIns, Causes, Standing};
+use super::compare::same;
 use super::observe::{Observer, Sighting, observe};
 use super::predicates::{self, Predicates};
 use super::subjects::{Found, Selector};
@@ -195,7 +196,7 @@ impl Leaf {
                 let (values, first_trial, compared) =
                     first.entry(position.2).or_insert_with(|| (found.values.clone(), trial, false));
                 *compared |= *first_trial != trial;
-                predicates::same(found, values, check.within, "the first round")
+                same(found, values, check.within, "the first round")
             }
             (Some(Comparison::Peer(name, theirs)), _) => {
                 let (repeat, index, _) = position;
@@ -205,12 +206,7 @@ impl Leaf {
                         .find_map(|at| theirs.get(at).cloned())
                 };
                 match theirs.as_ref().map(nearest) {
-                    Ok(twin) => predicates::same(
-                        found,
-                        &twin.unwrap_or_default().values,
-                        check.within,
-                        name,
-                    ),
+                    Ok(twin) => same(found, &twin.unwrap_or_default().values, check.within, name),
                     Err(reason) => Finding::Unobserved(reason.clone()),
                 }
             }

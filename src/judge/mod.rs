@@ -3,6 +3,7 @@
 mod beginning;
 mod built_in;
 mod checks;
+mod compare;
 mod edit;
 pub mod mask;
 mod observe;

@@ -4,6 +4,7 @@ use regex::Regex;
 use serde_json::Value;
 use similar::TextDiff;
 
+use super::compare::alike;
 use super::subjects::{Found, as_text};
 use super::tally::Finding;
 use super::{SchemaJudge, mask};
@@ -221,7 +222,7 @@ impl Predicates {
     }
 }
 
-fn wanting(finding: Finding, wanted: String) -> Finding {
+pub fn wanting(finding: Finding, wanted: String) -> Finding {
     finding.with(|failure| failure.wanted = Some(clip(&wanted, 400)))
 }
 
@@ -244,7 +245,7 @@ pub fn show(value: &Value) -> String {
     }
 }
 
-fn show_number(number: f64, unit: Unit) -> String {
+pub fn show_number(number: f64, unit: Unit) -> String {
     match unit {
         Unit::Bytes => {
             format!("{}{}", if number < 0.0 { "-" } else { "" }, text::bytes(number.abs() as u64))
@@ -275,51 +276,6 @@ fn has_type(value: &Value, kind: JsonType) -> bool {
     }
 }
 
-/// Equality in which 40 is 40.0, and numbers may differ by `within`.
-pub fn alike(a: &Value, b: &Value, within: Option<f64>, is_text: bool) -> bool {
-    distance(a, b, is_text && (within.is_some() || !b.is_string()))
-        .is_some_and(|distance| distance <= within.unwrap_or(0.0))
-}
-
-/// The largest difference between numbers in like places. None if they differ in any other way.
-pub fn distance(a: &Value, b: &Value, read_text: bool) -> Option<f64> {
-    let largest = |distances: &mut dyn Iterator<Item = Option<f64>>| {
-        distances.fold(Some(0.0), |most, next| Some(f64::max(most?, next?)))
-    };
-    match (a, b) {
-        _ if a == b => Some(0.0),
-        (Value::String(_), _) | (_, Value::String(_)) if read_text => {
-            distance(&read(a), &read(b), false)
-        }
-        // Whole numbers past 2^53, such as hashes, may differ and still be the same float.
-        (Value::Number(x), Value::Number(y)) => match x.as_i128().zip(y.as_i128()) {
-            Some((x, y)) => Some(x.abs_diff(y) as f64),
-            None => Some((x.as_f64()? - y.as_f64()?).abs()),
-        },
-        (Value::Array(x), Value::Array(y)) if x.len() == y.len() => {
-            largest(&mut x.iter().zip(y).map(|(x, y)| distance(x, y, false)))
-        }
-        (Value::Object(x), Value::Object(y)) if x.len() == y.len() => {
-            largest(&mut x.iter().map(|(key, x)| distance(x, y.get(key)?, false)))
-        }
-        _ => None,
-    }
-}
-
-/// Text as the JSON, or the list of numbers, that it spells.
-fn read(value: &Value) -> Value {
-    let Some(text) = value.as_str() else { return value.clone() };
-    let words = text.split([' ', ',', '\n', '\t']).filter(|word| !word.is_empty());
-    let numbers = || {
-        words
-            .map(|word| number(&word.into()).map(Value::from))
-            .collect::<Option<Vec<_>>>()
-            .filter(|list| !list.is_empty())
-    };
-    let parsed = serde_json::from_str(text).ok().or_else(|| number(value).map(Value::from));
-    parsed.or_else(|| numbers().map(Value::from)).unwrap_or_else(|| value.clone())
-}
-
 fn with_final_newline(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n").trim_end_matches('\n').to_owned() + "\n"
 }
@@ -339,39 +295,4 @@ pub fn diff(old: &str, new: &str, old_name: &str, new_name: &str) -> String {
         TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&old, &new);
     let unified = diff.unified_diff().context_radius(2).header(old_name, new_name).to_string();
     unified.lines().take(60).map(|line| clip(line, 600)).collect::<Vec<_>>().join("\n")
-}
-
-/// Whether two lists of values are the same, for `same_as`. `other` names the second.
-pub fn same(ours: &Found, theirs: &[Value], within: Option<f64>, other: &str) -> Finding {
-    let whole = |values: &[Value]| if let [one] = values { one.clone() } else { values.into() };
-    if ours.values.is_empty() || theirs.is_empty() {
-        return Finding::Unobserved(format!("no value to compare with {other}"));
-    }
-    let apart = |(a, b)| distance(a, b, ours.is_text && within.is_some());
-    let distances = ours
-        .values
-        .iter()
-        .zip(theirs)
-        .map(apart)
-        .collect::<Option<Vec<f64>>>()
-        .filter(|_| ours.values.len() == theirs.len());
-    let (ours, theirs) = (whole(&ours.values), whole(theirs));
-    match distances.map(|distances| distances.into_iter().fold(0.0, f64::max)) {
-        Some(distance) if distance <= within.unwrap_or(0.0) => Finding::Passed,
-        Some(distance) => wanting(
-            Finding::failed(format!(
-                "differs from {other} by up to {}: {}",
-                show_number(distance, Unit::Plain),
-                clip(&show(&ours), 120)
-            )),
-            clip(&show(&theirs), 120),
-        ),
-        None => {
-            let text =
-                |value: &Value| value.as_str().map_or_else(|| format!("{value:#}"), str::to_owned);
-            Finding::failed(format!("differs from {other}: {}", clip(&show(&ours), 300))).with(
-                |failure| failure.detail = Some(diff(&text(&theirs), &text(&ours), other, "this")),
-            )
-        }
-    }
 }

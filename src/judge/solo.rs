@@ -1,7 +1,8 @@
 //! `same_as: solo`.
 
 use super::built_in::follows;
-use super::predicates::{diff, same};
+use super::compare::same;
+use super::predicates::diff;
 use super::subjects::{Found, Selector};
 use super::tally::Finding;
 use super::{Case, SchemaJudge};

@@ -181,7 +181,7 @@ impl Volley<'_> {
         }
         if request.is_sustained() {
             shared.finished.update(|finished| finished + 1);
-            if shared.finished.get() % 16 == 0 {
+            if shared.finished.get().is_multiple_of(16) {
                 site.progress.advanced(shared.finished.get(), None);
             }
         }
