@@ -39,6 +39,7 @@ pub enum ProcessRuntime {
 #[async_trait(?Send)]
 impl Runtime for ProcessRuntime {
     async fn sandbox(&self, spec: &Spec) -> Result<Box<dyn Sandbox>> {
+        spec.devices.require_permission()?;
         let port = if spec.serves { port::free()? } else { 0 };
         let mut lease = Lease::new()?;
         let mut env = spec.devices.env.clone();

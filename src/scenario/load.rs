@@ -35,7 +35,7 @@ impl std::str::FromStr for Setting {
 impl Setting {
     /// The value as YAML, so that `n=8` is a number. Paths in it are relative to the current folder.
     fn node(&self) -> Result<Node, InputError> {
-        let path = std::env::current_dir().unwrap_or_default().join("--set");
+        let path = std::env::current_dir().unwrap_or_default().join(template::SET_FILE);
         let bracketed =
             self.value.starts_with(['[', '{', '"', '\'']) && !self.value.starts_with("{{");
         match yaml::parse(&path, self.value.clone()) {

@@ -28,6 +28,9 @@ pub const BUILD_NAMES: &[&str] = &["source", "build", "prefix", "tools", "jobs"]
 pub const TOOL_NAMES: &[&str] = &["tools", "probe_tools", "jobs"];
 pub const CONVERT_NAMES: &[&str] = &["input", "output", "tools", "jobs"];
 
+/// The name of the file, in the current folder, that `--set` values are taken to be written in.
+pub const SET_FILE: &str = "--set";
+
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 
 /// The variables of one variant.
@@ -53,15 +56,21 @@ impl Vars {
 
     /// Fills every string below `node`. The names in `later` are left as they are.
     pub fn fill(&self, node: &Node, later: &[&str]) -> Result<Node, InputError> {
+        let mut place = &node.place;
         let kind = match &node.kind {
             Kind::Text(text) => {
-                let lone = TEMPLATE.captures(text).filter(|found| found[0].len() == text.len());
-                match lone.and_then(|found| found.get(3)).map(|name| name.as_str()) {
-                    Some(name) if self.values.contains_key(name) => {
+                let first = TEMPLATE.captures(text).filter(|found| found.get_match().start() == 0);
+                let name = first.as_ref().and_then(|found| found.get(3)).map(|name| name.as_str());
+                if let Some((name, value)) = name.and_then(|name| self.values.get_key_value(name)) {
+                    if first.is_some_and(|found| found[0].len() == text.len()) {
                         return self.value(name, &node.place, later);
                     }
-                    _ => Kind::Text(self.fill_text(text, &node.place, later)?),
+                    // A path that starts with a `--set` value is relative to the current folder.
+                    if value.place.file.path.ends_with(SET_FILE) {
+                        place = &value.place;
+                    }
                 }
+                Kind::Text(self.fill_text(text, &node.place, later)?)
             }
             Kind::List(items) => Kind::List(
                 items.iter().map(|item| self.fill(item, later)).collect::<Result<_, _>>()?,
@@ -78,7 +87,7 @@ impl Vars {
             }
             other => other.clone(),
         };
-        Ok(Node { kind, place: node.place.clone() })
+        Ok(Node { kind, place: place.clone() })
     }
 
     fn value(&self, name: &str, used_at: &Place, later: &[&str]) -> Result<Node, InputError> {

@@ -339,3 +339,12 @@ fn half_an_object_from_a_killed_build_is_never_used() {
         assert!(!crate::support::is_alive(project.read("held").trim()));
     }
 }
+
+#[test]
+fn a_path_from_set_is_relative_to_the_current_folder() {
+    let project = tiny_engine();
+    let keys = "vars: {from: null}\nsource: {path: '{{ from }}/my engine'}\npatches: ['{{ from }}/one.patch']";
+    project.write("deep/s.yaml", printing("one", keys));
+    project.reprolab(&["check", "deep/s.yaml"]).exits(2).says("pass --set from=");
+    project.reprolab(&["check", "deep/s.yaml", "--set", "from=."]).exits(0);
+}
