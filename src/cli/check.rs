@@ -65,7 +65,7 @@ fn describe(plan: &Plan) -> Vec<(&'static str, String)> {
         ("source", list(&plan.source)),
         ("patches", list(plan.patches.iter().map(|patch| patch.name()))),
         ("model", plan.model_name.clone().unwrap_or_else(|| list(&plan.model))),
-        ("serve", if plan.serves() { plan.serve_command().join(" ") } else { String::new() }),
+        ("serve", if plan.serves() { command(&plan.serve_command()) } else { String::new() }),
         ("env", list(plan.env.iter().map(|(name, value)| format!("{name}={value}")))),
         (
             "limits",
@@ -87,6 +87,15 @@ fn describe(plan: &Plan) -> Vec<(&'static str, String)> {
     rows
 }
 
+/// With quotes only where they show that `-c 512` is one argument, and not two.
+fn command(argv: &[String]) -> String {
+    let word = |word: &String| match word.replace("{{ ", "").replace(" }}", "").contains(' ') {
+        true => shell_line(std::slice::from_ref(word)),
+        false => word.clone(),
+    };
+    argv.iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
 fn action(plan: &Plan, step: &Step) -> String {
     let times = step
         .duration
@@ -96,7 +105,7 @@ fn action(plan: &Plan, step: &Step) -> String {
         copies => format!("{name} ×{copies}"),
     };
     match (&step.exec, step.wait, &step.signal) {
-        (Some(argv), ..) => format!("exec {} ({times})", clip(&argv.join(" "), 100)),
+        (Some(argv), ..) => format!("exec {} ({times})", clip(&command(argv), 100)),
         (_, Some(pause), _) => format!("wait {pause}"),
         (.., Some(signal)) => format!("signal {signal}"),
         _ if step.restart.is_some() => "restart".into(),

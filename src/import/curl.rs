@@ -261,7 +261,6 @@ fn body_file(name: &str, notes: &mut Notes) -> Result<Vec<u8>, InputError> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::{Value, json};
 
     use super::*;
@@ -375,12 +374,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 3000,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::util::seeded(3000))]
 
         #[test]
         fn any_body_arrives_as_it_was_quoted(body in "[ -~é世😀\n]{1,40}|[{}$'\"\\\\^\n ]{1,8}", style in 0..5usize) {

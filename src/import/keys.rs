@@ -33,6 +33,8 @@ pub fn names_a_key(name: &str) -> bool {
 pub struct Keys {
     /// From a key to the name of its secret.
     names: IndexMap<String, String>,
+    /// How many keys have been named after each stem.
+    counts: IndexMap<String, usize>,
     /// The shell variables that stood where a key does.
     variables: BTreeSet<String>,
 }
@@ -50,10 +52,10 @@ impl Keys {
         if !self.names.contains_key(key) {
             let stem = name.trim_matches('-').to_uppercase();
             let stem = stem.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            let mut choices =
-                (1..).map(|n| if n == 1 { stem.clone() } else { format!("{stem}_{n}") });
-            let free = choices.find(|name| self.names.values().all(|taken| taken != name));
-            self.names.insert(key.into(), free.unwrap_or_default());
+            let count =
+                *self.counts.entry(stem.clone()).and_modify(|count| *count += 1).or_insert(1);
+            self.names
+                .insert(key.into(), if count == 1 { stem } else { format!("{stem}_{count}") });
         }
         format!("{{{{ secret.{} }}}}", self.names[key])
     }

@@ -65,7 +65,7 @@ impl fmt::Display for InputError {
             write!(out, "\n  --> {}:{line}:{column}", path.display())?;
             if let Some(source) = file.text.lines().nth(line.saturating_sub(1)) {
                 let skipped = column.saturating_sub(80);
-                let shown: String = source.chars().skip(skipped).collect();
+                let shown: String = source.replace('\t', " ").chars().skip(skipped).collect();
                 let caret = " ".repeat(column.saturating_sub(skipped + 1));
                 write!(out, "\n{line:>4} | {}\n     | {caret}^", text::clip(&shown, 140))?;
             }

@@ -18,6 +18,11 @@ pub enum Family {
 /// Reads a file with all that it inherits, and adds the files that it read to `read`.
 pub fn read(path: &Path, family: Family, read: &mut Vec<PathBuf>) -> Result<Node, InputError> {
     let node = yaml::read(path)?;
+    if node.is_null() {
+        return Err(node
+            .error("the file is empty")
+            .hint("`reprolab new` writes a starter scenario"));
+    }
     node.require_map("the file")?;
     read.push(node.place.file.path.clone());
     inherit(node, family, read)

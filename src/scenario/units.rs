@@ -19,6 +19,9 @@ fn split_unit(text: &str) -> Option<(f64, String)> {
     number.is_finite().then(|| (number, text[end..].trim().to_lowercase()))
 }
 
+/// A smaller number with no unit has lost one.
+const SMALLEST_BARE_SIZE: u64 = 65_536;
+
 /// Bytes. K, M, G and T are powers of 1024, however they are spelt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
@@ -27,6 +30,9 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().parse().is_ok_and(|bare| (1..SMALLEST_BARE_SIZE).contains(&bare)) {
+            return Err(format!("`{text}` would be bytes; add a unit, like 512M or 29G"));
+        }
         let bytes = split_unit(text).and_then(|(number, unit)| {
             let power = ["", "k", "m", "g", "t"].iter().position(|prefix| {
                 let suffix = unit.strip_prefix(prefix);
@@ -45,8 +51,9 @@ impl FromStr for Size {
 impl fmt::Display for Size {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let exact = |(shift, _): &(u32, &str)| self.0 > 0 && self.0.trailing_zeros() >= *shift;
+        let plain = if (1..SMALLEST_BARE_SIZE).contains(&self.0) { "B" } else { "" };
         let (shift, unit) =
-            [(30, "G"), (20, "M"), (10, "K")].into_iter().find(exact).unwrap_or((0, ""));
+            [(30, "G"), (20, "M"), (10, "K")].into_iter().find(exact).unwrap_or((0, plain));
         write!(out, "{}{unit}", self.0 >> shift)
     }
 }
@@ -224,5 +231,41 @@ impl std::ops::Deref for FilePath {
 impl FilePath {
     pub fn name(&self) -> String {
         self.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A record stores the printed form, so that must mean the same.
+    fn reads_back<T: FromStr<Err = String> + fmt::Display + fmt::Debug + PartialEq>(text: &str) {
+        match text.parse::<T>() {
+            Ok(value) => assert_eq!(value.to_string().parse(), Ok(value), "{text}"),
+            Err(message) => assert!(message.contains("; "), "no hint in {message}"),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::seeded(5000))]
+
+        #[test]
+        fn any_text_is_refused_or_reads_back(
+            text in "( ?([0-9]{1,4}|[0-9]{15,22}|18446744073709551615)(\\.[0-9]{0,12})? ?(|[kKmMgGtT]i?B?|b|[nuµm]?s|h|d|w|y|%|/s|/min|-|,)){1,3}|.{0,6}",
+        ) {
+            reads_back::<Size>(&text);
+            reads_back::<Time>(&text);
+            reads_back::<Percent>(&text);
+            reads_back::<Cpus>(&text);
+            reads_back::<Rate>(&text);
+        }
+
+        #[test]
+        fn every_spelling_of_a_unit_means_the_same(count in 0..100_000u64, giga in " ?[gG](|[bB]|i|iB|ib)", milli in " ?(ms|msec|millis)") {
+            prop_assert_eq!(format!("{count}{giga}").parse(), Ok(Size(count << 30)));
+            prop_assert_eq!(format!("{count}{milli}").parse(), Ok(Time(Duration::from_millis(count))));
+        }
     }
 }

@@ -163,7 +163,6 @@ fn is_plain(string: &str, in_flow: bool) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
@@ -228,11 +227,7 @@ steps:
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::util::seeded(256))]
 
         #[test]
         fn what_is_written_reads_back(value in values()) {

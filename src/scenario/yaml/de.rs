@@ -26,7 +26,11 @@ impl de::Error for InputError {
     }
 
     fn unknown_variant(name: &str, known: &'static [&'static str]) -> Self {
-        Self::new(format!("unknown value `{}`", clip(name, 60))).hint(suggest(name, known))
+        let mut hint = suggest(name, known);
+        if name.parse::<u64>().is_ok() {
+            hint += "; a number goes without quotes";
+        }
+        Self::new(format!("unknown value `{}`", clip(name, 60))).hint(hint)
     }
 
     fn missing_field(key: &'static str) -> Self {
@@ -34,6 +38,8 @@ impl de::Error for InputError {
     }
 
     fn invalid_type(found: Unexpected, expected: &dyn de::Expected) -> Self {
+        let is_quoted = matches!(found, Unexpected::Str(text)
+            if text.parse::<f64>().is_ok_and(f64::is_finite) || text.parse::<bool>().is_ok());
         let found = match found {
             Unexpected::Unit => "an empty value".into(),
             Unexpected::Seq => "a list".into(),
@@ -51,7 +57,8 @@ impl de::Error for InputError {
             name if name.starts_with("struct ") => "a map, like {key: value}",
             other => other,
         };
-        Self::new(format!("{found} does not fit here")).hint(format!("write {wanted}"))
+        let unquoted = if is_quoted { ", without quotes" } else { "" };
+        Self::new(format!("{found} does not fit here")).hint(format!("write {wanted}{unquoted}"))
     }
 
     fn invalid_value(found: Unexpected, expected: &dyn de::Expected) -> Self {
@@ -70,7 +77,10 @@ impl<'de> Deserializer<'de> for &Node {
                 (Some(boolean), ..) => visitor.visit_bool(boolean),
                 (_, Some(whole), _) => visitor.visit_u64(whole),
                 (_, _, Some(negative)) => visitor.visit_i64(negative),
-                _ => visitor.visit_f64(value.as_f64().unwrap_or_default()),
+                _ => visitor.visit_f64(value.as_f64().ok_or_else(|| {
+                    self.error("this number is too long to hold exactly")
+                        .hint("put quotes around it; to send it as a number, use `body_file`")
+                })?),
             },
             Kind::List(items) => visitor.visit_seq(Items(items.iter())),
             Kind::Map(entries) => visitor.visit_map(Entries { rest: entries.iter(), value: self }),
@@ -86,6 +96,22 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, InputError> {
         self.deserialize_str(visitor)
+    }
+
+    /// A key whose lines are all commented out is empty, and no mistake.
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, InputError> {
+        if self.is_null() {
+            visitor.visit_seq(Items([].iter()))
+        } else {
+            self.deserialize_any(visitor)
+        }
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, InputError> {
+        match self.kind {
+            Kind::Null => visitor.visit_map(Entries { rest: [].iter(), value: self }),
+            _ => self.deserialize_any(visitor),
+        }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, InputError> {
@@ -117,8 +143,7 @@ impl<'de> Deserializer<'de> for &Node {
         match self.kind {
             // serde would fill the fields in order.
             Kind::List(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
-            Kind::Null => visitor.visit_map(Entries { rest: [].iter(), value: self }),
-            _ => self.deserialize_any(visitor),
+            _ => self.deserialize_map(visitor),
         }
     }
 
@@ -136,7 +161,7 @@ impl<'de> Deserializer<'de> for &Node {
 
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char bytes byte_buf unit unit_struct
-        seq tuple tuple_struct map identifier ignored_any
+        tuple tuple_struct identifier ignored_any
     }
 }
 

@@ -5,6 +5,7 @@
 mod de;
 mod parse;
 mod shape;
+mod slips;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -24,7 +25,8 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub enum Kind {
     Null,
-    /// A number or a boolean: `1.10` is a number in a body, and that very text in `args`.
+    /// A number or a boolean: `1.10` is a number in a body, and that very text in `args`. An integer
+    /// past 64 bits has only its spelling, and a null value.
     Typed {
         value: Value,
         spelling: String,

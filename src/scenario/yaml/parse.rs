@@ -9,7 +9,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Location, Spanned};
 
-use super::{Entry, Kind, Node};
+use super::{Entry, Kind, Node, slips};
 use crate::scenario::error::SourceFile;
 use crate::scenario::{InputError, Place};
 
@@ -78,26 +78,8 @@ pub fn parse(path: &Path, text: String) -> Result<Node, InputError> {
         Err(error) => {
             let place = place(&file, error.location().unwrap_or(Location::UNKNOWN));
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let hint = syntax_hint(&message, &place);
-            Err(place.error(format!("invalid YAML: {message}")).hint(hint))
+            Err(slips::syntax_error(&message, &place))
         }
-    }
-}
-
-fn syntax_hint(message: &str, place: &Place) -> &'static str {
-    let line = place.file.text.lines().nth(place.line.saturating_sub(1)).unwrap_or_default();
-    if message.contains("duplicate") {
-        "a key may stand only once in a map"
-    } else if ["budget", "limit", "too large", "too complex"].iter().any(|w| message.contains(w)) {
-        "the limits are 64 levels of nesting, 1000 aliases, 100000 values and 16 MiB of text"
-    } else if line.contains("{{") {
-        "put quotes around a value that has a template: \"{{ name }}\""
-    } else if line.trim_start_matches(' ').starts_with(['\t', '\u{a0}']) {
-        "indent with plain spaces"
-    } else if line.contains('\\') {
-        "put a regex in single quotes: '\\d+'"
-    } else {
-        "check the indentation, and put quotes around text that has `: `, `#` or brackets"
     }
 }
 
@@ -109,20 +91,35 @@ fn place(file: &Arc<SourceFile>, location: Location) -> Place {
     }
 }
 
+fn span(location: Location) -> Option<std::ops::Range<usize>> {
+    let start = location.span().byte_offset()? as usize;
+    Some(start..start + location.span().byte_len()? as usize)
+}
+
+/// Whether the scalar stands on a line of its own below a `|` or a `>`, where anything is text.
+fn is_block_text(location: Location, file: &SourceFile) -> bool {
+    let before = span(location).and_then(|span| file.text.get(..span.start)).unwrap_or_default();
+    before.trim_end_matches([' ', '\n', '-', '+']).ends_with(['|', '>'])
+}
+
 fn build(raw: Spanned<Raw>, file: &Arc<SourceFile>) -> Result<Node, InputError> {
     let place = place(file, raw.defined);
-    let span = raw.defined.span();
-    let written = span
-        .byte_offset()
-        .zip(span.byte_len())
-        .and_then(|(start, length)| file.text.get(start as usize..(start + length) as usize));
+    let written = span(raw.defined).and_then(|span| file.text.get(span));
     let kind = match raw.value {
         Raw::Scalar(Value::Null) => Kind::Null,
         // A number too large for a float, such as the commit 1234e567, arrives respelt.
         Raw::Scalar(Value::String(text)) if [".inf", "-.inf", ".nan"].contains(&text.as_str()) => {
             Kind::Text(written.filter(|w| !w.contains(['"', '\''])).map_or(text, str::to_owned))
         }
-        Raw::Scalar(Value::String(text)) => Kind::Text(text),
+        Raw::Scalar(Value::String(text)) => {
+            if written == Some(&text) && !is_block_text(raw.defined, file) {
+                slips::check_scalar(&text, &place)?;
+            }
+            Kind::Text(text)
+        }
+        Raw::Huge(digits) => {
+            Kind::Typed { value: Value::Null, spelling: written.map_or(digits, str::to_owned) }
+        }
         Raw::Scalar(value) => Kind::Typed {
             spelling: written.map_or_else(|| value.to_string(), str::to_owned),
             value,
@@ -133,12 +130,17 @@ fn build(raw: Spanned<Raw>, file: &Arc<SourceFile>) -> Result<Node, InputError> 
         Raw::Map(pairs) => {
             let mut entries = Vec::with_capacity(pairs.len());
             for (key, value) in pairs {
+                let after = span(key.defined).and_then(|span| file.text.get(span.end..));
+                let is_bare = after.is_some_and(|rest| rest.trim_start().starts_with([',', '}']));
                 let key = build(key, file)?;
                 let name = key.spelling().or(key.is_null().then_some("null")).ok_or_else(|| {
                     key.error("a key must be text").hint(
                         "put quotes around a value that starts with a template: \"{{ name }}\"",
                     )
                 })?;
+                if is_bare {
+                    slips::check_bare_key(name, &key.place, entries.last())?;
+                }
                 entries.push(Entry {
                     key: name.into(),
                     value: build(value, file)?,
@@ -153,6 +155,7 @@ fn build(raw: Spanned<Raw>, file: &Arc<SourceFile>) -> Result<Node, InputError> 
 
 enum Raw {
     Scalar(Value),
+    Huge(String),
     List(Vec<Spanned<Raw>>),
     Map(Vec<(Spanned<Raw>, Spanned<Raw>)>),
 }
@@ -182,6 +185,14 @@ impl<'de> Visitor<'de> for RawVisitor {
 
     scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
 
+    fn visit_u128<E>(self, number: u128) -> Result<Raw, E> {
+        Ok(Raw::Huge(number.to_string()))
+    }
+
+    fn visit_i128<E>(self, number: i128) -> Result<Raw, E> {
+        Ok(Raw::Huge(number.to_string()))
+    }
+
     fn visit_unit<E>(self) -> Result<Raw, E> {
         Ok(Raw::Scalar(Value::Null))
     }
@@ -200,5 +211,53 @@ impl<'de> Visitor<'de> for RawVisitor {
         std::iter::from_fn(|| pairs.next_entry().transpose())
             .collect::<Result<_, _>>()
             .map(Raw::Map)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::scenario::file::ScenarioFile;
+
+    const SAMPLE: &str = include_str!("../../../scenarios/mixed-load/scenario.yaml");
+
+    fn marks() -> impl Strategy<Value = String> {
+        let known = "\n|\n  |\t|: |- |? |[|]|{|}|,|#|&a |*a|<<: |!!int |!x |'|\"|\\|---\n|>\n|%|é|\u{a0}|“|1e999|~";
+        let known: Vec<_> = known.split('|').chain(["|\n"]).collect();
+        prop_oneof![4 => prop::sample::select(known).prop_map(String::from), 1 => "[0-9]{1,45}|.{0,3}"]
+    }
+
+    /// A mistake must have a place and a hint, and print.
+    fn load(bytes: &[u8]) {
+        let Ok(text) = decode(bytes) else { return };
+        if let Err(error) =
+            parse(Path::new("s.yaml"), text).and_then(|node| node.typed::<ScenarioFile>())
+        {
+            assert!(error.to_string().contains("s.yaml:") && error.hint.is_some(), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::seeded(1000))]
+
+        #[test]
+        fn an_edited_scenario_loads_or_gets_a_hint(
+            edits in prop::collection::vec((0..SAMPLE.len(), 0..8usize, marks()), 1..4),
+        ) {
+            let mut bytes = SAMPLE.as_bytes().to_vec();
+            for (at, length, mark) in edits {
+                bytes.splice(at.min(bytes.len())..(at + length).min(bytes.len()), mark.bytes());
+            }
+            load(&bytes);
+        }
+
+        #[test]
+        fn any_text_loads_or_gets_a_hint(marks in prop::collection::vec(marks(), 0..16), bytes: Vec<u8>) {
+            load(format!("args: {}", marks.concat()).as_bytes());
+            load(marks.concat().as_bytes());
+            load(&bytes);
+        }
     }
 }
