@@ -1,10 +1,114 @@
 //! `reprolab bundle`.
 
-use super::Outcome;
+use std::path::{Path, PathBuf};
+
+use super::flags::Artifacts;
+use super::{Outcome, output};
+use crate::bundle::{self, Manifest};
+use crate::record::Record;
+use crate::scenario::{InputError, Size};
+use crate::util::text::{self, plural, printable, suggest};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A run's folder, or `latest`
+    run: PathBuf,
+    /// The zip file to write [default: the run's folder, with .zip]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Pack only this scenario of the run
+    #[arg(long, value_name = "NAME")]
+    scenario: Option<String>,
+    /// The variant that issue.md describes and repro.sh runs [default: the first that failed]
+    #[arg(long, value_name = "NAME")]
+    variant: Option<String>,
+    /// Also remove this text (repeatable)
+    #[arg(long, value_name = "TEXT")]
+    redact: Vec<String>,
+    /// Leave this name or token in (repeatable)
+    #[arg(long, value_name = "TEXT")]
+    keep: Vec<String>,
+    /// A lower limit than GitHub's 25 MB, such as 5M
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<Size>,
+    #[command(flatten)]
+    artifacts: Artifacts,
+}
 
-pub fn main(_: Args) -> Outcome {
-    anyhow::bail!("not written yet")
+pub fn main(args: Args) -> Outcome {
+    let mut record = args.artifacts.find(&args.run)?;
+    args.scenario.iter().try_for_each(|name| keep_only(&mut record, name))?;
+    let file = match args.output {
+        Some(file) => file,
+        None => format!("{}.zip", record.dir.canonicalize()?.display()).into(),
+    };
+    let file_name = file.file_stem().unwrap_or_default().to_string_lossy();
+    let options = bundle::Options {
+        variant: args.variant,
+        redact: args.redact,
+        keep: args.keep,
+        max_bytes: args.max_size.map_or(bundle::MAX_BYTES, |size| size.0.min(bundle::MAX_BYTES)),
+    };
+    let made = bundle::create(&record, &text::slug(&file_name), &options)?;
+    save(&file, &made.zip).map_err(|error| {
+        InputError::new(format!("can't write {}: {error}", file.display()))
+            .hint("-o chooses another file")
+    })?;
+
+    let size = text::bytes(made.zip.len() as u64);
+    output::print(&printable(&format!(
+        "wrote {} ({size})\n{}",
+        file.display(),
+        summary(&made.manifest)
+    )));
+    made.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    output::note(&format!(
+        "\nissue.md and repro.sh are about `{}`. Write the description in issue.md, and read\n\
+         the bundle before you post it: prompts, replies and logs are in it.",
+        made.subject
+    ));
+    Ok(0)
+}
+
+fn keep_only(record: &mut Record, name: &str) -> Result<(), InputError> {
+    let names = || record.scenarios.iter().map(|recorded| &recorded.scenario.name);
+    let index = names().position(|known| known == name).ok_or_else(|| {
+        InputError::new(format!("the run has no scenario `{name}`")).hint(suggest(name, names()))
+    })?;
+    record.scenarios = vec![record.scenarios.swap_remove(index)];
+    record.info.scenarios = vec![record.info.scenarios.swap_remove(index)];
+    Ok(())
+}
+
+fn save(file: &Path, zip: &[u8]) -> std::io::Result<()> {
+    let file = std::path::absolute(file)?;
+    file.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
+    crate::util::files::write_atomically(&file, zip)
+}
+
+/// The verdicts, and what the bundle lacks of the run.
+pub fn summary(manifest: &Manifest) -> String {
+    let mut lines: Vec<String> = manifest
+        .verdicts
+        .iter()
+        .map(|claim| format!("  {} / {}: {claim}", claim.scenario, claim.variant))
+        .collect();
+    lines.push(format!("removed:{}", if manifest.removed.is_empty() { " nothing" } else { "" }));
+    lines.extend(manifest.removed.iter().map(|removal| {
+        let place = match &removal.files[..] {
+            [only] => only.clone(),
+            files => plural(files.len(), "file"),
+        };
+        format!("  {}, {} in {place}", removal.what, plural(removal.times, "time"))
+    }));
+    if !manifest.cut.is_empty() {
+        lines.push("left out, to save space (no check used them):".into());
+    }
+    lines.extend(
+        manifest
+            .cut
+            .iter()
+            .map(|cut| format!("  {} of the {} lines of {}", cut.lines, cut.of, cut.file)),
+    );
+    lines.iter().map(|line| line.replace('\n', " ") + "\n").collect()
 }

@@ -1,10 +1,32 @@
 //! `reprolab verify`.
 
-use super::Outcome;
+use std::path::PathBuf;
+
+use super::{Outcome, output};
+use crate::bundle::Bundle;
+use crate::util::text::{plural, printable};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A bundle; nothing in it is run
+    #[arg(value_name = "FILE.zip")]
+    file: PathBuf,
+    /// Print the manifest, with the verdicts in full, as one JSON object
+    #[arg(long)]
+    json: bool,
+}
 
-pub fn main(_: Args) -> Outcome {
-    anyhow::bail!("not written yet")
+pub fn main(args: Args) -> Outcome {
+    let Bundle { manifest, verdicts, .. } = &Bundle::open(&args.file)?;
+    if args.json {
+        output::json(&serde_json::json!({"manifest": manifest, "results": verdicts.results}))?;
+        return Ok(0);
+    }
+    output::print(&printable(&format!(
+        "{} is whole: its {} match their sums, and these verdicts follow from its record\n{}",
+        args.file.display(),
+        plural(manifest.files.len(), "file"),
+        super::bundle::summary(manifest)
+    )));
+    Ok(0)
 }

@@ -1,0 +1,100 @@
+//! repro.sh, and the repro/ folder that it runs from. They need sh and Python, and no reprolab.
+//!
+//! The script obtains the engine and the model in plain commands. Steps go through a small driver,
+//! since a shell can't send at a first token, or tell that a reply breaks its schema.
+
+mod obtain;
+mod shell;
+mod steps;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::Result;
+use indexmap::IndexSet;
+
+use super::subject::Subject;
+use crate::record::FILES_DIR;
+use crate::scenario::Check;
+use crate::util::files;
+use shell::{comment, quote};
+
+const DIR: &str = "repro";
+const SUPPORT: [(&str, &str); 6] = [
+    ("lib.sh", include_str!("lib.sh")),
+    ("fetch.py", include_str!("fetch.py")),
+    ("drive.py", include_str!("drive.py")),
+    ("engine.py", include_str!("engine.py")),
+    ("client.py", include_str!("client.py")),
+    ("checks.py", include_str!("checks.py")),
+];
+
+const USAGE: &str = r#"# Usage: sh repro.sh [VARIANT]
+# It fetches and builds the engine, sends the recorded requests with their timing, and says what failed.
+# Exit status: 0 as recorded, 1 not as recorded, 2 bad usage, 3 the set-up failed, 4 it can't tell.
+#
+#   REPRO_WORK=DIR    keep downloads and builds here (default: work, beside this file)
+#   REPRO_SOURCE=DIR  build this checkout in place of the recorded source; it is not modified
+#   REPRO_PREFIX=DIR  use this engine as it is, with no build and no patches
+#   REPRO_MODEL=PATH  use this model
+#   REPRO_URL=URL     send to this server, and start none
+#   REPRO_JOBS=N      compile this many files at once
+set -eu
+here=$(cd "$(dirname "$0")" && pwd)
+. "$here/repro/lib.sh"
+"#;
+
+pub fn write(root: &Path, subjects: &[Subject], chosen: usize) -> Result<()> {
+    fs::create_dir(root.join(DIR))?;
+    for (name, text) in SUPPORT {
+        fs::write(root.join(DIR).join(name), text)?;
+    }
+    let mut script = "#!/bin/sh\n# Repeats the recorded run with ordinary tools. Its variants, and how they ended:\n".to_owned();
+    for (index, subject) in subjects.iter().enumerate() {
+        let default = if index == chosen { " (the default)" } else { "" };
+        script += &comment(&format!(
+            "  {}{default}: {}",
+            subject.name(),
+            super::Claim::of(subject.result)
+        ));
+    }
+    script += &format!("#\n{USAGE}");
+
+    let mut cases = String::new();
+    for (index, subject) in subjects.iter().enumerate() {
+        let (peers, plan_file) =
+            (peers(subjects, index), format!("{DIR}/variant-{}.json", index + 1));
+        files::write_json(&root.join(&plan_file), &steps::plan(root, subject, index, &peers)?)?;
+        let own_files = subject.scenario.dir.strip_prefix(root)?.join(FILES_DIR);
+        script += &format!("\n{}variant_{}() (\n", comment(&subject.name()), index + 1);
+        script += &format!("    files=$here/{}\n", quote(&own_files.to_string_lossy()));
+        script.extend(obtain::commands(subject)?.iter().map(|line| format!("    {line}\n")));
+        script += &format!("    drive \"$here/{plan_file}\" \"$@\"\n)\n");
+
+        let first: String =
+            peers.iter().map(|(_, peer)| format!("variant_{} --reference; ", peer + 1)).collect();
+        cases += &format!("    {}) {first}variant_{} ;;\n", quote(&subject.name()), index + 1);
+    }
+    let names: Vec<String> = subjects.iter().map(|subject| quote(&subject.name())).collect();
+    script += &format!(
+        "\n[ $# -gt 0 ] || set -- {}\ncase $1 in\n{cases}    *) usage {} ;;\nesac\n",
+        names[chosen],
+        names.join(" ")
+    );
+    fs::write(root.join("repro.sh"), script)?;
+    Ok(fs::set_permissions(root.join("repro.sh"), fs::Permissions::from_mode(0o755))?)
+}
+
+/// The variants that this one's checks compare with, by name and index. They must run first.
+fn peers<'a>(subjects: &[Subject<'a>], index: usize) -> IndexSet<(&'a str, usize)> {
+    let Subject { scenario, plan, .. } = subjects[index];
+    let first =
+        subjects.iter().position(|other| std::ptr::eq(other.scenario, scenario)).unwrap_or(0);
+    let names =
+        plan.all_checks().flat_map(|(_, check)| check.leaves()).flat_map(Check::other_variants);
+    names
+        .filter_map(|name| Some((name, first + scenario.scenario.sibling(plan, name)?)))
+        .filter(|(_, peer)| *peer != index)
+        .collect()
+}

@@ -1,0 +1,170 @@
+//! What the driver reads: one variant's steps as they were recorded, and the symptom to look for.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Value, json};
+
+use crate::bundle::subject::Subject;
+use crate::judge::Verdict;
+use crate::record::{Exchange, Micros, REPLIES_FILE, seconds};
+use crate::scenario::{After, Bound, Check, Limits, Request, Step, Time};
+
+pub fn plan(
+    root: &Path,
+    subject: &Subject,
+    index: usize,
+    peers: &IndexSet<(&str, usize)>,
+) -> Result<Value> {
+    let Subject { plan, record, result, .. } = subject;
+    let mut sent: BTreeMap<u32, Vec<Exchange>> = BTreeMap::new();
+    record
+        .each_exchange(|round, exchange| sent.entry(round.id).or_default().push(exchange.clone()));
+    let repeats: Vec<Vec<Value>> = record
+        .rounds
+        .chunk_by(|a, b| a.repeat == b.repeat)
+        .map(|rounds| {
+            let round = |round: &crate::record::Round| {
+                let step = round.step.as_ref().and_then(|name| plan.step_index(name));
+                let sends = step.zip(sent.get(&round.id)).map(|(step, sent)| sends(&plan.steps[step], sent));
+                json!({"step": round.step.as_deref().unwrap_or_default(), "index": round.index, "sends": sends.unwrap_or_default()})
+            };
+            rounds.iter().map(round).collect()
+        })
+        .collect();
+    let just_start = [Step::default()];
+    let steps = if plan.steps.is_empty() { &just_start } else { &plan.steps[..] };
+    let steps: IndexMap<_, _> = steps.iter().map(|one| (&one.name, step(subject, one))).collect();
+    let checks: IndexMap<_, _> =
+        plan.all_checks().map(|(name, check)| (name, with_plain_bounds(check))).collect();
+
+    // Where the run failed otherwise than expected, any of its failures is the symptom.
+    let (all_of, any_of) = match plan.expect.failure() {
+        Some(expected) if result.verdict == Verdict::Reproduced => {
+            (expected.fails.entries(), expected.fails_any.entries())
+        }
+        _ => (Vec::new(), result.failed.iter().map(|failed| (&*failed.check, None)).collect()),
+    };
+    let evidence: IndexMap<_, _> =
+        result.failed.iter().map(|failed| (&failed.check, &failed.evidence)).collect();
+    Ok(json!({
+        "name": subject.name(),
+        "number": index + 1,
+        "recorded": {"verdict": result.verdict, "evidence": evidence, "all_of": all_of, "any_of": any_of},
+        "bodies": record.dir.strip_prefix(root)?.join(REPLIES_FILE),
+        "served_model": record.starts.iter().find_map(|start| start.served_model.as_ref()),
+        "serve": plan.serve_command(),
+        "env": plan.env,
+        "setup": plan.setup,
+        "limits": unit_properties(&plan.limits),
+        "start_timeout": plan.timeouts.start().as_secs_f64(),
+        "stall_timeout": plan.timeouts.stall().as_secs_f64(),
+        "steps": steps,
+        "checks": checks,
+        "peers": peers.iter().map(|(name, peer)| (name, peer + 1)).collect::<IndexMap<_, _>>(),
+        "repeats": repeats,
+    }))
+}
+
+fn in_seconds(time: Option<Time>) -> Option<f64> {
+    time.map(|time| time.0.as_secs_f64())
+}
+
+fn step(subject: &Subject, step: &Step) -> Value {
+    let plan = subject.plan;
+    let request = |(name, request): (&String, &Request)| {
+        let statuses = request
+            .status
+            .as_ref()
+            .map(|_| (100..600).filter(|status| request.accepts(*status)).collect::<Vec<u16>>());
+        let after = match &request.after {
+            Some(After::Event(event)) => Some(&event.first_token),
+            _ => None,
+        };
+        let settings = json!({
+            "raw": request.is_raw(),
+            "statuses": statuses,
+            "schema": plan.schemas.get(name),
+            "after_first_token": after,
+            "concurrency": request.concurrency,
+            "disconnect": in_seconds(request.disconnect),
+        });
+        (name.clone(), settings)
+    };
+    json!({
+        "needs_engine": step.uses_engine() || (step.exec.is_none() && plan.serves()),
+        "restart": step.fresh || step.restart.is_some(),
+        "exec": step.exec,
+        "env": step.env,
+        "wait": in_seconds(step.wait),
+        "signal": step.parsed_signal().map(|signal| signal.as_str()),
+        "timeout": in_seconds(step.timeout).unwrap_or(plan.timeouts.request().as_secs_f64()),
+        "requests": step.send.iter().map(request).collect::<IndexMap<_, _>>(),
+    })
+}
+
+/// Each request with the time that it left at. What waited for the engine waits for it again.
+fn sends(step: &Step, sent: &[Exchange]) -> Vec<Value> {
+    let mut sent: Vec<&Exchange> = sent.iter().collect();
+    sent.sort_by_key(|exchange| exchange.sent);
+    let mut firsts: IndexMap<&str, Micros> = IndexMap::new();
+    for exchange in &sent {
+        firsts.entry(&exchange.name).or_insert(exchange.sent);
+    }
+    let Some((earliest, began)) = firsts.first() else { return Vec::new() };
+    let lead = match step.send.get(*earliest).and_then(|request| request.after.as_ref()) {
+        Some(After::Delay(delay)) => delay.0.as_secs_f64(),
+        _ => 0.0,
+    };
+    let send = |exchange: &&Exchange| {
+        let (request, first) = (step.send.get(&exchange.name)?, firsts[&*exchange.name]);
+        let due = if request.concurrency.is_some() && request.rate.is_none() {
+            first
+        } else {
+            exchange.sent
+        };
+        let at = match request.after {
+            Some(After::Event(_)) => seconds(due - first),
+            _ => lead + seconds(due - began),
+        };
+        Some(json!({
+            "name": exchange.name,
+            "copy": exchange.copy,
+            "at": at,
+            "method": exchange.method,
+            "path": exchange.path,
+            "headers": exchange.headers,
+            "body": exchange.body,
+        }))
+    };
+    sent.iter().filter_map(send).collect()
+}
+
+/// With `200ms` and `64M` as numbers.
+fn with_plain_bounds(check: &Check) -> Check {
+    let plain = |bound: &Option<Bound>| match bound {
+        Some(Bound::Quantity(text)) => check.unit().parse(text).ok().map(Bound::Number),
+        other => other.clone(),
+    };
+    Check {
+        at_least: plain(&check.at_least),
+        at_most: plain(&check.at_most),
+        any_of: check.any_of.iter().map(with_plain_bounds).collect(),
+        ..check.clone()
+    }
+}
+
+/// The limits, as `systemd-run --property` takes them.
+fn unit_properties(limits: &Limits) -> Vec<String> {
+    let properties = [
+        limits.memory_high.map(|size| format!("MemoryHigh={}", size.0)),
+        limits.memory_max.map(|size| format!("MemoryMax={}", size.0)),
+        limits.swap_max.map(|size| format!("MemorySwapMax={}", size.0)),
+        limits.cpu_quota.map(|percent| format!("CPUQuota={}%", percent.0)),
+        limits.cpus.as_ref().map(|cpus| format!("AllowedCPUs={cpus}")),
+        limits.pids.map(|pids| format!("TasksMax={pids}")),
+    ];
+    properties.into_iter().flatten().collect()
+}
