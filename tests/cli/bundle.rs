@@ -124,8 +124,9 @@ fn a_bundle_of_format_1_still_verifies_and_replays() {
 
 #[test]
 fn a_symptom_that_has_gone_is_reported_as_gone() {
-    let project = Project::new();
-    let flag = project.write("flag", "");
+    // Beside the scenario, the file would be packed with it.
+    let (project, elsewhere) = (Project::new(), Project::new());
+    let flag = elsewhere.write("flag", "");
     let probe = format!("[sh, -c, '! test -e \"$FLAG\"']\n    env: {{FLAG: {}}}", flag.display());
     project
         .run(&format!(

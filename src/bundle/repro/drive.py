@@ -184,7 +184,7 @@ class Run:
             now.probe = probe = self.probe(step["exec"], step["env"], step["timeout"])
             self.log.write((probe.stdout + probe.stderr).encode())
             self.log.flush()
-            say(f"  {' '.join(probe.stdout.split())[:150]}")
+            say(f"  {' '.join(probe.stdout.split())[:150] or '(no output)'}")
             if fault := fault_in_probe(probe):
                 self.fail("exec-ok", fault)
         time.sleep(step["wait"] or 0)
@@ -308,7 +308,8 @@ def conclude(run: Run) -> int:
     for check in filter(recorded["evidence"].get, missing + alternatives):
         say(f"in the recorded run, {check} failed with:")
         quote(recorded["evidence"][check])
-    if set(missing) <= set(undecided) and (not alternatives or set(alternatives) & set(undecided)):
+    is_open = not alternatives or set(alternatives) & set(undecided)
+    if unmet or (is_open and set(missing) <= set(undecided)):
         say(f"CAN'T TELL: compare the output of {name} with the recorded failure")
         return CANNOT_TELL
     say(f"SYMPTOM NOT SHOWN: {name} did not fail as it did in the recorded run")
