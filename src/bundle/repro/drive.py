@@ -206,6 +206,8 @@ class Run:
             elif status is None:
                 # A crash hides its consequences.
                 self.fail(*failed)
+                if reply in replies[:SHOWN_REPLIES]:
+                    say(f"  {reply.name} fails {failed[0]}: {failed[1][:200]}")
 
     def hold_to_schema(self, reply: Reply, schema: Any) -> None:
         text, finish = reply.completion()
