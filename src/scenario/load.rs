@@ -14,7 +14,7 @@ use super::yaml::{self, Kind, Node};
 use super::{InputError, Lab, Model, Need, Plan, Scenario, Source};
 
 const MAX_VARIANTS: usize = 1000;
-const MAX_TOTAL_BYTES: usize = 64 << 20;
+const MAX_TOTAL_BYTES: usize = 256 << 20;
 
 /// A `--set name=value`.
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
@@ -95,16 +95,19 @@ pub fn load(path: &Path, settings: &[Setting]) -> Result<Scenario, InputError> {
             cells.push((name.clone(), variant.clone(), cell));
         }
     }
-    if loader.root.place.file.text.len() * cells.len() > MAX_TOTAL_BYTES {
-        return Err(loader
-            .root
-            .error("the file's size times its variants is past the limit of 64 MiB")
-            .hint("use `body_file`"));
-    }
+    let (count, as_written) = (cells.len(), template::weight(&loader.root));
     let mut scenario: Option<Scenario> = None;
     let mut written = Vec::new();
     for (name, variant, cell) in cells {
         let (one, nodes) = loader.plan(&name, variant, cell)?;
+        // By weight, since aliases, templates and `extends` make a small file large.
+        let filled = template::weight(&nodes.root) + template::weight(&nodes.variant);
+        if as_written.max(filled) * count > MAX_TOTAL_BYTES {
+            return Err(loader
+                .root
+                .error("the scenario's size times its variants is past the limit of 256 MiB")
+                .hint("use `body_file`, or fewer variants"));
+        }
         match &mut scenario {
             Some(all) => all.variants.extend(one.variants),
             None => scenario = Some(one),

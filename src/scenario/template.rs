@@ -144,7 +144,7 @@ impl Vars {
 }
 
 /// Roughly the memory that a tree takes.
-fn weight(node: &Node) -> usize {
+pub(super) fn weight(node: &Node) -> usize {
     let entries = node.entries().iter().map(|entry| entry.key.len() + weight(&entry.value));
     256 + node.spelling().map_or(0, str::len)
         + node.items().iter().map(weight).chain(entries).sum::<usize>()
