@@ -15,6 +15,10 @@ use crate::remote::Executor;
 use crate::run;
 use crate::scenario::Scenario;
 
+const RUNNING: &str = "running trials";
+/// How the activities begin that every trial has.
+const ROUTINE: [&str; 6] = ["setup:", "starting", "measuring", "step", "sending", "re-scoring"];
+
 #[derive(Clone)]
 pub struct Runner {
     pub executor: Executor,
@@ -30,10 +34,13 @@ impl Runner {
         let (outer, said) = (progress.clone(), Arc::new(Mutex::new(HashSet::new())));
         let observer = move |event: Event| {
             let is_news = match &event {
-                Event::Note(text) | Event::Activity(text) => {
+                Event::Activity(text) if ROUTINE.iter().any(|start| text.starts_with(start)) => {
+                    return outer.activity(RUNNING);
+                }
+                Event::Note(text) => {
                     said.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone())
                 }
-                Event::Advanced { .. } => true,
+                Event::Activity(_) | Event::Advanced { .. } => true,
                 _ => false,
             };
             if is_news {
@@ -46,7 +53,7 @@ impl Runner {
 
     /// A run that was cut short is no evidence, so it is an error.
     pub async fn run(&self, scenarios: &[Scenario]) -> Result<(Record, Vec<VariantResult>)> {
-        self.progress.activity("running trials");
+        self.progress.activity(RUNNING);
         let record = self.executor.run(scenarios, &self.quiet).await?;
         if self.quiet.cancel.is_cancelled() {
             return Err(Interrupted.into());

@@ -3,11 +3,13 @@
 use statrs::function::beta::ln_beta;
 
 use crate::cause::Sighting;
+use crate::scenario::trials_to_rule_out;
 
 /// Runs that tell nothing, in a row, before a revision is given up.
 const MAX_UNCLEAR: u32 = 3;
-/// Jeffreys' prior for the share of runs that show the bug. It favours "always" and "seldom".
-const PRIOR: f64 = 0.5;
+/// `flaky` is taken to be about right with this chance, and then as if it came from so many hits.
+const TRUST: f64 = 0.9;
+const DECLARED_HITS: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
@@ -38,22 +40,30 @@ impl Tally {
     }
 }
 
-/// When to stop trying.
+/// What is known beforehand, and when to stop trying.
 #[derive(Clone, Copy)]
 pub struct Standard {
     pub confidence: f64,
+    /// The scenario's own estimate of the bug's rate.
+    pub flaky: Option<f64>,
+}
+
+impl Standard {
     /// The passing rounds that it takes to call the failure absent.
-    pub rounds_to_clear: u64,
-}
+    pub fn rounds_to_clear(self) -> u64 {
+        self.flaky.map_or(1, trials_to_rule_out).into()
+    }
 
-/// The log of the chance of these runs at bad revisions, over all rates, up to a constant.
-pub fn ln_likelihood(hits: u64, misses: u64) -> f64 {
-    ln_beta(PRIOR + hits as f64, PRIOR + misses as f64)
-}
-
-/// The chance that the next run at a bad revision shows the bug.
-pub fn expected_rate(hits: u64, misses: u64) -> f64 {
-    (PRIOR + hits as f64) / (2.0 * PRIOR + (hits + misses) as f64)
+    /// The log of the chance of these runs at bad revisions, over all the rates that the bug may have.
+    pub fn ln_likelihood(self, hits: u64, misses: u64) -> f64 {
+        let under = |a: f64, b: f64| ln_beta(a + hits as f64, b + misses as f64) - ln_beta(a, b);
+        // Jeffreys' prior, which favours "always" and "seldom".
+        let unknown = under(0.5, 0.5);
+        let Some(rate) = self.flaky else { return unknown };
+        let declared = under(DECLARED_HITS, (DECLARED_HITS * (1.0 - rate) / rate).max(0.5));
+        let most = unknown.max(declared);
+        most + (TRUST * (declared - most).exp() + (1.0 - TRUST) * (unknown - most).exp()).ln()
+    }
 }
 
 /// Where the failure came, or went.

@@ -6,7 +6,7 @@ mod history;
 mod notebook;
 mod search;
 #[cfg(test)]
-mod simulation;
+mod simulation_tests;
 mod survey;
 
 use std::path::{Path, PathBuf};
@@ -27,12 +27,12 @@ use crate::progress::Progress;
 use crate::record::{Clock, LogWriter, Secrets};
 use crate::remote::Executor;
 use crate::runtime::{ProcessRuntime, RuntimeShell};
-use crate::scenario::{InputError, Source};
+use crate::scenario::{InputError, Plan, Source};
 use crate::util::text::{plural, slug};
 use crate::util::{digest, files};
 
 pub const DEFAULT_CONFIDENCE: f64 = 0.99;
-pub const DEFAULT_MAX_RUNS: usize = 500;
+pub const DEFAULT_MAX_RUNS: usize = 1000;
 /// In the run that shows the failure, where `bundle` looks for it.
 const FINDING_FILE: &str = "bisect.json";
 
@@ -67,8 +67,7 @@ pub async fn bisect(
         folder,
     };
     bisection.resume();
-    let standard =
-        Standard { confidence: request.confidence, rounds_to_clear: subject.rounds_to_clear() };
+    let standard = Standard { confidence: request.confidence, flaky: subject.plan().flaky };
     let finding = match bisection.history.change {
         Some(change) => bisection.search(change, standard).await?,
         None => bisection.survey(standard).await?,
@@ -109,7 +108,8 @@ async fn read_history(
 fn folder(subject: &Subject, history: &History, executor: &Executor) -> Result<PathBuf> {
     let mut parts = Vec::new();
     for plan in &subject.scenario.variants {
-        parts.push(plan.fingerprint(plan));
+        // Without its folders, or any new file beside the scenario would make it another search.
+        parts.push(plan.fingerprint(&Plan { folders: Vec::new(), ..plan.clone() }));
         parts.push(digest::of_json(&patch::digests(&plan.patches)?));
     }
     let sources: Vec<&Source> = history.revisions.iter().map(|one| &one.source).collect();
@@ -197,7 +197,7 @@ impl Bisection<'_> {
         {
             self.run(version).await?;
         }
-        let spells = survey::spells(&self.tallies);
+        let spells = survey::spells(&self.tallies, standard);
         let edges = (spells.iter())
             .flat_map(|spell| [(Change::Came, &spell.came), (Change::Went, &spell.went)]);
         let turns: Vec<Turn> =

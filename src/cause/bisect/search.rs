@@ -4,7 +4,9 @@
 //! revision would be good; one that doesn't only makes the others less likely. The next run goes
 //! where its outcome says most about the suspects.
 
-use super::evidence::{Edge, Standard, Tally, expected_rate, ln_likelihood};
+use std::collections::BTreeMap;
+
+use super::evidence::{Edge, Standard, Tally};
 
 /// A revision that needs a build must tell this much more than one that has been built.
 const BUILD_COST: f64 = 1.3;
@@ -82,7 +84,7 @@ impl Search {
 
     pub fn confirm_ends(&self, tallies: &[Tally]) -> Option<Step> {
         let (good, bad) = self.ends();
-        let needed = self.standard.rounds_to_clear;
+        let needed = self.standard.rounds_to_clear();
         if tallies[bad].hits == 0 {
             let is_hopeless = tallies[bad].skipped
                 || (tallies[bad].misses >= PATIENCE && tallies[bad].rounds >= PATIENCE * needed);
@@ -103,6 +105,7 @@ impl Search {
     fn suspects(&self, tallies: &[Tally]) -> Vec<Suspect> {
         let tried: Vec<_> = tallies.iter().enumerate().filter(|(_, t)| t.runs() > 0).collect();
         let hits = tallies.iter().map(|tally| tally.hits).sum();
+        let mut known = BTreeMap::new();
         let weigh = |index: usize| {
             let mut misses = 0;
             for (revision, tally) in &tried {
@@ -112,7 +115,11 @@ impl Search {
                     return None;
                 }
             }
-            Some((index, ln_likelihood(hits, misses), expected_rate(hits, misses)))
+            let (ln, rate) = *known.entry(misses).or_insert_with(|| {
+                let ln = self.standard.ln_likelihood(hits, misses);
+                (ln, (self.standard.ln_likelihood(hits + 1, misses) - ln).exp())
+            });
+            Some((index, ln, rate))
         };
         let weighed: Vec<_> = (0..tallies.len()).filter_map(weigh).collect();
         let most = weighed.iter().map(|(_, ln, _)| *ln).fold(f64::MIN, f64::max);
@@ -187,7 +194,7 @@ mod tests {
     use super::*;
     use crate::cause::Sighting;
 
-    const STANDARD: Standard = Standard { confidence: 0.99, rounds_to_clear: 1 };
+    const STANDARD: Standard = Standard { confidence: 0.99, flaky: None };
 
     fn finish(search: &Search, mut run: impl FnMut(usize) -> Sighting) -> Step {
         let mut tallies = vec![Tally::default(); search.ancestors.len()];

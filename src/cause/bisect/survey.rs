@@ -1,6 +1,6 @@
 //! A list of versions with no known ends: each is run, and then the edges are made sure of.
 
-use super::evidence::{Edge, Standard, Tally, ln_likelihood};
+use super::evidence::{Edge, Standard, Tally};
 
 /// A stretch of bad versions. It has no edge where it reaches an end of the list.
 #[derive(Debug, PartialEq)]
@@ -14,16 +14,17 @@ pub struct Spell {
 /// The version to run next, if any.
 pub fn next(tallies: &[Tally], standard: Standard) -> Option<usize> {
     let is_open = |tally: &Tally| {
-        !tally.skipped && tally.hits == 0 && tally.rounds < standard.rounds_to_clear
+        !tally.skipped && tally.hits == 0 && tally.rounds < standard.rounds_to_clear()
     };
     if let Some(version) = tallies.iter().position(is_open) {
         return Some(version);
     }
     let (hits, misses) = at_bad_versions(tallies);
-    let spells = spells(tallies);
+    let spells = spells(tallies, standard);
     let gaps = spells.iter().flat_map(|spell| [before(tallies, spell), after(tallies, spell)]);
     // A spell has two edges, which share the doubt that is allowed.
-    let mut doubtful = gaps.filter(|gap| doubt(tallies, gap) > (1.0 - standard.confidence) / 2.0);
+    let mut doubtful =
+        gaps.filter(|gap| doubt(tallies, gap, standard) > (1.0 - standard.confidence) / 2.0);
     let neighbour =
         doubtful.find_map(|gap| gap.into_iter().find(|version| !tallies[*version].skipped))?;
     // Misses say little until the bad versions have shown how often the bug strikes.
@@ -32,7 +33,7 @@ pub fn next(tallies: &[Tally], standard: Standard) -> Option<usize> {
     nearest.filter(|_| tallies[neighbour].misses >= hits + misses).or(Some(neighbour))
 }
 
-pub fn spells(tallies: &[Tally]) -> Vec<Spell> {
+pub fn spells(tallies: &[Tally], standard: Standard) -> Vec<Spell> {
     let tested: Vec<usize> = (0..tallies.len()).filter(|at| tallies[*at].runs() > 0).collect();
     let stretches = tested.chunk_by(|a, b| (tallies[*a].hits > 0) == (tallies[*b].hits > 0));
     let spell = |stretch: &[usize]| {
@@ -41,11 +42,11 @@ pub fn spells(tallies: &[Tally]) -> Vec<Spell> {
         let (before, after) = (before(tallies, &spell), after(tallies, &spell));
         spell.came = before.first().map(|good| Edge {
             suspects: (good + 1..=first).collect(),
-            confidence: 1.0 - doubt(tallies, &before),
+            confidence: 1.0 - doubt(tallies, &before, standard),
         });
         spell.went = after.first().map(|good| Edge {
             suspects: (last + 1..=*good).collect(),
-            confidence: 1.0 - doubt(tallies, &after),
+            confidence: 1.0 - doubt(tallies, &after, standard),
         });
         spell
     };
@@ -71,11 +72,11 @@ fn at_bad_versions(tallies: &[Tally]) -> (u64, u64) {
 }
 
 /// The chance that the spell reaches into the gap, and the runs there missed it.
-fn doubt(tallies: &[Tally], gap: &[usize]) -> f64 {
+fn doubt(tallies: &[Tally], gap: &[usize], standard: Standard) -> f64 {
     let (hits, misses) = at_bad_versions(tallies);
     let reaches = gap.iter().scan(misses, |missed, version| {
         *missed += tallies[*version].misses;
-        Some((ln_likelihood(hits, *missed) - ln_likelihood(hits, misses)).exp())
+        Some((standard.ln_likelihood(hits, *missed) - standard.ln_likelihood(hits, misses)).exp())
     });
     let odds: f64 = reaches.sum();
     odds / (1.0 + odds)
@@ -89,9 +90,10 @@ mod tests {
     type Edges = Vec<(Vec<usize>, Vec<usize>)>;
 
     /// In `versions`, `B` is bad, `.` is good and `x` can't be tested.
-    fn survey(versions: &str, rounds_to_clear: u64, mut strikes: impl FnMut() -> bool) -> Edges {
+    fn survey(versions: &str, flaky: Option<f64>, mut strikes: impl FnMut() -> bool) -> Edges {
+        let standard = Standard { confidence: 0.99, flaky };
         let mut tallies = vec![Tally::default(); versions.len()];
-        while let Some(at) = next(&tallies, Standard { confidence: 0.99, rounds_to_clear }) {
+        while let Some(at) = next(&tallies, standard) {
             let sighting = match versions.as_bytes()[at] {
                 b'x' => Sighting::Obstructed,
                 b'B' if strikes() => Sighting::Seen,
@@ -100,12 +102,15 @@ mod tests {
             tallies[at].add(sighting, 1);
         }
         let suspects = |edge: Option<Edge>| edge.map(|edge| edge.suspects).unwrap_or_default();
-        spells(&tallies).into_iter().map(|one| (suspects(one.came), suspects(one.went))).collect()
+        spells(&tallies, standard)
+            .into_iter()
+            .map(|one| (suspects(one.came), suspects(one.went)))
+            .collect()
     }
 
     #[test]
     fn every_spell_is_found_with_its_edges() {
-        let steady = |versions| survey(versions, 1, || true);
+        let steady = |versions| survey(versions, None, || true);
         assert_eq!(steady("..BB.."), [(vec![2], vec![4])]);
         assert_eq!(steady("B.B"), [(vec![], vec![1]), (vec![2], vec![])]);
         assert_eq!(steady(".xBxBx."), [(vec![1, 2], vec![5, 6])]);
@@ -116,8 +121,9 @@ mod tests {
     #[test]
     fn a_flaky_spell_is_not_cut_short() {
         let mut random = fastrand::Rng::with_seed(2);
-        let is_right =
-            |_: &u32| survey("...BBBB...", 9, || random.f64() < 0.3) == [(vec![3], vec![7])];
+        let is_right = |_: &u32| {
+            survey("...BBBB...", Some(0.3), || random.f64() < 0.3) == [(vec![3], vec![7])]
+        };
         let right = (0..200).filter(is_right).count();
         assert!(right >= 190, "{right} of 200");
     }

@@ -11,7 +11,7 @@ use crate::scenario::extends::{self, Family};
 use crate::scenario::library::Shelf;
 use crate::scenario::yaml::{Kind, Node};
 use crate::scenario::{self, InputError, Plan, Scenario, write};
-use crate::util::files;
+use crate::util::{digest, files};
 
 /// Where documents are loaded from: beside the output, so that their paths mean the same.
 pub struct Desk {
@@ -108,12 +108,8 @@ impl Desk {
 /// What a plan reads from outside, by content where it may have been copied.
 fn inputs(plan: &Plan) -> Value {
     let bodies = plan.requests().filter_map(|(_, request)| request.body_file.as_ref());
-    let sums: Vec<_> = plan
-        .patches
-        .iter()
-        .chain(bodies)
-        .map(|file| crate::util::digest::of_path(file).ok())
-        .collect();
+    let sums: Vec<_> =
+        plan.patches.iter().chain(bodies).map(|file| digest::of_path(file).ok()).collect();
     let goldens: Vec<_> = plan.goldens.values().collect();
     json!([plan.source, plan.model.as_ref().map(|model| &model.path), sums, goldens])
 }
@@ -188,7 +184,8 @@ impl Mover<'_> {
             _ => None,
         };
         if let Some((shelf, Ok(file))) = shelf.map(|shelf| (shelf, shelf.find(text, from))) {
-            let is_found = shelf.find(text, self.to).is_ok_and(|found| found == file);
+            let sum = |file: &Path| digest::of_file(file).ok();
+            let is_found = shelf.find(text, self.to).is_ok_and(|found| sum(&found) == sum(&file));
             let file = file.canonicalize()?;
             return Ok(if is_found {
                 text.into()

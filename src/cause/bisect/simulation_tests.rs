@@ -4,10 +4,12 @@ use super::evidence::{Standard, Tally};
 use super::search::{Change, Search, Step, line};
 use super::{DEFAULT_CONFIDENCE, DEFAULT_MAX_RUNS};
 use crate::cause::Sighting;
-use crate::scenario::trials_to_rule_out;
 
 const COMMITS: usize = 64;
-const RATES: [f64; 3] = [0.1, 0.3, 1.0];
+/// How often it shows, and what the scenario's `flaky` says.
+type Bug = (f64, Option<f64>);
+const BUGS: [Bug; 3] = [(0.1, Some(0.1)), (0.3, Some(0.3)), (1.0, None)];
+const MISJUDGED: [Bug; 2] = [(0.15, Some(0.3)), (0.6, Some(0.1))];
 
 /// A good end and 64 commits, one of which brought a bug.
 struct World {
@@ -37,11 +39,12 @@ struct Score {
     builds: f64,
 }
 
-fn score(rate: f64, searches: u64, find: impl Fn(&Search, &mut World) -> Option<usize>) -> Score {
-    let standard = Standard {
-        confidence: DEFAULT_CONFIDENCE,
-        rounds_to_clear: trials_to_rule_out(rate).into(),
-    };
+fn score(
+    (rate, flaky): Bug,
+    searches: u64,
+    find: impl Fn(&Search, &mut World) -> Option<usize>,
+) -> Score {
+    let standard = Standard { confidence: DEFAULT_CONFIDENCE, flaky };
     let search = Search::new(&line(COMMITS + 1), Change::Came, standard);
     let mut sum = Score::default();
     for seed in 0..searches {
@@ -84,26 +87,23 @@ fn plain(search: &Search, world: &mut World, repeats: u32) -> Option<usize> {
     Some(bad)
 }
 
-fn compare(searches: u64) {
-    for rate in RATES {
-        let ours = score(rate, searches, bayesian);
-        let with = |repeats| score(rate, searches, |search, world| plain(search, world, repeats));
-        let (repeats, theirs) = (1..)
-            .map(|repeats| (repeats, with(repeats)))
-            .find(|(_, theirs)| theirs.right >= ours.right)
-            .unwrap();
-        println!("rate {rate}: {ours:.3?}; plain with {repeats} repeats: {theirs:.3?}");
-        assert!(ours.right >= 0.95, "rate {rate}: {ours:?}");
+#[test]
+fn it_is_right_in_95_percent_of_searches() {
+    for bug in BUGS {
+        let ours = score(bug, 128, bayesian);
+        assert!(ours.right >= 0.95, "{bug:?}: {ours:?}");
     }
 }
 
 #[test]
-fn it_is_right_in_95_percent_of_searches() {
-    compare(128);
-}
-
-#[test]
-#[ignore = "prints the figures for docs/causes.md, in about a minute"]
+#[ignore = "prints the figures for docs/causes.md, which takes minutes"]
 fn figures() {
-    compare(2048);
+    const SEARCHES: u64 = 1024;
+    for bug in BUGS.into_iter().chain(MISJUDGED) {
+        let ours = score(bug, SEARCHES, bayesian);
+        let with = |repeats| score(bug, SEARCHES, |search, world| plain(search, world, repeats));
+        let mut tried = (1..200).map(|repeats| (repeats, with(repeats)));
+        let theirs = tried.find(|(_, theirs)| theirs.right >= ours.right);
+        println!("{bug:?}: {ours:.3?}; plain repeats: {theirs:.3?}");
+    }
 }

@@ -1,0 +1,155 @@
+use serde_json::{Value, json};
+
+use crate::support::{Project, Ran};
+
+fn shrink(project: &Project, yaml: &str, flags: &[&str]) -> Ran {
+    project.write("s.yaml", yaml);
+    project.write("out/readme", "");
+    let args = ["shrink", "s.yaml", "-o", "out/small.yaml", "--runtime", "process", "--json"];
+    project.reprolab(&[&args, flags].concat())
+}
+
+fn output(project: &Project) -> Value {
+    serde_saphyr::from_str(&project.read("out/small.yaml")).unwrap()
+}
+
+#[test]
+fn it_leaves_the_request_that_matters_and_keeps_one_engine_meanwhile() {
+    let project = Project::new();
+    let padding: String = (0..9).map(|n| format!("      pad{n}: {{prompt: Hello}}\n")).collect();
+    let yaml = format!(
+        r#"
+lab: scripted
+args: [--letters]
+env: {{UNUSED: 1}}
+vars: {{copies: 6}}
+variants:
+  broken: {{expect: {{fails: {{status-ok: "500"}}}}}}
+steps:
+  - wait: 10ms
+  - send:
+{padding}      bad:
+        prompt: one two three four
+        count: "{{{{ copies }}}}"
+        body: {{fault: http-500}}
+checks:
+  greets: {{request: pad3, matches: Hello}}
+"#
+    );
+    let ran = shrink(&project, &yaml, &[]);
+    let shrunk = ran.exits(0).json();
+    assert_eq!((&shrunk["before"]["requests"], &shrunk["finished"]), (&json!(15), &json!(true)));
+    assert!(shrunk["runs_on_kept_engine"].as_u64() > Some(2), "{ran}");
+    let expected = json!({
+        "version": 1,
+        "name": "s",
+        "lab": "scripted",
+        "variants": {"broken": {"expect": {"fails": {"status-ok": "500"}}}},
+        "steps": [{"send": {"bad": {"prompt": "four", "count": 1, "body": {"fault": "http-500"}}}}],
+    });
+    assert_eq!(output(&project), expected);
+    project.reprolab(&["run", "out/small.yaml", "--json"]).exits(0).verdicts(&["reproduced"]);
+}
+
+#[test]
+fn a_cut_that_fails_only_on_a_used_engine_is_taken_back() {
+    let project = Project::new();
+    let yaml = r#"
+lab: scripted
+variants:
+  broken: {expect: {fails: [status-ok]}}
+steps:
+  - send: {third: {prompt: Hi, count: 8, body: {fault: http-500, since: 3}}}
+"#;
+    shrink(&project, yaml, &[]).exits(0).says("did not hold on fresh engines");
+    assert_eq!(output(&project)["steps"][0]["send"]["third"]["count"], 3);
+}
+
+#[test]
+fn the_control_stops_a_cut_that_would_fail_on_any_engine() {
+    let project = Project::new();
+    let yaml = r#"
+lab: scripted
+variants:
+  healthy: {vars: {say: "{prompt}"}}
+  broken: {vars: {say: nothing}, expect: {fails: [echoes]}}
+steps:
+  - send: {ask: {prompt: Paris is a city, body: {say: "{{ say }}"}}}
+checks:
+  echoes: {request: ask, matches: Paris}
+"#;
+    let prompt = || output(&project)["steps"][0]["send"]["ask"]["prompt"].clone();
+    assert_eq!(shrink(&project, yaml, &[]).exits(0).json()["control"], "healthy");
+    assert_eq!(prompt(), "Paris");
+    project.reprolab(&["run", "out/small.yaml", "--json"]).verdicts(&["clean", "reproduced"]);
+    shrink(&project, yaml, &["--no-control"]).exits(0);
+    assert_eq!(prompt(), "Paris is a city");
+}
+
+const PROBES: &str = r#"
+lab: {api: openai, serve: [unused]}
+env: {NEEDED: 1.10, SPARE: 2}
+matrix: {every: [1, 3]}
+variants:
+  broken: {expect: {fails: [exec-ok]}}
+steps:
+  - exec: [echo]
+  - exec: [sh, "{{ here }}/probe.sh", "{{ here }}/runs", "{{ every }}"]
+"#;
+const PROBE: &str = r#"echo >> "$1"; [ "$NEEDED" != 1.10 ] || [ $(($(wc -l < "$1") % $2)) != 0 ]"#;
+
+#[test]
+fn a_flaky_failure_gets_several_runs_for_each_cut() {
+    let project = Project::new();
+    project.write("probe.sh", PROBE);
+    shrink(&project, PROBES, &[]).exits(2).says("choose one with --variant");
+    shrink(&project, PROBES, &["--variant", "broken[every=3]"]).exits(0).says("in 5 of 15 runs");
+    let small = output(&project);
+    assert_eq!(small["env"], json!({"NEEDED": "1.10"}));
+    let probe = json!(["sh", "{{ here }}/../probe.sh", "{{ here }}/../runs", "{{ every }}"]);
+    assert_eq!(small["steps"], json!([{"exec": probe}]));
+}
+
+#[test]
+fn a_spent_budget_leaves_a_scenario_that_still_reproduces() {
+    let project = Project::new();
+    project.write("probe.sh", PROBE);
+    let shrunk = shrink(&project, PROBES, &["--set", "every=1", "--budget", "0s"]).exits(0).json();
+    assert_eq!((&shrunk["finished"], &shrunk["after"]), (&json!(false), &shrunk["before"]));
+    project.reprolab(&["run", "out/small.yaml", "--json"]).verdicts(&["reproduced"]);
+}
+
+#[test]
+fn nothing_is_written_for_a_scenario_that_does_not_reproduce() {
+    let project = Project::new();
+    project.write("probe.sh", "true");
+    shrink(&project, PROBES, &["--set", "every=1"]).exits(1).says("doesn't show its failure");
+    assert_eq!(std::fs::read_dir(project.path("out")).unwrap().count(), 1);
+    project.reprolab(&["shrink", "s.yaml", "-o", "s.yaml"]).exits(2).says("the scenario reads");
+}
+
+#[test]
+fn the_fewest_patches_are_found_even_where_two_can_only_go_together() {
+    let project = Project::new();
+    project.write("engine/readme", "");
+    for name in ["a", "b", "c", "d", "e"] {
+        let patch = format!("--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+{name}\n");
+        project.write(&format!("{name}.patch"), patch);
+    }
+    let yaml = r#"
+lab: {api: openai, serve: [unused]}
+source: {path: engine}
+variants:
+  stock: {expect: {fails: [exec-ok]}}
+  fixed: {patches: [a.patch, b.patch, c.patch, d.patch, e.patch]}
+steps:
+  # The fix is b and d. Each of a and c does harm without the other.
+  - exec: [sh, -c, 'cd {{ prefix }} && cat b d && [ "$(cat a c | wc -l)" != 1 ]']
+"#;
+    let shrunk = shrink(&project, yaml, &["--patches"]).exits(0).json();
+    assert_eq!(
+        (&shrunk["patches"], &shrunk["fewest"]),
+        (&json!(["b.patch", "d.patch"]), &json!(true))
+    );
+    project.reprolab(&["run", "out/small.yaml", "--json"]).verdicts(&["reproduced", "clean"]);
+}
