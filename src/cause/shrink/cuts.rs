@@ -24,8 +24,10 @@ pub enum Stage {
 
 pub struct Cut {
     pub label: String,
-    /// What it takes away, by names that outlast other cuts. If that was too much, so is more.
-    pub takes: BTreeSet<String>,
+    /// What it takes away, by names that outlast other cuts.
+    takes: BTreeSet<String>,
+    /// What it leaves of a number.
+    leaves: u64,
     edits: Vec<Edit>,
 }
 
@@ -36,6 +38,11 @@ enum Edit {
 }
 
 impl Cut {
+    /// If `other` was too much, then so is this.
+    pub fn goes_as_far_as(&self, other: &Cut) -> bool {
+        self.takes.is_superset(&other.takes) && self.leaves <= other.leaves
+    }
+
     pub fn apply(&self, document: &Value) -> Value {
         let mut document = document.clone();
         // Backwards, so that a removal doesn't move the items that are still to go.
@@ -172,6 +179,7 @@ impl Cuts<'_> {
             Cut {
                 label: format!("drop {:?} from {what}", clip(gone.trim(), 30)),
                 takes: BTreeSet::from([format!("{what}: {}", gone.trim())]),
+                leaves: 0,
                 edits: vec![Edit::Set(place.into(), left.trim_start().into())],
             }
         };
@@ -283,6 +291,7 @@ fn removal(from: &str, parts: &[Part]) -> Cut {
     Cut {
         label,
         takes: parts.iter().map(|(name, _)| format!("{from}: {name}")).collect(),
+        leaves: 0,
         edits: places.into_iter().cloned().map(Edit::Remove).collect(),
     }
 }
@@ -292,7 +301,8 @@ fn lower(what: &str, place: &str, now: u64, targets: &[u64]) -> Vec<Cut> {
         targets.iter().copied().filter(|to| (1..now).contains(to)).collect();
     let cut = |target: u64| Cut {
         label: format!("lower {what} to {target}"),
-        takes: BTreeSet::from([format!("{what}: {target}")]),
+        takes: BTreeSet::from([what.to_owned()]),
+        leaves: target,
         edits: vec![Edit::Set(place.into(), target.into())],
     };
     targets.into_iter().map(cut).collect()

@@ -21,7 +21,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use self::cast::Cast;
-use self::cuts::{Cuts, Stage};
+use self::cuts::{Cut, Cuts, Stage};
 use self::document::Desk;
 use self::kept::KeptEngine;
 use self::trials::Trials;
@@ -247,7 +247,7 @@ impl Shrinker<'_> {
 
     async fn cut_down(&mut self, stage: Stage, mut way: Way) -> Result<Value> {
         let mut document = self.best.clone();
-        let mut too_much: Vec<BTreeSet<String>> = Vec::new();
+        let mut too_much: Vec<Cut> = Vec::new();
         let mut is_engine_proven = false;
         while !self.is_out_of_time() {
             let cuts = Cuts {
@@ -256,17 +256,17 @@ impl Shrinker<'_> {
                 protected: &self.protected,
             };
             let mut cuts = cuts.of(stage).into_iter();
-            let Some(cut) = cuts.find(|cut| !too_much.iter().any(|it| it.is_subset(&cut.takes)))
+            let Some(cut) = cuts.find(|cut| !too_much.iter().any(|it| cut.goes_as_far_as(it)))
             else {
                 break;
             };
             let smaller = cut.apply(&document);
             let Ok(scenario) = self.desk.load(&smaller)? else {
-                too_much.push(cut.takes);
+                too_much.push(cut);
                 continue;
             };
             if self.too_small.contains(&digest::of_json(&smaller)) {
-                too_much.push(cut.takes);
+                too_much.push(cut);
                 continue;
             }
             if way == Way::KeptEngine && !std::mem::replace(&mut is_engine_proven, true) {
@@ -284,7 +284,7 @@ impl Shrinker<'_> {
                 document = smaller;
             } else {
                 self.too_small.insert(digest::of_json(&smaller));
-                too_much.push(cut.takes);
+                too_much.push(cut);
             }
         }
         Ok(document)
@@ -310,8 +310,9 @@ impl Shrinker<'_> {
         let subject = Subject::named(&scenario, &self.cast.failing);
         let Some(run_dir) = self.trials.shows(&subject, false).await? else { return Ok(false) };
         if let Some(control) = &self.cast.control
-            && self.trials.objection(&Subject::named(&scenario, control)).await?.is_some()
+            && let Some(why) = self.trials.objection(&Subject::named(&scenario, control)).await?
         {
+            self.note(why.to_string());
             return Ok(false);
         }
         self.save(document.clone())?;
