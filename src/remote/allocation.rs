@@ -37,7 +37,9 @@ impl Allocation {
         // A container is the child of Docker's daemon, and not of the job.
         let usual = if needs_docker { RuntimeKind::Docker } else { RuntimeKind::Process };
         if *options.preferences.runtime.get_or_insert(usual) == RuntimeKind::Docker {
-            progress.note("Docker, not Slurm, starts the container: only the lab's limits bind it");
+            plan.limits.cpus = plan.limits.cpus.take().or(self.cpus.clone());
+            progress
+                .note("Docker starts the container outside the job; it keeps to the job's CPUs");
         }
     }
 

@@ -14,7 +14,7 @@ use crate::support::{eventually, lacks, lacks_root, succeeds};
 pub const NODES: [&str; 2] = ["node1", "node2"];
 
 pub struct Cluster {
-    _nodes: Vec<Daemon>,
+    nodes: Vec<Daemon>,
     _services: Vec<Daemon>,
     dir: tempfile::TempDir,
 }
@@ -80,7 +80,7 @@ impl Cluster {
         services.push(daemon("slurmctld", &["-D"], "localhost"));
         let nodes = NODES.map(|node| daemon("slurmd", &["-D", "-N", node], node)).into();
 
-        let cluster = Self { _nodes: nodes, _services: services, dir };
+        let cluster = Self { nodes, _services: services, dir };
         eventually("both nodes are idle", || {
             cluster.ask("sinfo", &["--noheader", "--Node", "--format=%t"]) == "idle\nidle\n"
         });
@@ -106,6 +106,20 @@ impl Cluster {
     pub fn jobs(&self, states: &str, format: &str) -> Vec<String> {
         let listed = self.ask("squeue", &["--noheader", "--states", states, "--format", format]);
         listed.lines().map(str::to_owned).collect()
+    }
+
+    /// Jobs get only this CPU from now on, as if Slurm had bound them to it.
+    pub fn bind_to(&self, cpu: &str) {
+        for node in &self.nodes {
+            let pid = node.0.id().to_string();
+            stdout_of(Command::new("taskset").args([
+                "--all-tasks",
+                "--cpu-list",
+                "--pid",
+                cpu,
+                &pid,
+            ]));
+        }
     }
 
     pub fn wait_until_empty(&self) {

@@ -7,7 +7,7 @@ use super::cluster::{Cluster, NODES};
 use super::gate::{Gate, THREE, finish, press_ctrl_c};
 use super::sshd::Sshd;
 use super::{RESUME, assert_alike_and_verifiable, assert_lost, journal, usage_chunk};
-use crate::support::{Project, Ran, eventually};
+use crate::support::{Project, Ran, eventually, lacks_docker};
 
 fn on_lab(cluster: &Cluster, project: &Project, words: &[&str]) -> Command {
     cluster.client(project.command(&[&["run", "--json", "--on", "slurm://lab"], words].concat()))
@@ -207,5 +207,31 @@ variants: {suspended: {vars: {delay: 600}}, starved: {vars: {delay: 600}}, after
         gate.open();
         let starved = finish(client);
         assert_lost(starved.verdicts(&["error", "clean"]), 0, "the job ran out of memory");
+    });
+}
+
+#[test]
+fn processes_and_containers_keep_to_the_jobs_cpus() {
+    if lacks_docker() {
+        return;
+    }
+    Cluster::with(|cluster| {
+        let project = Project::new();
+        let status = project.read("/proc/self/status");
+        let allowed = status.lines().find(|line| line.starts_with("Cpus_allowed_list")).unwrap();
+        let cpu = allowed.rsplit(['\t', ',', '-']).next().unwrap();
+        cluster.bind_to(cpu);
+        let yaml = format!(
+            r"
+lab: {{api: openai, serve: [unused]}}
+variants:
+  process: {{limits: {{cpus: 8000}}}}
+  container: {{source: {{image: 'reprolab-base:bookworm'}}}}
+steps: [{{name: look, exec: [grep, Cpus_allowed_list, /proc/self/status]}}]
+checks: {{inside: {{exec: look, matches: ':\s+{cpu}\s*$'}}}}"
+        );
+        project.write("s.yaml", yaml);
+        let placed = ran(on_lab(cluster, &project, &["s.yaml"]));
+        placed.exits(0).verdicts(&["clean"; 2]).says("keeps to the job's CPUs");
     });
 }

@@ -10,11 +10,26 @@ use super::{
     RESUME, assert_alike_and_verifiable, assert_lost, children, journal, send, stdout_of,
     usage_chunk,
 };
-use crate::support::{Project, Ran, eventually, signal};
+use crate::support::{BINARY, Project, Ran, eventually, repository, signal};
 
 fn ssh_of(client: &Child) -> u32 {
     let [ssh] = children(client.id())[..] else { panic!("the client has one child") };
     ssh
+}
+
+fn git(project: &Project, args: &[&str]) -> String {
+    let mut git = Command::new("git");
+    git.args(["-c", "user.name=test", "-c", "user.email=test@example.invalid"]);
+    stdout_of(git.current_dir(project.path("engine")).args(args)).trim().to_owned()
+}
+
+/// Commits the file `word` in the repository `engine`, and returns the commit's id.
+fn commit(project: &Project, word: &str) -> String {
+    project.write("engine/word", word);
+    for args in [&["init", "-q"][..], &["add", "."], &["commit", "-qm", word]] {
+        git(project, args);
+    }
+    git(project, &["rev-parse", "HEAD"])
 }
 
 fn is_tidy(sshd: &Sshd) -> bool {
@@ -89,16 +104,7 @@ checks:
 fn bisect_replay_and_doctor_run_there() {
     let Some(sshd) = Sshd::start() else { return };
     let project = Project::new();
-    let git = |args: &[&str]| {
-        let mut git = Command::new("git");
-        git.args(["-c", "user.name=test", "-c", "user.email=test@example.invalid"]);
-        stdout_of(git.current_dir(project.path("engine")).args(args)).trim().to_owned()
-    };
-    let commits = ["good 1", "good 2", "bad 3", "bad 4"].map(|word| {
-        project.write("engine/word", word);
-        [&["init", "-q"][..], &["add", "."], &["commit", "-qm", word]].map(git);
-        git(&["rev-parse", "HEAD"])
-    });
+    let commits = ["good 1", "good 2", "bad 3", "bad 4"].map(|word| commit(&project, word));
     project.write(
         "s/scenario.yaml",
         r#"
@@ -244,4 +250,35 @@ fn the_target_and_not_the_client_decides_what_is_skipped() {
     let ran = project.run_with(yaml, &sshd.on(&[]));
     ran.exits(4).verdicts(&["skipped"]).says("running on");
     assert!(!ran.stderr.contains("sent the model"), "{ran}");
+}
+
+#[test]
+fn the_documented_gate_passes_a_good_candidate_and_stops_a_bad_one() {
+    let Some(sshd) = Sshd::start() else { return };
+    let project = Project::new();
+    // A folder of this name takes the place of the shipped suite.
+    project.write(
+        "engine/release/scenario.yaml",
+        r#"
+lab: {api: openai, serve: [unused], runtimes: [process]}
+vars: {previous: {path: .}, candidate: {path: .}}
+variants: {previous: {source: "{{ previous }}"}, candidate: {source: "{{ candidate }}"}}
+steps: [{name: word, exec: [cat, "{{ prefix }}/word"]}]
+checks: {is-good: {exec: word, matches: good}}
+"#,
+    );
+    commit(&project, "good 1");
+    git(&project, &["tag", "v1"]);
+    let page = fs::read_to_string(repository("docs/remote.md")).unwrap();
+    let script = page.split_once("run: |\n").unwrap().1.split_once("      - if:").unwrap().0;
+    let script = script.replace("ssh://lab-1", &format!("ssh://lab --ssh-config {}", sshd.config));
+    for (word, code) in [("good 2", 0), ("bad 3", 1)] {
+        commit(&project, word);
+        let mut bash = Command::new("bash");
+        bash.args(["-ec", &format!("reprolab() {{ '{BINARY}' \"$@\"; }}\n{script}")]);
+        bash.env("RUNNER_TEMP", project.path(word)).env("REPROLAB_CACHE", project.path(".cache"));
+        Ran::from(bash.current_dir(project.path("engine")).output().unwrap()).exits(code);
+        let junit = project.read(format!("{word}/gate/junit.xml"));
+        assert_eq!(junit.matches("<failure").count(), code as usize, "{junit}");
+    }
 }
