@@ -179,11 +179,16 @@ impl Kind {
 /// The hash of a line's kind, and of each number. A word with a digit in it counts as a number.
 fn split(masked: &str) -> (u64, Vec<u64>) {
     let (mut kind, mut numbers) = (DefaultHasher::new(), Vec::new());
-    let (mut rest, mut last) = (masked.as_bytes(), None);
+    let (mut rest, mut last) = (masked.as_bytes(), None::<u8>);
     while let Some(&first) = rest.first() {
         let in_word = |at: &usize| {
             let leads_digit = || rest.get(at + 1).is_some_and(u8::is_ascii_digit);
-            rest[*at].is_ascii_alphanumeric() || (matches!(rest[*at], b'.' | b'-') && leads_digit())
+            match rest[..=*at] {
+                // A sign, a decimal point or an exponent's sign; any other hyphen parts words.
+                [b'-'] => leads_digit() && !last.is_some_and(|byte| byte.is_ascii_alphanumeric()),
+                [.., b'0'..=b'9', b'.'] | [.., b'0'..=b'9', b'e', b'-' | b'+'] => leads_digit(),
+                _ => rest[*at].is_ascii_alphanumeric(),
+            }
         };
         let word = &rest[..(0..rest.len()).take_while(in_word).count()];
         if word.iter().any(u8::is_ascii_digit) {
@@ -294,6 +299,7 @@ mod tests {
             kind("took   7.5 for -1 of req-a1b2 ..."),
             kind("took 120 for 3 of req-77 .....")
         );
+        assert_eq!(kind("gap -1.5e-05"), kind("gap 2"));
         assert_ne!(kind("cache hit 1"), kind("cache miss 1"));
         assert_ne!(kind("loss 0.5"), kind("loss nan"));
     }
