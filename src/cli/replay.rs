@@ -91,7 +91,10 @@ pub fn main(args: Args) -> Outcome {
     } else {
         output::note("");
         output::verdicts(&verdicts, false)?;
-        output::print(&format!("\nFrom the bundle's run to this one:\n{}\n", differences.render()));
+        // The folder that it was unpacked in is about to go.
+        let (unpacked, name) = (bundle.record.dir.to_string_lossy(), args.file.to_string_lossy());
+        let differences = differences.render().replace(&*unpacked, &printable(&name));
+        output::print(&format!("\nFrom the bundle's run to this one:\n{differences}\n"));
         output::print(&printable(&match changes.is_empty() {
             true => "The verdicts are the same as in the bundle.\n".into(),
             false => format!("The verdicts differ from the bundle's:\n{}", changes.concat()),
