@@ -125,13 +125,16 @@ def launch_spread() -> None:
 
 
 def scaling() -> None:
+    def with_requests(count: int) -> Cost:
+        return run(canned(sustained(count)))
+
     def with_log(megabytes: int) -> Cost:
         scenario = canned(sustained(64), "--log-megabytes", megabytes)
         scenario["checks"]["quiet"] = {"log": "GGML_ASSERT|Traceback", "equals": 0}
         return run(scenario)
 
     for what, small, large in [
-        ("10,000 and 100,000 requests", *(run(canned(sustained(n))) for n in (10_000, 100_000))),
+        ("10,000 and 100,000 requests", with_requests(10_000), with_requests(100_000)),
         ("100 MB and 1 GB of log", with_log(100), with_log(1000)),
     ]:
         memory, slower = large.peak_megabytes / small.peak_megabytes, large.seconds / small.seconds
