@@ -31,7 +31,6 @@ pub struct LogLine<'a> {
     /// Counts from 1.
     pub number: u64,
     pub at: Micros,
-    pub stream: Stream,
     pub text: &'a [u8],
 }
 
@@ -42,9 +41,8 @@ impl<'a> LogLine<'a> {
             line[..space].iter().filter(|byte| **byte != b'.').try_fold(0u64, |at, byte| {
                 at.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into())
             })?;
-        let stream = if *line.get(space + 1)? == b'o' { Stream::Stdout } else { Stream::Stderr };
         let text = line.get(space + 3..)?;
-        Some(Self { number, at, stream, text: text.strip_suffix(b"\n").unwrap_or(text) })
+        Some(Self { number, at, text: text.strip_suffix(b"\n").unwrap_or(text) })
     }
 
     pub fn prefix(at: Micros, stream: Stream) -> String {
