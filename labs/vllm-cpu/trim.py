@@ -6,9 +6,7 @@ import runpy
 from pathlib import Path
 
 # Operators whose kernels the Makefile leaves out: oneDNN, MoE, MLA and state-space models.
-OMITTED = re.compile(
-    "dnn|int8_quant|moe|mla|gated_delta|gating|mamba|conv1d|selective_state"
-)
+OMITTED = re.compile("dnn|int8_quant|moe|mla|gated_delta|gating|mamba|conv1d|selective_state")
 REGISTRATION = re.compile(r'ops\.(?:def|impl)\(\s*"(?P<name>\w+).*?\);\n', re.DOTALL)
 
 
