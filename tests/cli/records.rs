@@ -1,5 +1,6 @@
 //! Judging from the record alone.
 
+use std::collections::HashSet;
 use std::fs;
 
 use serde_json::Value;
@@ -51,7 +52,11 @@ fn a_record_of_format_1_opens_whole() {
         verdicts["results"].as_array().unwrap().iter().map(gist).collect::<Vec<_>>()
     };
     assert_eq!(gist(&judged), gist(&stored));
-    assert!(gist(&judged).len() > 3);
+    let verdicts: HashSet<_> = gist(&judged).into_iter().map(|[_, verdict, ..]| verdict).collect();
+    assert_eq!(verdicts.len(), 8);
+
+    project.reprolab(&["report", &fixture, "-o", "report.html"]).exits(0);
+    assert!(project.read("report.html").contains("killed by SIGSEGV"));
 }
 
 #[test]
