@@ -23,7 +23,7 @@ build:
       - -GNinja
       - -DCMAKE_BUILD_TYPE=Release
       - -DCMAKE_CXX_FLAGS_RELEASE={{ opt }} -DNDEBUG
-      - -DCMAKE_PROJECT_ggml_INCLUDE={{ here }}/llama-cpp-cpu/fast-kernels.cmake
+      - -DCMAKE_PROJECT_INCLUDE={{ here }}/llama-cpp-cpu/quick-build.cmake
       - -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON
       - -DCMAKE_INSTALL_RPATH=$ORIGIN/../lib
       - -DBUILD_SHARED_LIBS=ON

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use nix::fcntl::AtFlags;
+use nix::sys::stat::fstatat;
 use serde::{Deserialize, Serialize};
 
 use super::Builder;
@@ -53,12 +55,35 @@ impl Stamp {
     }
 
     /// Hashes only a file that was touched, so that a warm run doesn't read gigabytes.
-    fn fits(&self, path: &Path) -> bool {
-        fs::symlink_metadata(path).is_ok_and(|now| {
-            let untouched = (now.mtime(), now.mtime_nsec()) == self.modified;
-            now.len() == self.bytes
-                && now.mode() & 0o100 == self.mode & 0o100
-                && (untouched || Self::of(path).is_ok_and(|stamp| stamp.sha256 == self.sha256))
+    fn fits(&self, opened: &File, dir: &Path, name: &str) -> bool {
+        fstatat(opened, name, AtFlags::AT_SYMLINK_NOFOLLOW).is_ok_and(|now| {
+            let has_same_content =
+                || Self::of(&dir.join(name)).is_ok_and(|stamp| stamp.sha256 == self.sha256);
+            now.st_size as u64 == self.bytes
+                && now.st_mode & 0o100 == self.mode & 0o100
+                && ((now.st_mtime, now.st_mtime_nsec) == self.modified || has_same_content())
+        })
+    }
+}
+
+impl Manifest {
+    /// A file that is missing or changed. A conda environment has thousands, so threads share them.
+    fn damaged_file(&self, dir: &Path) -> Option<&str> {
+        let files: Vec<_> = self.files.iter().collect();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let share = files.len().div_ceil(cores).max(1000);
+        std::thread::scope(|scope| {
+            let searches = files.chunks(share).map(|files| {
+                scope.spawn(move || {
+                    let opened = File::open(dir);
+                    let fits = |name: &str, stamp: &Stamp| {
+                        opened.as_ref().is_ok_and(|opened| stamp.fits(opened, dir, name))
+                    };
+                    files.iter().find(|(name, stamp)| !fits(name, stamp)).map(|(name, _)| &name[..])
+                })
+            });
+            let searches: Vec<_> = searches.collect();
+            searches.into_iter().find_map(|search| search.join().expect("a search can't panic"))
         })
     }
 }
@@ -148,12 +173,12 @@ impl Builder<'_> {
             .ok()
             .and_then(|bytes| serde_json::from_slice::<Manifest>(&bytes).ok());
         if let Some(manifest) = stored {
-            match manifest.files.iter().find(|(name, stamp)| !stamp.fits(&dir.join(name))) {
+            match manifest.damaged_file(&dir) {
                 None if dir.is_dir() => {
                     return Ok(Entry { dir, cached: true, manifest, _in_use: in_use });
                 }
                 None => {}
-                Some((name, _)) => {
+                Some(name) => {
                     self.progress.note(format!("{name} in the cache is damaged, and is made again"))
                 }
             }

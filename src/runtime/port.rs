@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 
 use anyhow::{Context, Result};
@@ -39,11 +40,13 @@ fn listeners(port: u16) -> Vec<String> {
     const LISTEN: &str = "0A";
     let suffix = format!(":{port:04X}");
     let mut found = Vec::new();
-    for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
+    // To find more rows the kernel walks its whole connection table, which takes milliseconds. So
+    // an empty table is left unread, and another is read about a row at a time.
+    let no_ipv6 = fs::read_to_string("/proc/net/sockstat6")
+        .is_ok_and(|counts| counts.starts_with("TCP6: inuse 0\n"));
+    for table in ["/proc/net/tcp"].into_iter().chain((!no_ipv6).then_some("/proc/net/tcp6")) {
         let Ok(file) = fs::File::open(table) else { continue };
-        let rows =
-            std::io::BufRead::lines(std::io::BufReader::new(file)).map_while(Result::ok).skip(1);
-        for row in rows {
+        for row in BufReader::with_capacity(150, file).lines().map_while(Result::ok).skip(1) {
             let fields: Vec<&str> = row.split_whitespace().collect();
             // Listeners come first, and a busy host has very many connections after them.
             if fields.get(3) != Some(&LISTEN) {

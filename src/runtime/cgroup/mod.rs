@@ -84,13 +84,15 @@ impl Cgroup {
         self.dirs.get(controller).map(PathBuf::as_path)
     }
 
-    /// The files that a process writes `0` to, to move itself in.
+    /// The files that a process with one thread writes `0` to, to move itself in.
     pub fn doors(&self) -> Result<Vec<File>> {
+        // Moving a thread spares the wait for a kernel-wide lock that moving a process takes.
+        let door = if self.version == Version::V1 { "tasks" } else { "cgroup.procs" };
         let dirs: std::collections::BTreeSet<_> = self.dirs.values().collect();
         let open = |dir: &PathBuf| {
             File::options()
                 .write(true)
-                .open(dir.join("cgroup.procs"))
+                .open(dir.join(door))
                 .with_context(|| format!("can't join {}", dir.display()))
         };
         dirs.into_iter().map(open).collect()

@@ -1,0 +1,9 @@
+# Included after each project() call.
+if(PROJECT_NAME STREQUAL "ggml")
+    # Inference spends its time in ggml; the build spends its time elsewhere.
+    add_compile_options(-O2)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+    # Neither changes the code. The assembler runs beside the compiler, and GCC collects less garbage.
+    add_compile_options(-pipe $<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1048576>)
+endif()
