@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::Builder;
 use crate::util::{digest, files};
 
-/// A finished entry. While it is held, it is neither pruned nor made again.
+/// A finished entry. While it is held, it is not pruned.
 pub struct Entry {
     pub dir: PathBuf,
     /// Whether it was there already.
@@ -69,7 +69,9 @@ impl Stamp {
 impl Manifest {
     /// A file that is missing or changed. A conda environment has thousands, so threads share them.
     fn damaged_file(&self, dir: &Path) -> Option<&str> {
-        let files: Vec<_> = self.files.iter().collect();
+        // Hosts behind a TLS proxy add its certificate to each of these that they find.
+        let is_trust_store = |name: &str| name.ends_with("/cacert.pem");
+        let files: Vec<_> = self.files.iter().filter(|(name, _)| !is_trust_store(name)).collect();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let share = files.len().div_ceil(cores).max(1000);
         std::thread::scope(|scope| {

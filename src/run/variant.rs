@@ -83,7 +83,10 @@ pub async fn on_site<T>(
 
     let choice = runtime::choose(plan, &options.preferences, progress).await?;
     progress.note(format!("runtime: {} ({})", choice.kind(), choice.reason));
-    // The model first: a misspelt one should not cost a build.
+    // Limits and the model first: a mistake in them should not cost a build.
+    if plan.lab.build.is_some() && !is_prebuilt(plan) && !options.allow_unenforced_limits {
+        try_limits(plan, runtime_of(choice.docker.as_ref())).await?;
+    }
     let model = match &plan.model {
         Some(model) => Some(builder.model(plan, model).await?),
         None => None,
@@ -125,6 +128,18 @@ pub async fn on_site<T>(
     work(&site).await
 }
 
+fn runtime_of(docker: Option<&DockerRuntime>) -> &dyn Runtime {
+    docker.map_or(&ProcessRuntime::Confined, |docker| docker)
+}
+
+async fn try_limits(plan: &Plan, runtime: &dyn Runtime) -> Result<()> {
+    if plan.limits.entries().is_empty() {
+        return Ok(());
+    }
+    let sandbox = runtime.sandbox(&Spec { limits: plan.limits.clone(), ..Spec::default() }).await?;
+    sandbox.require_limits().and(sandbox.destroy().await)
+}
+
 fn is_prebuilt(plan: &Plan) -> bool {
     plan.source.as_ref().is_some_and(|source| source.is_prebuilt())
 }
@@ -152,8 +167,7 @@ async fn obtain_engine(
     docker: Option<&DockerRuntime>,
 ) -> Result<(Engine, Option<DockerRuntime>)> {
     let progress = builder.progress;
-    let runtime: &dyn Runtime = docker.map_or(&ProcessRuntime::Confined, |docker| docker);
-    let shell = RuntimeShell { runtime, progress };
+    let shell = RuntimeShell { runtime: runtime_of(docker), progress };
     let identity = match docker {
         Some(docker) => docker.image.clone(),
         None if plan.lab.build.is_some() && !is_prebuilt(plan) => host_toolchain(builder).await?,

@@ -48,6 +48,13 @@ pub trait Sandbox {
     /// The limits that are not in force, each with the reason and the remedy.
     fn unenforced(&self) -> &BTreeMap<String, String>;
 
+    fn require_limits(&self) -> Result<()> {
+        let Some((name, reason)) = self.unenforced().iter().next() else { return Ok(()) };
+        anyhow::bail!(
+            "the limit {name} can't be enforced: {reason}\nhint: --allow-unenforced-limits goes on without it"
+        )
+    }
+
     /// The host and port that a server in it must bind.
     fn address(&self) -> (&'static str, u16);
 

@@ -54,7 +54,9 @@ impl Site<'_> {
             values,
         };
         let worked = self.progress.unless_stopped(async {
-            bench.require_limits()?;
+            if !self.allow_unenforced_limits {
+                sandbox.require_limits()?;
+            }
             bench.set_up().await?;
             work(&bench).await
         });
@@ -93,17 +95,6 @@ impl Bench<'_> {
             env,
             path: Vec::new(),
             cwd: self.state.to_owned(),
-        }
-    }
-
-    fn require_limits(&self) -> Result<()> {
-        match self.sandbox.unenforced().iter().next() {
-            Some((name, reason)) if !self.site.allow_unenforced_limits => {
-                bail!(
-                    "the limit {name} can't be enforced: {reason}\nhint: --allow-unenforced-limits goes on without it"
-                )
-            }
-            _ => Ok(()),
         }
     }
 

@@ -283,6 +283,15 @@ fn models_are_local_downloaded_or_converted_with_checksums() {
 }
 
 #[test]
+fn a_limit_that_cannot_be_enforced_costs_no_build() {
+    let project = tiny_engine();
+    run(&project, "stock", &format!("{LOCAL}\nlimits: {{cpus: 4000-4001}}"))
+        .verdicts(&["error"])
+        .says("the limit cpus can't be enforced");
+    assert!(!project.path(".cache/workspaces").exists());
+}
+
+#[test]
 fn a_damaged_entry_is_made_again() {
     let project = tiny_engine();
     run(&project, "stock", LOCAL).verdicts(&["clean"]);
@@ -294,6 +303,18 @@ fn a_damaged_entry_is_made_again() {
     bytes[at] = b'x';
     std::fs::write(&binary, bytes).unwrap();
     run(&project, "stock", LOCAL).verdicts(&["clean"]).says("is damaged");
+}
+
+#[test]
+fn a_certificate_that_the_host_adds_is_no_damage() {
+    let project = tiny_engine();
+    project.write("labs/tiny.yaml", format!("{LAB}    - [cp, -r, certifi, '{{{{ prefix }}}}']\n"));
+    project.write("my engine/certifi/cacert.pem", "public roots\n");
+    run(&project, "stock", LOCAL).verdicts(&["clean"]);
+    let store = project.journal("scope")[0]["values"]["prefix"].as_str().unwrap().to_owned();
+    project.write(&format!("{store}/certifi/cacert.pem"), "public roots\nthe proxy's\n");
+    run(&project, "stock", LOCAL).verdicts(&["clean"]);
+    assert_eq!(project.journal("built")[0]["cached"], true);
 }
 
 #[test]

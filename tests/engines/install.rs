@@ -1,9 +1,10 @@
 //! A new user's first minutes, with a real engine.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{BINARY, Project, Ran};
+use crate::support::{BINARY, Project, Ran, python};
 
 /// Runs the manual's own text, so that the two can't drift apart.
 #[test]
@@ -33,4 +34,24 @@ fn the_starter_runs_clean() {
     let project = Project::with_shared_cache();
     project.reprolab(&["new"]).exits(0);
     project.reprolab(&["run", ".", "--runtime", "process", "--json"]).exits(0).verdicts(&["clean"]);
+}
+
+#[test]
+fn a_prebuilt_engine_installs_with_no_conda_program() {
+    let project = Project::new();
+    project.write(
+        "s.yaml",
+        "lab: llama-cpp-cpu
+source: {conda: llama.cpp=6999}
+model: {path: s.yaml}
+steps: [{name: version, exec: ['{{ prefix }}/bin/llama-server', --version]}]
+checks: {runs: {exec: version, part: stderr, matches: built with}}",
+    );
+    let only_python = project.write("bin/made", "").with_file_name("python3");
+    std::os::unix::fs::symlink(python(), only_python).unwrap();
+    let mut command = project.command(&["run", "s.yaml", "--runtime", "process", "--json"]);
+    let ran = Ran::from(command.env("PATH", project.path("bin")).output().unwrap());
+    ran.verdicts(&["clean"]).says("py-rattler");
+    let prefix = project.journal("scope")[0]["values"]["prefix"].as_str().unwrap().to_owned();
+    assert_eq!(Path::new(&prefix).join("bin/llama-server").metadata().unwrap().nlink(), 1);
 }
