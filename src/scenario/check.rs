@@ -320,7 +320,7 @@ impl std::fmt::Display for Expect {
         let Some(failure) = self.failure() else { return out.write_str("pass") };
         let list = |checks: &Failing, joint| {
             let one = |(name, regex): (&str, Option<&str>)| {
-                regex.map_or(name.to_owned(), |r| format!("{name} /{r}/"))
+                regex.filter(|r| !r.is_empty()).map_or(name.to_owned(), |r| format!("{name} /{r}/"))
             };
             checks.entries().into_iter().map(one).collect::<Vec<_>>().join(joint)
         };
