@@ -20,8 +20,12 @@ pub fn of_json(value: &impl Serialize) -> String {
 }
 
 pub fn of_file(path: &Path) -> io::Result<String> {
+    of_reader(File::open(path)?)
+}
+
+pub fn of_reader(reader: impl io::Read) -> io::Result<String> {
     let mut hasher = Sha256::new();
-    io::copy(&mut io::BufReader::with_capacity(1 << 16, File::open(path)?), &mut hasher)?;
+    io::copy(&mut io::BufReader::with_capacity(1 << 16, reader), &mut hasher)?;
     Ok(hex::encode(hasher.finalize()))
 }
 

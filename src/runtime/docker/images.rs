@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use bollard::query_parameters::{BuildImageOptionsBuilder, CreateImageOptionsBuilder};
 use futures_util::StreamExt;
 
-use super::{Daemon, LABEL, PREFIX, has_status};
+use super::{Daemon, LABEL, PREFIX, has_status, layer};
 use crate::progress::Progress;
 use crate::scenario::Image;
 use crate::util::{digest, files};
@@ -82,6 +81,13 @@ impl Daemon {
         progress: &Progress,
     ) -> Result<String> {
         let tag = format!("reprolab-engine:{}", digest::short(&digest::of_json(&(base, digest))));
+        if let Some(id) = self.claim_image(&tag).await? {
+            return Ok(id);
+        }
+        progress.activity(format!("building the image {tag}"));
+        if let Ok(id) = self.load_over(base, prefix, &tag).await {
+            return Ok(id);
+        }
         self.build(&tag, &format!("FROM {base}\nCOPY engine {PREFIX}\n"), Some(prefix), progress)
             .await
     }
@@ -134,12 +140,9 @@ impl Daemon {
             return Ok(id);
         }
         progress.activity(format!("building the image {tag}"));
-        let mut context = context(dockerfile, engine).context("can't pack the image's files")?;
-        let chunks = std::iter::from_fn(move || {
-            let mut chunk = Vec::new();
-            let read = (&mut context).take(1 << 20).read_to_end(&mut chunk);
-            read.map(|length| (length > 0).then(|| chunk.into())).transpose()
-        });
+        let context = context(dockerfile, engine)
+            .and_then(layer::upload)
+            .context("can't pack the image's files")?;
         let labels = HashMap::from([(LABEL, "image")]);
         let options = BuildImageOptionsBuilder::new()
             .dockerfile("Dockerfile")
@@ -148,11 +151,8 @@ impl Daemon {
             .forcerm(true)
             .labels(&labels)
             .build();
-        let mut updates = self.api.build_image(
-            options,
-            None,
-            Some(bollard::body_try_stream(futures_util::stream::iter(chunks))),
-        );
+        let mut updates =
+            self.api.build_image(options, None, Some(bollard::body_try_stream(context)));
         let mut output = String::new();
         while let Some(update) = updates.next().await {
             match update {
@@ -170,20 +170,12 @@ impl Daemon {
     }
 }
 
-fn context(dockerfile: &str, engine: Option<&Path>) -> std::io::Result<File> {
+fn context(dockerfile: &str, engine: Option<&Path>) -> std::io::Result<tar::Builder<File>> {
     std::fs::create_dir_all(files::cache_dir())?;
-    let mut archive = tar::Builder::new(tempfile::tempfile_in(files::cache_dir())?);
-    archive.follow_symlinks(false);
-    archive.sparse(false);
-    archive.mode(tar::HeaderMode::Deterministic);
-    let mut header = tar::Header::new_gnu();
-    header.set_size(dockerfile.len() as u64);
-    header.set_mode(0o644);
-    archive.append_data(&mut header, "Dockerfile", dockerfile.as_bytes())?;
+    let mut archive = layer::archive(tempfile::tempfile_in(files::cache_dir())?);
+    layer::append_text(&mut archive, "Dockerfile", dockerfile)?;
     if let Some(engine) = engine {
         archive.append_dir_all("engine", engine)?;
     }
-    let mut file = archive.into_inner()?;
-    file.rewind()?;
-    Ok(file)
+    Ok(archive)
 }

@@ -6,6 +6,7 @@
 mod container;
 mod exec;
 mod images;
+mod layer;
 mod overlay;
 pub mod prune;
 pub mod request;

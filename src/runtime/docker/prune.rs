@@ -12,6 +12,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use bollard::query_parameters::{ListImagesOptionsBuilder, RemoveImageOptions};
 
+use super::layer::OF_THE_BASE;
 use super::{Daemon, LABEL, has_status};
 use crate::build::cache::{manifest_file, open_lock, use_lock};
 use crate::build::prune::{self, Item, Seized};
@@ -76,8 +77,9 @@ impl Daemon {
     /// The size of the layers above the image that it was built on.
     async fn own_bytes(&self, tag: &str) -> u64 {
         let layers = self.api.image_history(tag).await.unwrap_or_default();
-        let own =
-            layers.iter().enumerate().take_while(|(at, layer)| *at == 0 || layer.tags.is_empty());
+        let own = layers.iter().enumerate().take_while(|(at, layer)| {
+            *at == 0 || (layer.tags.is_empty() && layer.comment != OF_THE_BASE)
+        });
         own.map(|(_, layer)| layer.size.max(0) as u64).sum()
     }
 
