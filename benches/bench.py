@@ -157,7 +157,8 @@ def patch_to_verdict() -> None:
     # Downloads are shared with the user's cache, so that only compiling is cold.
     cache = Path("cache").resolve()
     cache.mkdir()
-    for shelf in ("sources", "tools", "models"):
+    shared = ("sources", "tools", "models")
+    for shelf in shared:
         (CACHE / "reprolab" / shelf).mkdir(parents=True, exist_ok=True)
         (cache / shelf).symlink_to(CACHE / "reprolab" / shelf)
     for runtime in ("process", "docker"):
@@ -170,6 +171,10 @@ def patch_to_verdict() -> None:
             took = run(stock | {"steps": [hello], "patches": stack}, *flags, env=env).seconds
             figures = f"{took:.1f} s; a clean build {clean:.0f} s; {clean / took:.0f} times faster"
             report(f"a patch to {file}, {runtime}", figures, "20 times faster", clean / took >= 20)
+    # Its images would outlive the folder.
+    for shelf in shared:
+        (cache / shelf).unlink()
+    measure([BINARY, "clean", "--all"], env)
 
 
 def main() -> None:
