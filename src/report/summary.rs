@@ -43,10 +43,24 @@ pub fn remarks(result: &VariantResult) -> Vec<String> {
         let reason = check.reason.as_deref().unwrap_or_default();
         remarks.push(clip(&format!("`{}` is unobserved: {reason}", check.check), 500));
     }
-    if !result.unenforced_limits.is_empty() {
-        remarks.push(format!("ran without these limits: {}", result.unenforced_limits.join(", ")));
-    }
+    remarks.extend(caveats(result));
     remarks
+}
+
+/// Where the run was less than the scenario asked for.
+pub fn caveats(result: &VariantResult) -> Vec<String> {
+    let partly_held = result
+        .checks
+        .iter()
+        .filter(|check| check.trigger && check.status == Status::Passed && check.hits > 0)
+        .filter(|_| result.failed.is_empty());
+    let triggers = partly_held.take(MAX_FAILURES).map(|trigger| {
+        let (name, held) = (clip(&trigger.check, 120), trigger.trials.saturating_sub(trigger.hits));
+        format!("the trigger `{name}` held in {held} of {}; only those count", trigger.trials)
+    });
+    let limits = (!result.unenforced_limits.is_empty())
+        .then(|| format!("ran without these limits: {}", result.unenforced_limits.join(", ")));
+    triggers.chain(limits).collect()
 }
 
 pub fn evidence(failure: &Failure) -> String {

@@ -6,6 +6,7 @@ use console::{Style, style};
 use tabled::builder::Builder;
 use tabled::settings::{Padding, Style as TableStyle};
 
+use super::summary;
 use crate::judge::{CheckResult, Status, VariantResult, Verdict, Verdicts};
 use crate::util::text::{clip, printable};
 
@@ -73,12 +74,7 @@ fn evidence(result: &VariantResult) -> String {
             2,
         );
     }
-    if !result.unenforced_limits.is_empty() {
-        body += &indented(
-            &format!("ran without these limits: {}", result.unenforced_limits.join(", ")),
-            2,
-        );
-    }
+    summary::caveats(result).iter().for_each(|caveat| body += &indented(caveat, 2));
     if body.is_empty() {
         return body;
     }

@@ -136,7 +136,12 @@ fn a_trigger_decides_which_passing_rounds_count() {
             "steps: [{{rounds: 4, send: {{a: {{prompt: hi, body: {{say: '{{n}}', {body}}}}}}}}}]\nchecks: {{t: {{request: a, matches: '{pattern}', trigger: true}}}}"
         )
     };
-    assert_eq!(project.run(&with("[24]", "")).verdicts(&["clean"]).result(0)["trials"], 2);
+    assert_eq!(project.run(&with("[124]", "")).verdicts(&["clean"]).result(0)["trials"], 3);
+    for command in
+        [&["judge", "latest"][..], &["report", "latest", "--format", "markdown", "-o", "-"]]
+    {
+        project.reprolab(command).says("the trigger `t` held in 3 of 4; only those count");
+    }
     project.run(&with("never", "")).verdicts(&["inconclusive"]).says("the trigger `t` never held");
     project.run(&with("never", "fault: http-500, every: 4")).verdicts(&["regressed"]);
 }

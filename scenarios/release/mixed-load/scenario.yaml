@@ -6,7 +6,8 @@ steps:
     rounds: 5
     send:
       # The server fills each batch in slot order, so only a lower slot can overtake the long prompt.
-      long: {prompt: {tokens: 320}, stream: true, body: {max_tokens: 8, id_slot: 3}}
+      # It must outlast the first few tokens of a schema reply, which newer servers hold back.
+      long: {prompt: {tokens: 560}, stream: true, body: {max_tokens: 8, id_slot: 3}}
       capital:
         prompt: What is the capital of France?
         schema:
