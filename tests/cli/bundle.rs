@@ -114,6 +114,27 @@ fn a_bundle_verifies_and_replays_in_an_empty_folder() {
 }
 
 #[test]
+fn a_run_against_a_url_is_replayed_against_another() {
+    let (author, yaml) = (
+        Project::new(),
+        "lab: llama-cpp-cpu
+model: smollm2-135m-q8
+variants: {v: {expect: {fails: {status-ok: HTTP 500}}}}
+steps: [{send: {ask: {prompt: {tokens: 9}, body: {fault: http-500}}}}]",
+    );
+    author.run_with(yaml, &["--url", &author.serve().url]).verdicts(&["reproduced"]);
+    bundle(&author, &[]).exits(0);
+    let project = stranger(author);
+    project.reprolab(&["replay", "b.zip", "--trust"]).exits(2).says("pass --url");
+    repro(&project, &[], &[]).exits(3).says("set REPRO_URL");
+
+    let server = project.serve();
+    let replayed = project.reprolab(&["replay", "b.zip", "--trust", "--url", &server.url]);
+    replayed.exits(0).says("the same as in the bundle");
+    repro(&project, &[], &[("REPRO_URL", &server.url)]).exits(0).says("SYMPTOM SHOWN");
+}
+
+#[test]
 fn a_bundle_of_format_1_still_verifies_and_replays() {
     let (project, fixture) = (Project::new(), repository("tests/fixtures/bundle-v1.zip"));
     let verified = project.reprolab(&["verify", &fixture, "--json"]);

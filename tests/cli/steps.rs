@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, Ran, eventually, python};
+use crate::support::{Project, Ran};
 
 /// The requests of the steps, as the journal has them.
 fn exchanges(project: &Project) -> Vec<Value> {
@@ -255,31 +255,18 @@ checks:
 #[test]
 fn under_url_nothing_is_started_and_logs_are_unobserved() {
     let project = Project::new();
-    let mut command = std::process::Command::new(python());
-    command
-        .arg(project.path("labs/server.py"))
-        .arg("0")
-        .stdout(std::fs::File::create(project.path("out")).unwrap());
-    let mut server = command.spawn().unwrap();
-    eventually("the server listens", || project.read("out").ends_with('\n'));
-    let url =
-        format!("http://127.0.0.1:{}/v1", project.read("out").split_whitespace().last().unwrap());
+    let server = project.serve();
     let run = |rest: &str| {
         project.run_with(
             &format!("lab: llama-cpp-cpu\nmodel: smollm2-135m-q8\n{rest}"),
-            &["--url", &url],
+            &["--url", &server.url],
         )
     };
     let steps = "steps: [{send: {a: {prompt: {tokens: 9}}}}]\n";
-    let results = [
-        run(&format!("{steps}checks: {{c: {{request: a, same_as: solo}}}}")),
-        run(&format!("{steps}checks: {{c: {{log: oops, equals: 0}}}}")),
-        run("steps: [{restart: {}}]"),
-    ];
-    server.kill().unwrap();
-    server.wait().unwrap();
-    results[0].verdicts(&["clean"]);
-    results[1].verdicts(&["inconclusive"]).says("gives no log");
-    results[2].exits(2).says("--url can't");
+    run(&format!("{steps}checks: {{c: {{request: a, same_as: solo}}}}")).verdicts(&["clean"]);
+    run(&format!("{steps}checks: {{c: {{log: oops, equals: 0}}}}"))
+        .verdicts(&["inconclusive"])
+        .says("gives no log");
+    run("steps: [{restart: {}}]").exits(2).says("--url can't");
     assert!(!project.path(".cache/models").exists());
 }

@@ -163,9 +163,31 @@ impl Project {
         self.reprolab(&[&["run", "s.yaml", "--json"], flags].concat())
     }
 
+    /// Starts the scripted server, as a user of `--url` would have.
+    pub fn serve(&self) -> Server {
+        let mut command = Command::new(python());
+        command.arg("-c").arg(include_str!("server.py")).arg("0");
+        let child = command.stdout(fs::File::create(self.path("served")).unwrap()).spawn().unwrap();
+        eventually("the server listens", || self.read("served").ends_with('\n'));
+        let port = self.read("served").split_whitespace().last().unwrap().to_owned();
+        Server { child, url: format!("http://127.0.0.1:{port}/v1") }
+    }
+
     /// Runs a scenario for the scripted lab.
     pub fn run(&self, yaml: &str) -> Ran {
         self.run_with(&format!("lab: scripted\n{yaml}"), &[])
+    }
+}
+
+pub struct Server {
+    child: Child,
+    pub url: String,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
     }
 }
 

@@ -234,13 +234,15 @@ patch_container() (
         if docker exec --user 0 "$container" test -e "$1/$name"; then
             mkdir -p "$(dirname "$tree/$name")"
             docker exec --user 0 "$container" cat "$1/$name" >"$tree/$name"
+            if docker exec --user 0 "$container" test -x "$1/$name"; then chmod +x "$tree/$name"; fi
         fi
     done
     git_apply "$tree" "$2"
     printf '%s\n' "$names" | while read -r name; do
         if [ -e "$tree/$name" ]; then
+            if [ -x "$tree/$name" ]; then mode=a+x; else mode=a-x; fi
             docker exec --interactive --user 0 "$container" \
-                sh -c 'mkdir -p "$(dirname "$0")" && cat >"$0"' "$1/$name" <"$tree/$name"
+                sh -c 'mkdir -p "$(dirname "$0")" && cat >"$0" && chmod "$1" "$0"' "$1/$name" "$mode" <"$tree/$name"
         else
             docker exec --user 0 "$container" rm -f "$1/$name"
         fi

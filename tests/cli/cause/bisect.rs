@@ -1,7 +1,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Project, Ran, eventually, signal};
+use crate::support::{Project, Ran, eventually, lacks_docker, signal, succeeds};
 
 /// The engine is a folder. A file in it is a bug, another bug, or code that doesn't build.
 const SCENARIO: &str = r#"
@@ -141,6 +141,58 @@ fn versions_show_a_bug_that_came_and_went() {
     assert_eq!(ran.exits(0).says("c3 is bad already").json()["first_bad"], Value::Null);
     repository.bisect("--versions c0,c4").exits(1).says("no version shows the failure");
     repository.bisect("--versions c0,c1,c3 --good c0 --bad c3").exits(0).says("first bad: c1 ");
+}
+
+#[test]
+fn a_repository_is_searched_by_its_url_as_it_grows() {
+    let repository = Repository::with(&["", "", "bug", "bug"]);
+    let git = format!("--git file://{} --json", repository.0.path("repo").display());
+    let found = repository.bisect(&format!("{git} --good c0 --bad main")).exits(0).json();
+    assert_eq!(found["first_bad"], repository.id("c2"));
+
+    repository.git(&["rm", "-q", "bug"]);
+    ["c4", "c5"].iter().for_each(|tag| repository.commit(tag, ""));
+    let found = repository.bisect(&format!("{git} --good main --bad c2")).exits(0).json();
+    assert_eq!(found["first_fixed"], repository.id("c4"));
+}
+
+/// Removed at the end of the test.
+struct Images(Vec<String>);
+
+impl Drop for Images {
+    fn drop(&mut self) {
+        std::process::Command::new("docker").arg("rmi").args(&self.0).output().ok();
+    }
+}
+
+#[test]
+fn images_are_searched_by_their_tags() {
+    if lacks_docker() {
+        return;
+    }
+    let (project, name) = (Project::new(), format!("reprolab-test-{:x}", fastrand::u64(..)));
+    let mut images = Images(Vec::new());
+    for (tag, state) in [("1.9", "fine"), ("1.10", "bug"), ("2.0", "fine")] {
+        images.0.push(format!("{name}:{tag}"));
+        let script = format!(
+            "docker create --name {name} reprolab-base:bookworm true \
+             && docker commit -c 'ENV STATE={state}' {name} {name}:{tag} && docker rm {name}"
+        );
+        assert!(succeeds("sh", &["-c", &script]));
+    }
+    project.write(
+        "s.yaml",
+        format!(
+            "lab: {{api: openai, serve: [unused]}}
+source: {{image: '{name}:2.0'}}
+variants: {{broken: {{expect: {{fails: [healthy]}}}}}}
+steps: [{{name: probe, exec: [printenv, STATE]}}]
+checks: {{healthy: {{exec: probe, not_matches: bug}}}}"
+        ),
+    );
+    let ran = project.reprolab(&["bisect", "s.yaml", "--versions", "1.9,1.10,2.0", "--json"]);
+    let found = ran.exits(0).json();
+    assert_eq!((&found["first_bad"], &found["first_fixed"]), (&json!("1.10"), &json!("2.0")));
 }
 
 #[test]

@@ -141,6 +141,27 @@ checks:
 }
 
 #[test]
+fn repro_sh_lays_them_over_the_image_alike() {
+    if lacks_docker() {
+        return;
+    }
+    let vendor = Vendor::new();
+    let scenario = r#"
+variants: {v: {patches: [word.patch, reshape.patch, fix], expect: {fails: {silent: "fixed new tool"}}}}
+steps:
+  - name: look
+    exec: [sh, -c, "echo $(python3 -c 'import engine.word as w; print(w.WORD)'; cat /site/engine/old.txt; /site/engine/bin/tool)"]
+checks:
+  silent: {exec: look, equals: ""}
+"#;
+    vendor.run("/site", scenario, &[]).verdicts(&["reproduced"]);
+    vendor.project.reprolab(&["bundle", "latest", "-o", "b.zip"]).exits(0);
+    let mut command = Command::new("sh");
+    command.args(["-c", "unzip -q b.zip && sh b/repro.sh"]).current_dir(vendor.project.path(""));
+    Ran::from(command.output().unwrap()).exits(0).says("SYMPTOM SHOWN");
+}
+
+#[test]
 fn what_does_not_apply_is_an_error_and_leaves_no_image() {
     if lacks_docker() {
         return;
