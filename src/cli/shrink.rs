@@ -100,11 +100,13 @@ fn render(shrunk: &Shrunk, is_about_patches: bool) -> String {
         });
     let mut out = terminal::table(&["", "before", "after"], rows) + "\n";
     let mut line = |text: String| writeln!(out, "{}", printable(&text)).unwrap_or_default();
-    if is_about_patches && shrunk.patches.is_empty() {
-        line("it passes with no patch, so something else in that variant hides the bug".into());
-    } else if is_about_patches {
+    if is_about_patches {
         let claim = if shrunk.fewest { "the fewest patches" } else { "patches" };
-        line(format!("{claim} that fix it: {}", shrunk.patches.join(", ")));
+        line(format!(
+            "{claim} that fix `{}` and keep the control passing: {}",
+            shrunk.variant,
+            shrunk.patches.join(", ")
+        ));
     }
     line(match &shrunk.control {
         Some(control) => {

@@ -1,7 +1,7 @@
 //! Which variants a shrink is about.
 
 use crate::cause::Subject;
-use crate::scenario::{InputError, Plan, Scenario};
+use crate::scenario::{FilePath, InputError, Plan, Scenario};
 use crate::util::text::suggest;
 
 use super::Request;
@@ -13,6 +13,10 @@ pub struct Cast {
     pub failing: String,
     /// A variant that passes, and must go on passing: else the failure has become another one.
     pub control: Option<String>,
+}
+
+pub fn added<'a>(control: &'a Plan, failing: &'a Plan) -> impl Iterator<Item = &'a FilePath> {
+    control.patches.iter().filter(|patch| !failing.patches.contains(patch))
 }
 
 impl Cast {
@@ -39,14 +43,20 @@ impl Cast {
         };
         let controls = scenario.variants.iter().filter(may_control).filter(|_| !request.no_control);
         let control = if request.patches {
-            controls.filter(|plan| !plan.patches.is_empty()).max_by_key(|plan| plan.patches.len())
+            let fixes = controls.filter(|plan| added(plan, failing).next().is_some());
+            fixes.max_by_key(|plan| {
+                (plan.source == failing.source, plan.model == failing.model, plan.patches.len())
+            })
         } else {
             // One that gets the same requests says most about a cut.
             controls.min_by_key(|plan| (plan.steps != failing.steps, plan.model != failing.model))
         };
         if control.is_none() && request.patches {
-            return Err(InputError::new("no variant that expects to pass has patches")
-                .hint("list the stack in the `patches` of a variant with `expect: pass`"));
+            return Err(InputError::new(format!(
+                "no variant that expects to pass has a patch that `{}` lacks",
+                failing.name
+            ))
+            .hint("list the stack in the `patches` of a variant with `expect: pass`"));
         }
         if let Some(name) = request.control.as_ref().filter(|_| control.is_none()) {
             return Err(InputError::new(format!("`{name}` can't be the control"))

@@ -24,6 +24,7 @@ use self::cast::Cast;
 use self::cuts::{Cut, Cuts, Stage};
 use self::document::Desk;
 use self::kept::KeptEngine;
+use self::patches::Stack;
 use self::trials::Trials;
 use super::Subject;
 use super::runner::Runner;
@@ -59,7 +60,7 @@ pub struct Shrunk {
     pub finished: bool,
     pub before: Size,
     pub after: Size,
-    /// Those that the control is left with.
+    /// Those that the control is left with, and the failing variant lacks.
     pub patches: Vec<String>,
     /// With `--patches`: whether every smaller subset was tried.
     pub fewest: bool,
@@ -93,14 +94,16 @@ impl Size {
             prompt_tokens: requests().filter_map(|one| one.prompt_tokens()).map(u64::from).sum(),
             args: plan.args.len(),
             env: plan.env.len(),
-            patches: control_patches(scenario, cast).len(),
+            patches: fix_patches(scenario, cast).len(),
         }
     }
 }
 
-fn control_patches(scenario: &Scenario, cast: &Cast) -> Vec<String> {
+/// The control's patches that the failing variant lacks.
+fn fix_patches(scenario: &Scenario, cast: &Cast) -> Vec<String> {
+    let failing = Subject::named(scenario, &cast.failing);
     let control = scenario.variants.iter().filter(|plan| Some(&plan.name) == cast.control.as_ref());
-    control.flat_map(|plan| &plan.patches).map(|patch| patch.name()).collect()
+    control.flat_map(|plan| cast::added(plan, failing.plan())).map(|patch| patch.name()).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -121,6 +124,8 @@ pub async fn shrink(
     let desk = Desk::beside(&request.output)?;
     let best = desk.adopt(&cast.scenario, &request.output)?;
     let original = desk.load(&best)??;
+    let fixed = cast.control.as_ref().filter(|_| request.patches);
+    let stack = fixed.map(|fixed| Stack::of(&best, &cast.failing, fixed)).transpose()?;
     let (name, time) = (text::slug(&scenario.name), chrono::Utc::now().format("%Y%m%d-%H%M%S"));
     let folder = format!("shrink-{name}-{time}-{:04x}", fastrand::u16(..));
     let runner = Runner::new(executor, &executor.options.artifacts.join(folder), progress);
@@ -135,6 +140,9 @@ pub async fn shrink(
             refusal.message += "\nhint: choose another --control, or pass --no-control";
         }
         return Err(refusal.into());
+    }
+    if let Some(stack) = &stack {
+        stack.confirm(&desk, &best, &mut trials).await?;
     }
     let mut shrinker = Shrinker {
         protected: if cast.control.is_some() { BTreeSet::new() } else { watched(subject.plan()) },
@@ -151,8 +159,8 @@ pub async fn shrink(
     };
     shrinker.save(best)?;
     let work = async {
-        let finished = match cast.control.as_ref().filter(|_| request.patches) {
-            Some(fixed) => shrinker.shrink_patches(fixed).await,
+        let finished = match &stack {
+            Some(stack) => shrinker.shrink_patches(stack).await,
             None => shrinker.shrink_workload().await,
         };
         let released = shrinker.trials.release_engine().await;
@@ -170,7 +178,7 @@ pub async fn shrink(
         finished,
         before: Size::of(&original, &cast),
         after: Size::of(&shrunk, &cast),
-        patches: control_patches(&shrunk, &cast),
+        patches: fix_patches(&shrunk, &cast),
         fewest: shrinker.is_fewest && finished,
         runs: shrinker.trials.runs,
         runs_on_kept_engine: shrinker.trials.runs_on_kept_engine,

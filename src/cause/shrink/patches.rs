@@ -5,32 +5,98 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::Shrinker;
+use super::document::Desk;
 use super::edit::child;
+use super::trials::Trials;
+use super::{Shrinker, fix_patches};
 use crate::cause::Subject;
 use crate::scenario::InputError;
 
 /// Each subset is a build. Past this many, the stack is only shown to have no patch to spare.
 const MAX_SUBSETS: usize = 64;
 
+/// A control's patches, and those of the variant whose bug they are to fix.
+pub struct Stack {
+    failing: String,
+    control: String,
+    of_failing: Vec<Value>,
+    of_control: Vec<Value>,
+    /// Indexes of the control's patches that the failing variant lacks. Only these can go.
+    fix: Vec<usize>,
+}
+
+impl Stack {
+    pub fn of(document: &Value, failing: &str, control: &str) -> Result<Self, InputError> {
+        let own = |name: &str| {
+            document["variants"][name]["patches"].as_array().cloned().unwrap_or_default()
+        };
+        let (of_failing, of_control) = (own(failing), own(control));
+        let fix: Vec<usize> =
+            (0..of_control.len()).filter(|at| !of_failing.contains(&of_control[*at])).collect();
+        if fix.is_empty() {
+            return Err(InputError::new(format!("`{control}` lists no patches of its own"))
+                .hint("move the stack into that variant's `patches`"));
+        }
+        let (failing, control) = (failing.to_owned(), control.to_owned());
+        Ok(Self { failing, control, of_failing, of_control, fix })
+    }
+
+    /// The control's patches, with only these of the fix.
+    fn with_only(&self, subset: &[usize]) -> impl Iterator<Item = &Value> {
+        let stays = move |at: &usize| subset.contains(at) || !self.fix.contains(at);
+        (0..self.of_control.len()).filter(stays).map(|at| &self.of_control[at])
+    }
+
+    fn cut(&self, document: &Value, subset: &[usize]) -> Value {
+        with_patches(document, &self.control, self.with_only(subset))
+    }
+
+    /// The failing variant with these patches of the fix, and nothing else changed.
+    fn cure(&self, desk: &Desk, document: &Value, subset: &[usize]) -> Result<Subject> {
+        let own = self.of_failing.iter().filter(|patch| !self.of_control.contains(patch));
+        let cured = with_patches(document, &self.failing, own.chain(self.with_only(subset)));
+        Ok(Subject::named(&desk.load(&cured)??, &self.failing))
+    }
+
+    /// A control may pass for another reason than its patches, such as another model.
+    pub async fn confirm(&self, desk: &Desk, document: &Value, trials: &mut Trials) -> Result<()> {
+        let cured = self.cure(desk, document, &self.fix)?;
+        let Some(mut refusal) = trials.objection(&cured).await? else { return Ok(()) };
+        refusal.message = format!(
+            "even with the patches of `{}`, {}\nhint: choose another --control or --variant",
+            self.control, refusal.message
+        );
+        refusal.code = refusal.code.max(1);
+        Err(refusal.into())
+    }
+}
+
+fn with_patches<'a>(
+    document: &Value,
+    variant: &str,
+    patches: impl Iterator<Item = &'a Value>,
+) -> Value {
+    let mut document = document.clone();
+    if let Some(Value::Object(keys)) = document.pointer_mut(&child("/variants", variant)) {
+        keys.insert("patches".into(), patches.cloned().collect());
+    }
+    document
+}
+
 impl Shrinker<'_> {
     /// Returns whether the search came to its end.
-    pub(super) async fn shrink_patches(&mut self, fixed: &str) -> Result<bool> {
-        let place = child(&child("/variants", fixed), "patches");
-        let Some(Value::Array(stack)) = self.best.pointer(&place).cloned() else {
-            return Err(InputError::new(format!("`{fixed}` lists no patches of its own"))
-                .hint("move the stack into that variant's `patches`")
-                .into());
-        };
-        let mut kept: Vec<usize> = (0..stack.len()).collect();
-        let mut tried = HashSet::new();
+    pub(super) async fn shrink_patches(&mut self, stack: &Stack) -> Result<bool> {
+        let mut kept = stack.fix.clone();
+        // With no patch of the fix, the bug is known to show.
+        let mut tried = HashSet::from([Vec::new()]);
         loop {
             // Last first, since a later patch may build on an earlier one.
             let less_one = (0..kept.len()).rev().map(|at| [&kept[..at], &kept[at + 1..]].concat());
             // A patch may undo the harm of another, so that only both can go.
-            let smaller = subsets(stack.len(), kept.len());
+            let smaller = subsets(stack.fix.len(), kept.len());
             self.is_fewest = smaller.is_some();
-            let mut untried = less_one.chain(smaller.into_iter().flatten());
+            let of_fix = |subset: Vec<usize>| subset.iter().map(|at| stack.fix[*at]).collect();
+            let mut untried = less_one.chain(smaller.into_iter().flatten().map(of_fix));
             let Some(subset) = untried.find(|subset| !tried.contains(subset)) else {
                 return Ok(true);
             };
@@ -39,13 +105,16 @@ impl Shrinker<'_> {
                 return Ok(false);
             }
             tried.insert(subset.clone());
-            let mut document = self.best.clone();
-            let patches: Value = subset.iter().map(|index| stack[*index].clone()).collect();
-            document.pointer_mut(&place).into_iter().for_each(|old| *old = patches.clone());
-            let control = Subject::named(&self.desk.load(&document)??, fixed);
-            let names: Vec<_> = control.plan().patches.iter().map(|patch| patch.name()).collect();
-            let label = if names.is_empty() { "no patch".into() } else { names.join(", ") };
-            match self.trials.objection(&control).await? {
+            let document = stack.cut(&self.best, &subset);
+            let scenario = self.desk.load(&document)??;
+            let label = fix_patches(&scenario, self.cast).join(", ");
+            let mut objection =
+                self.trials.objection(&Subject::named(&scenario, &stack.control)).await?;
+            if objection.is_none() {
+                let cured = stack.cure(&self.desk, &document, &subset)?;
+                objection = self.trials.objection(&cured).await?;
+            }
+            match objection {
                 Some(why) => self.note(format!("with {label}: {why}")),
                 None => {
                     self.note(format!("with {label}: fixed"));

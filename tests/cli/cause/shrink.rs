@@ -128,14 +128,59 @@ fn nothing_is_written_for_a_scenario_that_does_not_reproduce() {
     project.reprolab(&["shrink", "s.yaml", "-o", "s.yaml"]).exits(2).says("the scenario reads");
 }
 
-#[test]
-fn the_fewest_patches_are_found_even_where_two_can_only_go_together() {
+/// The engine is a folder, to which each of a.patch to e.patch adds the file of its name.
+fn with_patches() -> Project {
     let project = Project::new();
     project.write("engine/readme", "");
     for name in ["a", "b", "c", "d", "e"] {
         let patch = format!("--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+{name}\n");
         project.write(&format!("{name}.patch"), patch);
     }
+    project
+}
+
+#[test]
+fn a_fix_must_mend_the_failing_variant_and_not_just_the_control() {
+    let yaml = r#"
+lab: {api: openai, serve: [unused]}
+source: {path: engine}
+variants:
+  stock: {vars: {needs: b}, expect: {fails: [exec-ok]}}
+  easier: {vars: {needs: a}, patches: [a.patch, b.patch, c.patch]}
+  unrelated: {vars: {needs: readme}, patches: [d.patch]}
+steps: [{exec: [cat, "{{ prefix }}/{{ needs }}"]}]
+"#;
+    let shrunk = shrink(&with_patches(), yaml, &["--patches"]).exits(0).json();
+    assert_eq!(shrunk["patches"], json!(["a.patch", "b.patch"]));
+
+    let project = with_patches();
+    shrink(&project, yaml, &["--patches", "--control", "unrelated"])
+        .exits(1)
+        .says("even with the patches of `unrelated`, `stock` doesn't pass");
+    assert!(!project.path("out/small.yaml").exists());
+}
+
+#[test]
+fn the_patch_that_brings_the_bug_is_not_cut() {
+    let yaml = r#"
+lab: {api: openai, serve: [unused]}
+source: {path: engine}
+variants:
+  planted: {patches: [a.patch], expect: {fails: [exec-ok]}}
+  fixed: {patches: [a.patch, b.patch, c.patch]}
+steps: [{exec: [sh, -c, 'cd {{ prefix }} && test ! -e a -o -e c']}]
+"#;
+    let project = with_patches();
+    assert_eq!(
+        shrink(&project, yaml, &["--patches"]).exits(0).json()["patches"],
+        json!(["c.patch"])
+    );
+    assert!(project.read("out/small.yaml").contains("[../a.patch, ../c.patch]"));
+}
+
+#[test]
+fn the_fewest_patches_are_found_even_where_two_can_only_go_together() {
+    let project = with_patches();
     let yaml = r#"
 lab: {api: openai, serve: [unused]}
 source: {path: engine}
