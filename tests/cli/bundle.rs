@@ -473,6 +473,18 @@ fn issue_md_follows_the_upstream_form_and_names_the_first_bad_commit() {
 }
 
 #[test]
+fn issue_md_names_the_model_alike_in_the_command_and_the_requests() {
+    let project = Project::new();
+    project.write("m.gguf", "weights");
+    project
+        .run(&format!("model: {{path: m.gguf}}\nargs: [--name, '{{{{ model }}}}']{CRASH}"))
+        .exits(0);
+    bundle(&project, &[]).exits(0);
+    let issue = Contents::of(&project).text("issue.md");
+    assert!(issue.contains("--name MODEL") && issue.contains(r#""model":"MODEL""#), "{issue}");
+}
+
+#[test]
 fn text_from_users_and_engines_stays_text() {
     let (project, odd) =
         (Project::new(), "``` <script>x</script> $(touch pwned) `touch pwned` '\" \u{1b}[2J");

@@ -33,6 +33,7 @@ parser.add_argument("--fail-start", help="print this and exit 1")
 parser.add_argument("--never-ready", action="store_true")
 parser.add_argument("--ignore-term", action="store_true")
 parser.add_argument("--fork-away", help="start a detached worker, and write its pid to this file")
+parser.add_argument("--name", default="scripted", help="the model's")
 parser.add_argument("--pid-file")
 parser.add_argument("--share-port", action="store_true")
 parser.add_argument("--flood", choices=["lines", "one-line", "binary"])
@@ -89,7 +90,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/health":
             self.reply(503 if options.never_ready else 200, {})
         elif self.path == "/v1/models":
-            self.reply(200, {"data": [{"id": "scripted"}]})
+            self.reply(200, {"data": [{"id": options.name}]})
         elif self.path == "/env":
             self.reply(200, dict(os.environ))
         else:
