@@ -19,7 +19,7 @@ labs:
     cargo run -- run scenarios/mrope-pos-overread scenarios/openvino-split-boundary scenarios/so-row-owners --runtime process
     cargo test --test engines -- --ignored inconclusive
 
-# Gate a candidate against the previous build, as in: just release-suite '{conda: llama.cpp=9222}' '{path: ../llama.cpp}'
+# Gate a candidate against the previous build, as in: just release-suite '{git: ../llama.cpp, rev: b9222}' '{path: ../llama.cpp}'
 release-suite previous candidate:
     cargo run -- run scenarios/release --set {{ quote("previous=" + previous) }} --set {{ quote("candidate=" + candidate) }}
 
