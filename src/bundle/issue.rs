@@ -305,8 +305,8 @@ impl Issue<'_> {
         sent.sort_by_key(|exchange| exchange.sent);
         let Some(began) = sent.first().map(|first| first.sent) else { return String::new() };
         // vLLM names a model by its path, which the server's command line gives as MODEL.
-        let served = record.starts.iter().find_map(|start| start.served_model.as_deref());
-        let model_path = served.filter(|name| name.starts_with('/') && !record.is_external());
+        let model_path =
+            record.served_model().filter(|name| name.starts_with('/') && !record.is_external());
         let curl = |exchange: &Exchange| {
             let mut body =
                 String::from_utf8_lossy(&record.bytes(exchange.body).unwrap_or_default())

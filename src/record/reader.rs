@@ -124,6 +124,11 @@ impl VariantRecord {
         self.placement.as_ref().is_some_and(|placement| placement.url.is_some())
     }
 
+    /// The name that the server gave its model.
+    pub fn served_model(&self) -> Option<&str> {
+        self.starts.iter().find_map(|start| start.served_model.as_deref())
+    }
+
     /// Visits every entry in order. Returns false if a line could not be read.
     pub fn each_entry(&self, mut visit: impl FnMut(Entry)) -> bool {
         let mut whole = true;

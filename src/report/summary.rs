@@ -37,14 +37,18 @@ pub fn rate(result: &VariantResult) -> String {
 /// Why the verdict is what it is, and what weakens it.
 pub fn remarks(result: &VariantResult) -> Vec<String> {
     let mut remarks: Vec<String> = result.reason.iter().map(|text| clip(text, 6000)).collect();
-    let is_told = |name: &str| result.reason.iter().any(|text| text.contains(&format!("`{name}`")));
-    let unobserved = result.checks.iter().filter(|check| check.status == Status::Unobserved);
-    for check in unobserved.filter(|check| !is_told(&check.check)).take(MAX_FAILURES) {
-        let reason = check.reason.as_deref().unwrap_or_default();
-        remarks.push(clip(&format!("`{}` is unobserved: {reason}", check.check), 500));
-    }
+    remarks.extend(unobserved(result).take(MAX_FAILURES).map(|remark| clip(&remark, 500)));
     remarks.extend(caveats(result));
     remarks
+}
+
+/// A sentence for each unobserved check that the verdict's reason doesn't name.
+pub fn unobserved(result: &VariantResult) -> impl Iterator<Item = String> {
+    let is_told = |name: &str| result.reason.iter().any(|text| text.contains(&format!("`{name}`")));
+    let checks = result.checks.iter().filter(|check| check.status == Status::Unobserved);
+    checks.filter(move |check| !is_told(&check.check)).map(|check| {
+        format!("`{}` is unobserved: {}", check.check, check.reason.as_deref().unwrap_or_default())
+    })
 }
 
 /// Where the run was less than the scenario asked for.

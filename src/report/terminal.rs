@@ -7,7 +7,7 @@ use tabled::builder::Builder;
 use tabled::settings::{Padding, Style as TableStyle};
 
 use super::summary;
-use crate::judge::{CheckResult, Status, VariantResult, Verdict, Verdicts};
+use crate::judge::{CheckResult, VariantResult, Verdict, Verdicts};
 use crate::util::text::{clip, printable};
 
 const MAX_DETAIL_LINES: usize = 12;
@@ -59,20 +59,8 @@ fn evidence(result: &VariantResult) -> String {
         body += &indented(&format!("expected: {}", result.expect), 2);
     }
     result.failed.iter().for_each(|check| body += &failure(check));
-    let unobserved = result.checks.iter().filter(|check| {
-        check.status == Status::Unobserved && result.verdict == Verdict::Inconclusive
-    });
-    for check in unobserved.filter(|check| {
-        !result.reason.as_ref().is_some_and(|reason| reason.contains(&format!("`{}`", check.check)))
-    }) {
-        body += &indented(
-            &format!(
-                "`{}` is unobserved: {}",
-                check.check,
-                check.reason.as_deref().unwrap_or_default()
-            ),
-            2,
-        );
+    if result.verdict == Verdict::Inconclusive {
+        summary::unobserved(result).for_each(|remark| body += &indented(&remark, 2));
     }
     summary::caveats(result).iter().for_each(|caveat| body += &indented(caveat, 2));
     if body.is_empty() {

@@ -5,7 +5,7 @@ mod repro_sh;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -94,14 +94,6 @@ fn stranger(author: Project) -> Project {
     project
 }
 
-fn repro(project: &Project, args: &[&str], env: &[(&str, &str)]) -> Ran {
-    let unzip = Command::new("unzip").args(["-qo", "b.zip"]).current_dir(project.path("")).status();
-    assert!(unzip.unwrap().success());
-    let mut command = Command::new(project.path("b/repro.sh"));
-    command.args(args).envs(env.iter().copied()).current_dir(project.path(""));
-    command.output().unwrap().into()
-}
-
 #[test]
 fn a_bundle_verifies_and_replays_in_an_empty_folder() {
     let project = stranger(bundled(CRASH));
@@ -110,9 +102,9 @@ fn a_bundle_verifies_and_replays_in_an_empty_folder() {
     replayed.exits(0).verdicts(&["clean", "reproduced"]);
     assert_eq!(replayed.json()["same_verdicts"], true);
 
-    repro(&project, &[], &[]).exits(0).says("killed by SIGSEGV").says("SYMPTOM SHOWN: broken");
-    repro(&project, &["fine"], &[]).exits(0).says("AS RECORDED: nothing failed");
-    repro(&project, &["other"], &[]).exits(2).says("one of: fine broken");
+    project.repro_sh(&[], &[]).exits(0).says("killed by SIGSEGV").says("SYMPTOM SHOWN: broken");
+    project.repro_sh(&["fine"], &[]).exits(0).says("AS RECORDED: nothing failed");
+    project.repro_sh(&["other"], &[]).exits(2).says("one of: fine broken");
 }
 
 #[test]
@@ -128,12 +120,12 @@ steps: [{send: {ask: {prompt: {tokens: 9}, body: {fault: http-500}}}}]",
     bundle(&author, &[]).exits(0);
     let project = stranger(author);
     project.reprolab(&["replay", "b.zip", "--trust"]).exits(2).says("pass --url");
-    repro(&project, &[], &[]).exits(3).says("set REPRO_URL");
+    project.repro_sh(&[], &[]).exits(3).says("set REPRO_URL");
 
     let server = project.serve();
     let replayed = project.reprolab(&["replay", "b.zip", "--trust", "--url", &server.url]);
     replayed.exits(0).says("the same as in the bundle");
-    repro(&project, &[], &[("REPRO_URL", &server.url)]).exits(0).says("SYMPTOM SHOWN");
+    project.repro_sh(&[], &[("REPRO_URL", &server.url)]).exits(0).says("SYMPTOM SHOWN");
 }
 
 #[test]
@@ -157,9 +149,9 @@ fn a_symptom_that_has_gone_is_reported_as_gone() {
         ))
         .verdicts(&["reproduced"]);
     bundle(&project, &[]).exits(0);
-    repro(&project, &[], &[]).exits(0).says("SYMPTOM SHOWN");
+    project.repro_sh(&[], &[]).exits(0).says("SYMPTOM SHOWN");
     fs::remove_file(flag).unwrap();
-    repro(&project, &[], &[]).exits(1).says("SYMPTOM NOT SHOWN");
+    project.repro_sh(&[], &[]).exits(1).says("SYMPTOM NOT SHOWN");
     let replayed = project.reprolab(&["replay", "b.zip", "--trust"]);
     replayed.exits(1).says("was reproduced (1/1, exec-ok), is not-reproduced");
 }
@@ -216,8 +208,8 @@ checks:
     assert!(contents.text("run/s/default/journal.jsonl").contains(r#""name":"redacted-host""#));
     let mut replay = project.command(&["replay", "b.zip", "--trust", "--secret", "PASS", "--json"]);
     Ran::from(replay.env("PASS", "another-one").output().unwrap()).verdicts(&["clean"]);
-    repro(&project, &[], &[]).exits(3).says("set PASS");
-    repro(&project, &[], &[("PASS", "another-one")]).exits(0);
+    project.repro_sh(&[], &[]).exits(3).says("set PASS");
+    project.repro_sh(&[], &[("PASS", "another-one")]).exits(0);
 }
 
 #[test]
@@ -464,10 +456,10 @@ fn issue_md_follows_the_upstream_form_and_names_the_first_bad_commit() {
     assert!(contents.0.keys().all(|name| !name.ends_with(".gguf")));
     let lacking = stranger(project);
     lacking.reprolab(&["replay", "b.zip", "--trust"]).exits(2).says("--model PATH");
-    repro(&lacking, &[], &[]).exits(3).says("set REPRO_MODEL");
+    lacking.repro_sh(&[], &[]).exits(3).says("set REPRO_MODEL");
     lacking.write("mine.gguf", "other weights");
     lacking.reprolab(&["replay", "b.zip", "--trust", "--model", "mine.gguf"]).exits(0);
-    repro(&lacking, &[], &[("REPRO_MODEL", "mine.gguf")]).exits(0).says("not the recorded one");
+    lacking.repro_sh(&[], &[("REPRO_MODEL", "mine.gguf")]).exits(0).says("not the recorded one");
 
     lacking.run_with("lab: {api: vllm, serve: [sh, -c, 'exit 1']}", &[]).exits(1);
     bundle(&lacking, &[]).exits(0);
@@ -513,7 +505,7 @@ fn text_from_users_and_engines_stays_text() {
             Some(_) => {}
         }
     }
-    let shown = repro(&project, &[name], &[]);
+    let shown = project.repro_sh(&[name], &[]);
     shown.exits(0).says("SYMPTOM SHOWN");
     let asked = project.reprolab(&["replay", "b.zip"]);
     assert!(!shown.stdout.contains('\u{1b}') && !asked.stderr.contains('\u{1b}'));

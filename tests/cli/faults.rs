@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::support::{Project, eventually, is_alive, lacks, lacks_root, python, succeeds};
+use crate::support::{Project, eventually, is_alive, lacks, lacks_root, succeeds};
 
 fn with_fault(fault: &str, stream: bool, timeouts: &str) -> String {
     format!(
@@ -120,19 +120,9 @@ fn a_port_that_someone_else_took_is_an_error_and_no_verdict() {
         );
         let run = project.command(&["run", "s.yaml", "--json"]).spawn().unwrap();
         eventually("the port is known", || project.read("port").ends_with('\n'));
-        let mut command = std::process::Command::new(python());
-        command
-            .arg(project.path("labs/server.py"))
-            .args([project.read("port").trim(), "--share-port"]);
-        let mut stranger = command
-            .stdout(std::fs::File::create(project.path("stranger")).unwrap())
-            .spawn()
-            .unwrap();
-        eventually("the stranger listens", || project.read("stranger").contains("listening"));
+        let _stranger = project.serve_with(&[project.read("port").trim(), "--share-port"]);
         project.write("taken", "");
         let ran = crate::support::Ran::from(run.wait_with_output().unwrap());
-        stranger.kill().unwrap();
-        stranger.wait().unwrap();
         ran.verdicts(&["error"]).says("was taken by a process that is not the engine's");
     }
 }

@@ -1,7 +1,5 @@
 //! Bundles of the shipped scenarios, opened in an empty folder.
 
-use std::process::Command;
-
 use crate::support::*;
 
 /// Runs a scenario, and returns an empty folder with its bundle, replayed there.
@@ -22,9 +20,7 @@ fn replayed(scenario: &str, variant: &str, verdicts: &[&str]) -> Project {
 #[test]
 fn schema_pattern_replays_and_its_script_shows_the_crash() {
     let project = replayed("schema-pattern", "crashes", &["reproduced"]);
-    let mut script = Command::new("sh");
-    script.args(["-c", "unzip -q b.zip && sh b/repro.sh"]).current_dir(project.path(""));
-    Ran::from(script.output().unwrap()).exits(0).says("killed by SIGSEGV").says("SYMPTOM SHOWN");
+    project.repro_sh(&[], &[]).exits(0).says("killed by SIGSEGV").says("SYMPTOM SHOWN");
 }
 
 #[test]

@@ -163,10 +163,24 @@ impl Project {
         self.reprolab(&[&["run", "s.yaml", "--json"], flags].concat())
     }
 
-    /// Starts the scripted server, as a user of `--url` would have.
+    /// Unpacks b.zip, and runs its repro.sh.
+    pub fn repro_sh(&self, args: &[&str], env: &[(&str, &str)]) -> Ran {
+        let unzip =
+            Command::new("unzip").args(["-qo", "b.zip"]).current_dir(self.path("")).status();
+        assert!(unzip.unwrap().success());
+        let mut command = Command::new(self.path("b/repro.sh"));
+        command.args(args).envs(env.iter().copied()).current_dir(self.path(""));
+        command.output().unwrap().into()
+    }
+
+    /// Starts the scripted server on a free port, as a user of `--url` would have.
     pub fn serve(&self) -> Server {
+        self.serve_with(&["0"])
+    }
+
+    pub fn serve_with(&self, args: &[&str]) -> Server {
         let mut command = Command::new(python());
-        command.arg("-c").arg(include_str!("server.py")).arg("0");
+        command.arg("-c").arg(include_str!("server.py")).args(args);
         let child = command.stdout(fs::File::create(self.path("served")).unwrap()).spawn().unwrap();
         eventually("the server listens", || self.read("served").ends_with('\n'));
         let port = self.read("served").split_whitespace().last().unwrap().to_owned();

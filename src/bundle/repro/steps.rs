@@ -54,7 +54,7 @@ pub fn plan(
         "number": index + 1,
         "recorded": {"verdict": result.verdict, "evidence": evidence, "all_of": all_of, "any_of": any_of},
         "bodies": record.dir.strip_prefix(root)?.join(REPLIES_FILE),
-        "served_model": record.starts.iter().find_map(|start| start.served_model.as_ref()),
+        "served_model": record.served_model(),
         "serve": plan.serve_command(),
         "env": plan.env,
         "setup": plan.setup,

@@ -6,12 +6,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use bollard::query_parameters::{BuildImageOptionsBuilder, CreateImageOptionsBuilder};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryFutureExt};
 
 use super::{Daemon, LABEL, PREFIX, has_status, layer};
 use crate::progress::Progress;
 use crate::scenario::Image;
-use crate::util::{digest, files};
+use crate::util::digest;
 
 pub const BASE_IMAGE: &str = "reprolab-base:bookworm";
 /// scripts/base-image.sh makes the same where nothing can be pulled.
@@ -52,7 +52,8 @@ impl Daemon {
                 };
                 ensure!(may_make_base, missing());
                 let debian = self.obtain(BASE_FROM, progress).await.with_context(missing)?;
-                self.build(BASE_IMAGE, &format!("FROM {debian}\nRUN {BASE_RUN}\n"), None, progress)
+                let dockerfile = format!("FROM {debian}\nRUN {BASE_RUN}\n");
+                self.find_or_make(BASE_IMAGE, self.build(BASE_IMAGE, &dockerfile, None), progress)
                     .await?
             }
         };
@@ -64,13 +65,8 @@ impl Daemon {
             .map(|line| format!("RUN {}\n", serde_json::json!(["sh", "-ec", line])))
             .collect();
         let dockerfile = format!("FROM {id}\n{lines}");
-        self.build(
-            &format!("reprolab-lab:{}", digest::short(&digest::of_bytes(&dockerfile))),
-            &dockerfile,
-            None,
-            progress,
-        )
-        .await
+        let tag = format!("reprolab-lab:{}", digest::short(&digest::of_bytes(&dockerfile)));
+        self.find_or_make(&tag, self.build(&tag, &dockerfile, None), progress).await
     }
 
     pub(super) async fn engine_image(
@@ -81,15 +77,11 @@ impl Daemon {
         progress: &Progress,
     ) -> Result<String> {
         let tag = format!("reprolab-engine:{}", digest::short(&digest::of_json(&(base, digest))));
-        if let Some(id) = self.claim_image(&tag).await? {
-            return Ok(id);
-        }
-        progress.activity(format!("building the image {tag}"));
-        if let Ok(id) = self.load_over(base, prefix, &tag).await {
-            return Ok(id);
-        }
-        self.build(&tag, &format!("FROM {base}\nCOPY engine {PREFIX}\n"), Some(prefix), progress)
-            .await
+        let dockerfile = format!("FROM {base}\nCOPY engine {PREFIX}\n");
+        let make = self
+            .load_over(base, prefix, &tag)
+            .or_else(|_| self.build(&tag, &dockerfile, Some(prefix)));
+        self.find_or_make(&tag, make, progress).await
     }
 
     async fn obtain(&self, name: &str, progress: &Progress) -> Result<String> {
@@ -128,18 +120,21 @@ impl Daemon {
         self.find_image(name).await?.with_context(|| format!("{name} is missing after its pull"))
     }
 
-    /// Builds `tag` unless it exists. `engine` is a folder for the build context.
-    async fn build(
+    async fn find_or_make(
         &self,
         tag: &str,
-        dockerfile: &str,
-        engine: Option<&Path>,
+        make: impl Future<Output = Result<String>>,
         progress: &Progress,
     ) -> Result<String> {
         if let Some(id) = self.claim_image(tag).await? {
             return Ok(id);
         }
         progress.activity(format!("building the image {tag}"));
+        make.await
+    }
+
+    /// `engine` is a folder for the build context.
+    async fn build(&self, tag: &str, dockerfile: &str, engine: Option<&Path>) -> Result<String> {
         let context = context(dockerfile, engine)
             .and_then(layer::upload)
             .context("can't pack the image's files")?;
@@ -171,8 +166,7 @@ impl Daemon {
 }
 
 fn context(dockerfile: &str, engine: Option<&Path>) -> std::io::Result<tar::Builder<File>> {
-    std::fs::create_dir_all(files::cache_dir())?;
-    let mut archive = layer::archive(tempfile::tempfile_in(files::cache_dir())?);
+    let mut archive = layer::archive()?;
     layer::append_text(&mut archive, "Dockerfile", dockerfile)?;
     if let Some(engine) = engine {
         archive.append_dir_all("engine", engine)?;

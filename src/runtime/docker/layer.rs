@@ -27,7 +27,7 @@ impl Daemon {
             vec![json!({"created": base.created, "comment": OF_THE_BASE}); layers.len()];
         let mut names: Vec<String> = (0..layers.len()).map(|at| format!("base-{at}.tar")).collect();
 
-        let mut packed = archive(tempfile::tempfile_in(files::cache_dir())?);
+        let mut packed = archive()?;
         packed.append_dir_all(PREFIX.trim_start_matches('/'), engine)?;
         let mut layer = packed.into_inner()?;
         layer.rewind()?;
@@ -45,7 +45,7 @@ impl Daemon {
         // The image's id is this text's digest, and labels come in no fixed order.
         config.sort_all_objects();
         let manifest = json!([{"Config": "config.json", "RepoTags": [tag], "Layers": names}]);
-        let mut image = archive(tempfile::tempfile_in(files::cache_dir())?);
+        let mut image = archive()?;
         append_text(&mut image, "manifest.json", &manifest.to_string())?;
         append_text(&mut image, "config.json", &config.to_string())?;
         layer.rewind()?;
@@ -58,13 +58,14 @@ impl Daemon {
     }
 }
 
-/// A tar archive that depends on names and contents alone.
-pub fn archive(out: File) -> tar::Builder<File> {
-    let mut archive = tar::Builder::new(out);
+/// A temporary tar archive that depends on names and contents alone.
+pub fn archive() -> io::Result<tar::Builder<File>> {
+    std::fs::create_dir_all(files::cache_dir())?;
+    let mut archive = tar::Builder::new(tempfile::tempfile_in(files::cache_dir())?);
     archive.follow_symlinks(false);
     archive.sparse(false);
     archive.mode(tar::HeaderMode::Deterministic);
-    archive
+    Ok(archive)
 }
 
 pub fn append_text(archive: &mut tar::Builder<File>, name: &str, text: &str) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::process::Command;
 
-use super::{bundle, repro, sha256, stranger};
+use super::{bundle, sha256, stranger};
 use crate::support::{Project, lacks_docker};
 
 #[test]
@@ -32,7 +32,7 @@ steps:
     let recorded = sent();
     assert_eq!(recorded.len(), 8);
     bundle(&project, &[]).exits(0);
-    repro(&project, &[], &[]).exits(0);
+    project.repro_sh(&[], &[]).exits(0);
     assert_eq!(sent(), recorded);
 }
 
@@ -62,9 +62,9 @@ checks:
     project.run(&yaml).verdicts(&["reproduced"; 7]);
     bundle(&project, &[]).exits(0);
     for (name, ..) in cases {
-        repro(&project, &[name], &[]).exits(0).says("SYMPTOM SHOWN");
+        project.repro_sh(&[name], &[]).exits(0).says("SYMPTOM SHOWN");
     }
-    repro(&project, &["filtered"], &[]).exits(4).says("CAN'T TELL");
+    project.repro_sh(&["filtered"], &[]).exits(4).says("CAN'T TELL");
 }
 
 const ENGINE: &str = "#include <stdio.h>\nint main(void) {\n    puts(\"42\");\n}\n";
@@ -110,9 +110,9 @@ fn repro_sh_builds_the_recorded_commit_with_its_patch() {
     project.write("engine/main.c", ENGINE.replace("42", "7"));
     inside(&project, &format!("cd engine && {commit}"));
 
-    repro(&project, &[], &[]).exits(0).says("differs from `stock`: \"41\"").says("SYMPTOM SHOWN");
-    repro(&project, &["stock"], &[]).exits(0).says("  42\n");
-    repro(&project, &[], &[("REPRO_SOURCE", "engine")]).exits(3).says("does not apply");
+    project.repro_sh(&[], &[]).exits(0).says("differs from `stock`: \"41\"").says("SYMPTOM SHOWN");
+    project.repro_sh(&["stock"], &[]).exits(0).says("  42\n");
+    project.repro_sh(&[], &[("REPRO_SOURCE", "engine")]).exits(3).says("does not apply");
     project.reprolab(&["replay", "b.zip", "--trust", "--json"]).verdicts(&["clean", "reproduced"]);
 
     let run = project.reprolab(&["judge", "latest", "--json"]).run_dir();
@@ -127,10 +127,10 @@ fn a_local_source_is_asked_for() {
     run_c_engine(&author, "{path: engine}");
     let project = stranger(author);
     project.reprolab(&["replay", "b.zip", "--trust"]).exits(2).says("--source PATH");
-    repro(&project, &[], &[]).exits(3).says("set REPRO_SOURCE");
+    project.repro_sh(&[], &[]).exits(3).says("set REPRO_SOURCE");
     project.write("mine/main.c", ENGINE);
     project.reprolab(&["replay", "b.zip", "--trust", "--source", "mine"]).exits(0);
-    repro(&project, &[], &[("REPRO_SOURCE", "mine")]).exits(0).says("SYMPTOM SHOWN");
+    project.repro_sh(&[], &[("REPRO_SOURCE", "mine")]).exits(0).says("SYMPTOM SHOWN");
     assert_eq!(project.read("mine/main.c"), ENGINE);
 }
 
@@ -164,8 +164,8 @@ fn repro_sh_fetches_an_archive_and_checks_its_sum() {
         }
     });
     run_c_engine(&project, &source);
-    repro(&project, &[], &[]).exits(3).says("doesn't have the recorded sha256");
-    repro(&project, &[], &[]).exits(0).says("SYMPTOM SHOWN");
+    project.repro_sh(&[], &[]).exits(3).says("doesn't have the recorded sha256");
+    project.repro_sh(&[], &[]).exits(0).says("SYMPTOM SHOWN");
     server.join().unwrap();
 }
 
@@ -190,7 +190,7 @@ steps: [{send: {ask: {prompt: Hi, body: {fault: crash}}}}]
 checks: {whole: {log: ^yes$, equals: 0}}";
     project.run_with(yaml, &[]).verdicts(&["reproduced"]);
     bundle(&project, &[]).exits(0);
-    repro(&project, &[], &[]).exits(0).says("SYMPTOM SHOWN");
+    project.repro_sh(&[], &[]).exits(0).says("SYMPTOM SHOWN");
     let mounted = format!("volume={}", project.path("b/work").display());
     let left = Command::new("docker").args(["ps", "-aq", "--filter", &mounted]).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&left.stdout), "");

@@ -156,9 +156,7 @@ checks:
 "#;
     vendor.run("/site", scenario, &[]).verdicts(&["reproduced"]);
     vendor.project.reprolab(&["bundle", "latest", "-o", "b.zip"]).exits(0);
-    let mut command = Command::new("sh");
-    command.args(["-c", "unzip -q b.zip && sh b/repro.sh"]).current_dir(vendor.project.path(""));
-    Ran::from(command.output().unwrap()).exits(0).says("SYMPTOM SHOWN");
+    vendor.project.repro_sh(&[], &[]).exits(0).says("SYMPTOM SHOWN");
 }
 
 #[test]
