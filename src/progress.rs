@@ -15,7 +15,7 @@ pub enum Event {
         of: usize,
     },
     /// What is being done now. It replaces the previous activity.
-    Activity(String),
+    Activity(Phase, String),
     /// How far the activity has come.
     Advanced {
         done: u64,
@@ -27,6 +27,14 @@ pub enum Event {
     VariantFinished {
         seconds: f64,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+pub enum Phase {
+    /// Fetching, building or waiting: work that most runs are spared.
+    Preparing,
+    /// Starting the engine and sending to it: work that every run has.
+    Running,
 }
 
 /// The run was asked to stop.
@@ -49,11 +57,18 @@ impl Progress {
     }
 
     pub fn emit(&self, event: Event) {
+        if !matches!(event, Event::Advanced { .. }) {
+            tracing::trace!(?event);
+        }
         (self.observer)(event);
     }
 
     pub fn activity(&self, text: impl Into<String>) {
-        self.emit(Event::Activity(text.into()));
+        self.emit(Event::Activity(Phase::Preparing, text.into()));
+    }
+
+    pub fn running(&self, text: impl Into<String>) {
+        self.emit(Event::Activity(Phase::Running, text.into()));
     }
 
     pub fn advanced(&self, done: u64, total: Option<u64>) {

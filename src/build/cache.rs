@@ -1,7 +1,8 @@
 //! Entries of the cache.
 //!
-//! An entry is a folder with a manifest beside it. The manifest is written last, under a lock, so an
-//! entry without one was interrupted; one whose files don't match it is damaged. Both are made again.
+//! An entry is a folder with a manifest beside it. The manifest is written last, under a lock, so
+//! an entry without one was interrupted; one whose files don't match it is damaged. Both are made
+//! again.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -14,7 +15,9 @@ use nix::fcntl::AtFlags;
 use nix::sys::stat::fstatat;
 use serde::{Deserialize, Serialize};
 
-use super::Builder;
+use crate::progress::Progress;
+use crate::runtime::lease;
+use crate::util::locks::{making_lock, manifest_file, open_lock, use_lock};
 use crate::util::{digest, files};
 
 /// A finished entry. While it is held, it is not pruned.
@@ -111,131 +114,107 @@ impl Entry {
     }
 }
 
-/// The lock that makers of `dir` hold alone.
-pub fn making_lock(dir: &Path) -> PathBuf {
-    dir.with_extension("lock")
-}
-
-/// The lock that users of `dir` share. Its time is when the entry was last used.
-pub fn use_lock(dir: &Path) -> PathBuf {
-    dir.with_extension("used")
-}
-
-pub fn manifest_file(dir: &Path) -> PathBuf {
-    dir.with_extension("json")
-}
-
-pub fn open_lock(path: &Path) -> std::io::Result<File> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
-    File::options().create(true).append(true).read(true).open(path)
-}
-
-impl Builder<'_> {
-    /// Takes the lock on a folder of the cache, and marks the folder as used now.
-    pub async fn lock(&self, dir: &Path) -> Result<File> {
-        let unwritable = || {
-            format!(
-                "can't write to the cache {} (REPROLAB_CACHE chooses another place)",
-                self.cache.display()
-            )
+/// Takes the lock on a folder of the cache, and marks the folder as used now.
+pub async fn lock(progress: &Progress, dir: &Path) -> Result<File> {
+    let unwritable = || {
+        format!(
+            "can't write to the cache {} (REPROLAB_CACHE chooses another place)",
+            files::cache_dir().display()
+        )
+    };
+    let file = open_lock(&making_lock(dir)).with_context(unwritable)?;
+    let mut told = false;
+    loop {
+        match file.try_lock() {
+            Ok(()) => break,
+            Err(TryLockError::Error(error)) => return Err(error).with_context(unwritable),
+            Err(TryLockError::WouldBlock) if std::mem::replace(&mut told, true) => {}
+            Err(TryLockError::WouldBlock) => {
+                progress.activity("waiting for another run that is using the same cache entry")
+            }
+        }
+        let pause = async {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            Ok(())
         };
-        let file = open_lock(&making_lock(dir)).with_context(unwritable)?;
-        let mut told = false;
-        loop {
-            match file.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::Error(error)) => return Err(error).with_context(unwritable),
-                Err(TryLockError::WouldBlock) if std::mem::replace(&mut told, true) => {}
-                Err(TryLockError::WouldBlock) => self
-                    .progress
-                    .activity("waiting for another run that is using the same cache entry"),
-            }
-            let pause = async {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                Ok(())
-            };
-            self.progress.unless_stopped(pause).await?;
-        }
-        open_lock(&use_lock(dir))?.set_modified(SystemTime::now()).ok();
-        Ok(file)
+        progress.unless_stopped(pause).await?;
     }
+    open_lock(&use_lock(dir))?.set_modified(SystemTime::now()).ok();
+    Ok(file)
+}
 
-    /// The entry for `key`. If it is missing or damaged, `make` fills its empty folder.
-    pub async fn entry(
-        &self,
-        shelf: &str,
-        key: &str,
-        make: impl AsyncFnOnce(&Path) -> Result<()>,
-    ) -> Result<Entry> {
-        let dir = self.cache.join(shelf).join(digest::short(key));
-        let _making = self.lock(&dir).await?;
-        let in_use = open_lock(&use_lock(&dir))?;
-        in_use.lock_shared()?;
-        let stored = fs::read(manifest_file(&dir))
-            .ok()
-            .and_then(|bytes| serde_json::from_slice::<Manifest>(&bytes).ok());
-        if let Some(manifest) = stored {
-            match manifest.damaged_file(&dir) {
-                None if dir.is_dir() => {
-                    return Ok(Entry { dir, cached: true, manifest, _in_use: in_use });
-                }
-                None => {}
-                Some(name) => {
-                    self.progress.note(format!("{name} in the cache is damaged, and is made again"))
-                }
+/// The entry for `key`. If it is missing or damaged, `make` fills its empty folder.
+pub async fn entry(
+    progress: &Progress,
+    kind: &str,
+    key: &str,
+    make: impl AsyncFnOnce(&Path) -> Result<()>,
+) -> Result<Entry> {
+    let dir = files::cache_dir().join(kind).join(digest::short(key));
+    tracing::debug!(?dir, "cache entry");
+    let _making = lock(progress, &dir).await?;
+    let in_use = open_lock(&use_lock(&dir))?;
+    in_use.lock_shared()?;
+    let stored = fs::read(manifest_file(&dir))
+        .ok()
+        .and_then(|bytes| serde_json::from_slice::<Manifest>(&bytes).ok());
+    if let Some(manifest) = stored {
+        match manifest.damaged_file(&dir) {
+            None if dir.is_dir() => {
+                return Ok(Entry { dir, cached: true, manifest, _in_use: in_use });
+            }
+            None => {}
+            Some(name) => {
+                progress.note(format!("{name} in the cache is damaged, and is made again"))
             }
         }
-        if dir.exists() {
-            self.host.reap().await;
-        }
-        files::remove(&manifest_file(&dir))?;
-        files::recreate_dir(&dir).with_context(|| format!("can't make {}", dir.display()))?;
-        if let Err(error) = make(&dir).await {
-            files::remove(&dir).ok();
-            return Err(error);
-        }
-        let mut manifest = Manifest::default();
-        for name in files::list(&dir)? {
-            if let Some(text) = name.to_str() {
-                manifest.files.insert(text.to_owned(), Stamp::of(&dir.join(&name))?);
-            }
-        }
-        files::write_atomically(&manifest_file(&dir), &serde_json::to_vec(&manifest)?)
-            .with_context(|| format!("can't write to the cache {}", self.cache.display()))?;
-        Ok(Entry { dir, cached: false, manifest, _in_use: in_use })
     }
+    if dir.exists() {
+        lease::reap().await;
+    }
+    files::remove(&manifest_file(&dir))?;
+    files::recreate_dir(&dir).with_context(|| format!("can't make {}", dir.display()))?;
+    if let Err(error) = make(&dir).await {
+        files::remove(&dir).ok();
+        return Err(error);
+    }
+    let mut manifest = Manifest::default();
+    for name in files::list(&dir)? {
+        if let Some(text) = name.to_str() {
+            manifest.files.insert(text.to_owned(), Stamp::of(&dir.join(&name))?);
+        }
+    }
+    files::write_atomically(&manifest_file(&dir), &serde_json::to_vec(&manifest)?)
+        .with_context(|| format!("can't write to the cache {}", files::cache_dir().display()))?;
+    Ok(Entry { dir, cached: false, manifest, _in_use: in_use })
+}
 
-    /// The digest of a file outside the cache, remembered for as long as the file is untouched.
-    pub fn remembered_digest(&self, path: &Path) -> Result<String> {
-        let metadata = fs::metadata(path)?;
-        let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(metadata.ctime().max(0) as u64);
-        let identity = (
-            metadata.dev(),
-            metadata.ino(),
-            metadata.len(),
-            metadata.ctime(),
-            metadata.ctime_nsec(),
-        );
-        let memo =
-            self.cache.join("digests").join(digest::of_json(&(path.to_string_lossy(), identity)));
-        if let Some(sum) = fs::read_to_string(&memo).ok().filter(|sum| sum.len() == 64) {
-            return Ok(sum);
-        }
-        let sum = digest::of_file(path)?;
-        // A file that changed just now could change again within the same tick of the clock.
-        if changed.elapsed().is_ok_and(|age| age > Duration::from_secs(2)) {
-            fs::create_dir_all(self.cache.join("digests"))?;
-            files::write_atomically(&memo, sum.as_bytes())?;
-        }
-        Ok(sum)
+/// The digest of a file outside the cache, remembered for as long as the file is untouched.
+pub fn remembered_digest(path: &Path) -> Result<String> {
+    let metadata = fs::metadata(path)?;
+    let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(metadata.ctime().max(0) as u64);
+    let identity =
+        (metadata.dev(), metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
+    let memo = files::cache_dir()
+        .join("digests")
+        .join(digest::of_json(&(path.to_string_lossy(), identity)));
+    if let Some(sum) = fs::read_to_string(&memo).ok().filter(|sum| sum.len() == 64) {
+        return Ok(sum);
     }
+    let sum = digest::of_file(path)?;
+    // A file that changed just now could change again within the same tick of the clock.
+    if changed.elapsed().is_ok_and(|age| age > Duration::from_secs(2)) {
+        fs::create_dir_all(files::cache_dir().join("digests"))?;
+        files::write_atomically(&memo, sum.as_bytes())?;
+    }
+    Ok(sum)
+}
 
-    /// A scratch folder beside the entry that is being made. The entry's lock covers it.
-    pub fn scratch(&self, entry_dir: &Path) -> Result<Scratch> {
-        let dir = entry_dir.with_extension("scratch");
-        files::recreate_dir(&dir)?;
-        Ok(Scratch(dir))
-    }
+/// A scratch folder beside the entry that is being made. The entry's lock covers it.
+pub fn scratch(entry_dir: &Path) -> Result<Scratch> {
+    let dir = entry_dir.with_extension("scratch");
+    files::recreate_dir(&dir)?;
+    Ok(Scratch(dir))
 }
 
 pub struct Scratch(pub PathBuf);

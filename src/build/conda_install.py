@@ -1,7 +1,9 @@
 """Create a conda-forge environment: PREFIX CACHE SPEC..."""
 
 import asyncio
+import os
 import sys
+import traceback
 from pathlib import Path
 
 from rattler import Config, Gateway, MatchSpec, VirtualPackage, install, solve
@@ -25,4 +27,14 @@ async def main(prefix: str, cache: Path, specs: list[str]) -> None:
     )
 
 
-asyncio.run(main(sys.argv[1], Path(sys.argv[2]), sys.argv[3:]))
+status = 0
+try:
+    asyncio.run(main(sys.argv[1], Path(sys.argv[2]), sys.argv[3:]))
+except Exception:
+    traceback.print_exc()
+    status = 1
+# The thread of rattler's that reported the result may still be inside Python, and nothing can join
+# it. Shutting the interpreter down under it aborts the process, so this leaves without doing so.
+sys.stdout.flush()
+sys.stderr.flush()
+os._exit(status)

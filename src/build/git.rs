@@ -4,9 +4,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Builder, Job};
-use crate::scenario::Source;
+use super::jobs::HOST;
+use super::{JobRunner, cache};
+use crate::runtime::Job;
+use crate::scenario::source::Revision;
 use crate::util::digest;
+use crate::util::files;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{url} has no commit `{rev}`\nhint: `rev` is a commit, a tag or a branch")]
+pub struct UnknownCommit {
+    url: String,
+    rev: String,
+}
 
 /// A git command that ignores any repository around it, and never asks for a password.
 pub fn command<'a>(cwd: &Path, args: impl IntoIterator<Item = &'a str>) -> Job {
@@ -21,127 +31,119 @@ pub fn command<'a>(cwd: &Path, args: impl IntoIterator<Item = &'a str>) -> Job {
         .with("LC_ALL", "C")
 }
 
-impl Builder<'_> {
-    /// The folder of a repository that has the source's commit, and that commit's full id.
-    pub async fn resolve_commit(&self, source: &Source) -> Result<(PathBuf, String)> {
-        let url = source.git.as_deref().context("not a git source")?;
-        let rev = source
-            .pr
-            .map(|number| format!("refs/pull/{number}/head"))
-            .or(source.rev.clone())
-            .unwrap_or("HEAD".into());
-        let unknown =
-            || format!("{url} has no commit `{rev}`\nhint: `rev` is a commit, a tag or a branch");
-        if Path::new(url).is_dir() {
-            let commit = self.commit_in(Path::new(url), &rev).await.with_context(unknown)?;
-            return Ok((url.into(), commit));
-        }
-
-        let mirror = self.mirror_of(url);
-        let _lock = self.lock(&mirror).await?;
-        std::fs::create_dir_all(&mirror)?;
-        self.run(&command(&mirror, ["init", "--quiet", "--bare"])).await?;
-        // A branch, a tag or a pull request may have moved, and a commit can't have.
-        let is_id = rev.len() >= 7 && rev.chars().all(|c| c.is_ascii_hexdigit());
-        if is_id
-            && let Some(commit) =
-                self.commit_in(&mirror, &rev).await.filter(|commit| commit.starts_with(&rev))
-        {
-            return Ok((mirror, commit));
-        }
-        self.progress.activity(format!("fetching {url}"));
-        let mut specs =
-            vec!["+refs/heads/*:refs/heads/*".to_owned(), "+refs/tags/*:refs/tags/*".to_owned()];
-        let local = if rev == "HEAD" { "refs/remote-head" } else { &rev };
-        if rev == "HEAD" || source.pr.is_some() {
-            specs.push(format!("+{rev}:{local}"));
-        }
-        let fetch = ["fetch", "--quiet", "--prune", "--update-head-ok", "--", url]
-            .into_iter()
-            .chain(specs.iter().map(String::as_str));
-        self.run(&command(&mirror, fetch)).await.with_context(|| format!("can't fetch {url}"))?;
-        if is_id && self.commit_in(&mirror, local).await.is_none() {
-            // A commit that no branch reaches, as of a pull request.
-            self.run(&command(&mirror, ["fetch", "--quiet", "--", url, &rev]))
-                .await
-                .with_context(unknown)?;
-        }
-        let commit = self.commit_in(&mirror, local).await.with_context(unknown)?;
-        Ok((mirror, commit))
+/// The folder of a repository that has the source's commit, and that commit's full id.
+pub async fn resolve_commit(
+    jobs: &JobRunner,
+    url: &str,
+    revision: &Revision,
+) -> Result<(PathBuf, String)> {
+    let rev = revision.git_name();
+    let unknown = || UnknownCommit { url: url.into(), rev: rev.clone() };
+    if Path::new(url).is_dir() {
+        let commit = commit_in(jobs, Path::new(url), &rev).await.with_context(unknown)?;
+        return Ok((url.into(), commit));
     }
 
-    pub fn mirror_of(&self, url: &str) -> PathBuf {
-        self.cache.join("git").join(digest::short(&digest::of_bytes(url)))
+    let mirror = mirror_of(url);
+    let _lock = cache::lock(&jobs.progress, &mirror).await?;
+    std::fs::create_dir_all(&mirror)?;
+    jobs.run(&command(&mirror, ["init", "--quiet", "--bare"])).await?;
+    // A branch, a tag or a pull request may have moved, and a commit can't have.
+    let is_id = rev.len() >= 7 && rev.chars().all(|c| c.is_ascii_hexdigit());
+    if is_id
+        && let Some(commit) =
+            commit_in(jobs, &mirror, &rev).await.filter(|commit| commit.starts_with(&rev))
+    {
+        return Ok((mirror, commit));
     }
-
-    async fn commit_in(&self, repository: &Path, rev: &str) -> Option<String> {
-        self.run(&command(
-            repository,
-            ["rev-parse", "--quiet", "--verify", &format!("{rev}^{{commit}}")],
-        ))
-        .await
-        .ok()
+    jobs.progress.activity(format!("fetching {url}"));
+    let mut specs =
+        vec!["+refs/heads/*:refs/heads/*".to_owned(), "+refs/tags/*:refs/tags/*".to_owned()];
+    let local = if rev == "HEAD" { "refs/remote-head" } else { &rev };
+    if rev == "HEAD" || matches!(revision, Revision::PullRequest(_)) {
+        specs.push(format!("+{rev}:{local}"));
     }
-
-    /// Writes a commit's files to `to`, with those of its submodules.
-    pub async fn export_commit(
-        &self,
-        repository: &Path,
-        url: &str,
-        commit: &str,
-        to: &Path,
-    ) -> Result<()> {
-        let (from, into) = (repository.to_string_lossy(), to.to_string_lossy());
-        self.run(&command(
-            Path::new("/"),
-            ["clone", "--quiet", "--shared", "--no-checkout", "--", &from, &into],
-        ))
-        .await?;
-        self.run(&command(to, ["checkout", "--quiet", "--detach", commit])).await?;
-        if to.join(".gitmodules").metadata().is_ok_and(|modules| modules.len() > 0) {
-            // Relative submodule addresses resolve against the origin.
-            self.run(&command(to, ["remote", "set-url", "origin", url])).await?;
-            self.run(&command(to, ["submodule", "update", "--quiet", "--init", "--recursive"]))
-                .await?;
-        }
-        Ok(())
+    let fetch = ["fetch", "--quiet", "--prune", "--update-head-ok", "--", url]
+        .into_iter()
+        .chain(specs.iter().map(String::as_str));
+    jobs.run(&command(&mirror, fetch)).await.with_context(|| format!("can't fetch {url}"))?;
+    if is_id && commit_in(jobs, &mirror, local).await.is_none() {
+        // A commit that no branch reaches, as of a pull request.
+        jobs.run(&command(&mirror, ["fetch", "--quiet", "--", url, &rev]))
+            .await
+            .with_context(unknown)?;
     }
+    let commit = commit_in(jobs, &mirror, local).await.with_context(unknown)?;
+    Ok((mirror, commit))
+}
 
-    /// The files of a folder: in a checkout, those that git tracks or would track.
-    pub async fn working_files(&self, dir: &Path) -> Result<Vec<PathBuf>> {
-        use std::os::unix::ffi::OsStrExt;
-        let git = |args: &'static [&'static str]| async move {
-            let job = command(dir, args.iter().copied());
-            self.attempt_in(self.host, &job)
-                .await
-                .ok()
-                .and_then(|(failure, [stdout, _], _)| failure.is_none().then_some(stdout))
-        };
-        let in_checkout = dir.ancestors().any(|folder| folder.join(".git").exists())
-            && git(&["check-ignore", "--quiet", "."]).await.is_none();
-        let listed = if in_checkout {
-            git(&["ls-files", "-z", "--cached", "--others", "--exclude-standard"]).await
-        } else {
-            None
-        };
-        let Some(listed) = listed else { return Ok(crate::util::files::list(dir)?) };
-        let mut names = Vec::new();
-        for name in listed.split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
-            let name = Path::new(std::ffi::OsStr::from_bytes(name));
-            match std::fs::symlink_metadata(dir.join(name)) {
-                Ok(metadata) if metadata.is_dir() => {
-                    if dir.join(name).join(".git").exists() {
-                        let nested = Box::pin(self.working_files(&dir.join(name))).await?;
-                        names.extend(nested.iter().map(|inner| name.join(inner)));
-                    }
+pub fn mirror_of(url: &str) -> PathBuf {
+    files::cache_dir().join("git").join(digest::short(&digest::of_bytes(url)))
+}
+
+async fn commit_in(jobs: &JobRunner, repository: &Path, rev: &str) -> Option<String> {
+    jobs.run(&command(
+        repository,
+        ["rev-parse", "--quiet", "--verify", &format!("{rev}^{{commit}}")],
+    ))
+    .await
+    .ok()
+}
+
+/// Writes a commit's files to `to`, with those of its submodules.
+pub async fn export_commit(
+    jobs: &JobRunner,
+    repository: &Path,
+    url: &str,
+    commit: &str,
+    to: &Path,
+) -> Result<()> {
+    let (from, into) = (repository.to_string_lossy(), to.to_string_lossy());
+    jobs.run(&command(
+        Path::new("/"),
+        ["clone", "--quiet", "--shared", "--no-checkout", "--", &from, &into],
+    ))
+    .await?;
+    jobs.run(&command(to, ["checkout", "--quiet", "--detach", commit])).await?;
+    if to.join(".gitmodules").metadata().is_ok_and(|modules| modules.len() > 0) {
+        // Relative submodule addresses resolve against the origin.
+        jobs.run(&command(to, ["remote", "set-url", "origin", url])).await?;
+        jobs.run(&command(to, ["submodule", "update", "--quiet", "--init", "--recursive"])).await?;
+    }
+    Ok(())
+}
+
+/// The files of a folder: in a checkout, those that git tracks or would track.
+pub async fn working_files(jobs: &JobRunner, dir: &Path) -> Result<Vec<PathBuf>> {
+    use std::os::unix::ffi::OsStrExt;
+    let git = |args: &'static [&'static str]| async move {
+        let job = command(dir, args.iter().copied());
+        jobs.run_in(HOST, &job).await.ok()
+    };
+    let in_checkout = dir.ancestors().any(|folder| folder.join(".git").exists())
+        && git(&["check-ignore", "--quiet", "."]).await.is_none();
+    let listed = if in_checkout {
+        git(&["ls-files", "-z", "--cached", "--others", "--exclude-standard"]).await
+    } else {
+        None
+    };
+    let Some(listed) = listed else { return Ok(files::list(dir)?) };
+    let mut names = Vec::new();
+    for name in listed.split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        let name = Path::new(std::ffi::OsStr::from_bytes(name));
+        match std::fs::symlink_metadata(dir.join(name)) {
+            Ok(metadata) if metadata.is_dir() => {
+                if dir.join(name).join(".git").exists() {
+                    let nested = Box::pin(working_files(jobs, &dir.join(name))).await?;
+                    names.extend(nested.iter().map(|inner| name.join(inner)));
                 }
-                Ok(_) => names.push(name.to_owned()),
-                // Deleted, and not yet committed.
-                Err(_) => {}
             }
+            Ok(_) => names.push(name.to_owned()),
+            // Deleted, and not yet committed.
+            Err(_) => {}
         }
-        names.sort();
-        names.dedup();
-        Ok(names)
     }
+    names.sort();
+    names.dedup();
+    Ok(names)
 }

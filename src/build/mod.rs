@@ -4,35 +4,22 @@ mod archive;
 pub mod cache;
 mod conda;
 mod download;
-mod engine;
+pub mod engine;
 pub mod git;
-mod model;
+mod jobs;
+pub mod model;
+pub mod overlay;
 pub mod patch;
+mod pip;
 pub mod prune;
-mod pypi;
-mod shell;
-mod source;
-mod tools;
+pub mod source;
+pub mod tools;
 mod workspace;
 
-use std::path::PathBuf;
+pub use jobs::{JobRunner, Place};
 
-pub use engine::Engine;
-pub use shell::{Capture, Job, Mount, Shell, Toolchain};
-
-use crate::progress::Progress;
-use crate::record::LogWriter;
-
-/// Everything that obtaining an engine or a model needs.
-pub struct Builder<'a> {
-    pub cache: PathBuf,
-    /// Runs downloads, package managers and converters.
-    pub host: &'a dyn Shell,
-    pub log: std::sync::Arc<LogWriter>,
-    pub progress: &'a Progress,
-}
-
-fn jobs() -> String {
+/// What `{{ jobs }}` stands for.
+fn parallelism() -> String {
     let chosen = std::env::var("REPROLAB_JOBS").ok().and_then(|jobs| jobs.parse::<usize>().ok());
     chosen
         .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))

@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 
-use super::{Builder, Job, Mount, Shell, git};
+use super::jobs::{Attempt, HOST, Place};
+use super::{JobRunner, git};
+use crate::error::LabError;
 use crate::record::{Exit, NamedDigest};
-use crate::scenario::{FilePath, yaml};
+use crate::runtime::{Job, Mount};
+use crate::scenario::FilePath;
 use crate::util::digest;
 
 pub fn digests(patches: &[FilePath]) -> Result<Vec<NamedDigest>> {
@@ -18,6 +21,15 @@ pub fn digests(patches: &[FilePath]) -> Result<Vec<NamedDigest>> {
         Ok(NamedDigest { name: patch.name(), sha256 })
     };
     patches.iter().map(named).collect()
+}
+
+/// A cache entry is keyed by the digests that were taken before the patches were applied.
+pub fn require_unchanged(patches: &[FilePath], before: &[NamedDigest]) -> Result<()> {
+    ensure!(
+        digests(patches)? == before,
+        LabError::new("a patch changed while it was being applied", "run again")
+    );
+    Ok(())
 }
 
 /// A patch's bytes, with the line ends and the encoding that it had before an editor saved it.
@@ -30,7 +42,7 @@ fn read_diff(patch: &Path) -> Result<Vec<u8>> {
         || memchr::memchr_iter(b'\n', &bytes).all(|at| at > 0 && bytes[at - 1] == b'\r')
         || bytes.starts_with(b"\xef\xbb\xbf")
         || bytes.iter().take(4).any(|byte| *byte == 0);
-    let mut bytes = match yaml::decode(&bytes) {
+    let mut bytes = match crate::util::text::decode(&bytes) {
         Ok(text) if resaved => text.into_bytes(),
         _ => bytes,
     };
@@ -64,86 +76,96 @@ fn failed_hunk(diff: &str, complaint: &str) -> Option<String> {
     Some(format!("hunk {} ({range}) of {}", index + 1, &found[1]))
 }
 
-impl Builder<'_> {
-    pub async fn apply_all(&self, patches: &[FilePath], tree: &Path) -> Result<()> {
-        for patch in patches {
-            if patch.is_dir() {
-                self.apply_fix(self.host, patch, tree).await?;
-            } else {
-                self.apply_diff(patch, tree).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Runs `git apply` with `options` on a copy of the patch beside `tree`.
-    async fn git_apply(&self, patch: &FilePath, tree: &Path, options: &[&str]) -> Result<Vec<u8>> {
-        let (bytes, copy) = (read_diff(patch)?, tree.with_extension("diff"));
-        fs::write(&copy, &bytes)?;
-        let (diff, file) = (String::from_utf8_lossy(&bytes), copy.to_string_lossy());
-        let args =
-            ["-c", "apply.ignoreWhitespace=no", "apply", "--whitespace=nowarn", strip_level(&diff)];
-        // Inside a repository, git would pass over paths that it takes to be outside the folder.
-        let job =
-            git::command(tree, args.into_iter().chain(options.iter().copied()).chain([&*file]))
-                .with("GIT_DIR", "/dev/null");
-        let (failure, [stdout, _], complaint) = self.attempt_in(self.host, &job).await?;
-        match (failure, failed_hunk(&diff, &complaint)) {
-            (None, _) => Ok(stdout),
-            (_, Some(hunk)) => bail!(
-                "{} does not apply: {hunk} doesn't match the source\nhint: patches apply in order and with no fuzz; make it again from this source",
-                patch.name()
-            ),
-            _ => bail!("{} does not apply\n{complaint}", patch.name()),
+pub async fn apply_all(jobs: &JobRunner, patches: &[FilePath], tree: &Path) -> Result<()> {
+    for patch in patches {
+        if patch.is_dir() {
+            apply_fix(jobs, HOST, patch, tree).await?;
+        } else {
+            apply_diff(jobs, patch, tree).await?;
         }
     }
+    Ok(())
+}
 
-    pub async fn apply_diff(&self, patch: &FilePath, tree: &Path) -> Result<()> {
-        self.git_apply(patch, tree, &[]).await.map(drop)
+/// Runs `git apply` with `options` on a copy of the patch beside `tree`.
+async fn git_apply(
+    jobs: &JobRunner,
+    patch: &FilePath,
+    tree: &Path,
+    options: &[&str],
+) -> Result<Vec<u8>> {
+    let (bytes, copy) = (read_diff(patch)?, tree.with_extension("diff"));
+    fs::write(&copy, &bytes)?;
+    let (diff, file) = (String::from_utf8_lossy(&bytes), copy.to_string_lossy());
+    let args =
+        ["-c", "apply.ignoreWhitespace=no", "apply", "--whitespace=nowarn", strip_level(&diff)];
+    // Inside a repository, git would pass over paths that it takes to be outside the folder.
+    let job = git::command(tree, args.into_iter().chain(options.iter().copied()).chain([&*file]))
+        .with("GIT_DIR", "/dev/null");
+    let Attempt { failure, stdout, tail: complaint } = jobs.attempt_in(HOST, &job).await?;
+    match (failure, failed_hunk(&diff, &complaint)) {
+        (None, _) => Ok(stdout),
+        (_, Some(hunk)) => bail!(LabError::new(
+            format!("{} does not apply: {hunk} doesn't match the source", patch.name()),
+            "patches apply in order and with no fuzz; make it again from this source"
+        )),
+        _ => bail!("{} does not apply\n{complaint}", patch.name()),
     }
+}
 
-    /// The files that a diff reads or writes. `tree` is any empty folder.
-    pub async fn files_of_diff(&self, patch: &FilePath, tree: &Path) -> Result<Vec<PathBuf>> {
-        let mut names = Vec::new();
-        // In reverse, a renamed file is listed by its old name.
-        for options in [&["--numstat", "-z"][..], &["--numstat", "-z", "--reverse"]] {
-            let listed = String::from_utf8(self.git_apply(patch, tree, options).await?)?;
-            names.extend(
-                listed.split('\0').filter_map(|row| row.splitn(3, '\t').nth(2)).map(PathBuf::from),
-            );
-        }
-        names.sort();
-        names.dedup();
-        ensure!(
-            names.iter().all(|name| crate::util::files::stays_inside(name)),
-            "{} names a file outside the tree",
-            patch.name()
+pub async fn apply_diff(jobs: &JobRunner, patch: &FilePath, tree: &Path) -> Result<()> {
+    git_apply(jobs, patch, tree, &[]).await.map(drop)
+}
+
+/// The files that a diff reads or writes. `tree` is any empty folder.
+pub async fn files_of_diff(
+    jobs: &JobRunner,
+    patch: &FilePath,
+    tree: &Path,
+) -> Result<Vec<PathBuf>> {
+    let mut names = Vec::new();
+    // In reverse, a renamed file is listed by its old name.
+    for options in [&["--numstat", "-z"][..], &["--numstat", "-z", "--reverse"]] {
+        let listed = String::from_utf8(git_apply(jobs, patch, tree, options).await?)?;
+        names.extend(
+            listed.split('\0').filter_map(|row| row.splitn(3, '\t').nth(2)).map(PathBuf::from),
         );
-        Ok(names)
     }
+    names.sort();
+    names.dedup();
+    ensure!(
+        names.iter().all(|name| crate::util::files::stays_inside(name)),
+        "{} names a file outside the tree",
+        patch.name()
+    );
+    Ok(names)
+}
 
-    /// Runs a fix folder's apply.py on `root`, then has it check its own work.
-    pub async fn apply_fix(&self, shell: &dyn Shell, fix: &FilePath, root: &Path) -> Result<()> {
-        let (script, root) =
-            (fix.join("apply.py").to_string_lossy().into_owned(), root.to_string_lossy());
-        for check in [None, Some("--check")] {
-            let mut job = Job::of(
-                ["python3", "-B", &script].into_iter().chain(check).chain(["--root", &root]),
-            );
-            job.mounts.push(Mount::read_only(fix));
-            let (failure, _, tail) = self.attempt_in(shell, &job).await?;
-            let problem = match (failure, check) {
-                (None, _) => continue,
-                (Some((_, Exit::Code(2))), _) => {
-                    "found that the source has drifted from what it was written for".to_owned()
-                }
-                (Some((_, exit)), None) => format!("was not applied: apply.py {exit}"),
-                (Some((_, exit)), Some(_)) => {
-                    format!("is not in place after it was applied: apply.py --check {exit}")
-                }
-            };
-            bail!("the fix {} {problem}\n{tail}", fix.name());
-        }
-        Ok(())
+/// Runs a fix folder's apply.py on `root`, then has it check its own work.
+pub async fn apply_fix(
+    jobs: &JobRunner,
+    place: Place<'_>,
+    fix: &FilePath,
+    root: &Path,
+) -> Result<()> {
+    let script = fix.join("apply.py").to_string_lossy().into_owned();
+    let root = root.to_string_lossy();
+    for check in [None, Some("--check")] {
+        let mut job =
+            Job::of(["python3", "-B", &script].into_iter().chain(check).chain(["--root", &root]));
+        job.mounts.push(Mount::read_only(fix));
+        let Attempt { failure, tail, .. } = jobs.attempt_in(place, &job).await?;
+        let problem = match (failure.map(|failed| failed.exit), check) {
+            (None, _) => continue,
+            (Some(Exit::Code(2)), _) => {
+                "found that the source has drifted from what it was written for".to_owned()
+            }
+            (Some(exit), None) => format!("was not applied: apply.py {exit}"),
+            (Some(exit), Some(_)) => {
+                format!("is not in place after it was applied: apply.py --check {exit}")
+            }
+        };
+        bail!("the fix {} {problem}\n{tail}", fix.name());
     }
+    Ok(())
 }

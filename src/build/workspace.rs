@@ -11,7 +11,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
-use super::Builder;
+use super::cache;
+use crate::progress::Progress;
+use crate::runtime::lease;
 use crate::util::{digest, files};
 
 pub struct Workspace {
@@ -23,27 +25,26 @@ pub struct Workspace {
     _lock: File,
 }
 
-impl Builder<'_> {
-    pub async fn workspace(&self, key: &str) -> Result<Workspace> {
-        let dir = self.cache.join("workspaces").join(digest::short(key));
-        let workspace = Workspace {
-            _lock: self.lock(&dir).await?,
-            source: dir.join("source"),
-            build: dir.join("build"),
-            busy_mark: dir.join("busy"),
-            ended_mark: dir.join("ended"),
-        };
-        if workspace.busy_mark.exists() {
-            self.host.reap().await;
-            // Ninja logs a command only when it has ended. Other tools may take half an object for whole.
-            if !workspace.build.join(".ninja_log").exists() {
-                files::remove(&workspace.build)?;
-            }
+pub async fn open(progress: &Progress, key: &str) -> Result<Workspace> {
+    let dir = files::cache_dir().join("workspaces").join(digest::short(key));
+    let workspace = Workspace {
+        _lock: cache::lock(progress, &dir).await?,
+        source: dir.join("source"),
+        build: dir.join("build"),
+        busy_mark: dir.join("busy"),
+        ended_mark: dir.join("ended"),
+    };
+    if workspace.busy_mark.exists() {
+        lease::reap().await;
+        // Ninja logs a command only when it has ended. Other tools may take half an object for
+        // whole.
+        if !workspace.build.join(".ninja_log").exists() {
+            files::remove(&workspace.build)?;
         }
-        fs::create_dir_all(&workspace.source)?;
-        fs::create_dir_all(&workspace.build)?;
-        Ok(workspace)
     }
+    fs::create_dir_all(&workspace.source)?;
+    fs::create_dir_all(&workspace.build)?;
+    Ok(workspace)
 }
 
 impl Workspace {

@@ -12,7 +12,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::manifest::{self, Manifest};
-use crate::scenario::InputError;
+use crate::error::InputError;
 use crate::util::text::{self, clip};
 
 /// GitHub's limit for an attachment.

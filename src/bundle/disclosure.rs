@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::scenario::step::CHAT_PATH;
+use crate::scenario::Source;
 use crate::scenario::{Argv, Env, Image, Need, Plan, Scenario, Tools};
 use crate::util::text::{printable, shell_line};
 
@@ -91,18 +91,15 @@ impl Disclosure {
         self.tools(plan.tools.as_ref());
         self.commands(IN_RUNTIME, &plan.env, &plan.setup);
         self.commands(IN_RUNTIME, &plan.env, plan.serves().then(|| plan.serve_command()).iter());
-        for step in &plan.steps {
-            let env = plan.env.clone().into_iter().chain(step.env.clone()).collect();
-            self.commands(IN_RUNTIME, &env, &step.exec);
+        for probe in plan.probes() {
+            let env = plan.env.clone().into_iter().chain(probe.env.clone()).collect();
+            self.commands(IN_RUNTIME, &env, [&probe.argv]);
         }
         for (_, request) in plan.requests() {
-            self.add(REQUESTS, [request.path.as_deref().unwrap_or(CHAT_PATH).to_owned()]);
+            self.add(REQUESTS, [request.path().to_owned()]);
             self.add(
                 MOUNTS,
-                request
-                    .body_file
-                    .iter()
-                    .map(|file| format!("{} (a request's body)", file.display())),
+                request.body_file().map(|file| format!("{} (a request's body)", file.display())),
             );
         }
         self.add(
@@ -111,24 +108,37 @@ impl Disclosure {
                 .iter()
                 .map(|folder| format!("{} (the bundle's own files, read-only)", folder.display())),
         );
-        self.add(MOUNTS, ["{{ prefix }}, {{ tools }} and {{ model }} (from the cache, read-only); {{ state }} (new, writable)".into()]);
-        self.add(DEVICES, plan.lab.needs.iter().filter_map(|need| {
-            Some(format!("{need}: {}", match need {
-                Need::IntelGpu => "a render node in /dev/dri",
-                Need::IntelNpu => "a node in /dev/accel",
-                Need::Gaudi => "a card, through the habana runtime, with the host's IPC and CAP_SYS_NICE",
-                Need::None => return None,
-            }))
-        }));
+        self.add(
+            MOUNTS,
+            ["{{ prefix }}, {{ tools }} and {{ model }} (from the cache, read-only); \
+            {{ state }} (new, writable)"
+                .into()],
+        );
+        self.add(
+            DEVICES,
+            plan.lab.needs.iter().filter_map(|need| {
+                Some(format!(
+                    "{need}: {}",
+                    match need {
+                        Need::IntelGpu => "a render node in /dev/dri",
+                        Need::IntelNpu => "a node in /dev/accel",
+                        Need::Gaudi =>
+                            "a card, through the habana runtime, with the host's IPC and \
+                    CAP_SYS_NICE",
+                        Need::None => return None,
+                    }
+                ))
+            }),
+        );
         self.add(SECRETS, plan.secrets());
     }
 
     fn engine(&mut self, plan: &Plan) {
         let (lab, source) = (&plan.lab, plan.source.as_ref());
         if let Some(source) = source {
-            match source.path {
-                Some(_) => self.add(MOUNTS, [format!("{source} (the source, copied)")]),
-                None => self.add(URLS, [source.to_string()]),
+            match source {
+                Source::Path { .. } => self.add(MOUNTS, [format!("{source} (the source, copied)")]),
+                _ => self.add(URLS, [source.to_string()]),
             }
         }
         match &lab.image {

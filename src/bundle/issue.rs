@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::BISECT_FILE;
 use super::manifest::Cut;
 use super::markdown::{block, cell, span};
-use super::subject::Subject;
+use super::variant::BundledVariant;
+use crate::dialect::Api;
 use crate::record::{Exchange, LOG_FILE, Record};
+use crate::scenario::Values;
 use crate::scenario::check::{RESPONSIVE, STARTS, STATUS_OK, STREAM_INTACT};
-use crate::scenario::{Api, Values};
 use crate::util::text::{self, clip, plural, shell_line};
 
 /// GitHub takes 65,536 characters. The rest is for the reporter's description.
@@ -23,14 +24,14 @@ const DESCRIBE: &str =
 
 struct Issue<'a> {
     run: &'a Record,
-    all: &'a [Subject<'a>],
-    subject: &'a Subject<'a>,
+    all: &'a [BundledVariant<'a>],
+    subject: &'a BundledVariant<'a>,
     cuts: &'a [Cut],
     /// Divides the room that each quotation gets.
     squeeze: usize,
 }
 
-pub fn render(run: &Record, all: &[Subject], chosen: usize, cuts: &[Cut]) -> String {
+pub fn render(run: &Record, all: &[BundledVariant], chosen: usize, cuts: &[Cut]) -> String {
     let mut issue = Issue { run, all, subject: &all[chosen], cuts, squeeze: 1 };
     loop {
         let text = issue.text();
@@ -58,7 +59,8 @@ impl Issue<'_> {
             format!("\n### {heading}\n\n{}\n", if body.is_empty() { "_No response_" } else { body })
         });
         format!(
-            "<!-- Begin the title with \"{title}\". Each heading is a field of the issue form. -->\n"
+            "<!-- Begin the title with \"{title}\". Each heading is a field of the issue form. \
+             -->\n"
         ) + &sections.collect::<String>()
     }
 
@@ -103,7 +105,8 @@ impl Issue<'_> {
     }
 
     fn vllm(&self) -> Vec<(&'static str, String)> {
-        let collect = "<!-- vLLM asks for the output of `python collect_env.py`, which the run did not record. Paste it here. -->";
+        let collect = "<!-- vLLM asks for the output of `python collect_env.py`, which the run \
+            did not record. Paste it here. -->";
         vec![
             ("Your current environment", paragraphs([collect.into(), self.environment()])),
             (
@@ -150,7 +153,9 @@ impl Issue<'_> {
 
     fn version(&self) -> String {
         let Some(engine) = &self.subject.record.engine else {
-            return "<!-- The run did not build or install the engine, so add its version here. -->".into();
+            return "<!-- The run did not build or install the engine, so add its version here. \
+                -->"
+            .into();
         };
         let mut lines =
             vec![format!("source: {}", engine.source), format!("digest: {}", engine.source_digest)];
@@ -254,9 +259,7 @@ impl Issue<'_> {
         if plan.serves() && !self.subject.record.is_external() {
             lines.push(line(&plan.serve_command(), &none));
         }
-        lines.extend(
-            plan.steps.iter().filter_map(|step| Some(line(step.exec.as_ref()?, &step.env))),
-        );
+        lines.extend(plan.probes().map(|probe| line(&probe.argv, &probe.env)));
         if lines.is_empty() { String::new() } else { self.block("shell", &lines.join("\n")) }
     }
 
@@ -283,7 +286,8 @@ impl Issue<'_> {
         }
         parts.push(self.variants());
         parts.push(format!(
-            "To repeat it, unzip the attachment and run {}. It holds the requests, replies and logs of the run.",
+            "To repeat it, unzip the attachment and run {}. It holds the requests, replies and \
+             logs of the run.",
             self.span(&shell_line(&["sh".into(), "repro.sh".into(), self.subject.name()]))
         ));
         let links =
@@ -354,7 +358,9 @@ impl Issue<'_> {
         if self.all.len() == 1 {
             return String::new();
         }
-        let mut table = "| variant | source | patches | verdict | failing trials | failed checks |\n|---|---|---|---|---|---|".to_owned();
+        let mut table = "| variant | source | patches | verdict | failing trials | failed checks \
+            |\n|---|---|---|---|---|---|"
+            .to_owned();
         for other in self.all.iter().take(SHOWN) {
             let cell = |text: &str| cell(text, 160 / self.squeeze);
             let patches: Vec<String> =
@@ -400,8 +406,8 @@ impl Issue<'_> {
         let line_number = self.subject.failures().find_map(|failure| failure.log_line);
         let round = self.subject.failures().find_map(|failure| failure.round);
         let next_round = round.and_then(|round| record.rounds.get(round as usize + 1));
-        let (mut lines, room) =
-            (VecDeque::new(), if line_number.is_some() { 2 * LOG_LINES } else { LOG_LINES });
+        let mut lines = VecDeque::new();
+        let room = if line_number.is_some() { 2 * LOG_LINES } else { LOG_LINES };
         record.each_log_line(|line| {
             let is_early_enough = match line_number {
                 Some(number) => line.number <= number + (room as u64) * 3 / 4,
@@ -419,7 +425,8 @@ impl Issue<'_> {
         let file = inside.unwrap_or(&record.dir).join(LOG_FILE).to_string_lossy().into_owned();
         let cut = self.cuts.iter().find(|cut| cut.file == file);
         format!(
-            "<details>\n<summary>Logs</summary>\n\n{}\n\n</details>\n\nFrom {} in the attachment{}.",
+            "<details>\n<summary>Logs</summary>\n\n{}\n\n</details>\n\nFrom {} in the \
+             attachment{}.",
             block("console", &Vec::from(lines).join("\n"), 60_000 / self.squeeze),
             self.span(&file),
             cut.map(|cut| format!(", which leaves out {} of its {} lines", cut.lines, cut.of))

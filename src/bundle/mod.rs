@@ -2,6 +2,7 @@
 
 mod archive;
 mod disclosure;
+mod environment;
 mod issue;
 mod manifest;
 mod markdown;
@@ -10,8 +11,8 @@ mod redact;
 mod replay;
 mod repro;
 mod rewrite;
-mod subject;
 mod trim;
+mod variant;
 mod verify;
 
 use std::fs;
@@ -21,17 +22,18 @@ use anyhow::{Context, Result};
 
 pub use archive::MAX_BYTES;
 pub use disclosure::disclose;
+pub use environment::is_harmless_variable;
 pub use manifest::{Claim, Manifest};
-pub use replay::{Substitutes, is_harmless_variable};
+pub use replay::Substitutes;
 pub use verify::Bundle;
 
+use crate::error::InputError;
 use crate::judge::{self, Verdicts};
 use crate::record::{Integrity, Record};
 use crate::report;
-use crate::scenario::InputError;
 use crate::util::{digest, files, text};
 use redact::Redactor;
-use subject::Subject;
+use variant::BundledVariant;
 
 /// The folder of a bundle that holds the record.
 const RUN_DIR: &str = "run";
@@ -62,7 +64,7 @@ pub struct Made {
 pub fn create(record: &Record, name: &str, options: &Options) -> Result<Made> {
     require_undamaged(record)?;
     let verdicts = judge::judge(record);
-    let chosen = subject::choose(&verdicts, options.variant.as_deref())?;
+    let chosen = variant::choose(&verdicts, options.variant.as_deref())?;
     let private = private::find(record, options);
     let mut largest = String::new();
     for log_ends in LOG_ENDS {
@@ -70,7 +72,7 @@ pub fn create(record: &Record, name: &str, options: &Options) -> Result<Made> {
         let (root, mut redactor) = (staging.path(), Redactor::new(&private, &options.keep)?);
         let copy = rewrite::copy(record, &root.join(RUN_DIR), &mut redactor, log_ends)?;
         let (packed, rejudged) = rejudge(root, &verdicts)?;
-        let subjects = Subject::all(&packed, &rejudged);
+        let subjects = BundledVariant::all(&packed, &rejudged);
 
         fs::write(root.join("issue.md"), issue::render(&packed, &subjects, chosen, &copy.cuts))?;
         fs::write(
@@ -87,10 +89,14 @@ pub fn create(record: &Record, name: &str, options: &Options) -> Result<Made> {
         }
     }
     Err(InputError::new(format!(
-        "the run doesn't fit in {}, even with its logs cut to what the checks use; the largest files are {largest}",
+        "the run doesn't fit in {}, even with its logs cut to what the checks use; the largest \
+         files are {largest}",
         text::bytes(options.max_bytes)
     ))
-    .hint("replies are never cut, so run fewer rounds or variants; `reprolab shrink` finds a smaller scenario")
+    .hint(
+        "replies are never cut, so run fewer rounds or variants; `reprolab shrink` finds a \
+        smaller scenario",
+    )
     .into())
 }
 

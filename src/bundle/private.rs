@@ -98,12 +98,12 @@ impl Private {
     /// Keys that were written out, where `{{ secret.NAME }}` should have been.
     fn add_keys_of(&mut self, plan: &Plan) {
         let headers = plan.requests().flat_map(|(_, request)| &request.headers);
-        let variables = plan.env.iter().chain(plan.steps.iter().flat_map(|step| &step.env));
+        let variables = plan.env.iter().chain(plan.probes().flat_map(|probe| &probe.env));
         let mut pairs: Vec<(&str, &str)> =
             headers.chain(variables).map(|(name, value)| (&**name, &**value)).collect();
         pairs.extend(plan.vars.iter().filter_map(|(name, value)| Some((&**name, value.as_str()?))));
         let serve = plan.serve_command();
-        let probes = plan.steps.iter().filter_map(|step| step.exec.as_ref());
+        let probes = plan.probes().map(|probe| &probe.argv);
         for argv in plan.setup.iter().chain(probes).chain([&serve]) {
             pairs.extend(argv.iter().filter_map(|word| word.split_once('=')));
             let flags = argv.windows(2).filter(|pair| pair[0].starts_with("--"));

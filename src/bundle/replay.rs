@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Bundle, redact};
+use crate::error::InputError;
 use crate::record::{FILES_DIR, VariantRecord};
+use crate::scenario::source::Revision;
 use crate::scenario::template::map_strings;
-use crate::scenario::{FilePath, InputError, Plan, RuntimeKind, Scenario, Source};
+use crate::scenario::{FilePath, Plan, RuntimeKind, Scenario, Source};
 use crate::util::text::suggest;
 
 /// What stands in for the things that a bundle only names.
@@ -69,12 +71,12 @@ impl Bundle {
 
 /// A branch or a pull request has moved on since.
 fn pin_source(plan: &mut Plan, variant: &VariantRecord) {
-    if let Some((source, engine)) = plan.source.as_mut().zip(variant.engine.as_ref())
-        && source.git.is_some()
+    if let Some(Source::Git { revision, .. }) = &mut plan.source
+        && let Some(engine) = &variant.engine
         && engine.source_digest.len() >= 40
         && engine.source_digest.chars().all(|c| c.is_ascii_hexdigit())
     {
-        (source.rev, source.pr) = (Some(engine.source_digest.clone()), None);
+        *revision = Revision::Named(engine.source_digest.clone());
     }
 }
 
@@ -90,7 +92,7 @@ impl Substitutes {
             plan.model_name = None;
         }
         if let Some((path, source)) = self.source.as_ref().zip(plan.source.as_mut()) {
-            *source = Source { path: Some(existing(path)?), ..Source::default() };
+            *source = Source::Path { path: existing(path)?, subdir: None };
         }
         Ok(())
     }
@@ -100,10 +102,13 @@ impl Substitutes {
         let plans = scenarios.iter().flat_map(|scenario| &scenario.variants);
         for plan in plans.filter(|plan| plan.unset.is_empty()) {
             let model = plan.model.as_ref().and_then(|model| model.path.as_deref());
-            let source = plan.source.as_ref().and_then(|source| {
-                let repository = source.git.as_deref().filter(|url| url.starts_with('/'));
-                source.path.as_deref().or(repository.map(std::path::Path::new))
-            });
+            let source = match &plan.source {
+                Some(Source::Path { path, .. }) => Some(&**path),
+                Some(Source::Git { url, .. }) if url.starts_with('/') => {
+                    Some(std::path::Path::new(url))
+                }
+                _ => None,
+            };
             for (what, path) in [("model", model), ("source", source)] {
                 if let Some(path) = path.filter(|path| !path.exists()) {
                     return Err(InputError::new(format!(
@@ -117,51 +122,4 @@ impl Substitutes {
         }
         Ok(())
     }
-}
-
-/// Whether a bundle's installers and converters, which run on the host, may see this variable.
-pub fn is_harmless_variable(name: &str, value: &str) -> bool {
-    const NAMES: [&str; 19] = [
-        "PATH",
-        "HOME",
-        "USER",
-        "LOGNAME",
-        "SHELL",
-        "LANG",
-        "TZ",
-        "TMPDIR",
-        "TERM",
-        "NO_COLOR",
-        "CLICOLOR_FORCE",
-        "COLUMNS",
-        "LD_LIBRARY_PATH",
-        "HF_ENDPOINT",
-        "DBUS_SESSION_BUS_ADDRESS",
-        "GIT_SSL_CAINFO",
-        "CONDARC",
-        "MAMBARC",
-        "HABANA_VISIBLE_DEVICES",
-    ];
-    const BEGINNINGS: [&str; 12] = [
-        "LC_",
-        "XDG_",
-        "REPROLAB_",
-        "DOCKER_",
-        "PIP_",
-        "PYENV_",
-        "CONDA_",
-        "MAMBA_",
-        "SSL_CERT_",
-        "SLURM_",
-        "SBATCH_",
-        "SALLOC_",
-    ];
-    let name = name.to_uppercase();
-    let is_setting = NAMES.contains(&&*name)
-        || BEGINNINGS.iter().any(|beginning| name.starts_with(beginning))
-        || ["_PROXY", "_CA_BUNDLE"].iter().any(|end| name.ends_with(end));
-    let names_a_key =
-        ["TOKEN", "SECRET", "PASS", "KEY", "AUTH", "JWT"].iter().any(|word| name.contains(word));
-    let has_login = value.contains('@') && (value.contains("://") || name.ends_with("_PROXY"));
-    is_setting && !names_a_key && (!has_login || name == "DOCKER_HOST")
 }

@@ -14,8 +14,9 @@ use super::redact::Redactor;
 use super::trim::{self, Keep};
 use super::{BISECT_FILE, LOG_ENDS, RUN_DIR, archive, verify};
 use crate::dialect::{Reply, scoring};
+use crate::error::InputError;
 use crate::record::*;
-use crate::scenario::{InputError, Scenario};
+use crate::scenario::Scenario;
 use crate::util::{digest, files};
 
 #[derive(Default)]
@@ -109,7 +110,10 @@ impl Copier<'_> {
             let (from, to) = (folder.join(&file), self.to.join(&name));
             if from.is_symlink() || !archive::is_plain_path(&name) {
                 return Err(InputError::new(format!("a bundle can't hold {}", from.display()))
-                    .hint("it must be a plain file, with no backslash or control character in its name")
+                    .hint(
+                        "it must be a plain file, with no backslash or control character in its \
+                        name",
+                    )
                     .into());
             }
             files::copy(&from, &to)?;
@@ -195,8 +199,8 @@ impl Copier<'_> {
 
     /// Bodies change in length, so the replies file is laid out anew.
     fn journal(&mut self, variant: &VariantRecord, dir: &str) -> Result<()> {
-        let (name, replies_name) =
-            (format!("{dir}/{JOURNAL_FILE}"), format!("{dir}/{REPLIES_FILE}"));
+        let name = format!("{dir}/{JOURNAL_FILE}");
+        let replies_name = format!("{dir}/{REPLIES_FILE}");
         let create = |name: &str| File::create(self.to.join(name)).map(BufWriter::new);
         let mut journal = create(&name)?;
         let mut replies =
@@ -265,7 +269,7 @@ fn log_patterns(scenario: &Scenario, variant: &VariantRecord) -> BTreeSet<String
     let checks = scenario.variants.iter().flat_map(|plan| plan.all_checks());
     let patterns: BTreeSet<String> = checks
         .flat_map(|(_, check)| check.leaves())
-        .filter_map(|leaf| Some(values.fill(leaf.log.as_ref()?)))
+        .filter_map(|leaf| Some(values.fill(leaf.log_pattern()?)))
         .collect();
     patterns.into_iter().filter(|pattern| Regex::new(pattern).is_ok()).collect()
 }

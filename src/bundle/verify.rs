@@ -67,7 +67,8 @@ fn compare(manifest: &Manifest, stored: &[u8], verdicts: &Verdicts) -> Result<()
         let judged = Claim::of(result);
         if *claim != judged {
             return Err(format!(
-                "it says that `{}` is {claim}, and its record gives {judged} (written by reprolab {}, judged by {})",
+                "it says that `{}` is {claim}, and its record gives {judged} (written by reprolab \
+                 {}, judged by {})",
                 claim.variant,
                 manifest.tool,
                 env!("CARGO_PKG_VERSION")
@@ -89,7 +90,7 @@ pub fn path_outside(scenario: &Scenario) -> Option<&Path> {
     // A path made from a variable with no value leads nowhere, and such a plan never runs.
     let plans = scenario.variants.iter().filter(|plan| plan.unset.is_empty());
     let of_plans = plans.flat_map(|plan| {
-        let bodies = plan.requests().filter_map(|(_, request)| request.body_file.as_ref());
+        let bodies = plan.requests().filter_map(|(_, request)| request.body_file());
         let keyed = plan.patches.iter().chain(bodies).map(|file| &file.0);
         keyed.chain(&plan.folders).chain(plan.goldens.keys())
     });

@@ -1,9 +1,9 @@
 //! Finding the cause: since when a failure shows, what it takes, and whether memory layout matters.
 
 pub mod bisect;
+mod chosen;
 pub mod placebo;
 mod runner;
 pub mod shrink;
-mod subject;
 
-pub use subject::{Sighting, Subject};
+pub use chosen::{ChosenVariant, RunOutcome};

@@ -7,17 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::Subject;
+use super::ChosenVariant;
 use crate::judge::VariantResult;
-use crate::progress::{Event, Interrupted, Progress};
+use crate::progress::{Event, Interrupted, Phase, Progress};
 use crate::record::Record;
-use crate::remote::Executor;
-use crate::run;
+use crate::run::{self, Executor};
 use crate::scenario::Scenario;
 
 const RUNNING: &str = "running trials";
-/// How the activities begin that every trial has.
-const ROUTINE: [&str; 6] = ["setup:", "starting", "measuring", "step", "sending", "re-scoring"];
 
 #[derive(Clone)]
 pub struct Runner {
@@ -34,13 +31,13 @@ impl Runner {
         let (outer, said) = (progress.clone(), Arc::new(Mutex::new(HashSet::new())));
         let observer = move |event: Event| {
             let is_news = match &event {
-                Event::Activity(text) if ROUTINE.iter().any(|start| text.starts_with(start)) => {
+                Event::Activity(Phase::Running, _) => {
                     return outer.activity(RUNNING);
                 }
                 Event::Note(text) => {
                     said.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone())
                 }
-                Event::Activity(_) | Event::Advanced { .. } => true,
+                Event::Activity(..) | Event::Advanced { .. } => true,
                 _ => false,
             };
             if is_news {
@@ -63,7 +60,7 @@ impl Runner {
     }
 
     /// The run's folder, and the subject's result.
-    pub async fn trial(&self, subject: &Subject) -> Result<(PathBuf, VariantResult)> {
+    pub async fn trial(&self, subject: &ChosenVariant) -> Result<(PathBuf, VariantResult)> {
         let (record, results) = self.run(std::slice::from_ref(&subject.scenario)).await?;
         let result = results.into_iter().nth(subject.index).context("the run has no result")?;
         Ok((record.dir, result))
@@ -72,7 +69,7 @@ impl Runner {
     /// None if it was stopped at the `limit`.
     pub async fn trial_within(
         &self,
-        subject: &Subject,
+        subject: &ChosenVariant,
         limit: Duration,
     ) -> Result<Option<(PathBuf, VariantResult)>> {
         let mut own = self.clone();

@@ -8,11 +8,12 @@ use console::style;
 
 use super::flags::{Execution, Reporting, Selection};
 use super::{Outcome, output, session};
-use crate::cause::Subject;
-use crate::cause::bisect::{self, Conclusion, Finding, Named, Row, State, Turn};
+use crate::cause::ChosenVariant;
+use crate::cause::bisect::{self, BisectResult, Conclusion, Named, Row, State, Transition};
+use crate::error::InputError;
 use crate::record::Record;
 use crate::report::terminal;
-use crate::scenario::{InputError, Scenario};
+use crate::scenario::Scenario;
 use crate::util::text::{clip, plural, printable, shell_line};
 
 #[derive(clap::Args)]
@@ -67,9 +68,9 @@ pub fn one_scenario(selection: &Selection, path: &Path) -> Result<Scenario, Inpu
 
 pub fn main(args: Args) -> Outcome {
     let scenario = one_scenario(&args.selection, &args.path)?;
-    let subject = Subject::failing(&scenario, &args.selection.variant)?;
+    let subject = ChosenVariant::failing(&scenario, &args.selection.variant)?;
     let executor = args.execution.executor()?;
-    let request = bisect::Request {
+    let request = bisect::BisectOptions {
         ends: args.good.zip(args.bad),
         versions: args.versions.iter().map(|version| version.trim().to_owned()).collect(),
         git: args.git,
@@ -93,19 +94,19 @@ pub fn main(args: Args) -> Outcome {
     let shown = finding.run_dir.as_ref().or(finding.revisions.last().map(|row| &row.run_dir));
     if let Some((file, dir)) = args.reporting.junit.as_ref().zip(shown) {
         let record = Record::open(dir)?;
-        super::report::write_junit(file, &record, &crate::judge::judge(&record))?;
+        super::output::write_junit(file, &record, &crate::judge::judge(&record))?;
     }
     Ok(finding.exit_code(args.reporting.allow_skips))
 }
 
-fn render(finding: &Finding) -> String {
+fn render(finding: &BisectResult) -> String {
     let heading = format!("{} / {}: {}", finding.scenario, finding.variant, finding.expect);
     let mut out = format!("{}\n\n", style(printable(&heading)).bold());
     let header = ["revision", "state", "verdict", "hits/runs", ""];
     out += &terminal::table(&header, finding.revisions.iter().map(row));
     out += "\n";
     let is_guess = finding.conclusion == Conclusion::Undecided;
-    finding.changes.iter().for_each(|change| out += &turn(change, is_guess));
+    finding.changes.iter().for_each(|change| out += &transition(change, is_guess));
     if let Some(reason) = &finding.reason {
         writeln!(out, "{}", printable(reason)).ok();
     }
@@ -134,17 +135,17 @@ fn row(row: &Row) -> Vec<String> {
     ]
 }
 
-fn turn(turn: &Turn, is_guess: bool) -> String {
-    let what = if turn.fixed { "first fixed" } else { "first bad" };
+fn transition(transition: &Transition, is_guess: bool) -> String {
+    let what = if transition.fixed { "first fixed" } else { "first bad" };
     let what = style(if is_guess { format!("likeliest {what}") } else { what.into() }).bold();
     // Rounded down: no number of runs makes it certain.
     let confidence =
-        format!("confidence {:.1}%", (turn.confidence * 1e3).floor().min(999.0) / 10.0);
+        format!("confidence {:.1}%", (transition.confidence * 1e3).floor().min(999.0) / 10.0);
     let name = |named: &Named| {
         let title = named.title.as_ref().map(|title| format!(" {}", clip(title, 70)));
         printable(&format!("{}{}", named.revision, title.unwrap_or_default()))
     };
-    match &turn.candidates[..] {
+    match &transition.candidates[..] {
         [only] => format!("{what}: {} ({confidence})\n", name(only)),
         several => {
             let lines: Vec<_> =

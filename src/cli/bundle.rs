@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use super::flags::Artifacts;
 use super::{Outcome, output};
 use crate::bundle::{self, Manifest};
+use crate::error::InputError;
 use crate::record::Record;
-use crate::scenario::{InputError, Size};
+use crate::scenario::Size;
 use crate::util::text::{self, plural, printable, suggest};
 
 #[derive(clap::Args)]

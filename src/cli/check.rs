@@ -6,7 +6,7 @@ use console::style;
 
 use super::flags::Selection;
 use super::{Outcome, output};
-use crate::scenario::{Plan, Step};
+use crate::scenario::{Action, Plan, Step};
 use crate::util::text::{clip, plural, printable, shell_line};
 
 #[derive(clap::Args)]
@@ -98,20 +98,20 @@ fn command(argv: &[String]) -> String {
 
 fn action(plan: &Plan, step: &Step) -> String {
     let times = step
-        .duration
+        .duration()
         .map_or_else(|| plural(plan.rounds(step), "round"), |duration| format!("for {duration}"));
     let request = |(name, request): (&String, &crate::scenario::Request)| match request.copies() {
         1 => name.clone(),
         copies => format!("{name} ×{copies}"),
     };
-    match (&step.exec, step.wait, &step.signal) {
-        (Some(argv), ..) => format!("exec {} ({times})", clip(&command(argv), 100)),
-        (_, Some(pause), _) => format!("wait {pause}"),
-        (.., Some(signal)) => format!("signal {signal}"),
-        _ if step.restart.is_some() => "restart".into(),
-        _ => format!(
+    match &step.action {
+        Action::Exec(probe) => format!("exec {} ({times})", clip(&command(&probe.argv), 100)),
+        Action::Wait(pause) => format!("wait {pause}"),
+        Action::Signal(signal) => format!("signal {signal}"),
+        Action::Restart => "restart".into(),
+        Action::Send(load) => format!(
             "send {} ({times})",
-            step.send.iter().map(request).collect::<Vec<_>>().join(", ")
+            load.requests.iter().map(request).collect::<Vec<_>>().join(", ")
         ),
     }
 }

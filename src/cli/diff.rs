@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use super::flags::Artifacts;
 use super::{Outcome, output};
+use crate::error::InputError;
 use crate::judge;
 use crate::record::Record;
 use crate::report::diff::{DEFAULT_LIMIT, Diff, Variant};
-use crate::scenario::InputError;
 use crate::util::text::suggest;
 
 #[derive(clap::Args)]

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
+use crate::error::InputError;
+use crate::local::Options;
 use crate::record::Record;
-use crate::remote::Executor;
-use crate::run::Options;
+use crate::run::Executor;
 use crate::runtime::Preferences;
-use crate::scenario::{self, InputError, RuntimeKind, Scenario, Setting, library};
+use crate::scenario::{self, RuntimeKind, Scenario, Setting, library};
 use crate::util::text::suggest;
 
 /// Which scenarios, and which of their variants.
@@ -159,7 +160,7 @@ impl Reporting {
         super::output::verdicts(verdicts, self.json)?;
         self.junit
             .iter()
-            .try_for_each(|file| super::report::write_junit(file, record, verdicts))?;
+            .try_for_each(|file| super::output::write_junit(file, record, verdicts))?;
         Ok(super::session::interrupted_code().unwrap_or(verdicts.exit_code(self.allow_skips)))
     }
 }

@@ -6,9 +6,10 @@ use anyhow::Context;
 
 use super::flags::{Artifacts, Reporting};
 use super::{Outcome, output};
+use crate::error::InputError;
 use crate::judge;
 use crate::record::ScenarioRecord;
-use crate::scenario::{self, InputError, Setting, library};
+use crate::scenario::{self, Setting, library};
 use crate::util::text::suggest;
 
 #[derive(clap::Args)]
@@ -51,7 +52,7 @@ pub fn main(args: Args) -> Outcome {
                 InputError::new(format!("the run has no scenario `{}`", edited.name))
                     .hint(suggest(&edited.name, &names))
             })?;
-            recorded.scenario = judge::with_edited_checks(&recorded.scenario, &edited)?;
+            recorded.scenario = scenario::with_edited_checks(&recorded.scenario, &edited)?;
             if args.bless {
                 bless(recorded)?;
             }

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::{Outcome, output};
+use crate::error::InputError;
 use crate::report::terminal::table;
-use crate::scenario::library::{self, Shelf};
-use crate::scenario::{self, InputError, yaml};
+use crate::scenario::library::{self, LibraryKind};
+use crate::scenario::{self, yaml};
 use crate::util::text::{clip, printable};
 
 #[derive(clap::Args)]
@@ -42,7 +43,10 @@ pub fn main(args: Args) -> Outcome {
                 if args.tag.is_empty() || found.tags.iter().any(|tag| args.tag.contains(tag)) =>
             {
                 let variants: Vec<_> = found.variants.iter().map(|plan| &plan.name).collect();
-                scenarios.push(json!({"name": found.name, "variants": variants, "tags": found.tags, "about": found.about, "file": file}));
+                scenarios.push(json!({
+                    "name": found.name, "variants": variants,
+                    "tags": found.tags, "about": found.about, "file": file,
+                }));
             }
             Ok(_) => {}
             Err(error) => {
@@ -52,7 +56,7 @@ pub fn main(args: Args) -> Outcome {
         }
     }
     let shelf = |shelf| if with_shelves { shelved(shelf) } else { Ok(Vec::new()) };
-    let (labs, models) = (shelf(Shelf::Labs)?, shelf(Shelf::Models)?);
+    let (labs, models) = (shelf(LibraryKind::Labs)?, shelf(LibraryKind::Models)?);
     if args.json {
         output::json(&json!({"scenarios": scenarios, "labs": labs, "models": models}))?;
         return Ok(code);
@@ -77,7 +81,7 @@ pub fn main(args: Args) -> Outcome {
     Ok(code)
 }
 
-fn shelved(shelf: Shelf) -> Result<Vec<Value>, InputError> {
+fn shelved(shelf: LibraryKind) -> Result<Vec<Value>, InputError> {
     let here = std::env::current_dir().unwrap_or_default();
     let describe = |name: String| {
         let file = yaml::read(&shelf.find(&name, &here)?)?;

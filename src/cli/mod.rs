@@ -24,11 +24,10 @@ mod session;
 mod shrink;
 mod verify;
 
+use crate::error::InputError;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-use crate::scenario::InputError;
 
 /// Turns a bug in llama.cpp or vLLM into a verdict that a stranger can check.
 #[derive(Parser)]
@@ -36,9 +35,13 @@ use crate::scenario::InputError;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Say on stderr what is spawned, leased, cached and sent; twice for more
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 as expected, 1 not as expected, 2 bad input, 3 the lab failed, 4 inconclusive or skipped.";
+const EXIT_CODES: &str = "Exit codes: 0 as expected, 1 not as expected, 2 bad input, 3 the lab \
+    failed, 4 inconclusive or skipped.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -83,7 +86,9 @@ enum Command {
 type Outcome = anyhow::Result<u8>;
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let cli = Cli::parse();
+    output::start_tracing(cli.verbose);
+    let outcome = match cli.command {
         Command::Run(args) => run::main(args),
         Command::Check(args) => check::main(args),
         Command::List(args) => list::main(args),

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 use super::{Outcome, output};
-use crate::import::{Draft, Paste, STARTER, Wishes};
-use crate::scenario::{self, InputError};
+use crate::error::InputError;
+use crate::import::{Draft, ImportOptions, Paste, STARTER};
+use crate::scenario::{self};
 use crate::util::files;
 use crate::util::text::{printable, shell_line};
 
@@ -58,11 +59,7 @@ impl Args {
 
     fn draft(self, folder: &Path) -> Result<Draft, InputError> {
         let given = [
-            &self.from_curl,
-            &self.server,
-            &self.source,
-            &self.model,
-            &self.lab,
+            &self.from_curl, &self.server, &self.source, &self.model, &self.lab,
             &self.fails_with_log,
         ];
         if given.iter().all(|flag| flag.is_none())
@@ -74,7 +71,7 @@ impl Args {
         let paste = |flag, value: Option<String>| {
             value.map(|value| Paste::of_flag(flag, &value)).transpose()
         };
-        let wishes = Wishes {
+        let options = ImportOptions {
             curl: paste("--from-curl", self.from_curl)?,
             jsonl: self.from_jsonl.as_deref().map(Paste::read).transpose()?,
             server: paste("--server", self.server)?,
@@ -84,7 +81,7 @@ impl Args {
             fails: self.fails,
             fails_with_log: self.fails_with_log,
         };
-        Draft::new(&wishes, folder.to_owned())
+        Draft::new(&options, folder.to_owned())
     }
 }
 

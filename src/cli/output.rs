@@ -1,19 +1,25 @@
 //! Results go to stdout, and all else to stderr. A reader that has gone away is no error.
 
 use std::io::Write;
+use std::path::Path;
 
+use anyhow::{Context, Result};
 use console::style;
 use serde::Serialize;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::judge::Verdicts;
-use crate::report::terminal;
+use crate::record::Record;
+use crate::report::{junit, terminal};
 use crate::util::text::printable;
 
 pub fn print(text: &str) {
     std::io::stdout().write_all(text.as_bytes()).ok();
 }
 
-pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
+pub fn json(value: &impl Serialize) -> Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"));
     Ok(())
 }
@@ -32,10 +38,34 @@ pub fn error(text: &str) {
     .ok();
 }
 
-pub fn verdicts(verdicts: &Verdicts, as_json: bool) -> anyhow::Result<()> {
+pub fn verdicts(verdicts: &Verdicts, as_json: bool) -> Result<()> {
     if as_json {
         return json(verdicts);
     }
     print(&terminal::render(verdicts));
     Ok(())
+}
+
+/// Only the tool's own events are shown: those of its libraries could hold a key.
+pub fn start_tracing(verbosity: u8) {
+    let level = match verbosity {
+        0 => return,
+        1 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    tracing_subscriber::registry().with(lines).with(own).init();
+}
+
+pub fn write_junit(file: &Path, record: &Record, verdicts: &Verdicts) -> Result<()> {
+    write_file(file, &junit::render(record, verdicts)?)
+}
+
+/// In place, since it may be a pipe or a file that a CI system holds open.
+pub fn write_file(file: &Path, text: &str) -> Result<()> {
+    file.parent()
+        .map_or(Ok(()), std::fs::create_dir_all)
+        .and_then(|()| std::fs::write(file, text))
+        .with_context(|| format!("can't write {}", file.display()))
 }

@@ -3,9 +3,9 @@
 use console::style;
 
 use super::{Outcome, output, session};
+use crate::local::Options;
+use crate::local::patches_only::{self, Fit, PatchResult};
 use crate::report::terminal::table;
-use crate::run::Options;
-use crate::run::patches_only::{self, Fit, Trial};
 use crate::scenario::Scenario;
 use crate::util::text::{clip, printable};
 
@@ -36,8 +36,8 @@ fn paint(result: Fit) -> String {
     .to_string()
 }
 
-fn render(trials: &[Trial]) -> String {
-    let row = |trial: &Trial| {
+fn render(trials: &[PatchResult]) -> String {
+    let row = |trial: &PatchResult| {
         let patches = printable(&clip(&trial.patches.join(", "), 120));
         vec![printable(&trial.scenario), printable(&trial.variant), paint(trial.result), patches]
     };

@@ -4,11 +4,11 @@ use console::style;
 
 use super::flags::Reporting;
 use super::{Outcome, output, session};
-use crate::cause::placebo::{self, Effect, Finding};
+use crate::cause::placebo::{self, Effect, PlaceboResult};
 use crate::judge::Verdict;
-use crate::remote::Executor;
 use crate::report::terminal;
 use crate::run;
+use crate::run::Executor;
 use crate::scenario::Scenario;
 use crate::util::text::{clip, printable};
 
@@ -34,7 +34,7 @@ pub fn main(scenarios: Vec<Scenario>, executor: &Executor, reporting: &Reporting
         output::print(&format!("{}\n{}", terminal::render(&verdicts), render(&findings)));
     }
     if let Some(file) = &reporting.junit {
-        super::report::write_junit(file, &record, &verdicts)?;
+        super::output::write_junit(file, &record, &verdicts)?;
     }
     // A pass that hangs on layout is luck, and a control that couldn't run proves nothing.
     let is_in_doubt = std::iter::zip(&verdicts.results, &findings).any(|(result, finding)| {
@@ -50,8 +50,8 @@ pub fn main(scenarios: Vec<Scenario>, executor: &Executor, reporting: &Reporting
     })
 }
 
-fn render(findings: &[Finding]) -> String {
-    let row = |finding: &Finding| {
+fn render(findings: &[PlaceboResult]) -> String {
+    let row = |finding: &PlaceboResult| {
         let effect = match finding.effect {
             Effect::Steady => style("steady").green(),
             Effect::Noisy => style("noisy").yellow(),
@@ -71,7 +71,7 @@ fn render(findings: &[Finding]) -> String {
     table + &findings.iter().filter_map(explanation).collect::<String>()
 }
 
-fn explanation(finding: &Finding) -> Option<String> {
+fn explanation(finding: &PlaceboResult) -> Option<String> {
     let (moved, settings) = (clip(&finding.moved.join(", "), 200), finding.settings.join(", "));
     let lines = match finding.effect {
         Effect::Steady => return None,

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{output, session};
+use crate::error::InputError;
 use crate::remote::{self, Address, Gres, Slurm, Ssh, Target};
-use crate::scenario::{InputError, Time};
+use crate::scenario::Time;
 
 #[derive(clap::Args, Clone)]
 #[group(id = "remote")]

@@ -10,8 +10,9 @@ use serde_json::json;
 use super::flags::{Execution, Reporting};
 use super::{Outcome, output, session};
 use crate::bundle::{self, Bundle, Claim, Substitutes};
+use crate::error::InputError;
 use crate::judge::Verdicts;
-use crate::scenario::{InputError, RuntimeKind, Scenario};
+use crate::scenario::{RuntimeKind, Scenario};
 use crate::util::text::printable;
 use crate::{report, run};
 
@@ -101,7 +102,7 @@ pub fn main(args: Args) -> Outcome {
         }));
     }
     let Reporting { junit, allow_skips, .. } = &args.reporting;
-    junit.iter().try_for_each(|file| super::report::write_junit(file, &record, &verdicts))?;
+    junit.iter().try_for_each(|file| super::output::write_junit(file, &record, &verdicts))?;
     Ok(session::interrupted_code().unwrap_or(verdicts.exit_code(*allow_skips)))
 }
 

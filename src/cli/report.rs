@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::flags::Artifacts;
 use super::{Outcome, output};
-use crate::judge::{self, Verdicts};
-use crate::record::Record;
+use crate::judge;
 use crate::report::{html, junit, markdown};
 use crate::util::text::printable;
 
@@ -63,23 +61,11 @@ pub fn main(args: Args) -> Outcome {
     let usual = (format == Format::Html).then(|| record.dir.join("report.html"));
     match args.output.or(usual).filter(|file| file != Path::new("-")) {
         Some(file) => {
-            write(&file, &text)?;
+            output::write_file(&file, &text)?;
             output::print(&format!("{}\n", printable(&file.to_string_lossy())));
         }
         None => output::print(&text),
     }
-    args.junit.iter().try_for_each(|file| write_junit(file, &record, &verdicts))?;
+    args.junit.iter().try_for_each(|file| output::write_junit(file, &record, &verdicts))?;
     Ok(0)
-}
-
-pub fn write_junit(file: &Path, record: &Record, verdicts: &Verdicts) -> Result<()> {
-    write(file, &junit::render(record, verdicts)?)
-}
-
-/// In place, since it may be a pipe or a file that a CI system holds open.
-fn write(file: &Path, text: &str) -> Result<()> {
-    file.parent()
-        .map_or(Ok(()), std::fs::create_dir_all)
-        .and_then(|()| std::fs::write(file, text))
-        .with_context(|| format!("can't write {}", file.display()))
 }

@@ -8,8 +8,7 @@ use super::flags::{Execution, Reporting, Selection};
 use super::{Outcome, judge, output, session};
 use crate::judge::Verdicts;
 use crate::record::Record;
-use crate::remote::{Start, resume_command};
-use crate::run;
+use crate::run::{self, RunSettings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,12 +83,12 @@ pub fn main(args: Args) -> Outcome {
 
 fn resume(run: &Path, args: &Args) -> Outcome {
     let record = args.execution.artifacts.find(run)?;
-    let mut start = Start::read(&record)?;
-    start.agrees_with(&args.execution.executor()?.options)?;
+    let mut settings = RunSettings::read(&record)?;
+    settings.agrees_with(&args.execution.executor()?.options)?;
     if args.execution.remote.is_given() {
-        start.executor.target = args.execution.remote.target()?;
+        settings.executor.target = args.execution.remote.target()?;
     }
-    session::with_progress(async |progress| start.resume(&record, progress).await)?;
+    session::with_progress(async |progress| settings.resume(&record, progress).await)?;
     finish(&record, &run::conclude(&record)?, &args.reporting)
 }
 
@@ -97,7 +96,7 @@ fn finish(record: &Record, verdicts: &Verdicts, reporting: &Reporting) -> Outcom
     output::note(&match session::interrupted_code() {
         Some(_) => format!(
             "interrupted; what had started is cleaned up, and `{}` does the rest\n",
-            resume_command(record)
+            record.resume_command()
         ),
         None => String::new(),
     });

@@ -58,18 +58,12 @@ fn watch_signals(cancel: CancellationToken) -> Result<()> {
         let _inside = executor.enter();
         signal(kind)
     };
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
     // Under nohup, a hang-up must stay ignored.
-    let ignored = std::fs::read_to_string("/proc/self/status").ok().and_then(|status| {
-        u64::from_str_radix(
-            status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?.trim(),
-            16,
-        )
-        .ok()
-    });
-    let mut hangup =
-        (ignored.unwrap_or(0) & 1 == 0).then(|| listen(SignalKind::hangup())).transpose()?;
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    let is_ignored = status.is_ok_and(|status| status.sigign & 1 << (libc::SIGHUP - 1) != 0);
+    let mut hangup = (!is_ignored).then(|| listen(SignalKind::hangup())).transpose()?;
     std::thread::spawn(move || {
         let number = executor.block_on(async {
             tokio::select! {
@@ -108,7 +102,9 @@ impl Display {
     }
 
     fn clear(&mut self) {
-        self.bar.take().iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
+        }
     }
 
     fn line(&mut self, text: &str) {
@@ -125,7 +121,7 @@ impl Display {
                 self.line(&format!("[{number}/{of}] {scenario} / {variant}"))
             }
             Event::Note(text) => self.line(&format!("  {text}")),
-            Event::Activity(text) => self.begin(text),
+            Event::Activity(_, text) => self.begin(text),
             Event::Advanced { done, total, bytes } => self.advance(done, total, bytes),
             Event::VariantFinished { seconds } => {
                 self.clear();
@@ -159,7 +155,9 @@ impl Display {
                     (None, false) => "{pos} ",
                 }));
             }
-            total.into_iter().for_each(|total| bar.set_length(total));
+            if let Some(total) = total {
+                bar.set_length(total);
+            }
             bar.set_position(done);
         } else if self.last_line.elapsed() > Duration::from_secs(20) {
             let show = |count: u64| if bytes { text::bytes(count) } else { count.to_string() };

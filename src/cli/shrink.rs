@@ -7,8 +7,9 @@ use std::time::Duration;
 use super::flags::{Execution, Selection};
 use super::{Outcome, output, session};
 use crate::cause::shrink::{self, Refusal, Shrunk, Size};
+use crate::error::InputError;
 use crate::report::terminal;
-use crate::scenario::{InputError, Setting};
+use crate::scenario::Setting;
 use crate::util::text::{plural, printable};
 
 #[derive(clap::Args)]
@@ -54,7 +55,7 @@ pub fn main(args: Args) -> Outcome {
             .into());
     }
     let executor = args.execution.executor()?;
-    let request = shrink::Request {
+    let request = shrink::ShrinkOptions {
         output: args.output,
         variants: args.variant.into_iter().collect(),
         control: args.control,
@@ -113,7 +114,8 @@ fn render(shrunk: &Shrunk, is_about_patches: bool) -> String {
             format!("on fresh engines, `{}` fails and `{control}` passes", shrunk.variant)
         }
         None => format!(
-            "on a fresh engine, `{}` fails; with no control, check that a healthy engine still passes",
+            "on a fresh engine, `{}` fails; with no control, check that a healthy engine still \
+             passes",
             shrunk.variant
         ),
     });

@@ -1,14 +1,16 @@
-//! What a reply says, whether it was streamed or not.
+//! What a reply says, in any dialect, whether it was streamed or not.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::fmt;
 
+use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::Dialect;
 use super::sse::{Frame, Parser};
-use super::{Route, assemble};
 use crate::util::text::clip;
 
 const DONE: &[u8] = b"[DONE]";
@@ -28,211 +30,136 @@ impl Choice {
     }
 }
 
-#[derive(Default)]
+/// Why a stream is malformed or unfinished, or why a whole reply can't be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Defect {
+    /// The same for every reply with this defect.
+    pub kind: Cow<'static, str>,
+    excerpt: Option<String>,
+}
+
+impl fmt::Display for Defect {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.excerpt {
+            Some(excerpt) => write!(out, "{}: {excerpt}", self.kind),
+            None => out.write_str(&self.kind),
+        }
+    }
+}
+
 pub struct Reply {
-    pub bytes: Vec<u8>,
+    pub bytes: Bytes,
     pub is_stream: bool,
     /// Empty if the reply is no completion.
     pub choices: Vec<Choice>,
     /// The first error frame, or the `error` of a whole reply.
     pub error: Option<String>,
-    /// Why the stream is malformed or unfinished, or why the whole reply can't be read.
-    pub defect: Option<String>,
+    pub defect: Option<Defect>,
+    pub(super) saw_done: bool,
+    dialect: &'static dyn Dialect,
     counted_tokens: Option<u64>,
     token_events: u64,
     json: OnceCell<Option<Value>>,
-}
-
-/// Just the fields that every judgement needs. Building a whole tree for each event costs far more.
-#[derive(Deserialize)]
-struct Event<'a> {
-    #[serde(borrow)]
-    choices: Option<Vec<EventChoice<'a>>>,
-    #[serde(borrow)]
-    error: Option<&'a RawValue>,
-    #[serde(borrow)]
-    content: Option<Text<'a>>,
-    stop: Option<bool>,
-    stop_type: Option<String>,
-    tokens_predicted: Option<u64>,
-    usage: Option<Counts>,
-    timings: Option<Counts>,
-}
-
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-#[derive(Deserialize)]
-struct Counts {
-    #[serde(alias = "predicted_n")]
-    completion_tokens: Option<u64>,
-}
-
-#[derive(Deserialize)]
-struct EventChoice<'a> {
-    index: Option<usize>,
-    #[serde(borrow, alias = "message")]
-    delta: Option<Delta<'a>>,
-    #[serde(borrow)]
-    text: Option<Text<'a>>,
-    finish_reason: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Delta<'a> {
-    #[serde(borrow)]
-    content: Option<Text<'a>>,
-    #[serde(borrow)]
-    reasoning_content: Option<Text<'a>>,
-    #[serde(borrow)]
-    reasoning: Option<Text<'a>>,
-    tool_calls: Option<Vec<serde::de::IgnoredAny>>,
-}
-
-impl EventChoice<'_> {
-    fn text(&self) -> &str {
-        let content = self.delta.as_ref().and_then(|delta| delta.content.as_ref());
-        content.or(self.text.as_ref()).map_or("", |text| &text.0)
-    }
-
-    fn has_extras(&self) -> bool {
-        self.delta.as_ref().is_some_and(|delta| {
-            delta.reasoning_content.iter().chain(&delta.reasoning).any(|text| !text.0.is_empty())
-                || delta.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty())
-        })
-    }
-}
-
-impl Event<'_> {
-    fn has_token(&self) -> bool {
-        self.content.as_ref().is_some_and(|text| !text.0.is_empty())
-            || self
-                .choices
-                .iter()
-                .flatten()
-                .any(|choice| !choice.text().is_empty() || choice.has_extras())
-    }
-}
-
-/// Whether a frame shows that the prefill is over: it has a token, an end or an error. A frame that
-/// only announces the role doesn't.
-pub fn marks_first_token(frame: &Frame) -> bool {
-    match frame {
-        Frame::Data(data) => serde_json::from_slice::<Event>(data).is_ok_and(|event| {
-            let ends = event.stop == Some(true)
-                || event.choices.iter().flatten().any(|choice| choice.finish_reason.is_some());
-            event.has_token() || ends || event.error.is_some()
-        }),
-        Frame::Error(_) => true,
-        Frame::Stray(_) => false,
-    }
 }
 
 fn excerpt(bytes: &[u8]) -> String {
     clip(String::from_utf8_lossy(&bytes[..bytes.len().min(2000)]).trim(), 400)
 }
 
+fn is_stream(content_type: Option<&str>, bytes: &[u8]) -> bool {
+    content_type.is_some_and(|kind| kind.contains("event-stream")) || bytes.starts_with(b"data:")
+}
+
+/// Watches a stream for the end of its prefill: a token, a finish reason or an error. An event that
+/// only announces the role is none of these.
+pub struct FirstToken {
+    parser: Parser,
+    so_far: Reply,
+}
+
+impl FirstToken {
+    pub fn new(path: &str) -> Self {
+        Self { parser: Parser::default(), so_far: Reply::empty(path) }
+    }
+
+    pub fn is_in(&mut self, chunk: &[u8]) -> bool {
+        let Self { parser, so_far } = self;
+        parser.feed(chunk, &mut |frame| {
+            if !so_far.has_begun() {
+                so_far.read_frame(frame);
+            }
+        });
+        so_far.has_begun()
+    }
+}
+
+/// False for a stream that ends in an error, or without its closing event. It reads only the last
+/// few events, so that it is cheap enough to ask while a step runs.
+pub fn ends_well(path: &str, content_type: Option<&str>, bytes: &[u8]) -> bool {
+    if !is_stream(content_type, bytes) {
+        return true;
+    }
+    let start = memchr::memmem::rfind_iter(bytes, b"\n\n").nth(3).unwrap_or(0);
+    let mut end = Reply::empty(path);
+    Parser::each_frame(&bytes[start..], &mut |frame| end.read_frame(frame));
+    end.error.is_none() && end.dialect.is_closed(&end)
+}
+
 impl Reply {
-    pub fn parse(path: &str, content_type: Option<&str>, bytes: Vec<u8>) -> Self {
-        let is_stream = content_type.is_some_and(|kind| kind.contains("event-stream"))
-            || bytes.starts_with(b"data:");
-        let (mut reply, route) = (Self { is_stream, ..Self::default() }, Route::of(path));
-        if is_stream {
-            reply.read_stream(&bytes, route);
-        } else if route != Route::Other {
-            reply.read_whole(&bytes, route);
+    fn empty(path: &str) -> Self {
+        Self {
+            bytes: Bytes::new(),
+            is_stream: false,
+            choices: Vec::new(),
+            error: None,
+            defect: None,
+            saw_done: false,
+            dialect: super::of_path(path),
+            counted_tokens: None,
+            token_events: 0,
+            json: OnceCell::new(),
+        }
+    }
+
+    pub fn parse(path: &str, content_type: Option<&str>, bytes: impl Into<Bytes>) -> Self {
+        let bytes: Bytes = bytes.into();
+        let mut reply = Self::empty(path);
+        reply.is_stream = is_stream(content_type, &bytes);
+        if reply.is_stream {
+            let ends_between_events =
+                Parser::each_frame(&bytes, &mut |frame| reply.read_frame(frame));
+            let is_cut = !ends_between_events && !reply.saw_done;
+            let lack = if is_cut {
+                Some("in the middle of an event")
+            } else {
+                reply.dialect.early_end(&reply)
+            };
+            if let Some(lack) = lack {
+                reply.note_defect(format!("an early end, {lack}"), None);
+            }
+        } else {
+            reply.dialect.read_whole(&bytes, &mut reply);
         }
         reply.bytes = bytes;
         reply
     }
 
-    fn read_whole(&mut self, bytes: &[u8], route: Route) {
-        // Several prompts at once, and llama.cpp's own embeddings, give a list.
-        let is_list = matches!(route, Route::Native | Route::Embeddings)
-            && bytes.trim_ascii_start().starts_with(b"[");
-        if !is_list {
-            self.take_event(bytes, route);
-            if self.choices.is_empty() && route != Route::Embeddings {
-                self.note(|| format!("no completion: {}", excerpt(bytes)));
+    fn read_frame(&mut self, frame: Frame) {
+        match frame {
+            Frame::Data(data) if self.saw_done => {
+                self.note_defect("an event after [DONE]", Some(data))
             }
-        }
-    }
-
-    fn read_stream(&mut self, bytes: &[u8], route: Route) {
-        let (mut parser, mut done) = (Parser::default(), false);
-        let mut take = |frame: Frame| match frame {
-            Frame::Data(data) if done => {
-                self.note(|| format!("an event after [DONE]: {}", excerpt(data)))
-            }
-            Frame::Data(DONE) => done = true,
-            Frame::Data(data) => self.take_event(data, route),
+            Frame::Data(DONE) => self.saw_done = true,
+            Frame::Data(data) => self.dialect.read_event(data, self),
             Frame::Error(data) => drop(self.error.get_or_insert_with(|| excerpt(data))),
-            Frame::Stray(line) => {
-                self.note(|| format!("a line that is no event: {}", excerpt(line)))
-            }
-        };
-        parser.feed(bytes, &mut take);
-        let whole = parser.finish(&mut take);
-        let finished =
-            !self.choices.is_empty() && self.choices.iter().all(|choice| choice.finish.is_some());
-        let lack = match route {
-            _ if !whole && !done => "in the middle of an event",
-            Route::Chat | Route::Completions | Route::Native if !finished => {
-                "before a finish reason"
-            }
-            Route::Chat | Route::Completions if !done => "without [DONE]",
-            _ => return,
-        };
-        self.note(|| format!("an early end, {lack}"));
-    }
-
-    fn note(&mut self, defect: impl FnOnce() -> String) {
-        self.defect.get_or_insert_with(defect);
-    }
-
-    fn take_event(&mut self, data: &[u8], route: Route) {
-        let Ok(text) = std::str::from_utf8(data) else {
-            return self.note(|| format!("invalid UTF-8: {}", excerpt(data)));
-        };
-        let event = match serde_json::from_str::<Event>(text) {
-            Ok(event) if text.trim_start().starts_with('{') => event,
-            _ if route == Route::Other => return,
-            Err(error) if !error.is_data() => {
-                return self.note(|| format!("invalid JSON: {}", excerpt(data)));
-            }
-            _ => return self.note(|| format!("JSON of the wrong shape: {}", excerpt(data))),
-        };
-        if let Some(error) = event.error {
-            self.error.get_or_insert_with(|| excerpt(error.get().as_bytes()));
-        }
-        self.token_events += u64::from(event.has_token());
-        let counts =
-            event.usage.iter().chain(&event.timings).find_map(|counts| counts.completion_tokens);
-        self.counted_tokens = counts.or(event.tokens_predicted).or(self.counted_tokens);
-        if route == Route::Native && (event.content.is_some() || event.stop.is_some()) {
-            let choice = self.choice(0);
-            choice.text += event.content.as_ref().map_or("", |text| &text.0);
-            if event.stop == Some(true) {
-                choice.finish = Some(event.stop_type.unwrap_or_else(|| "stop".into()));
-            }
-        }
-        for (position, part) in event.choices.into_iter().flatten().enumerate() {
-            let index = part.index.unwrap_or(position);
-            if index >= MAX_CHOICES {
-                return self.note(|| format!("a choice with index {index}"));
-            }
-            let choice = self.choice(index);
-            choice.text += part.text();
-            choice.has_extras |= part.has_extras();
-            choice.finish = part.finish_reason.or(choice.finish.take());
+            Frame::Stray(line) => self.note_defect("a line that is no event", Some(line)),
         }
     }
 
-    fn choice(&mut self, index: usize) -> &mut Choice {
-        if self.choices.len() <= index {
-            self.choices.resize(index + 1, Choice::default());
-        }
-        &mut self.choices[index]
+    fn has_begun(&self) -> bool {
+        self.token_events > 0
+            || self.error.is_some()
+            || self.choices.iter().any(|choice| choice.finish.is_some())
     }
 
     pub fn body(&self) -> Cow<'_, str> {
@@ -254,34 +181,87 @@ impl Reply {
     }
 
     pub fn events(&self) -> Vec<Value> {
-        let (mut parser, mut events) = (Parser::default(), Vec::new());
-        let mut take = |frame: Frame| {
+        let mut events = Vec::new();
+        Parser::each_frame(&self.bytes, &mut |frame| {
             if let Frame::Data(data) = frame {
                 events.extend(serde_json::from_slice::<Value>(data));
             }
-        };
-        parser.feed(&self.bytes, &mut take);
-        parser.finish(&mut take);
+        });
         events
     }
 
     /// The reply as JSON. A stream is put together in the shape that it would have had whole.
     pub fn json(&self) -> Option<&Value> {
-        let parse = || {
-            if self.is_stream {
-                assemble::whole(self.events())
-            } else {
-                serde_json::from_slice(&self.bytes).ok()
-            }
+        let parse = || match self.is_stream {
+            true => self.dialect.assemble(self.events()),
+            false => serde_json::from_slice(&self.bytes).ok(),
         };
         self.json.get_or_init(parse).as_ref()
     }
 
     /// What was generated, without the ids and times in which any two replies differ.
-    pub fn essence(&self) -> Value {
-        match &self.choices[..] {
-            [only] if !only.has_extras => only.text.as_str().into(),
-            _ => self.json().map_or_else(|| self.body().into(), assemble::essence),
+    pub fn generated(&self) -> Value {
+        if let [Choice { text, has_extras: false, .. }] = &self.choices[..] {
+            return text.as_str().into();
         }
+        match self.json() {
+            Some(whole) => self.dialect.generated(whole).unwrap_or_else(|| whole.clone()),
+            None => self.body().into(),
+        }
+    }
+}
+
+/// What dialects fill a reply with.
+impl Reply {
+    /// Keeps the first defect.
+    pub(super) fn note_defect(&mut self, kind: impl Into<Cow<'static, str>>, data: Option<&[u8]>) {
+        self.defect.get_or_insert_with(|| Defect { kind: kind.into(), excerpt: data.map(excerpt) });
+    }
+
+    /// None, with a defect noted, if `data` is not a JSON object of this shape.
+    pub(super) fn parse_object<'a, T: Deserialize<'a>>(&mut self, data: &'a [u8]) -> Option<T> {
+        let defect = match std::str::from_utf8(data).map(serde_json::from_str) {
+            Ok(Ok(object)) if data.trim_ascii_start().starts_with(b"{") => return Some(object),
+            Err(_) => "invalid UTF-8",
+            Ok(Err(error)) if !error.is_data() => "invalid JSON",
+            Ok(_) => "JSON of the wrong shape",
+        };
+        self.note_defect(defect, Some(data));
+        None
+    }
+
+    pub(super) fn note_error(&mut self, error: Option<&RawValue>) {
+        self.error = self.error.take().or_else(|| Some(excerpt(error?.get().as_bytes())));
+    }
+
+    pub(super) fn note_count(&mut self, tokens: Option<u64>) {
+        self.counted_tokens = tokens.or(self.counted_tokens);
+    }
+
+    pub(super) fn note_tokens(&mut self, event_has_any: bool) {
+        self.token_events += u64::from(event_has_any);
+    }
+
+    pub(super) fn choice(&mut self, index: usize) -> Option<&mut Choice> {
+        if index >= MAX_CHOICES {
+            self.note_defect(format!("a choice with index {index}"), None);
+            return None;
+        }
+        if self.choices.len() <= index {
+            self.choices.resize(index + 1, Choice::default());
+        }
+        self.choices.get_mut(index)
+    }
+
+    pub(super) fn require_completion(&mut self, body: &[u8]) {
+        if self.choices.is_empty() {
+            self.note_defect("no completion", Some(body));
+        }
+    }
+
+    pub(super) fn lacks_finish(&self) -> Option<&'static str> {
+        let is_open = |choice: &Choice| choice.finish.is_none();
+        (self.choices.is_empty() || self.choices.iter().any(is_open))
+            .then_some("before a finish reason")
     }
 }

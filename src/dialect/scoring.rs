@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::Route;
-use crate::scenario::Api;
+use super::chat::Chat;
+use super::{Api, Dialect, route};
 
 /// Posts JSON to an idle engine.
 pub trait Caller {
@@ -30,7 +30,8 @@ pub struct Position {
     pub listed: Vec<Token>,
 }
 
-/// Settings that make the sampler's choice differ from the model's likelihoods, with their neutral values.
+/// Settings that make the sampler's choice differ from the model's likelihoods, with their neutral
+/// values.
 const SAMPLER_SETTINGS: [(&str, f64); 7] = [
     ("presence_penalty", 0.0),
     ("frequency_penalty", 0.0),
@@ -41,19 +42,12 @@ const SAMPLER_SETTINGS: [(&str, f64); 7] = [
     ("min_tokens", 0.0),
 ];
 const CONSTRAINTS: [&str; 9] = [
-    "logit_bias",
-    "grammar",
-    "structured_outputs",
-    "guided_regex",
-    "guided_choice",
-    "guided_grammar",
-    "allowed_token_ids",
-    "bad_words",
-    "lora",
+    "logit_bias", "grammar", "structured_outputs", "guided_regex", "guided_choice",
+    "guided_grammar", "allowed_token_ids", "bad_words", "lora",
 ];
 
 /// Why replies to this body can't be judged by likelihood.
-pub fn obstacle(body: &Value) -> Option<String> {
+fn obstacle(body: &Value) -> Option<String> {
     if body["temperature"].as_f64().is_none_or(|temperature| temperature > 0.0)
         && body["top_k"] != 1
     {
@@ -67,6 +61,26 @@ pub fn obstacle(body: &Value) -> Option<String> {
     Some(format!("`{key}` changes which token is best"))
 }
 
+/// What a greedy request says about how its reply may end.
+pub struct Greedy {
+    pub has_stop_strings: bool,
+    /// End tokens are never chosen, however likely.
+    pub ignores_end: bool,
+}
+
+impl Greedy {
+    /// Fails if the most likely token is not the one that this body asks for.
+    pub fn of(body: &Value) -> Result<Self> {
+        if let Some(obstacle) = obstacle(body) {
+            bail!(obstacle);
+        }
+        Ok(Self {
+            has_stop_strings: !body["stop"].is_null(),
+            ignores_end: body["ignore_eos"] == true,
+        })
+    }
+}
+
 pub struct Scorer<'a, C> {
     pub api: Api,
     pub caller: &'a C,
@@ -74,6 +88,11 @@ pub struct Scorer<'a, C> {
 }
 
 impl<C: Caller> Scorer<'_, C> {
+    /// The OpenAI API can't continue from a prefix, so only a reply's first difference is judged.
+    pub fn can_continue(&self) -> bool {
+        self.api != Api::Openai
+    }
+
     pub async fn tokenize(&self, text: &str, as_prompt: bool) -> Result<Vec<u64>> {
         let llama = json!({"content": text, "add_special": as_prompt, "parse_special": as_prompt});
         let vllm = json!({"prompt": text, "add_special_tokens": as_prompt, "model": self.model});
@@ -90,9 +109,9 @@ impl<C: Caller> Scorer<'_, C> {
 
     /// The tokens that the engine makes of a request's prompt.
     pub async fn prompt_of(&self, path: &str, body: &Value) -> Result<Vec<u64>> {
-        match (Route::of(path), self.api) {
+        match (Chat.serves(route(path)), self.api) {
             (_, Api::Openai) => Ok(Vec::new()),
-            (Route::Chat, Api::LlamaCpp) => {
+            (true, Api::LlamaCpp) => {
                 let templated = self.caller.post("/apply-template", body.clone()).await?;
                 self.tokenize(
                     templated["prompt"].as_str().context("/apply-template gave no prompt")?,
@@ -100,16 +119,10 @@ impl<C: Caller> Scorer<'_, C> {
                 )
                 .await
             }
-            (Route::Chat, Api::Vllm) => {
+            (true, Api::Vllm) => {
                 let keys = [
-                    "model",
-                    "messages",
-                    "tools",
-                    "chat_template",
-                    "chat_template_kwargs",
-                    "add_generation_prompt",
-                    "continue_final_message",
-                    "add_special_tokens",
+                    "model", "messages", "tools", "chat_template", "chat_template_kwargs",
+                    "add_generation_prompt", "continue_final_message", "add_special_tokens",
                 ];
                 let request = keys
                     .into_iter()
@@ -124,7 +137,8 @@ impl<C: Caller> Scorer<'_, C> {
         }
     }
 
-    /// Positions from the end of `prefix` on. `rest` is what remains of the reply that is being scored.
+    /// Positions from the end of `prefix` on. `rest` is what remains of the reply that is being
+    /// scored.
     pub async fn positions(
         &self,
         path: &str,
@@ -148,8 +162,8 @@ impl<C: Caller> Scorer<'_, C> {
         // Whatever is generated after the next difference is wasted.
         let length = (rest.len() / 3 + 1).min(16);
         let request = json!({
-            "prompt": prefix, "n_predict": length, "temperature": 0, "n_probs": 64, "return_tokens": true,
-            "cache_prompt": true, "ignore_eos": body["ignore_eos"] == true,
+            "prompt": prefix, "n_predict": length, "temperature": 0, "n_probs": 64,
+            "return_tokens": true, "cache_prompt": true, "ignore_eos": body["ignore_eos"] == true,
         });
         let reply = self.caller.post("/completion", request).await?;
         let mut entries =
@@ -199,8 +213,8 @@ impl<C: Caller> Scorer<'_, C> {
         let proposed =
             if text.is_empty() { Vec::new() } else { self.tokenize(text, false).await? };
         let request = json!({
-            "model": body["model"], "prompt": ([prefix, &proposed].concat()), "max_tokens": 1, "temperature": 0,
-            "prompt_logprobs": 20, "logprobs": 20, "skip_special_tokens": false,
+            "model": body["model"], "prompt": ([prefix, &proposed].concat()), "max_tokens": 1,
+            "temperature": 0, "prompt_logprobs": 20, "logprobs": 20, "skip_special_tokens": false,
         });
         let reply = self.caller.post("/v1/completions", request).await?;
         let choice = &reply["choices"][0];
@@ -232,10 +246,7 @@ impl<C: Caller> Scorer<'_, C> {
     }
 
     async fn solo_with_logprobs(&self, path: &str, body: &Value) -> Result<Vec<Position>> {
-        ensure!(
-            Route::of(path) == Route::Chat,
-            "only chat replies can be scored through the OpenAI API"
-        );
+        ensure!(Chat.serves(route(path)), "only chat replies can be scored through the OpenAI API");
         let mut request = body.as_object().context("the body is no object")?.clone();
         request.shift_remove("stream_options");
         request.extend(
@@ -306,9 +317,7 @@ fn most_likely(tokens: &[Token]) -> Result<Token> {
 /// Names a reply in the record's re-scorings.
 pub fn reply_key(request_key: &str, choice: &super::Choice) -> String {
     crate::util::digest::short(&crate::util::digest::of_json(&(
-        request_key,
-        &choice.text,
-        &choice.finish,
+        request_key, &choice.text, &choice.finish,
     )))
     .to_owned()
 }

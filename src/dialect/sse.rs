@@ -19,6 +19,13 @@ pub struct Parser {
 }
 
 impl Parser {
+    /// Reads a stream that has ended. Returns false if it stopped in the middle of an event.
+    pub fn each_frame(bytes: &[u8], emit: &mut impl FnMut(Frame)) -> bool {
+        let mut parser = Self::default();
+        parser.feed(bytes, emit);
+        parser.finish(emit)
+    }
+
     pub fn feed(&mut self, mut bytes: &[u8], emit: &mut impl FnMut(Frame)) {
         while !bytes.is_empty() {
             if std::mem::take(&mut self.after_return) && bytes[0] == b'\n' {

@@ -5,9 +5,11 @@ use serde::Serialize;
 
 use super::subject::Subject;
 use super::survey::{Program, Survey};
+use crate::error::LabError;
 use crate::runtime::Preferences;
-use crate::runtime::devices::{self, Access, GAUDI_RUNTIME, Lack, Pool};
+use crate::runtime::devices::{self, Access, GAUDI_RUNTIME, Pool};
 use crate::scenario::RuntimeKind::{self, Docker, Process};
+use crate::scenario::Source;
 use crate::scenario::{Image, Need, Plan, Tools};
 use crate::util::files;
 
@@ -19,7 +21,7 @@ pub struct Fitness {
     pub runtimes: Vec<RuntimeKind>,
     /// Images that the first run pulls.
     pub pulls: Vec<String>,
-    pub lacks: Vec<Lack>,
+    pub lacks: Vec<LabError>,
 }
 
 pub async fn assess(
@@ -31,7 +33,7 @@ pub async fn assess(
     if let Err(error) = &subject.plans {
         let problem = error.lines().next().unwrap_or_default();
         let remedy = format!("`reprolab doctor {}` shows the place", subject.name);
-        fitness.lacks.push(Lack::new(format!("the lab can't be read: {problem}"), remedy));
+        fitness.lacks.push(LabError::new(format!("the lab can't be read: {problem}"), remedy));
     }
     for plan in subject.plans.iter().flatten() {
         let runtime = runtime_for(plan, survey, preferences);
@@ -74,7 +76,7 @@ fn image_of(plan: &Plan) -> Option<&str> {
         Image::Named(name) => Some(name.as_str()),
         Image::Derived(derived) => derived.from.as_deref(),
     });
-    plan.source.as_ref().and_then(|source| source.image.as_deref()).or(of_lab)
+    plan.engine_image().or(of_lab)
 }
 
 /// What `runtime::choose` would choose, if every pull succeeds.
@@ -82,28 +84,28 @@ fn runtime_for(
     plan: &Plan,
     survey: &Survey,
     preferences: &Preferences,
-) -> Result<RuntimeKind, Lack> {
+) -> Result<RuntimeKind, LabError> {
     let required = match (&plan.source, &plan.lab.runtimes[..]) {
         (None, _) if plan.lab.image.is_none() => return Ok(Process),
-        (source, _) if source.as_ref().is_none_or(|source| source.image.is_some()) => Some(Docker),
+        (None | Some(Source::Image(_)), _) => Some(Docker),
         (_, [only]) => Some(*only),
         _ => None,
     };
     let has_image =
         |docker: &super::survey::Docker| docker.base.is_ok() || image_of(plan).is_some();
     match (required, preferences.runtime) {
-        (Some(kind), Some(asked)) if kind != asked => {
-            Err(Lack::new(format!("it needs the {kind} runtime"), format!("use --runtime {kind}")))
-        }
+        (Some(kind), Some(asked)) if kind != asked => Err(LabError::new(
+            format!("it needs the {kind} runtime"),
+            format!("use --runtime {kind}"),
+        )),
         (Some(kind), _) | (_, Some(kind)) => Ok(kind),
         _ if survey.docker.as_ref().is_ok_and(has_image) => Ok(Docker),
         _ => Ok(Process),
     }
 }
 
-fn for_programs(plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<Lack> {
-    let source = plan.source.clone().unwrap_or_default();
-    let is_built = plan.source.is_some() && !source.is_prebuilt();
+fn for_programs(plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<LabError> {
+    let is_built = plan.source.is_some() && !plan.is_prebuilt();
     let converter = plan.model.as_ref().and_then(|model| model.convert.as_ref());
     let tools: Vec<&Tools> = (plan.lab.tools.iter().filter(|_| is_built))
         .chain(&plan.tools)
@@ -112,8 +114,9 @@ fn for_programs(plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<Lack>
     // With no conda program, packages are installed by a library from pip.
     let has_conda =
         ["micromamba", "mamba", "conda"].iter().any(|name| files::which(name).is_some());
-    let uses_conda = source.conda.is_some() || tools.iter().any(|tools| !tools.conda.is_empty());
-    let uses_pip = source.pypi.is_some()
+    let uses_conda =
+        plan.conda_spec().is_some() || tools.iter().any(|tools| !tools.conda.is_empty());
+    let uses_pip = matches!(plan.source, Some(Source::Pypi { .. }))
         || tools.iter().any(|tools| !tools.pip.is_empty())
         || (uses_conda && !has_conda);
     let is_needed = |program| match program {
@@ -122,25 +125,28 @@ fn for_programs(plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<Lack>
             uses_pip || (is_built && plan.patches.iter().any(|patch| patch.is_dir()))
         }
         Program::Pip => uses_pip,
-        Program::Git => source.git.is_some() || plan.patches.iter().any(|patch| !patch.is_dir()),
+        Program::Git => {
+            matches!(plan.source, Some(Source::Git { .. }))
+                || plan.patches.iter().any(|patch| !patch.is_dir())
+        }
     };
     let needed = survey.programs.iter().filter(|(program, ..)| is_needed(*program));
     needed.filter_map(|(.., found)| found.clone().err()).collect()
 }
 
-fn for_limits(plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<Lack> {
+fn for_limits(plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<LabError> {
     let Some((_, unenforced)) = survey.limits.iter().find(|(kind, _)| *kind == runtime) else {
         return Vec::new();
     };
     let lack = |(name, _): (String, String)| {
-        let Lack { problem, remedy } = unenforced.get(&name)?;
-        Some(Lack::new(format!("the limit {name} can't be enforced: {problem}"), remedy))
+        let LabError { problem, remedy } = unenforced.get(&name)?;
+        Some(LabError::new(format!("the limit {name} can't be enforced: {problem}"), remedy))
     };
     plan.limits.entries().into_iter().filter_map(lack).collect()
 }
 
 /// What it takes, besides the devices themselves, to use them in that runtime.
-fn for_devices(pool: &Pool, plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<Lack> {
+fn for_devices(pool: &Pool, plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<LabError> {
     let mut lacks = Vec::new();
     if runtime == Process {
         lacks.extend(
@@ -148,13 +154,13 @@ fn for_devices(pool: &Pool, plan: &Plan, runtime: RuntimeKind, survey: &Survey) 
         );
     }
     match (pool.kind, runtime, &survey.docker) {
-        (Need::IntelGpu, Process, _) if !has_intel_opencl() => lacks.push(Lack::new(
+        (Need::IntelGpu, Process, _) if !has_intel_opencl() => lacks.push(LabError::new(
             "Intel's OpenCL driver is not installed",
             "run `sudo apt install intel-opencl-icd`, or use --runtime docker",
         )),
         (Need::Gaudi, Docker, Ok(docker)) => {
             if !docker.runtimes.iter().any(|name| name == GAUDI_RUNTIME) {
-                lacks.push(Lack::new(
+                lacks.push(LabError::new(
                     format!("Docker has no runtime `{GAUDI_RUNTIME}`"),
                     r#"install habanalabs-container-runtime, add `"runtimes": {"habana": {"path": "/usr/bin/habana-container-runtime"}}` to /etc/docker/daemon.json, and run `sudo systemctl restart docker`"#,
                 ));
@@ -172,11 +178,11 @@ fn has_intel_opencl() -> bool {
 }
 
 /// Intel's images carry their release in their names, and are made for the driver of that release.
-fn release_mismatch(pool: &Pool, plan: &Plan) -> Option<Lack> {
+fn release_mismatch(pool: &Pool, plan: &Plan) -> Option<LabError> {
     let release = image_of(plan)?.split_once("gaudi-docker/")?.1.split('/').next()?;
     let driver = pool.devices[0].driver_version.as_deref()?.split('-').next()?;
     (release != driver).then(|| {
-        Lack::new(
+        LabError::new(
             format!("the image is of Gaudi release {release}, and the driver of {driver}"),
             format!("name an image of release {driver}, as with --set image=…"),
         )

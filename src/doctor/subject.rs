@@ -5,8 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::scenario::library::{self, Shelf};
-use crate::scenario::{self, InputError, Plan, yaml};
+use crate::error::InputError;
+use crate::scenario::library::{self, LibraryKind};
+use crate::scenario::{self, Plan, yaml};
 use crate::util::text::suggest;
 
 pub struct Subject {
@@ -18,8 +19,8 @@ pub struct Subject {
 pub fn load(names: &[String]) -> Result<Vec<Subject>> {
     let here = std::env::current_dir().unwrap_or_default();
     library::embedded()?;
-    let labs = Shelf::Labs.names(&here);
-    let of_lab = |name: &String| plan_of(json!(Shelf::Labs.find(name, &here)?));
+    let labs = LibraryKind::Labs.names(&here);
+    let of_lab = |name: &String| plan_of(json!(LibraryKind::Labs.find(name, &here)?));
     if names.is_empty() {
         // One broken file must not hide the rest.
         let subject = |name: &String| Subject {

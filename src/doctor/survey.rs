@@ -9,11 +9,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::subject;
+use crate::error::LabError;
 use crate::progress::{Interrupted, Progress};
 use crate::runtime::cgroup::Cgroup;
-use crate::runtime::devices::{self, Lack, Pool};
+use crate::runtime::cgroup::allowed_cpus;
+use crate::runtime::devices::{self, Pool};
 use crate::runtime::docker::{BASE_IMAGE, Daemon, DockerRuntime};
 use crate::runtime::{Preferences, ProcessRuntime, Runtime, Spec};
+use crate::scenario::Cpus;
 use crate::scenario::{Limits, Percent, RuntimeKind, Size};
 use crate::util::{files, text};
 
@@ -26,7 +29,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn new(name: impl Into<String>, found: Result<String, Lack>) -> Self {
+    fn new(name: impl Into<String>, found: Result<String, LabError>) -> Self {
         let (detail, remedy) = match found {
             Ok(detail) => (detail, None),
             Err(lack) => (lack.problem, Some(lack.remedy)),
@@ -58,16 +61,16 @@ pub struct Docker {
     /// The OCI runtimes that it knows.
     pub runtimes: Vec<String>,
     /// The base image's name.
-    pub base: Result<String, Lack>,
+    pub base: Result<String, LabError>,
 }
 
 /// The limits that a runtime can't enforce, by name.
-type Unenforced = BTreeMap<String, Lack>;
+type Unenforced = BTreeMap<String, LabError>;
 
 pub struct Survey {
-    pub cache: Result<String, Lack>,
-    pub programs: Vec<(Program, &'static str, Result<String, Lack>)>,
-    pub docker: Result<Docker, Lack>,
+    pub cache: Result<String, LabError>,
+    pub programs: Vec<(Program, &'static str, Result<String, LabError>)>,
+    pub docker: Result<Docker, LabError>,
     /// Docker is left out if there is no image to try it with.
     pub limits: Vec<(RuntimeKind, Unenforced)>,
 }
@@ -89,7 +92,7 @@ impl Survey {
             match try_limits(&runtime).await {
                 Ok(unenforced) => limits.push((RuntimeKind::Docker, unenforced)),
                 Err(error) => {
-                    docker.base = Err(Lack::new(
+                    docker.base = Err(LabError::new(
                         format!("no container with limits starts from {base}: {error:#}"),
                         "see what `docker info` warns of, or use --runtime process",
                     ))
@@ -110,14 +113,14 @@ impl Survey {
         findings.extend(
             self.programs.iter().map(|(_, name, found)| Finding::new(*name, found.clone())),
         );
-        let docker = self.docker.as_ref().map_err(Lack::clone);
+        let docker = self.docker.as_ref().map_err(LabError::clone);
         findings.push(Finding::new("docker", docker.map(|docker| docker.daemon.version.clone())));
         findings.extend(
             self.docker.iter().map(|docker| Finding::new("base image", docker.base.clone())),
         );
         let cgroups = Cgroup::of_process("self").map(|own| format!("v{}", own.version as u8));
         let unmounted =
-            Lack::new("none is mounted", "run `sudo mount -t cgroup2 none /sys/fs/cgroup`");
+            LabError::new("none is mounted", "run `sudo mount -t cgroup2 none /sys/fs/cgroup`");
         findings.push(Finding::new("cgroups", cgroups.ok_or(unmounted)));
         for (runtime, unenforced) in &self.limits {
             let title = format!("limits ({runtime})");
@@ -129,8 +132,8 @@ impl Survey {
             let refused: Vec<_> = unenforced.iter().collect();
             for alike in refused.chunk_by(|a, b| a.1 == b.1) {
                 let names: Vec<_> = alike.iter().map(|(name, _)| name.as_str()).collect();
-                let Lack { problem, remedy } = alike[0].1;
-                let lack = Lack::new(format!("{}: {problem}", names.join(", ")), remedy);
+                let LabError { problem, remedy } = alike[0].1;
+                let lack = LabError::new(format!("{}: {problem}", names.join(", ")), remedy);
                 findings.push(Finding::new(&title, Err(lack)));
             }
         }
@@ -146,12 +149,12 @@ impl Survey {
     }
 }
 
-fn cache() -> Result<String, Lack> {
+fn cache() -> Result<String, LabError> {
     let dir = files::cache_dir();
     let written = std::fs::create_dir_all(&dir).and_then(|()| tempfile::tempfile_in(&dir));
     let elsewhere = "run `export REPROLAB_CACHE=DIR`, with a folder of yours that has room";
     written.map_err(|error| {
-        Lack::new(format!("can't write to {}: {error}", dir.display()), elsewhere)
+        LabError::new(format!("can't write to {}: {error}", dir.display()), elsewhere)
     })?;
     let free = nix::sys::statvfs::statvfs(&dir).map(|disk| {
         format!(", {} free", text::bytes(disk.blocks_available() * disk.fragment_size()))
@@ -159,56 +162,60 @@ fn cache() -> Result<String, Lack> {
     Ok(format!("{}{}", dir.display(), free.unwrap_or_default()))
 }
 
-fn version(name: &str, command: &[&str], package: &str) -> Result<String, Lack> {
+fn version(name: &str, command: &[&str], package: &str) -> Result<String, LabError> {
     let output = Command::new(command[0]).args(&command[1..]).stdin(Stdio::null()).output();
     let output = output.ok().filter(|output| output.status.success()).ok_or_else(|| {
         let remedy = format!("run `sudo apt install {package}`, or the like for this system");
-        Lack::new(format!("{name} is not installed"), remedy)
+        LabError::new(format!("{name} is not installed"), remedy)
     })?;
     let printed = String::from_utf8_lossy(&output.stdout);
     let line = printed.lines().next().unwrap_or_default();
     Ok(line.split_once(" from ").map_or(line, |(version, _)| version).to_owned())
 }
 
-async fn docker(base: &str) -> Result<Docker, Lack> {
+async fn docker(base: &str) -> Result<Docker, LabError> {
     let daemon = Daemon::connect().await.map_err(|error| {
-        let (problem, causes) = (error.to_string(), format!("{error:#}"));
-        match problem.split_once("\nhint: ") {
-            Some((problem, hint)) => Lack::new(problem, hint),
-            None if causes.contains("ermission denied") => Lack::new(
+        let problem = error.to_string();
+        let is_denied = |cause: &(dyn std::error::Error + 'static)| {
+            cause
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied)
+        };
+        match error.downcast_ref::<LabError>() {
+            Some(known) => known.clone(),
+            None if error.chain().any(is_denied) => LabError::new(
                 format!("{problem}: permission denied"),
                 "run `sudo usermod -aG docker $USER`, and log in again",
             ),
             None if files::which("dockerd").is_some() => {
-                Lack::new(problem, "run `sudo systemctl start docker`, or set DOCKER_HOST")
+                LabError::new(problem, "run `sudo systemctl start docker`, or set DOCKER_HOST")
             }
-            None => Lack::new(problem, "run `sudo apt install docker.io`, or set DOCKER_HOST"),
+            None => LabError::new(problem, "run `sudo apt install docker.io`, or set DOCKER_HOST"),
         }
     })?;
     let runtimes = daemon.api.info().await.ok().and_then(|info| info.runtimes).unwrap_or_default();
     let base = match daemon.find_image(base).await {
         Ok(Some(_)) => Ok(base.to_owned()),
-        _ if base == BASE_IMAGE => Err(Lack::new(
+        _ if base == BASE_IMAGE => Err(LabError::new(
             format!("Docker has no {base}, so `auto` runs engines as processes"),
             "run `just setup`; the first run with --runtime docker makes it too",
         )),
-        _ => {
-            Err(Lack::new(format!("Docker has no {base} yet"), format!("run `docker pull {base}`")))
-        }
+        _ => Err(LabError::new(
+            format!("Docker has no {base} yet"),
+            format!("run `docker pull {base}`"),
+        )),
     };
     Ok(Docker { daemon, runtimes: runtimes.into_keys().collect(), base })
 }
 
 /// Values that any host can grant.
 fn every_limit() -> Limits {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
     Limits {
         memory_high: Some(Size(64 << 20)),
         memory_max: Some(Size(128 << 20)),
         swap_max: Some(Size(16 << 20)),
         cpu_quota: Some(Percent(50)),
-        cpus: allowed.and_then(|list| list.trim().split(['-', ',']).next()?.parse().ok()),
+        cpus: allowed_cpus().map(|all| Cpus(all.0.into_iter().take(1).collect())),
         pids: NonZeroU32::new(64),
     }
 }
@@ -219,8 +226,8 @@ async fn try_limits(runtime: &dyn Runtime) -> Result<Unenforced> {
     sandbox.destroy().await?;
     // Each reason ends with its remedy.
     let lack = |reason: String| match reason.rsplit_once("; ") {
-        Some((problem, remedy)) => Lack::new(problem, remedy),
-        None => Lack::new(reason, "--allow-unenforced-limits goes on without it"),
+        Some((problem, remedy)) => LabError::new(problem, remedy),
+        None => LabError::new(reason, "--allow-unenforced-limits goes on without it"),
     };
     Ok(reasons.into_iter().map(|(name, reason)| (name, lack(reason))).collect())
 }

@@ -10,9 +10,11 @@ use super::request::{Body, Step};
 use super::server::Server;
 use super::shorthand::{self, Folder};
 use super::{Notes, Paste, curl, jsonl};
+use crate::dialect::Api;
+use crate::error::InputError;
 use crate::scenario::template::{escape, secrets_in};
 use crate::scenario::write::to_yaml;
-use crate::scenario::{Api, InputError, Time, Values};
+use crate::scenario::{Time, Values};
 use crate::util::{digest, text};
 
 /// A longer body goes to a file of its own, as all do once this much stands in the scenario.
@@ -21,7 +23,7 @@ const ROOM_FOR_BODIES: usize = 256 << 10;
 const LOG_CHECK: &str = "log-is-clean";
 
 #[derive(Default)]
-pub struct Wishes {
+pub struct ImportOptions {
     pub curl: Option<Paste>,
     pub jsonl: Option<Paste>,
     pub server: Option<Paste>,
@@ -44,20 +46,20 @@ pub struct Draft {
 
 impl Draft {
     /// For a scenario in the absolute `folder`.
-    pub fn new(wishes: &Wishes, folder: PathBuf) -> Result<Self, InputError> {
+    pub fn new(options: &ImportOptions, folder: PathBuf) -> Result<Self, InputError> {
         let (mut draft, mut keys, folder) = (Self::default(), Keys::default(), Folder(folder));
         let read_server = |paste| Server::read(paste, &folder, &mut keys, &mut draft.notes);
-        let server = wishes.server.as_ref().map(read_server).transpose()?;
-        let steps = match (&wishes.curl, &wishes.jsonl) {
+        let server = options.server.as_ref().map(read_server).transpose()?;
+        let steps = match (&options.curl, &options.jsonl) {
             (Some(paste), _) => curl::steps(paste, &mut draft.notes)?,
             (_, Some(paste)) => jsonl::steps(paste, &mut draft.notes)?,
             _ => Vec::new(),
         };
         let mut steps = draft.convert(steps, &mut keys)?;
-        let mut scenario = draft.engine(wishes, server, &mut steps, &folder)?;
+        let mut scenario = draft.engine(options, server, &mut steps, &folder)?;
 
-        let mut fails = wishes.fails.clone();
-        fails.extend(wishes.fails_with_log.iter().map(|_| LOG_CHECK.to_owned()));
+        let mut fails = options.fails.clone();
+        fails.extend(options.fails_with_log.iter().map(|_| LOG_CHECK.to_owned()));
         let expect = if fails.is_empty() {
             json!("pass")
         } else {
@@ -67,7 +69,7 @@ impl Draft {
         if !steps.is_empty() {
             scenario["steps"] = steps.into();
         }
-        if let Some(regex) = &wishes.fails_with_log {
+        if let Some(regex) = &options.fails_with_log {
             scenario["checks"] = json!({LOG_CHECK: {"log": escape(regex), "equals": 0}});
         }
         draft.secrets = keys.sweep(&mut scenario)?;
@@ -110,17 +112,17 @@ impl Draft {
     /// The keys that say what is built and how it is started.
     fn engine(
         &mut self,
-        wishes: &Wishes,
+        options: &ImportOptions,
         server: Option<Server>,
         steps: &mut [Value],
         folder: &Folder,
     ) -> Result<Value, InputError> {
         let source =
-            wishes.source.as_ref().map(|text| shorthand::source(text, folder)).transpose()?;
-        let names_vllm = wishes.lab.as_ref().is_some_and(|lab| lab.starts_with("vllm"));
+            options.source.as_ref().map(|text| shorthand::source(text, folder)).transpose()?;
+        let names_vllm = options.lab.as_ref().is_some_and(|lab| lab.starts_with("vllm"));
         let guess = if names_vllm { Api::Vllm } else { Api::LlamaCpp };
         let api = server.as_ref().map_or(guess, |server| server.api);
-        let lab = match (&wishes.lab, api) {
+        let lab = match (&options.lab, api) {
             (Some(lab), _) if lab.ends_with(".yaml") => folder.name_for(lab).unwrap_or(lab.clone()),
             (Some(lab), _) => lab.clone(),
             (None, Api::Vllm) if source.iter().all(|source| source["image"].is_string()) => {
@@ -132,17 +134,17 @@ impl Draft {
         let mut scenario = json!({"version": 1, "lab": lab});
         match source {
             Some(source) => scenario["source"] = source,
-            None if wishes.lab.is_some() => {}
+            None if options.lab.is_some() => {}
             None => drop(self.notes.insert(format!(
                 "the engine is the one that the lab {lab} pins; --source names the one that fails"
             ))),
         }
-        match (&wishes.model, &server) {
+        match (&options.model, &server) {
             (Some(text), _) => scenario["model"] = shorthand::model(text, folder)?,
             (None, Some(server)) => scenario["model"] = server.find_model(folder)?,
             // A lab of the user's own may need none.
             (None, None)
-                if wishes.lab.is_some() && !names_vllm && !lab.starts_with("llama-cpp") => {}
+                if options.lab.is_some() && !names_vllm && !lab.starts_with("llama-cpp") => {}
             (None, None) => scenario["model"] = shorthand::small_model(api).into(),
         }
 
@@ -231,7 +233,8 @@ fn as_typed(word: String) -> Value {
 fn with_comments(yaml: &str, expects_pass: bool) -> String {
     let expectation = match expects_pass {
         true => {
-            "# To expect the failure, write expect: {fails: {CHECK: REGEX}}, like {survives: SIGSEGV}."
+            "# To expect the failure, write expect: {fails: {CHECK: REGEX}}, like {survives: \
+             SIGSEGV}."
         }
         false => {
             "# To show a fix, add a variant with its own `source` or `patches`, and `expect: pass`."

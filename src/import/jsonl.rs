@@ -8,9 +8,10 @@ use serde_json::value::RawValue;
 
 use super::request::{Body, Request, Step};
 use super::{Notes, Paste};
-use crate::scenario::step::CHAT_PATH;
+use crate::dialect::CHAT_PATH;
+use crate::error::InputError;
+use crate::scenario::Time;
 use crate::scenario::template::escape;
-use crate::scenario::{InputError, Time};
 
 const MAX_REQUESTS: usize = 5000;
 const BODY_KEYS: [&str; 4] = ["body", "request", "request_body", "payload"];

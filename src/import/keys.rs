@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use crate::scenario::InputError;
+use crate::error::InputError;
 use crate::scenario::template::{map_strings, secrets_in};
 
 /// What documentation tells people to send to a server that checks no key.

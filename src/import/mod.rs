@@ -13,7 +13,7 @@ mod server;
 mod shell;
 mod shorthand;
 
-pub use draft::{Draft, Wishes};
+pub use draft::{Draft, ImportOptions};
 pub use paste::Paste;
 
 pub const STARTER: &str = include_str!("starter.yaml");

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::scenario::{InputError, yaml};
+use crate::error::InputError;
 
 pub(super) const MAX_BYTES: u64 = 64 << 20;
 
@@ -33,7 +33,7 @@ impl Paste {
     }
 
     fn decode(origin: String, bytes: &[u8]) -> Result<Self, InputError> {
-        let text = yaml::decode(bytes).map_err(|problem| {
+        let text = crate::util::text::decode(bytes).map_err(|problem| {
             InputError::new(format!("{origin}: {problem}")).hint("save it as UTF-8")
         })?;
         Ok(Self { origin, text })

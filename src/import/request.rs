@@ -8,24 +8,13 @@ use serde_json::{Map, Value, json};
 
 use super::Notes;
 use super::keys::{Keys, names_a_key};
-use crate::scenario::{InputError, Time};
+use crate::error::InputError;
+use crate::scenario::Time;
 
 /// The client sets these itself, or they say nothing to an engine.
 const INCIDENTAL_HEADERS: [&str; 14] = [
-    "accept-encoding",
-    "accept-language",
-    "cache-control",
-    "connection",
-    "content-length",
-    "dnt",
-    "host",
-    "origin",
-    "pragma",
-    "priority",
-    "referer",
-    "te",
-    "transfer-encoding",
-    "user-agent",
+    "accept-encoding", "accept-language", "cache-control", "connection", "content-length", "dnt",
+    "host", "origin", "pragma", "priority", "referer", "te", "transfer-encoding", "user-agent",
 ];
 /// A scenario nests 64 levels at most, and a body starts some way down.
 const DEEPEST_BODY: usize = 50;

@@ -8,17 +8,13 @@ use super::keys::{Keys, names_a_key};
 use super::shell::{self, program};
 use super::shorthand::{self, Folder};
 use super::{Notes, Paste};
-use crate::scenario::{Api, InputError};
+use crate::dialect::Api;
+use crate::error::InputError;
 use crate::util::text::clip;
 
 /// They describe the reporter's machine, or would load code from it.
 const FOREIGN_VARIABLES: [&str; 7] = [
-    "PATH",
-    "LD_PRELOAD",
-    "LD_LIBRARY_PATH",
-    "PYTHONPATH",
-    "HF_TOKEN",
-    "HUGGING_FACE_HUB_TOKEN",
+    "PATH", "LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN",
     "HF_HOME",
 ];
 const FILE_KINDS: [&str; 7] = ["gguf", "jinja", "json", "gbnf", "txt", "yaml", "yml"];

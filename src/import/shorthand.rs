@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
+use crate::dialect::Api;
+use crate::error::InputError;
 use crate::scenario::template::escape;
-use crate::scenario::{Api, InputError, yaml};
+use crate::scenario::yaml;
 use crate::util::text::suggest;
 
 /// The absolute folder that the scenario is written to.

@@ -1,31 +1,34 @@
 //! Judging: a pure function from a scenario and its record to verdicts.
+//!
+//! `oracle` decides single observations. `scan` feeds it a record, `checks` tallies its findings
+//! trial by trial, and `verdict` holds the tallies against what was expected.
 
-mod beginning;
+mod any_of;
+mod assertion;
+mod bless;
 mod built_in;
 mod checks;
-mod compare;
-mod edit;
 pub mod mask;
-mod observe;
+pub mod oracle;
 mod outcome;
 mod overlap;
-mod partial_json;
-mod predicates;
-mod solo;
-pub mod stats;
-mod subjects;
+mod root_causes;
+mod scan;
 mod tally;
 #[cfg(test)]
+#[path = "../../tests/unit/judge/mod.rs"]
 mod tests;
 mod trials;
 mod verdict;
+mod view;
 
-pub use beginning::SchemaJudge;
-pub use edit::{blessed_goldens, with_edited_checks};
+pub use bless::blessed_goldens;
+pub use oracle::Failure;
 pub use outcome::*;
 
+use self::view::VariantView;
 use crate::record::{Record, ScenarioRecord, VariantRecord};
-use crate::scenario::{Plan, Scenario};
+use crate::scenario::Scenario;
 
 pub fn judge(record: &Record) -> Verdicts {
     let results = record.scenarios.iter().flat_map(judge_scenario).collect();
@@ -33,42 +36,11 @@ pub fn judge(record: &Record) -> Verdicts {
 }
 
 pub fn judge_scenario(record: &ScenarioRecord) -> Vec<VariantResult> {
-    let (scenario, records) = (&record.scenario, record.variants());
-    let cases: Vec<Case> =
-        (0..records.len()).map(|index| Case { scenario, records: &records, index }).collect();
-    let findings: Vec<_> = cases.iter().map(checks::evaluate).collect();
-    verdict::decide(&cases, &findings)
+    judge_variants(&record.scenario, &record.variants())
 }
 
-/// One variant among its siblings.
-#[derive(Clone, Copy)]
-struct Case<'a> {
-    scenario: &'a Scenario,
-    records: &'a [VariantRecord],
-    index: usize,
-}
-
-impl<'a> Case<'a> {
-    fn plan(&self) -> &'a Plan {
-        &self.scenario.variants[self.index]
-    }
-
-    fn record(&self) -> &'a VariantRecord {
-        &self.records[self.index]
-    }
-
-    fn sibling(&self, variant: &str) -> Option<Self> {
-        self.scenario.sibling(self.plan(), variant).map(|index| Self { index, ..*self })
-    }
-
-    /// The repeats that began.
-    fn repeats(&self) -> usize {
-        self.record()
-            .rounds
-            .iter()
-            .map(|round| round.repeat as usize + 1)
-            .max()
-            .unwrap_or(0)
-            .min(self.record().rounds.len())
-    }
+fn judge_variants(scenario: &Scenario, records: &[VariantRecord]) -> Vec<VariantResult> {
+    let views = VariantView::all(scenario, records);
+    let findings: Vec<_> = views.iter().map(checks::evaluate).collect();
+    verdict::decide(&views, &findings)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::Micros;
+use super::Failure;
 
 /// Where a run's verdicts are stored, for people and for `verify`. Judging never reads it.
 pub const VERDICTS_FILE: &str = "verdicts.json";
@@ -49,7 +49,8 @@ pub struct Verdicts {
 }
 
 impl Verdicts {
-    /// 1 beats 3, which beats 4.
+    /// The lowest code that is not 0: a wrong verdict outranks a lab error, and that an open
+    /// question.
     pub fn exit_code(&self, allow_skips: bool) -> u8 {
         self.results
             .iter()
@@ -91,7 +92,7 @@ pub struct Rate {
 
 impl Rate {
     pub fn new(hits: u64, trials: u64) -> Self {
-        Self { hits, trials, interval: super::stats::interval(hits, trials) }
+        Self { hits, trials, interval: crate::stats::interval(hits, trials) }
     }
 }
 
@@ -116,28 +117,12 @@ pub struct CheckResult {
     pub check: String,
     #[serde(flatten)]
     pub rate: Rate,
-    /// That of the first example.
+    /// The evidence of the first of `examples`.
     pub evidence: String,
     /// Whether `expect` names this failure.
     pub expected: bool,
     /// The first few, with one that matches `expect` in front.
     pub examples: Vec<Failure>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Failure {
-    /// What was observed. An `expect` regex is matched against this alone.
-    pub evidence: String,
-    /// What the check asked for.
-    pub wanted: Option<String>,
-    /// A log's tail, or a diff.
-    pub detail: Option<String>,
-    /// As people say it: `step mixed, round 3, request plain`.
-    pub place: String,
-    /// The round's id in the record.
-    pub round: Option<u32>,
-    pub at: Option<Micros>,
-    pub log_line: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]

@@ -1,8 +1,9 @@
 //! `overlap`: proof that one request was answered while another was still in its prefill.
 
-use super::Case;
-use super::built_in::Standing;
-use super::tally::{Finding, Tally};
+use super::VariantView;
+use super::oracle::delivery::Delivery;
+use super::oracle::{Finding, Kind};
+use super::tally::Tally;
 use crate::record::{Ending, Exchange, Micros, Round};
 use crate::scenario::check::Overlap;
 
@@ -10,7 +11,7 @@ use crate::scenario::check::Overlap;
 const LEAD: Micros = 10_000;
 
 pub struct Watch<'a> {
-    case: Case<'a>,
+    view: VariantView<'a>,
     pair: &'a Overlap,
     round: Option<u32>,
     /// As (sent, first token), for each copy in the round.
@@ -21,9 +22,9 @@ pub struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(case: &Case<'a>, pair: &'a Overlap) -> Self {
+    pub fn new(view: &VariantView<'a>, pair: &'a Overlap) -> Self {
         Self {
-            case: *case,
+            view: *view,
             pair,
             round: None,
             prefills: Vec::new(),
@@ -36,7 +37,7 @@ impl<'a> Watch<'a> {
         &mut self,
         round: &Round,
         exchange: &Exchange,
-        standing: &Standing,
+        delivery: &Delivery,
         tally: &mut Tally,
     ) {
         let is_prefill = exchange.name == self.pair.prefill;
@@ -48,7 +49,7 @@ impl<'a> Watch<'a> {
             self.round = Some(round.id);
         }
         let gave_up = exchange.ending == Ending::Disconnected;
-        self.disturbed |= !matches!(standing, Standing::Sound) && !gave_up;
+        self.disturbed |= !matches!(delivery, Delivery::Sound) && !gave_up;
         if is_prefill {
             self.prefills.extend(exchange.first_token.map(|first| (exchange.sent, first)));
         } else {
@@ -62,12 +63,10 @@ impl<'a> Watch<'a> {
     }
 
     pub fn close_round(&mut self, tally: &mut Tally) {
-        let (mut prefills, answers) =
-            (std::mem::take(&mut self.prefills), std::mem::take(&mut self.answers));
+        let mut prefills = std::mem::take(&mut self.prefills);
+        let answers = std::mem::take(&mut self.answers);
         let disturbed = std::mem::take(&mut self.disturbed);
-        let Some(round) =
-            self.round.take().and_then(|id| self.case.record().rounds.get(id as usize))
-        else {
+        let Some(round) = self.round.take().and_then(|id| self.view.round(id)) else {
             return;
         };
         // After this, each entry has the latest first token of all the prefills sent so far.
@@ -90,13 +89,20 @@ impl<'a> Watch<'a> {
             }
             Some(lead) => {
                 let order = if lead < 0 { "after" } else { "before" };
-                Finding::failed(format!(
-                    "`{first_token}` was answered {} ms {order} `{prefill}`, and not during its prefill",
-                    lead.abs() / 1000
-                ))
+                Finding::failed(
+                    Kind::NoOverlap.of(""),
+                    format!(
+                        "`{first_token}` was answered {} ms {order} `{prefill}`, and not during \
+                         its prefill",
+                        lead.abs() / 1000
+                    ),
+                )
             }
-            None => Finding::failed(format!("`{first_token}` was sent before `{prefill}`")),
+            None => Finding::failed(
+                Kind::NoOverlap.of(""),
+                format!("`{first_token}` was sent before `{prefill}`"),
+            ),
         };
-        tally.note(round.id as usize, finding.in_round(&self.case, round, None));
+        tally.note(round.id as usize, self.view.placed(finding, round, None));
     }
 }

@@ -4,14 +4,16 @@ use std::collections::HashMap;
 
 use regex::Regex;
 
-use super::{Case, Failure};
+use super::oracle::Finding;
+use super::{Failure, VariantView};
 use crate::record::Round;
+use crate::scenario::{Check, Subject};
 
 const MAX_EXAMPLES: usize = 3;
 
-/// Where a trial has several findings, the greatest stands.
+/// What a check found in one trial. Of several findings, the one that is last in this list stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mark {
+pub enum Outcome {
     /// The check had nothing to do here, or a root cause hides it.
     #[default]
     Absent,
@@ -22,7 +24,7 @@ pub enum Mark {
     Symptom,
 }
 
-impl Mark {
+impl Outcome {
     pub fn is_failure(self) -> bool {
         self >= Self::Failed
     }
@@ -35,54 +37,15 @@ pub enum Per {
     Repeat,
 }
 
-/// The finding of one predicate, or one check, on one value.
-#[derive(Debug)]
-pub enum Finding {
-    Passed,
-    Unobserved(String),
-    Failed(Box<Failure>),
-}
-
-impl Finding {
-    pub fn failed(evidence: impl Into<String>) -> Self {
-        Self::Failed(Box::new(Failure { evidence: evidence.into(), ..Failure::default() }))
+impl Per {
+    pub fn of(check: &Check) -> Self {
+        let spans_rounds = matches!(check.subject, Subject::Log { .. } | Subject::Resource { .. });
+        if spans_rounds || check.stat().is_some() { Self::Repeat } else { Self::Round }
     }
 
-    pub fn with(mut self, add: impl FnOnce(&mut Failure)) -> Self {
-        if let Self::Failed(failure) = &mut self {
-            add(failure);
-        }
-        self
-    }
-
-    /// The worse of the two; the first, if they are alike.
-    pub fn and(self, next: impl FnOnce() -> Self) -> Self {
-        match self {
-            Self::Failed(_) => self,
-            Self::Passed => next(),
-            Self::Unobserved(_) => {
-                Some(next()).filter(|next| matches!(next, Self::Failed(_))).unwrap_or(self)
-            }
-        }
-    }
-
-    pub fn in_round(self, case: &Case, round: &Round, request: Option<(&str, u32)>) -> Self {
-        self.with(|failure| {
-            let plan = case.plan();
-            let repeat = (plan.repeat > 1).then(|| format!("repeat {}", round.repeat + 1));
-            let step =
-                round.step.as_ref().map(|step| format!("step {step}, round {}", round.index + 1));
-            let request = request.map(|(name, copy)| match plan.request(name) {
-                Some(request) if request.copies() > 1 || copy > 0 => {
-                    format!("request {name} (copy {})", copy + 1)
-                }
-                _ => format!("request {name}"),
-            });
-            failure.place =
-                [repeat, step, request].into_iter().flatten().collect::<Vec<_>>().join(", ");
-            failure.round = Some(round.id);
-            failure.at.get_or_insert(round.ended);
-        })
+    /// The trial that a round belongs to.
+    pub fn trial(self, round: &Round) -> usize {
+        (if self == Self::Round { round.id } else { round.repeat }) as usize
     }
 }
 
@@ -97,7 +60,7 @@ pub struct Tally {
     pub name: String,
     pub per: Per,
     pub trigger: bool,
-    pub marks: Vec<Mark>,
+    pub outcomes: Vec<Outcome>,
     pub examples: Vec<Failure>,
     pub unobserved: Option<String>,
     /// Each failed trial's first failure, kept only where `any_of` needs it.
@@ -106,23 +69,22 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(case: &Case, name: &str, per: Per) -> Self {
-        let values =
-            case.record().scopes.first().map(|scope| scope.values.clone()).unwrap_or_default();
+    pub fn new(view: &VariantView, name: &str, per: Per) -> Self {
+        let values = view.record.values().cloned().unwrap_or_default();
         let symptoms =
-            case.plan().expect.failure().map(|failure| failure.symptoms()).unwrap_or_default();
+            view.plan.expect.failure().map(|failure| failure.symptoms()).unwrap_or_default();
         let expected =
             symptoms.into_iter().filter(|(check, _)| *check == name).map(|(_, pattern)| Expected {
                 pattern: pattern.map(str::to_owned),
                 regex: Regex::new(&values.fill(pattern.unwrap_or_default())).ok(),
                 seen: false,
             });
-        let trials = if per == Per::Round { case.record().rounds.len() } else { case.repeats() };
+        let trials = if per == Per::Round { view.record.rounds.len() } else { view.repeats() };
         Self {
             name: name.to_owned(),
             per,
             trigger: false,
-            marks: vec![Mark::Absent; trials],
+            outcomes: vec![Outcome::Absent; trials],
             examples: Vec::new(),
             unobserved: None,
             by_trial: None,
@@ -131,24 +93,24 @@ impl Tally {
     }
 
     pub fn note(&mut self, trial: usize, finding: Finding) {
-        let mark = match finding {
-            Finding::Passed => Mark::Passed,
+        let outcome = match finding {
+            Finding::Passed => Outcome::Passed,
             Finding::Unobserved(reason) => {
                 self.unobserved.get_or_insert(reason);
-                Mark::Unobserved
+                Outcome::Unobserved
             }
             Finding::Failed(failure) => self.note_failure(trial, *failure),
         };
-        if let Some(slot) = self.marks.get_mut(trial) {
-            *slot = mark.max(*slot);
+        if let Some(slot) = self.outcomes.get_mut(trial) {
+            *slot = outcome.max(*slot);
         }
     }
 
-    fn note_failure(&mut self, trial: usize, failure: Failure) -> Mark {
-        let (mut mark, mut is_first_match) = (Mark::Failed, false);
+    fn note_failure(&mut self, trial: usize, failure: Failure) -> Outcome {
+        let (mut outcome, mut is_first_match) = (Outcome::Failed, false);
         for expected in &mut self.expected {
             if expected.regex.as_ref().is_some_and(|regex| regex.is_match(&failure.evidence)) {
-                mark = Mark::Symptom;
+                outcome = Outcome::Symptom;
                 is_first_match |= !std::mem::replace(&mut expected.seen, true);
             }
         }
@@ -161,16 +123,16 @@ impl Tally {
             self.examples.push(failure);
         }
         self.examples.truncate(MAX_EXAMPLES);
-        mark
+        outcome
     }
 
-    pub fn worst(&self) -> Mark {
-        self.marks.iter().copied().max().unwrap_or_default()
+    pub fn worst(&self) -> Outcome {
+        self.outcomes.iter().copied().max().unwrap_or_default()
     }
 
     /// Whether it failed with evidence that this entry of `expect` matches.
     pub fn shows(&self, pattern: Option<&str>) -> bool {
-        self.worst() == Mark::Symptom
+        self.worst() == Outcome::Symptom
             && self
                 .expected
                 .iter()

@@ -1,14 +1,14 @@
 //! Which rounds and repeats count as trials.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::tally::{Mark, Per, Tally};
-use super::{Case, Rate};
+use super::tally::{Outcome, Per, Tally};
+use super::{Rate, VariantView};
 use crate::record::Round;
 use crate::scenario::Rounds;
 
 pub struct Trials<'a> {
-    case: Case<'a>,
+    view: VariantView<'a>,
     tallies: &'a [Tally],
     /// Whether every trigger held, by round and by repeat.
     rounds: Vec<bool>,
@@ -20,7 +20,7 @@ pub struct Trials<'a> {
 pub type Steps<'a> = BTreeSet<Option<&'a str>>;
 
 /// The trials in which a variant's failure could show.
-pub struct Showing<'a> {
+pub struct FailureRate<'a> {
     /// None if the failure belongs to whole repeats.
     pub steps: Option<Steps<'a>>,
     pub rate: Rate,
@@ -29,35 +29,30 @@ pub struct Showing<'a> {
 }
 
 impl<'a> Trials<'a> {
-    pub fn new(case: &Case<'a>, tallies: &'a [Tally]) -> Self {
-        let all = &case.record().rounds;
+    pub fn new(view: &VariantView<'a>, tallies: &'a [Tally]) -> Self {
+        let all = &view.record.rounds;
         let mut trials = Self {
-            case: *case,
+            view: *view,
             tallies,
             rounds: vec![true; all.len()],
-            repeats: vec![true; case.repeats()],
+            repeats: vec![true; view.repeats()],
             triggered_steps: Steps::new(),
         };
         for trigger in tallies.iter().filter(|tally| tally.trigger) {
-            let mark = |round: &Round| {
-                trigger
-                    .marks
-                    .get(if trigger.per == Per::Round { round.id } else { round.repeat } as usize)
-                    .copied()
-            };
-            let marked = all
-                .iter()
-                .filter(|round| trigger.per == Per::Round && mark(round) != Some(Mark::Absent));
-            let steps: Steps = marked.map(|round| round.step.as_deref()).collect();
+            let outcome = |round: &Round| trigger.outcomes.get(trigger.per.trial(round)).copied();
+            let decided = all.iter().filter(|round| {
+                trigger.per == Per::Round && outcome(round) != Some(Outcome::Absent)
+            });
+            let steps: Steps = decided.map(|round| round.step.as_deref()).collect();
             let held_in: BTreeSet<u32> = all
                 .iter()
-                .filter(|round| mark(round) == Some(Mark::Passed))
+                .filter(|round| outcome(round) == Some(Outcome::Passed))
                 .map(|round| round.repeat)
                 .collect();
             // A round of another step counts if the trigger held somewhere in its repeat.
             for (round, counts) in all.iter().zip(&mut trials.rounds) {
                 *counts &= if steps.contains(&round.step.as_deref()) {
-                    mark(round) == Some(Mark::Passed)
+                    outcome(round) == Some(Outcome::Passed)
                 } else {
                     held_in.contains(&round.repeat)
                 };
@@ -76,12 +71,11 @@ impl<'a> Trials<'a> {
 
     /// Failures always count; passes only where the triggers held.
     pub fn of_check(&self, tally: &Tally) -> (u64, u64) {
-        let hits = tally.marks.iter().filter(|mark| mark.is_failure()).count() as u64;
-        let passes = tally
-            .marks
-            .iter()
-            .zip(self.counts(tally.per))
-            .filter(|(mark, counts)| **mark == Mark::Passed && (**counts || tally.trigger));
+        let hits = tally.outcomes.iter().filter(|outcome| outcome.is_failure()).count() as u64;
+        let passes =
+            tally.outcomes.iter().zip(self.counts(tally.per)).filter(|(outcome, counts)| {
+                **outcome == Outcome::Passed && (**counts || tally.trigger)
+            });
         (hits, hits + passes.count() as u64)
     }
 
@@ -90,18 +84,19 @@ impl<'a> Trials<'a> {
         let Some(steps) = steps else {
             return self.repeats.iter().filter(|counts| **counts).count() as u64;
         };
-        let rounds = self.case.record().rounds.iter().zip(&self.rounds);
+        let rounds = self.view.record.rounds.iter().zip(&self.rounds);
         rounds.filter(|(round, counts)| **counts && steps.contains(&round.step.as_deref())).count()
             as u64
     }
 
-    /// The trials behind a pass. A bug lives in one step, so rounds of different steps don't add up.
+    /// The trials behind a pass. A bug lives in one step, so rounds of different steps don't add
+    /// up.
     pub fn behind_pass(&self) -> u64 {
-        let plan = self.case.plan();
+        let plan = self.view.plan;
         let auto = plan
             .steps
             .iter()
-            .filter(|step| matches!(step.rounds, Some(Rounds::Auto(_))))
+            .filter(|step| matches!(step.rounds(), Some(Rounds::Auto(_))))
             .map(|step| Some(step.name.as_str()));
         let count = |step: Option<&str>| self.within(Some(&Steps::from([step])));
         let work =
@@ -110,14 +105,14 @@ impl<'a> Trials<'a> {
         aimed_at.or(work.max()).unwrap_or_else(|| self.within(None))
     }
 
-    /// How often checks were marked `at_least`, in the steps where that happened at all.
-    pub fn showing(&self, at_least: Mark) -> Option<Showing<'a>> {
+    /// How often checks were decided `at_least`, in the steps where that happened at all.
+    pub fn failure_rate(&self, at_least: Outcome) -> Option<FailureRate<'a>> {
         let shows = |per: Per, trial: usize| {
-            self.tallies
-                .iter()
-                .any(|tally| !tally.trigger && tally.per == per && tally.marks[trial] >= at_least)
+            self.tallies.iter().any(|tally| {
+                !tally.trigger && tally.per == per && tally.outcomes[trial] >= at_least
+            })
         };
-        let rounds = &self.case.record().rounds;
+        let rounds = &self.view.record.rounds;
         let hit = |round: &Round| shows(Per::Round, round.id as usize);
         let steps: Steps =
             rounds.iter().filter(|round| hit(round)).map(|round| round.step.as_deref()).collect();
@@ -127,29 +122,29 @@ impl<'a> Trials<'a> {
             let trials = (0..self.repeats.len())
                 .filter(|repeat| self.repeats[*repeat] || shows(Per::Repeat, *repeat))
                 .count() as u64;
-            return (hits > 0).then(|| Showing {
+            return (hits > 0).then(|| FailureRate {
                 steps: None,
                 rate: Rate::new(hits, trials),
                 independent: Rate::new(hits, trials),
             });
         }
-        // Probes and failed starts share no engine, so each is a life of its own.
-        let mut lives: BTreeMap<Result<u32, u32>, Vec<bool>> = BTreeMap::new();
-        for round in rounds.iter().filter(|round| {
+        let is_trial = |round: &&Round| {
             steps.contains(&round.step.as_deref()) && (self.rounds[round.id as usize] || hit(round))
-        }) {
-            lives.entry(round.engine.ok_or(round.id)).or_default().push(hit(round));
-        }
-        let hits = lives.values().flatten().filter(|hit| **hit).count() as u64;
-        let trials = lives.values().map(Vec::len).sum::<usize>() as u64;
-        let echoes = lives
-            .values()
-            .map(|life| life.iter().rev().take_while(|hit| **hit).count().saturating_sub(1))
-            .sum::<usize>() as u64;
-        Some(Showing {
+        };
+        let counted: Vec<&Round> = rounds.iter().filter(is_trial).collect();
+        let trials = counted.len() as u64;
+        let hits = counted.iter().filter(|round| hit(round)).count() as u64;
+        // An engine that fails from some round to its end may have been broken just once. Rounds
+        // with no engine, as of probes, are independent of each other.
+        let by_engine = counted.chunk_by(|a, b| a.engine.is_some() && a.engine == b.engine);
+        let last_failures =
+            |rounds: &[&Round]| rounds.iter().rev().take_while(|it| hit(it)).count();
+        let repeated =
+            by_engine.map(|rounds| last_failures(rounds).saturating_sub(1) as u64).sum::<u64>();
+        Some(FailureRate {
             steps: Some(steps),
             rate: Rate::new(hits, trials),
-            independent: Rate::new(hits - echoes, trials - echoes),
+            independent: Rate::new(hits - repeated, trials - repeated),
         })
     }
 }

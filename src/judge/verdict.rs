@@ -1,26 +1,29 @@
 //! From what the checks found, and what was expected, to a verdict.
 
 use super::checks::Findings;
-use super::tally::{Mark, Tally};
+use super::tally::{Outcome, Tally};
 use super::trials::{Steps, Trials};
-use super::{Case, CheckResult, CheckSummary, Rate, Status, VariantResult, Verdict, stats};
+use super::{CheckResult, CheckSummary, Rate, Status, VariantResult, VariantView, Verdict};
 use crate::record::Integrity;
-use crate::scenario::check::{BUILT_IN, ExpectedFailure};
-use crate::scenario::trials_to_rule_out;
+use crate::scenario::check::BUILT_IN;
+use crate::scenario::expect::ExpectedFailure;
+use crate::stats::{self, trials_to_rule_out};
 use crate::util::text::plural;
 
-pub fn decide(cases: &[Case], findings: &[Findings]) -> Vec<VariantResult> {
+pub fn decide(views: &[VariantView], findings: &[Findings]) -> Vec<VariantResult> {
     let trials: Vec<Trials> =
-        cases.iter().zip(findings).map(|(case, found)| Trials::new(case, &found.tallies)).collect();
-    let mut results: Vec<VariantResult> = (0..cases.len())
-        .map(|index| alone(&cases[index], &findings[index], &trials[index]))
+        views.iter().zip(findings).map(|(view, found)| Trials::new(view, &found.tallies)).collect();
+    let mut results: Vec<VariantResult> = (0..views.len())
+        .map(|index| verdict_without_siblings(&views[index], &findings[index], &trials[index]))
         .collect();
-    for index in 0..cases.len() {
+    for index in 0..views.len() {
         if results[index].verdict == Verdict::Clean
-            && let Some((reason, needed)) = doubt(index, cases, &results, &trials)
+            && let Some((reason, needed)) = too_few_trials(index, views, &results, &trials)
         {
-            (results[index].verdict, results[index].reason, results[index].trials_needed) =
-                (Verdict::Inconclusive, Some(reason), needed);
+            let result = &mut results[index];
+            result.verdict = Verdict::Inconclusive;
+            result.reason = Some(reason);
+            result.trials_needed = needed;
         }
     }
     results
@@ -28,19 +31,23 @@ pub fn decide(cases: &[Case], findings: &[Findings]) -> Vec<VariantResult> {
 
 fn is_named(expected: Option<&ExpectedFailure>, tally: &Tally) -> bool {
     expected.is_some_and(|expected| {
-        tally.worst() == Mark::Symptom || expected.may_fail.contains(&tally.name)
+        tally.worst() == Outcome::Symptom || expected.may_fail.contains(&tally.name)
     })
 }
 
-fn alone(case: &Case, findings: &Findings, trials: &Trials) -> VariantResult {
-    let (plan, record) = (case.plan(), case.record());
+fn verdict_without_siblings(
+    view: &VariantView,
+    findings: &Findings,
+    trials: &Trials,
+) -> VariantResult {
+    let (plan, record) = (view.plan, view.record);
     let expected = plan.expect.failure();
     let is_symptom = |name: &str| {
         expected.is_some_and(|expected| expected.symptoms().iter().any(|(check, _)| *check == name))
     };
     // A built-in check that had nothing to do is left out, unless it was expected to fail.
     let applies = |tally: &&Tally| {
-        tally.worst() != Mark::Absent
+        tally.worst() != Outcome::Absent
             || !BUILT_IN.contains(&&*tally.name)
             || is_symptom(&tally.name)
     };
@@ -61,14 +68,16 @@ fn alone(case: &Case, findings: &Findings, trials: &Trials) -> VariantResult {
                 examples: tally.examples.clone(),
             }
         });
-    let showing = trials.showing(Mark::Symptom).or_else(|| trials.showing(Mark::Failed));
+    let failure_rate =
+        trials.failure_rate(Outcome::Symptom).or_else(|| trials.failure_rate(Outcome::Failed));
     let mut result = VariantResult {
         scenario: plan.scenario.clone(),
         variant: plan.name.clone(),
         verdict: Verdict::Inconclusive,
         expect: plan.expect.to_string(),
         reason: None,
-        rate: showing.map_or_else(|| Rate::new(0, trials.behind_pass()), |showing| showing.rate),
+        rate: failure_rate
+            .map_or_else(|| Rate::new(0, trials.behind_pass()), |failure_rate| failure_rate.rate),
         trials_needed: None,
         runtime: record
             .placement
@@ -93,7 +102,7 @@ fn alone(case: &Case, findings: &Findings, trials: &Trials) -> VariantResult {
             (Verdict::Inconclusive, Some("the run did not finish this variant".into()))
         }
         _ if record.skipped.is_some() => (Verdict::Skipped, record.skipped.clone()),
-        _ if !findings.whole => {
+        _ if !findings.is_whole => {
             (Verdict::Inconclusive, Some("a part of the record can't be read".into()))
         }
         _ if result.failed.is_empty() => without_failure(&result, expected.is_some(), is_symptom),
@@ -108,10 +117,10 @@ fn alone(case: &Case, findings: &Findings, trials: &Trials) -> VariantResult {
 fn summary(tally: &Tally, trials: &Trials) -> CheckSummary {
     let (hits, trials) = trials.of_check(tally);
     let status = match tally.worst() {
-        _ if tally.trigger && tally.marks.contains(&Mark::Passed) => Status::Passed,
-        Mark::Passed => Status::Passed,
-        Mark::Failed | Mark::Symptom => Status::Failed,
-        Mark::Absent | Mark::Unobserved => Status::Unobserved,
+        _ if tally.trigger && tally.outcomes.contains(&Outcome::Passed) => Status::Passed,
+        Outcome::Passed => Status::Passed,
+        Outcome::Failed | Outcome::Symptom => Status::Failed,
+        Outcome::Absent | Outcome::Unobserved => Status::Unobserved,
     };
     let reason = match status {
         Status::Unobserved => tally.unobserved.clone().or(Some("it had nothing to look at".into())),
@@ -178,13 +187,13 @@ fn with_failure(
 }
 
 /// Why a variant in which nothing failed still can't be called clean, and how many trials would do.
-fn doubt(
+fn too_few_trials(
     index: usize,
-    cases: &[Case],
+    views: &[VariantView],
     results: &[VariantResult],
     trials: &[Trials],
 ) -> Option<(String, Option<u64>)> {
-    let (plan, own) = (cases[index].plan(), &trials[index]);
+    let (plan, own) = (views[index].plan, &trials[index]);
     let mut shortfalls = Vec::new();
     let mut require = |have: u64, needed: u64, noun: &str, why: String| {
         if have < needed {
@@ -205,42 +214,42 @@ fn doubt(
         require(results[index].rate.trials, *needed, "round", why.clone());
     }
     let is_control = |other: &usize| {
-        cases[*other].plan().expect.failure().is_some() && cases[*other].plan().shares_cell(plan)
+        views[*other].plan.expect.failure().is_some() && views[*other].plan.shares_cell(plan)
     };
-    for other in (0..cases.len()).filter(is_control) {
+    for other in (0..views.len()).filter(is_control) {
         let name = &results[other].variant;
-        if cases[other].record().integrity != Integrity::Sealed {
+        if views[other].record.integrity != Integrity::Sealed {
             return Some((
                 format!(
-                    "nothing failed, but the record of `{name}`, which says how often the bug shows, is not whole"
+                    "nothing failed, but the record of `{name}`, which says how often the \
+                     bug shows, is not whole"
                 ),
                 None,
             ));
         }
-        let Some(showing) = trials[other]
-            .showing(Mark::Symptom)
+        let Some(failure_rate) = trials[other]
+            .failure_rate(Outcome::Symptom)
             .filter(|_| results[other].verdict == Verdict::Reproduced)
         else {
             continue;
         };
         let runs_here = |steps: &Steps| {
-            steps.iter().all(|step| step.is_none_or(|name| plan.step_index(name).is_some()))
+            steps.iter().all(|step| step.is_none_or(|name| plan.step(name).is_some()))
         };
-        if !showing.steps.as_ref().is_none_or(runs_here) {
+        if !failure_rate.steps.as_ref().is_none_or(runs_here) {
             continue;
         }
-        let (have, noun) = (
-            own.within(showing.steps.as_ref()),
-            if showing.steps.is_some() { "round" } else { "repeat" },
-        );
-        if let Some((needed, why)) = ruling_out.as_ref().filter(|_| showing.steps.is_some()) {
+        let have = own.within(failure_rate.steps.as_ref());
+        let noun = if failure_rate.steps.is_some() { "round" } else { "repeat" };
+        if let Some((needed, why)) = ruling_out.as_ref().filter(|_| failure_rate.steps.is_some()) {
             require(have, *needed, noun, why.clone());
         }
-        if showing.rate.hits < showing.rate.trials {
-            let Rate { hits, trials, .. } = showing.independent;
+        if failure_rate.rate.hits < failure_rate.rate.trials {
+            let Rate { hits, trials, .. } = failure_rate.independent;
             let p = stats::fisher_against_none(hits, trials, have);
             let why = format!(
-                "to tell it from `{name}`, which showed the bug in {hits} of {trials} independent trials (p = {p:.3})"
+                "to tell it from `{name}`, which showed the bug in {hits} of {trials} independent \
+                 trials (p = {p:.3})"
             );
             require(have, stats::clean_trials_needed(hits, trials), noun, why);
         }

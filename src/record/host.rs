@@ -1,8 +1,9 @@
 //! Facts about the machine.
 
-use std::fs;
-
+use procfs::{CpuInfo, Current, Meminfo};
 use serde::{Deserialize, Serialize};
+
+const VECTOR_FLAGS: [&str; 7] = ["avx", "amx", "fma", "f16c", "asimd", "sve", "i8mm"];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
@@ -21,31 +22,26 @@ pub struct Host {
 
 impl Host {
     pub fn this() -> Self {
-        let read = |path| fs::read_to_string(path).unwrap_or_default();
-        let (cpu, memory) = (read("/proc/cpuinfo"), read("/proc/meminfo"));
-        let kibibytes =
-            |name| field(&memory, name, ':').trim_end_matches(" kB").parse().unwrap_or(0u64) * 1024;
-        let vector = |flag: &&str| {
-            ["avx", "amx", "fma", "f16c", "asimd", "sve", "i8mm"]
-                .iter()
-                .any(|kind| flag.starts_with(kind))
-        };
-        let flags = [field(&cpu, "flags", ':'), field(&cpu, "Features", ':')].join(" ");
+        let cpus = CpuInfo::current().ok();
+        let of_cpu =
+            |name| cpus.as_ref().and_then(|cpus| cpus.get_field(0, name)).unwrap_or_default();
+        let flags =
+            ["flags", "Features"].into_iter().flat_map(|name| of_cpu(name).split_whitespace());
+        let is_vector = |flag: &&str| VECTOR_FLAGS.iter().any(|kind| flag.starts_with(kind));
+        let memory = Meminfo::current().ok();
+        let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+        let release = read("/etc/os-release");
+        let os = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
         Self {
             name: read("/proc/sys/kernel/hostname").trim().into(),
-            os: field(&read("/etc/os-release"), "PRETTY_NAME", '=').trim_matches('"').into(),
+            os: os.unwrap_or_default().trim_matches('"').into(),
             kernel: read("/proc/sys/kernel/osrelease").trim().into(),
             arch: std::env::consts::ARCH.into(),
-            cpu: field(&cpu, "model name", ':').into(),
-            cpu_features: flags.split_whitespace().filter(vector).map(str::to_owned).collect(),
+            cpu: of_cpu("model name").into(),
+            cpu_features: flags.filter(is_vector).map(str::to_owned).collect(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
-            memory: kibibytes("MemTotal"),
-            swap: kibibytes("SwapTotal"),
+            memory: memory.as_ref().map_or(0, |memory| memory.mem_total),
+            swap: memory.map_or(0, |memory| memory.swap_total),
         }
     }
-}
-
-fn field<'a>(text: &'a str, name: &str, separator: char) -> &'a str {
-    let mut pairs = text.lines().filter_map(|line| line.split_once(separator));
-    pairs.find(|(key, _)| key.trim() == name).map_or("", |(_, value)| value.trim())
 }

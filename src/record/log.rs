@@ -78,9 +78,16 @@ impl LogWriter {
         Ok(Arc::new(Self { file: Mutex::new(file), clock, secrets }))
     }
 
+    /// For work that has no record. Its errors still carry the log's tail.
+    pub fn discarding() -> io::Result<Arc<Self>> {
+        Self::create(Path::new("/dev/null"), Clock::start(), Secrets::default())
+    }
+
     /// An output for one program.
     pub fn attach(self: &Arc<Self>) -> Arc<Tail> {
-        Arc::new(Tail { log: self.clone(), state: Mutex::default() })
+        let state =
+            TailState { log: self.clone(), unfinished: Default::default(), last: VecDeque::new() };
+        Arc::new(Tail(Mutex::new(state)))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -111,27 +118,29 @@ impl LogWriter {
 }
 
 /// Splits one program's output into the log's lines, and remembers the last few.
-pub struct Tail {
-    log: Arc<LogWriter>,
-    state: Mutex<TailState>,
-}
+pub struct Tail(Mutex<TailState>);
 
-#[derive(Default)]
 struct TailState {
+    log: Arc<LogWriter>,
     unfinished: [Vec<u8>; 2],
     last: VecDeque<Vec<u8>>,
 }
 
 impl Tail {
+    /// From now on, lines go to another log.
+    pub fn redirect(&self, log: &Arc<LogWriter>) {
+        lock(&self.0).log = log.clone();
+    }
+
     pub fn text(&self) -> String {
         let line = |bytes: &Vec<u8>| clip(&String::from_utf8_lossy(bytes), 400);
-        lock(&self.state).last.iter().map(line).collect::<Vec<_>>().join("\n")
+        lock(&self.0).last.iter().map(line).collect::<Vec<_>>().join("\n")
     }
 }
 
 impl Output for Tail {
     fn write(&self, stream: Stream, bytes: &[u8]) {
-        let TailState { unfinished, last } = &mut *lock(&self.state);
+        let TailState { log, unfinished, last } = &mut *lock(&self.0);
         let pending = &mut unfinished[stream as usize];
         let searched = pending.len();
         pending.extend_from_slice(bytes);
@@ -141,9 +150,9 @@ impl Output for Tail {
             None if flush_all && !pending.is_empty() => pending.len(),
             None => return,
         };
-        let text = self.log.secrets.scrub(&pending[..whole]);
+        let text = log.secrets.scrub(&pending[..whole]);
         let text = text.strip_suffix(b"\n").unwrap_or(&text);
-        let prefix = LogLine::prefix(self.log.clock.now(), stream);
+        let prefix = LogLine::prefix(log.clock.now(), stream);
         let mut batch = Vec::with_capacity(text.len() * 2);
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
@@ -153,7 +162,7 @@ impl Output for Tail {
             batch.push(b'\n');
             start = end + 1;
         }
-        self.log.append(&batch);
+        log.append(&batch);
 
         let newest: Vec<&[u8]> = text.rsplit(|byte| *byte == b'\n').take(TAIL_LINES).collect();
         last.extend(

@@ -5,6 +5,7 @@
 mod host;
 mod journal;
 mod log;
+mod observation;
 mod reader;
 mod run;
 mod secrets;
@@ -13,7 +14,8 @@ mod writer;
 pub use host::Host;
 pub use journal::*;
 pub use log::{LogLine, LogWriter, Output, Stream, Tail};
-pub use reader::{Integrity, VariantRecord};
+pub use observation::Observation;
+pub use reader::{Integrity, LOST, VariantRecord};
 pub use run::{Record, ScenarioRecord};
 pub use secrets::Secrets;
 pub use writer::{Clock, Seal, Writer};

@@ -1,4 +1,5 @@
-//! Reads one variant's files. Requests and log lines are streamed, so memory doesn't grow with them.
+//! Reads one variant's files. Requests and log lines are streamed, so memory doesn't grow with
+//! them.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -7,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::*;
+use crate::scenario::Values;
 
 /// No stored line or body is longer; this bounds what a damaged record can make us allocate.
 const MAX_ITEM_BYTES: u64 = 256 << 20;
@@ -43,7 +45,12 @@ pub struct VariantRecord {
     pub skipped: Option<String>,
     pub error: Option<String>,
     replies: Option<File>,
+    /// Files by name, in place of those in `dir`.
+    in_memory: HashMap<&'static str, Vec<u8>>,
 }
+
+/// Begins the error of a variant whose result never arrived from another host.
+pub const LOST: &str = "no result from ";
 
 impl VariantRecord {
     /// Reads what is there. `integrity` says whether that is all.
@@ -74,22 +81,30 @@ impl VariantRecord {
 
     /// For a variant that is still being written.
     pub fn open_unchecked(dir: &Path) -> Self {
-        let mut record = Self {
-            dir: dir.to_owned(),
-            replies: File::open(dir.join(REPLIES_FILE)).ok(),
-            ..Self::default()
-        };
-        each_line(&dir.join(JOURNAL_FILE), |line| {
-            // The bulk of a journal, and of no use here.
+        let replies = File::open(dir.join(REPLIES_FILE)).ok();
+        Self { dir: dir.to_owned(), replies, ..Self::default() }.with_journal()
+    }
+
+    #[cfg(test)]
+    pub fn in_memory(files: HashMap<&'static str, Vec<u8>>) -> Self {
+        Self { in_memory: files, integrity: Integrity::Sealed, ..Self::default() }.with_journal()
+    }
+
+    fn with_journal(mut self) -> Self {
+        let files = std::mem::take(&mut self.in_memory);
+        each_line(&self.dir.clone(), &files, JOURNAL_FILE, |line| {
+            // The requests of rounds are the bulk of a journal, and are streamed when they are
+            // needed.
             if line.starts_with(br#"{"request":{"purpose":{"round""#) {
                 return;
             }
             match serde_json::from_slice(line) {
-                Ok(entry) => record.add(entry),
-                Err(_) => record.integrity = Integrity::Damaged(JOURNAL_FILE.into()),
+                Ok(entry) => self.add(entry),
+                Err(_) => self.integrity = Integrity::Damaged(JOURNAL_FILE.into()),
             }
         });
-        record
+        self.in_memory = files;
+        self
     }
 
     fn add(&mut self, entry: Entry) {
@@ -132,9 +147,11 @@ impl VariantRecord {
     /// Visits every entry in order. Returns false if a line could not be read.
     pub fn each_entry(&self, mut visit: impl FnMut(Entry)) -> bool {
         let mut whole = true;
-        each_line(&self.dir.join(JOURNAL_FILE), |line| match serde_json::from_slice(line) {
-            Ok(entry) => visit(entry),
-            Err(_) => whole = false,
+        each_line(&self.dir, &self.in_memory, JOURNAL_FILE, |line| {
+            match serde_json::from_slice(line) {
+                Ok(entry) => visit(entry),
+                Err(_) => whole = false,
+            }
         });
         whole
     }
@@ -151,23 +168,45 @@ impl VariantRecord {
     }
 
     pub fn bytes(&self, extent: Extent) -> Option<Vec<u8>> {
+        if let Some(all) = self.in_memory.get(REPLIES_FILE) {
+            return all.get(extent.offset as usize..)?.get(..extent.length as usize).map(Vec::from);
+        }
         let mut bytes =
             vec![0; (extent.length <= MAX_ITEM_BYTES).then_some(extent.length)? as usize];
         self.replies.as_ref()?.read_exact_at(&mut bytes, extent.offset).ok()?;
         Some(bytes)
     }
 
+    /// None if the reply is not in the record.
+    pub fn observation(&self, exchange: &Exchange) -> Option<Observation> {
+        Some(Observation::new(exchange.clone(), self.bytes(exchange.reply)?))
+    }
+
+    /// What the run's templates stood for.
+    pub fn values(&self) -> Option<&Values> {
+        self.scopes.first().map(|scope| &scope.values)
+    }
+
+    /// Whether `--resume` runs it again, although it is sealed.
+    pub fn was_lost(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.starts_with(LOST))
+    }
+
     pub fn each_log_line(&self, mut visit: impl FnMut(LogLine)) {
         let mut number = 0;
-        each_line(&self.dir.join(LOG_FILE), |line| {
+        each_line(&self.dir, &self.in_memory, LOG_FILE, |line| {
             number += 1;
-            LogLine::parse(number, line).into_iter().for_each(&mut visit);
+            if let Some(line) = LogLine::parse(number, line) {
+                visit(line);
+            }
         });
     }
 
     pub fn each_sample(&self, mut visit: impl FnMut(Sample)) {
-        each_line(&self.dir.join(SAMPLES_FILE), |line| {
-            serde_json::from_slice(line).into_iter().for_each(&mut visit)
+        each_line(&self.dir, &self.in_memory, SAMPLES_FILE, |line| {
+            if let Ok(sample) = serde_json::from_slice(line) {
+                visit(sample);
+            }
         });
     }
 
@@ -177,9 +216,21 @@ impl VariantRecord {
     }
 }
 
-fn each_line(path: &Path, mut visit: impl FnMut(&[u8])) {
-    let Ok(file) = File::open(path) else { return };
-    let (mut reader, mut line) = (BufReader::with_capacity(1 << 18, file), Vec::new());
+fn each_line(
+    dir: &Path,
+    in_memory: &HashMap<&str, Vec<u8>>,
+    name: &str,
+    mut visit: impl FnMut(&[u8]),
+) {
+    let source: Box<dyn Read> = match in_memory.get(name) {
+        Some(bytes) => Box::new(&bytes[..]),
+        None => match File::open(dir.join(name)) {
+            Ok(file) => Box::new(file),
+            Err(_) => return,
+        },
+    };
+    let mut reader = BufReader::with_capacity(1 << 18, source);
+    let mut line = Vec::new();
     while (&mut reader)
         .take(MAX_ITEM_BYTES)
         .read_until(b'\n', &mut line)

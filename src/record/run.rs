@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::scenario::{InputError, Scenario};
+use crate::error::InputError;
+use crate::scenario::Scenario;
 use crate::util::{files, text};
 
 /// The contents of run.json.
@@ -68,7 +69,8 @@ impl Record {
         let create = || {
             let started = Utc::now();
             fs::create_dir_all(artifacts)?;
-            // The folder gets its name when it is whole, so a killed run never leaves half an index.
+            // The folder gets its name when it is whole, so a killed run never leaves half an
+            // index.
             let staging = artifacts.join(format!(".new-{:016x}", fastrand::u64(..)));
             let filled = fill(&staging, scenarios, seed, started, secrets);
             let dir = artifacts.join(format!(
@@ -86,6 +88,11 @@ impl Record {
             )
         })?;
         Ok(Self::open(&dir)?)
+    }
+
+    pub fn resume_command(&self) -> String {
+        let dir = self.dir.to_string_lossy();
+        text::shell_line(&["reprolab", "run", "--resume", &dir].map(str::to_owned))
     }
 
     /// Opens a run's folder, or with `latest` the newest run below `artifacts`.

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use regex::bytes::{Captures, Regex};
 use serde_json::Value;
 
-use crate::scenario::{InputError, Values};
+use crate::error::InputError;
+use crate::scenario::Values;
 
 #[derive(Clone, Default)]
 pub struct Secrets {
@@ -73,6 +74,19 @@ impl Secrets {
         let Some(pattern) = &self.pattern else { return Cow::Borrowed(bytes) };
         pattern.replace_all(bytes, |found: &Captures| {
             format!("{{{{ secret.{} }}}}", self.spellings[&found[0]])
+        })
+    }
+
+    pub fn scrub_owned(&self, bytes: Vec<u8>) -> Vec<u8> {
+        if let Cow::Owned(scrubbed) = self.scrub(&bytes) { scrubbed } else { bytes }
+    }
+
+    /// The reverse of `scrub_text`. In JSON, a value is put back with its escapes.
+    pub fn restore(&self, text: &str, in_json: bool) -> String {
+        self.values.iter().fold(text.to_owned(), |text, (name, value)| {
+            let quoted = Value::from(value.as_str()).to_string();
+            let spelling = if in_json { &quoted[1..quoted.len() - 1] } else { value };
+            text.replace(&format!("{{{{ secret.{name} }}}}"), spelling)
         })
     }
 

@@ -1,6 +1,6 @@
 //! Writes one variant's files.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -78,6 +78,8 @@ pub struct Writer {
     pub build_log: Arc<LogWriter>,
     pub reference_log: Arc<LogWriter>,
     files: RefCell<Files>,
+    rounds: Cell<u32>,
+    starts: Cell<u32>,
 }
 
 impl Writer {
@@ -104,6 +106,8 @@ impl Writer {
                     flushed: 0,
                 }),
                 secrets,
+                rounds: Cell::new(0),
+                starts: Cell::new(0),
             })
         };
         create().with_context(|| unwritable(dir))
@@ -116,6 +120,16 @@ impl Writer {
         let extent = Extent { offset: files.offset, length: bytes.len() as u64 };
         files.offset += extent.length;
         Ok(extent)
+    }
+
+    /// The id for a round that begins now.
+    pub fn next_round(&self) -> u32 {
+        self.rounds.replace(self.rounds.get() + 1)
+    }
+
+    /// The number for a start of the engine in a round.
+    pub fn next_start(&self) -> u32 {
+        self.starts.replace(self.starts.get() + 1)
     }
 
     pub fn write(&self, entry: Entry) -> Result<()> {
@@ -152,7 +166,7 @@ impl Writer {
             .with_context(|| unwritable(&self.dir))
     }
 
-    pub fn seal(self) -> Result<()> {
+    pub fn seal(&self) -> Result<()> {
         self.flush()?;
         self.log
             .check()

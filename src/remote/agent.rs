@@ -10,27 +10,22 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::allocation::Allocation;
 use super::link::{Link, Outbox};
-use super::parcel::Parcel;
-use super::protocol::{Luggage, Order, Report, VERSION, Work};
-use super::receiving::Receiver;
-use crate::build::Builder;
+use super::manifest::FileManifest;
+use super::protocol::{LocalInputs, Order, Report, VERSION, Work};
+use super::receiving::{AgentLink, Receiver};
+use crate::error::LabError;
+use crate::local;
 use crate::progress::{Event, Progress};
-use crate::record::{
-    BUILD_LOG_FILE, Clock, FILES_DIR, Host, LogWriter, SCENARIO_FILE, SEAL_FILE, Secrets,
-};
-use crate::run;
+use crate::record::{FILES_DIR, Host, SCENARIO_FILE, SEAL_FILE, Secrets};
 use crate::runtime::lease::Lease;
-use crate::runtime::{ProcessRuntime, RuntimeShell};
 use crate::scenario::template::map_strings;
 use crate::scenario::{FilePath, Plan, Scenario, Source};
 use crate::util::files;
 
-const SHIP_EVERY: Duration = Duration::from_secs(1);
+const SEND_EVERY: Duration = Duration::from_secs(1);
 /// A shutdown signals every process, and the engine may get its signal before the agent does.
 const SETTLE: Duration = Duration::from_millis(200);
-const LAST_WORDS: Duration = Duration::from_secs(10);
-
-pub type AgentLink = Link<Order, Report>;
+const FLUSH_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Agent {
     link: AgentLink,
@@ -55,7 +50,7 @@ impl Agent {
             cancel.cancel();
         });
         self.link.outbox.send(&Report::Hello { version: VERSION.into(), host: Host::this().name });
-        run::sweep(progress).await;
+        local::sweep(progress).await;
         let mut lease = Lease::new()?;
         let folder = lease.folder()?;
         while let Ok((order, _)) = progress.unless_stopped(self.link.receive()).await {
@@ -67,26 +62,25 @@ impl Agent {
             }
             self.link.outbox.send(&match outcome {
                 Ok(seal) => Report::Finished(seal),
-                Err(error) => Report::Failed(format!("{error:#}")),
+                Err(error) => Report::Failed {
+                    reason: format!("{error:#}"),
+                    has_hint: error.is::<LabError>(),
+                },
             });
         }
-        self.link.flush(LAST_WORDS).await;
+        self.link.flush(FLUSH_LIMIT).await;
         lease.release().await
     }
 
     /// Returns the seal of the variant's record.
     async fn run(&mut self, mut work: Work, folder: &Path, progress: &Progress) -> Result<String> {
-        let host = RuntimeShell { runtime: &ProcessRuntime::Trusted, progress };
-        let log =
-            LogWriter::create(&folder.join(BUILD_LOG_FILE), Clock::start(), Secrets::default())?;
-        let builder = Builder { cache: files::cache_dir(), host: &host, log, progress };
-        let mut receiver = Receiver::new(&mut self.link, &builder);
+        let mut receiver = Receiver::new(&mut self.link, progress);
 
         let package = folder.join("package");
         let mut plan = open_package(&mut receiver, &work.package, &package, work.variant).await?;
-        if run::can_run_here(&plan, &work.options) {
+        if local::can_run_here(&plan, &work.options) {
             has_its_input(&plan, &work)?;
-            plan = relocate(plan, &work.luggage, &mut receiver, self.allocation.is_some()).await?;
+            plan = relocate(plan, &work.inputs, &mut receiver, self.allocation.is_some()).await?;
         }
         let _held = receiver.into_entries();
         if let Some(allocation) = &mut self.allocation {
@@ -96,13 +90,14 @@ impl Agent {
         // Beside scenario.json, which the seal covers.
         let dir = package.join(work.variant.to_string());
         let secrets = Secrets::new(work.secrets);
-        let mut shipper = Shipper { dir: &dir, outbox: &self.link.outbox, sent: HashMap::new() };
+        let mut sender =
+            RecordSender { dir: &dir, outbox: &self.link.outbox, sent: HashMap::new() };
         let mut continued = signal(SignalKind::from_raw(libc::SIGCONT))?;
         let ran = tokio::select! {
-            ran = run::variant::run(&plan, &dir, &secrets, &work.options, progress) => ran,
-            never = shipper.keep_shipping() => match never {},
+            ran = local::run_variant(&plan, &dir, &secrets, &work.options, progress) => ran,
+            never = sender.keep_sending() => match never {},
         };
-        ran.and(shipper.ship())?;
+        ran.and(sender.send_new())?;
         self.allocation.iter().try_for_each(|allocation| allocation.check_memory(&dir))?;
         // Requests time out while a job is suspended, and the engine is not to blame.
         let was_suspended = tokio::time::timeout(SETTLE, continued.recv()).await.is_ok();
@@ -113,7 +108,7 @@ impl Agent {
 
 async fn open_package(
     receiver: &mut Receiver<'_>,
-    package: &Parcel,
+    package: &FileManifest,
     folder: &Path,
     variant: usize,
 ) -> Result<Plan> {
@@ -132,41 +127,49 @@ async fn open_package(
 /// The client can't check this for a variant that needs a device, which might have been skipped.
 fn has_its_input(plan: &Plan, work: &Work) -> Result<()> {
     if let Some(name) = plan.unset.first() {
-        bail!("the variable `{name}` has no value\nhint: run it afresh with --set {name}=…");
+        bail!(LabError::new(
+            format!("the variable `{name}` has no value"),
+            format!("run it afresh with --set {name}=…")
+        ));
     }
     if let Some(name) = plan.secrets().iter().find(|name| !work.secrets.contains_key(*name)) {
-        bail!("the secret {name} is not set\nhint: export {name}=…");
+        bail!(LabError::new(format!("the secret {name} is not set"), format!("export {name}=…")));
     }
     Ok(())
 }
 
-/// Fetches the luggage, and returns the plan with its paths on this host.
+/// Fetches the inputs, and returns the plan with its paths on this host.
 async fn relocate(
     mut plan: Plan,
-    luggage: &Luggage,
+    inputs: &LocalInputs,
     receiver: &mut Receiver<'_>,
     may_share_files: bool,
 ) -> Result<Plan> {
-    for folder in &luggage.large_folders {
+    for folder in &inputs.large_folders {
         ensure!(
             folder.is_dir(),
-            "{} is too large to send, and the target has no such folder\nhint: name the files in it that are needed",
-            folder.display()
+            LabError::new(
+                format!(
+                    "{} is too large to send, and the target has no such folder",
+                    folder.display()
+                ),
+                "name the files in it that are needed"
+            )
         );
     }
-    if let Some(parcel) = &luggage.source {
-        let path = receiver.shelve(parcel, "sources", "the source").await?;
-        plan.source = Some(Source { path: Some(FilePath(path)), ..Source::default() });
+    if let Some(manifest) = &inputs.source {
+        let path = receiver.into_cache(manifest, "sources", "the source").await?;
+        plan.source = Some(Source::Path { path: FilePath(path), subdir: None });
     }
-    let mut fetch = async |parcel: &Parcel, what: &str| {
-        if may_share_files && receiver.has_in_place(parcel) {
-            return Ok(parcel.path_in(&parcel.root));
+    let mut fetch = async |manifest: &FileManifest, what: &str| {
+        if may_share_files && receiver.has_in_place(manifest) {
+            return Ok(manifest.path_in(&manifest.root));
         }
-        receiver.shelve(parcel, "models", what).await
+        receiver.into_cache(manifest, "models", what).await
     };
-    let mut folders: Vec<PathBuf> = luggage.large_folders.clone();
-    for parcel in &luggage.large_files {
-        let (old, new) = (parcel.path_in(&parcel.root), fetch(parcel, "a large file").await?);
+    let mut folders: Vec<PathBuf> = inputs.large_folders.clone();
+    for manifest in &inputs.large_files {
+        let (old, new) = (manifest.path_in(&manifest.root), fetch(manifest, "a large file").await?);
         let mut json = serde_json::to_value(&plan)?;
         map_strings(&mut json, &mut |text| {
             text.replace(&*old.to_string_lossy(), &new.to_string_lossy())
@@ -175,33 +178,33 @@ async fn relocate(
         folders.extend(new.parent().map(Path::to_owned));
     }
     plan.folders.extend(folders);
-    if let Some((parcel, model)) = luggage.model.as_ref().zip(plan.model.as_mut()) {
-        model.path = Some(FilePath(fetch(parcel, "the model").await?));
+    if let Some((manifest, model)) = inputs.model.as_ref().zip(plan.model.as_mut()) {
+        model.path = Some(FilePath(fetch(manifest, "the model").await?));
     }
     Ok(plan)
 }
 
 /// Follows a variant's files, which only ever grow.
-struct Shipper<'a> {
+struct RecordSender<'a> {
     dir: &'a Path,
     outbox: &'a Outbox<Report>,
     sent: HashMap<String, u64>,
 }
 
-impl Shipper<'_> {
-    async fn keep_shipping(&mut self) -> std::convert::Infallible {
+impl RecordSender<'_> {
+    async fn keep_sending(&mut self) -> std::convert::Infallible {
         loop {
-            tokio::time::sleep(SHIP_EVERY).await;
+            tokio::time::sleep(SEND_EVERY).await;
             // What fails now is tried again at the end.
-            self.ship().ok();
+            self.send_new().ok();
         }
     }
 
-    fn ship(&mut self) -> Result<()> {
+    fn send_new(&mut self) -> Result<()> {
         for entry in fs::read_dir(self.dir)? {
             let entry = entry?;
-            let (name, metadata) =
-                (entry.file_name().to_string_lossy().into_owned(), entry.metadata()?);
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let metadata = entry.metadata()?;
             if name == SEAL_FILE || name.starts_with('.') || !metadata.is_file() {
                 continue;
             }

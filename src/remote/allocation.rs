@@ -4,10 +4,11 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use crate::error::LabError;
+use crate::local::Options;
 use crate::progress::Progress;
 use crate::record::VariantRecord;
-use crate::run::Options;
-use crate::runtime::cgroup::Cgroup;
+use crate::runtime::cgroup::{self, Cgroup};
 use crate::scenario::{Cpus, Plan, RuntimeKind};
 
 pub struct Allocation {
@@ -19,10 +20,7 @@ pub struct Allocation {
 
 impl Allocation {
     pub fn this() -> Self {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
-        let cpus = allowed.and_then(|list| list.trim().parse().ok());
-        Self { cgroup: Cgroup::of_process("self"), cpus, oom_kills: None }
+        Self { cgroup: Cgroup::of_process("self"), cpus: cgroup::allowed_cpus(), oom_kills: None }
     }
 
     pub fn admit(&mut self, plan: &mut Plan, options: &mut Options, progress: &Progress) {
@@ -31,7 +29,7 @@ impl Allocation {
             *wanted = among(wanted, given);
         }
         let needs_docker = match &plan.source {
-            Some(source) => source.image.is_some() || plan.lab.runtimes == [RuntimeKind::Docker],
+            Some(_) => plan.engine_image().is_some() || plan.lab.runtimes == [RuntimeKind::Docker],
             None => plan.lab.image.is_some(),
         };
         // A container is the child of Docker's daemon, and not of the job.
@@ -51,13 +49,17 @@ impl Allocation {
             || self.cgroup.as_ref().and_then(Cgroup::oom_kills) > self.oom_kills;
         ensure!(
             has_own_limit || !struck,
-            "the job ran out of memory\nhint: set limits.memory_max, or pass --slurm-arg=--mem=SIZE"
+            LabError::new(
+                "the job ran out of memory",
+                "set limits.memory_max, or pass --slurm-arg=--mem=SIZE"
+            )
         );
         Ok(())
     }
 }
 
-/// Slurm chooses which CPUs a job gets, so a set that it didn't give stands for as many that it did.
+/// Slurm chooses which CPUs a job gets, so a set that it didn't give stands for as many that it
+/// did.
 fn among(wanted: &Cpus, given: &Cpus) -> Cpus {
     match given.0.get(..wanted.0.len()) {
         Some(first) if !wanted.0.iter().all(|cpu| given.0.contains(cpu)) => Cpus(first.to_vec()),
@@ -66,16 +68,5 @@ fn among(wanted: &Cpus, given: &Cpus) -> Cpus {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cpus_move_into_the_allocation_and_never_shrink() {
-        for (wanted, given, expected) in
-            [("0-1", "8-11", "8-9"), ("9", "8-11", "9"), ("0-3", "8-9", "0-3")]
-        {
-            let moved = among(&wanted.parse().unwrap(), &given.parse().unwrap());
-            assert_eq!(moved.to_string(), expected);
-        }
-    }
-}
+#[path = "../../tests/unit/remote/allocation.rs"]
+mod tests;

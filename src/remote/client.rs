@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::connection::{Binary, Connection};
-use super::dispatch::Prepared;
 use super::link::Link;
 use super::protocol::{Order, Report, VERSION, Work};
-use super::{Target, arrival, resume, sending};
+use super::sending::Packed;
+use super::{Target, incoming_record, sending};
+use crate::error::LabError;
+use crate::local::Options;
 use crate::progress::{Event, Interrupted, Progress};
-use crate::record::{Record, Secrets};
-use crate::run::Options;
+use crate::record::{Record, ScenarioRecord, Secrets};
 use crate::util::files;
 
 /// How long the agent may take to stop its engine and remove what it made.
@@ -31,8 +32,16 @@ pub struct Shared<'a> {
     /// Counts of variants, for the display.
     pub started: Cell<usize>,
     pub total: Cell<usize>,
-    /// Why the host could not be logged in to. Trying again could lock the account.
-    pub unreachable: OnceCell<String>,
+    /// Why the host could not be logged in to, and any remedy. Trying again could lock the account.
+    pub unreachable: OnceCell<(String, Option<String>)>,
+}
+
+/// A scenario, ready to go.
+pub struct Prepared<'a> {
+    pub recorded: &'a ScenarioRecord,
+    pub pending: Vec<usize>,
+    /// By variant. It also has those that may have to run again, if the host is another.
+    pub packed: HashMap<usize, Packed>,
 }
 
 pub struct Client<'a> {
@@ -55,24 +64,29 @@ impl<'a> Client<'a> {
             return Err(Interrupted.into());
         }
         let reason = format!("{error:#}");
-        self.job.pending.iter().try_for_each(|variant| self.lose(*variant, &reason))
+        self.job
+            .pending
+            .iter()
+            .try_for_each(|variant| self.lose(*variant, &reason, error.is::<LabError>()))
     }
 
-    fn lose(&self, variant: usize, reason: &str) -> Result<()> {
+    fn lose(&self, variant: usize, reason: &str, has_hint: bool) -> Result<()> {
         let Shared { target, record, secrets, .. } = self.shared;
-        let reason = match reason.contains("\nhint: ") {
+        let reason = match has_hint {
             true => reason.to_owned(),
-            false => format!("{reason}\nhint: `{}` runs it again", resume::resume_command(record)),
+            false => format!("{reason}\nhint: `{}` runs it again", record.resume_command()),
         };
         let dir = &self.job.recorded.variant_dirs[variant];
-        arrival::lose(dir, &target.to_string(), &reason, secrets)
+        incoming_record::lose(dir, &target.to_string(), &reason, secrets)
     }
 
     async fn connect(&mut self) -> Result<()> {
         let Shared { target, binary, secrets, unreachable, .. } = self.shared;
         ensure!(!self.progress.cancel.is_cancelled(), Interrupted);
-        if let Some(reason) = unreachable.get() {
-            bail!("{reason}");
+        match unreachable.get() {
+            Some((problem, Some(remedy))) => bail!(LabError::new(problem, remedy)),
+            Some((problem, None)) => bail!("{problem}"),
+            None => {}
         }
         let scenario = &self.job.recorded.scenario;
         let plans: Vec<_> =
@@ -90,7 +104,10 @@ impl<'a> Client<'a> {
             Err(error) => {
                 let error = connection.fail(error).await;
                 if target.slurm.is_none() {
-                    unreachable.get_or_init(|| format!("{error:#}"));
+                    unreachable.get_or_init(|| match error.downcast_ref::<LabError>() {
+                        Some(known) => (known.problem.clone(), Some(known.remedy.clone())),
+                        None => (format!("{error:#}"), None),
+                    });
                 }
                 return Err(error);
             }
@@ -114,11 +131,16 @@ impl<'a> Client<'a> {
         };
         ensure!(
             version == VERSION,
-            "the agent is reprolab {version}, and this is {VERSION}\nhint: --remote-binary takes a build of the same version"
+            LabError::new(
+                format!("the agent is reprolab {version}, and this is {VERSION}"),
+                "--remote-binary takes a build of the same version"
+            )
         );
         self.progress.note(format!("running on {host}"));
         let (recorded, Shared { started, total, .. }) = (self.job.recorded, self.shared);
-        let mut wanted = resume::make_room(recorded, &self.job.pending, &host, &self.progress)?;
+        let mut wanted = crate::local::rerun::discard_from_other_hosts(
+            recorded, &self.job.pending, &host, &self.progress,
+        )?;
         wanted.retain(|variant| self.job.packed.contains_key(variant));
         total.set(total.get() + wanted.len() - self.job.pending.len());
         self.job.pending = wanted;
@@ -154,14 +176,16 @@ impl<'a> Client<'a> {
             variant,
             options: self.shared.options.clone(),
             package: sending::package(recorded)?,
-            luggage: packed.luggage.clone(),
+            inputs: packed.inputs.clone(),
             secrets,
         };
         // The agent asks by digest, so it can have no file but these.
         let on_offer: HashMap<_, _> = work
-            .parcels()
-            .flat_map(|parcel| parcel.files.iter().map(move |item| (parcel, item)))
-            .map(|(parcel, item)| (item.sha256.clone(), (parcel.root.join(&item.name), item.bytes)))
+            .manifests()
+            .flat_map(|manifest| manifest.files.iter().map(move |item| (manifest, item)))
+            .map(|(manifest, item)| {
+                (item.sha256.clone(), (manifest.root.join(&item.name), item.bytes))
+            })
             .collect();
         files::recreate_dir(dir)?;
         link.outbox.send(&Order::Run(Box::new(work)));
@@ -177,7 +201,7 @@ impl<'a> Client<'a> {
             };
             match report {
                 Report::Event(event) => self.progress.emit(event),
-                Report::Append(name) => arrival::append(dir, &name, &bytes)?,
+                Report::Append(name) => incoming_record::append(dir, &name, &bytes)?,
                 Report::Want(sums) => {
                     for sum in sums {
                         let (path, bytes) =
@@ -187,9 +211,16 @@ impl<'a> Client<'a> {
                 }
                 Report::Finished(seal) => {
                     connection.confirm().await?;
-                    return arrival::accept(dir, &seal, plan, packed.source_digest.as_deref());
+                    return incoming_record::accept(
+                        dir,
+                        &seal,
+                        plan,
+                        packed.source_digest.as_deref(),
+                    );
                 }
-                Report::Failed(reason) => return self.lose(variant, &reason),
+                Report::Failed { reason, has_hint } => {
+                    return self.lose(variant, &reason, has_hint);
+                }
                 Report::Hello { .. } => return Err(anyhow!("the agent started again")),
             }
         }
@@ -202,7 +233,7 @@ impl<'a> Client<'a> {
         let drain = async {
             while let Ok((report, bytes)) = link.receive().await {
                 if let Report::Append(name) = report {
-                    arrival::append(dir, &name, &bytes).ok();
+                    incoming_record::append(dir, &name, &bytes).ok();
                 }
             }
         };

@@ -17,13 +17,14 @@ use tokio_util::sync::CancellationToken;
 use super::Target;
 use super::slurm::Job;
 use super::ssh::Prompts;
+use crate::error::LabError;
 use crate::progress::{Interrupted, Progress};
 use crate::record::Secrets;
 use crate::util::{digest, text};
 
 const KEPT_LINES: usize = 8;
 /// For a command that has nothing more to do.
-pub const MOMENT: Duration = Duration::from_secs(5);
+pub const EXIT_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Binary {
@@ -60,7 +61,8 @@ pub struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    /// Starts `reprolab ARGS`. `secrets` are kept out of its environment, which Slurm would pass on.
+    /// Starts `reprolab ARGS`. `secrets` are kept out of its environment, which Slurm would pass
+    /// on.
     pub fn start(
         target: &'a Target,
         job: Option<Job>,
@@ -82,8 +84,9 @@ impl<'a> Connection<'a> {
         }
         let spawned =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child =
-            spawned.map_err(|error| anyhow!("can't run `{program}`: {error}\nhint: {advice}"))?;
+        let mut child = spawned.map_err(|error| {
+            anyhow!(LabError::new(format!("can't run `{program}`: {error}"), format!("{advice}")))
+        })?;
 
         let (said, said_all) = (Arc::<Mutex<VecDeque<_>>>::default(), CancellationToken::new());
         let stderr = child.stderr.take().context("it has no stderr")?;
@@ -139,7 +142,7 @@ impl<'a> Connection<'a> {
         }
         if status.is_none() {
             kill(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM).ok();
-            if self.exit_within(MOMENT).await.is_none() {
+            if self.exit_within(EXIT_GRACE).await.is_none() {
                 self.child.kill().and_then(|()| self.child.wait()).ok();
             }
         }
@@ -154,17 +157,25 @@ impl<'a> Connection<'a> {
             self.close(Duration::ZERO).await;
             return error;
         }
-        self.close(MOMENT).await;
+        self.close(EXIT_GRACE).await;
         let mut said = self.said.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        if said.iter().any(|line| line.contains("Invalid generic resource")) {
-            said.push_back("hint: --slurm-gres says what the cluster calls a device".into());
-        }
-        let error = match error.is::<NeverStarted>() {
-            true => format!("`{}` ended before reprolab started there", self.program),
-            false => format!("{error:#}"),
+        let (problem, mut remedy) = match error.downcast_ref::<LabError>() {
+            Some(known) => (known.problem.clone(), Some(known.remedy.as_str())),
+            None if error.is::<NeverStarted>() => {
+                (format!("`{}` ended before reprolab started there", self.program), None)
+            }
+            None => (format!("{error:#}"), None),
         };
-        said.push_front(error);
-        anyhow!(Vec::from(said).join("\n"))
+        // srun has no exit code for this.
+        if said.iter().any(|line| line.contains("Invalid generic resource")) {
+            remedy = Some("--slurm-gres says what the cluster calls a device");
+        }
+        said.push_front(problem);
+        let problem = Vec::from(said).join("\n");
+        match remedy {
+            Some(remedy) => LabError::new(problem, remedy).into(),
+            None => anyhow!(problem),
+        }
     }
 
     async fn exit_within(&mut self, time: Duration) -> Option<ExitStatus> {
@@ -209,12 +220,15 @@ fn boot(from: File, mut to: File, binary: &Binary, progress: &Progress) -> Resul
                 // If the far side stops reading, its next line says why.
                 io::copy(&mut File::open(&binary.path)?, &mut to).ok();
             }
-            ("unwritable", dir) => bail!(
-                "can't store reprolab in {dir}\nhint: set REPROLAB_CACHE there to a folder with room, where programs may run"
-            ),
-            (_, system) => bail!(
-                "the target ({system}) can't run this build of reprolab\nhint: it must be Linux; for another CPU or an older C library, pass a build for it with --remote-binary"
-            ),
+            ("unwritable", dir) => bail!(LabError::new(
+                format!("can't store reprolab in {dir}"),
+                "set REPROLAB_CACHE there to a folder with room, where programs may run"
+            )),
+            (_, system) => bail!(LabError::new(
+                format!("the target ({system}) can't run this build of reprolab"),
+                "it must be Linux; for another CPU or an older C library, pass a build for it \
+                 with --remote-binary"
+            )),
         }
     }
     drop(lines);

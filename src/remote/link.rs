@@ -1,4 +1,5 @@
-//! Messages over a pair of pipes, each with a thread of its own, so that no work waits for the network.
+//! Messages over a pair of pipes, each with a thread of its own, so that no work waits for the
+//! network.
 //!
 //! A frame is a line `LENGTH JSON`, then that many bytes, then a newline, since srun holds output
 //! back until a line ends. An empty line is a beat: it only shows that the sender is alive.
@@ -91,8 +92,9 @@ impl<In: DeserializeOwned + Send + 'static, Out> Link<In, Out> {
             }
             ended.cancel();
         });
-        let (fault, hung_up, written) =
-            (link.fault.clone(), link.hung_up.clone(), link.written.clone());
+        let fault = link.fault.clone();
+        let hung_up = link.hung_up.clone();
+        let written = link.written.clone();
         std::thread::spawn(move || {
             if let Err(error) = write_queued(&mut output, &queued, patience / 8, &hung_up)
                 && error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe)
@@ -212,33 +214,5 @@ impl Read for Impatient {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn frames(mut input: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
-        std::iter::from_fn(|| read_frame(&mut input).transpose()).collect()
-    }
-
-    #[test]
-    fn a_stream_that_is_cut_anywhere_gives_only_whole_frames() {
-        let mut random = fastrand::Rng::with_seed(7);
-        let sent: Vec<(String, Vec<u8>)> = (0..8)
-            .map(|n| (format!("a\n{n}"), (0..n * 9).map(|_| random.u8(..16)).collect()))
-            .collect();
-        let mut stream = Vec::new();
-        for (message, bytes) in &sent {
-            write_frame(&mut stream, &serde_json::to_string(message).unwrap(), bytes).unwrap();
-            stream.extend(b"\n\n");
-        }
-        assert_eq!(frames(&stream).unwrap(), sent);
-        for end in 0..stream.len() {
-            assert!(sent.starts_with(&frames(&stream[..end]).unwrap()), "cut at {end}");
-        }
-    }
-
-    #[test]
-    fn stray_text_and_huge_lengths_are_errors() {
-        assert!(frames(b"Welcome to the lab\n").is_err());
-        assert!(frames(b"99999999999 \"a\"\n").is_err());
-    }
-}
+#[path = "../../tests/unit/remote/link.rs"]
+mod tests;

@@ -1,13 +1,14 @@
-//! What a client and its agent say to each other. Both are the same version, so nothing here is stable.
+//! What a client and its agent say to each other. Both are the same version, so nothing here is
+//! stable.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::parcel::Parcel;
+use super::manifest::FileManifest;
+use crate::local::Options;
 use crate::progress::Event;
-use crate::run::Options;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -25,24 +26,24 @@ pub struct Work {
     pub variant: usize,
     pub options: Options,
     /// The scenario's folder in the record: scenario.json and its files.
-    pub package: Parcel,
-    pub luggage: Luggage,
+    pub package: FileManifest,
+    pub inputs: LocalInputs,
     pub secrets: BTreeMap<String, String>,
 }
 
 /// What a plan names on the client's disk, and a record doesn't hold.
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub struct Luggage {
-    pub source: Option<Parcel>,
-    pub model: Option<Parcel>,
-    pub large_files: Vec<Parcel>,
+pub struct LocalInputs {
+    pub source: Option<FileManifest>,
+    pub model: Option<FileManifest>,
+    pub large_files: Vec<FileManifest>,
     /// Too large to send. They must be at the same place on the target.
     pub large_folders: Vec<PathBuf>,
 }
 
 impl Work {
-    pub fn parcels(&self) -> impl Iterator<Item = &Parcel> {
-        let Luggage { source, model, large_files, .. } = &self.luggage;
+    pub fn manifests(&self) -> impl Iterator<Item = &FileManifest> {
+        let LocalInputs { source, model, large_files, .. } = &self.inputs;
         [&self.package].into_iter().chain(source).chain(model).chain(large_files)
     }
 }
@@ -62,5 +63,8 @@ pub enum Report {
     /// All files are sent, and this is their seal.
     Finished(String),
     /// The variant has no result, through no fault of the engine. The agent can take the next.
-    Failed(String),
+    Failed {
+        reason: String,
+        has_hint: bool,
+    },
 }

@@ -1,4 +1,4 @@
-//! The agent's end of a parcel. Files that its cache has are not asked for.
+//! The agent's end of a manifest. Files that its cache has are not asked for.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -9,11 +9,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::agent::AgentLink;
-use super::parcel::{Item, Parcel};
+use super::link::Link;
+use super::manifest::{FileManifest, Item};
 use super::protocol::{Order, Report};
-use crate::build::{Builder, cache};
+use crate::build::cache;
+use crate::progress::Progress;
 use crate::util::{digest, files, text};
+
+pub type AgentLink = Link<Order, Report>;
 
 /// In a cache entry that was received: the list of its files, and the folder that they are in.
 const LIST_FILE: &str = "received.json";
@@ -26,14 +29,14 @@ type Known = HashMap<(String, bool), PathBuf>;
 
 pub struct Receiver<'a> {
     link: &'a mut AgentLink,
-    builder: &'a Builder<'a>,
+    progress: &'a Progress,
     /// Kept from pruning for as long as the variant runs.
     held: Vec<cache::Entry>,
 }
 
 impl<'a> Receiver<'a> {
-    pub fn new(link: &'a mut AgentLink, builder: &'a Builder<'a>) -> Self {
-        Self { link, builder, held: Vec::new() }
+    pub fn new(link: &'a mut AgentLink, progress: &'a Progress) -> Self {
+        Self { link, progress, held: Vec::new() }
     }
 
     pub fn into_entries(self) -> Vec<cache::Entry> {
@@ -41,39 +44,44 @@ impl<'a> Receiver<'a> {
     }
 
     /// Whether the same files are at the same place here, as on a shared file system.
-    pub fn has_in_place(&self, parcel: &Parcel) -> bool {
-        parcel.files.iter().all(|item| {
-            let sum = self.builder.remembered_digest(&parcel.root.join(&item.name));
+    pub fn has_in_place(&self, manifest: &FileManifest) -> bool {
+        manifest.files.iter().all(|item| {
+            let sum = cache::remembered_digest(&manifest.root.join(&item.name));
             sum.is_ok_and(|sum| sum == item.sha256)
         })
     }
 
-    /// Puts the parcel on a shelf of the cache, and returns the path for the plan to name.
-    pub async fn shelve(&mut self, parcel: &Parcel, shelf: &str, what: &str) -> Result<PathBuf> {
-        let (builder, key) = (self.builder, digest::of_json(&(&parcel.files, &parcel.links)));
+    /// Puts the manifest on a kind of the cache, and returns the path for the plan to name.
+    pub async fn into_cache(
+        &mut self,
+        manifest: &FileManifest,
+        kind: &str,
+        what: &str,
+    ) -> Result<PathBuf> {
+        let (progress, key) = (self.progress, digest::of_json(&(&manifest.files, &manifest.links)));
         let make = async |dir: &Path| {
-            let known = received_earlier(&builder.cache.join(shelf));
-            let sent = self.unpack(parcel, &dir.join(CONTENT_DIR), &known, what).await?;
+            let known = received_earlier(&files::cache_dir().join(kind));
+            let sent = self.unpack(manifest, &dir.join(CONTENT_DIR), &known, what).await?;
             let (count, bytes) = (sent.len(), sent.iter().map(|item| item.bytes).sum());
             if count > 0 {
-                builder.progress.note(format!(
+                progress.note(format!(
                     "sent {what}: {count} of {}, {}",
-                    text::plural(parcel.files.len(), "file"),
+                    text::plural(manifest.files.len(), "file"),
                     text::bytes(bytes)
                 ));
             }
-            Ok(files::write_json(&dir.join(LIST_FILE), &parcel.files)?)
+            Ok(files::write_json(&dir.join(LIST_FILE), &manifest.files)?)
         };
-        let entry = builder.entry(shelf, &key, make).await?;
-        let path = parcel.path_in(&entry.dir.join(CONTENT_DIR));
+        let entry = cache::entry(progress, kind, &key, make).await?;
+        let path = manifest.path_in(&entry.dir.join(CONTENT_DIR));
         self.held.push(entry);
         Ok(path)
     }
 
-    /// Writes the parcel to `folder`, and returns the files that had to be sent.
+    /// Writes the manifest to `folder`, and returns the files that had to be sent.
     pub async fn unpack<'p>(
         &mut self,
-        parcel: &'p Parcel,
+        manifest: &'p FileManifest,
         folder: &Path,
         known: &Known,
         what: &str,
@@ -86,7 +94,7 @@ impl<'a> Receiver<'a> {
         };
         fs::create_dir_all(folder)?;
         let mut wanted = Vec::new();
-        for item in &parcel.files {
+        for item in &manifest.files {
             let path = place(&item.name)?;
             let earlier = known.get(&(item.sha256.clone(), item.executable));
             let is_reused = earlier.is_some_and(|earlier| {
@@ -97,7 +105,7 @@ impl<'a> Receiver<'a> {
                 wanted.push(item);
             }
         }
-        self.builder.progress.activity(format!("sending {what}"));
+        self.progress.activity(format!("sending {what}"));
         let sums = wanted.iter().map(|item| item.sha256.clone()).collect();
         self.link.outbox.send(&Report::Want(sums));
         let mut count = (0, wanted.iter().map(|item| item.bytes).sum());
@@ -105,7 +113,7 @@ impl<'a> Receiver<'a> {
             let taken = self.take(item, &folder.join(&item.name), &mut count).await;
             taken.with_context(|| format!("can't receive {}", item.name.display()))?;
         }
-        for (name, target) in &parcel.links {
+        for (name, target) in &manifest.links {
             std::os::unix::fs::symlink(target, place(name)?)?;
         }
         Ok(wanted)
@@ -119,8 +127,7 @@ impl<'a> Receiver<'a> {
     ) -> Result<()> {
         let mode = if item.executable { 0o777 } else { 0o666 };
         let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
-        let (mut hasher, end, progress) =
-            (Sha256::new(), *done + item.bytes, self.builder.progress);
+        let (mut hasher, end, progress) = (Sha256::new(), *done + item.bytes, self.progress);
         while *done < end {
             let (Order::Content, bytes) = progress.unless_stopped(self.link.receive()).await?
             else {
@@ -143,8 +150,8 @@ impl<'a> Receiver<'a> {
     }
 }
 
-fn received_earlier(shelf: &Path) -> Known {
-    let dirs = fs::read_dir(shelf).into_iter().flatten().flatten().map(|entry| entry.path());
+fn received_earlier(kind: &Path) -> Known {
+    let dirs = fs::read_dir(kind).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut dated: Vec<_> = dirs
         .filter_map(|dir| Some((dir.join(LIST_FILE).metadata().ok()?.modified().ok()?, dir)))
         .collect();

@@ -8,18 +8,18 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use regex::Regex;
 
-use super::parcel::Parcel;
-use super::protocol::Luggage;
-use crate::build::Builder;
+use super::manifest::FileManifest;
+use super::protocol::LocalInputs;
+use crate::build::{self, JobRunner, cache};
 use crate::record::{FILES_DIR, SCENARIO_FILE, ScenarioRecord};
 use crate::runtime::lease::Lease;
 use crate::scenario::{Plan, Source};
 use crate::util::{digest, files};
 
-pub fn package(recorded: &ScenarioRecord) -> Result<Parcel> {
+pub fn package(recorded: &ScenarioRecord) -> Result<FileManifest> {
     let files = files::list(&recorded.dir.join(FILES_DIR))?;
     let names = files.iter().map(|name| Path::new(FILES_DIR).join(name));
-    Parcel::of(&recorded.dir, names.chain([SCENARIO_FILE.into()]).collect(), fresh_digest)
+    FileManifest::of(&recorded.dir, names.chain([SCENARIO_FILE.into()]).collect(), fresh_digest)
 }
 
 fn fresh_digest(path: &Path) -> Result<String> {
@@ -28,30 +28,26 @@ fn fresh_digest(path: &Path) -> Result<String> {
 
 #[derive(Default)]
 pub struct Packed {
-    pub luggage: Luggage,
+    pub inputs: LocalInputs,
     /// The commit or tree that the source was, if it is sent.
     pub source_digest: Option<String>,
 }
 
 pub struct Packer<'a> {
-    builder: &'a Builder<'a>,
+    jobs: &'a JobRunner,
     /// Holds the copies of sources.
     lease: &'a mut Lease,
     /// What `{{ here }}` stood for.
     folders: &'a BTreeSet<PathBuf>,
     /// Each source is copied once, so that edits made during the run reach no variant.
-    sources: HashMap<String, (Parcel, String)>,
+    sources: HashMap<String, (FileManifest, String)>,
     /// Told in notes, once each: a spinner would run on over a prompt of ssh's.
     told: BTreeSet<PathBuf>,
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(
-        builder: &'a Builder<'a>,
-        lease: &'a mut Lease,
-        folders: &'a BTreeSet<PathBuf>,
-    ) -> Self {
-        Self { builder, lease, folders, sources: HashMap::new(), told: BTreeSet::new() }
+    pub fn new(jobs: &'a JobRunner, lease: &'a mut Lease, folders: &'a BTreeSet<PathBuf>) -> Self {
+        Self { jobs, lease, folders, sources: HashMap::new(), told: BTreeSet::new() }
     }
 
     /// A model that doesn't exist here is left for the target to find.
@@ -67,42 +63,45 @@ impl<'a> Packer<'a> {
             self.left_out_of_record(plan).into_iter().partition(|path| path.is_dir());
         let large_files =
             large_files.iter().map(|path| self.in_place(path)).collect::<Result<_>>()?;
-        let luggage = Luggage { source, model: model.transpose()?, large_files, large_folders };
-        Ok(Packed { luggage, source_digest })
+        let inputs = LocalInputs { source, model: model.transpose()?, large_files, large_folders };
+        Ok(Packed { inputs, source_digest })
     }
 
-    async fn source(&mut self, source: &Source) -> Result<(Parcel, String)> {
+    async fn source(&mut self, source: &Source) -> Result<(FileManifest, String)> {
         let key = digest::of_json(source);
         if let Some(known) = self.sources.get(&key) {
             return Ok(known.clone());
         }
-        self.builder.progress.note(format!("reading {source}"));
+        self.jobs.progress.note(format!("reading {source}"));
         let (tree, copy) =
-            (self.builder.identify(source).await?, self.lease.folder()?.join("tree"));
-        self.builder.copy_tree(source, &tree, &copy).await?;
+            (build::source::identify(self.jobs, source).await?, self.lease.folder()?.join("tree"));
+        build::source::copy_tree(self.jobs, source, &tree, &copy).await?;
         let (links, names): (Vec<_>, Vec<_>) =
             files::list(&copy)?.into_iter().partition(|name| copy.join(name).is_symlink());
-        let mut parcel = Parcel::of(&copy, names, fresh_digest)?;
+        let mut manifest = FileManifest::of(&copy, names, fresh_digest)?;
         for name in links {
-            parcel.links.push((name.clone(), fs::read_link(copy.join(name))?));
+            manifest.links.push((name.clone(), fs::read_link(copy.join(name))?));
         }
-        Ok(self.sources.entry(key).or_insert((parcel, tree.digest)).clone())
+        Ok(self.sources.entry(key).or_insert((manifest, tree.digest)).clone())
     }
 
     /// A file or folder that is too large to copy first.
-    fn in_place(&mut self, path: &Path) -> Result<Parcel> {
+    fn in_place(&mut self, path: &Path) -> Result<FileManifest> {
         if self.told.insert(path.to_owned()) {
-            self.builder.progress.note(format!("reading {}", path.display()));
+            self.jobs.progress.note(format!("reading {}", path.display()));
         }
-        let remembered = |path: &Path| self.builder.remembered_digest(path);
         if path.is_dir() {
             let mut names = files::list(path)?;
             names.retain(|name| path.join(name).is_file());
-            return Parcel::of(path, names, remembered);
+            return FileManifest::of(path, names, cache::remembered_digest);
         }
         let (root, name) = path.parent().zip(path.file_name()).context("the path names no file")?;
-        let parcel = Parcel::of(root, with_other_shards(&name.to_string_lossy()), remembered)?;
-        Ok(Parcel { named: Some(name.into()), ..parcel })
+        let manifest = FileManifest::of(
+            root,
+            with_other_shards(&name.to_string_lossy()),
+            cache::remembered_digest,
+        )?;
+        Ok(FileManifest { named: Some(name.into()), ..manifest })
     }
 
     /// In a packed plan, these are the only paths that still lead to the user's folders.
@@ -117,7 +116,11 @@ impl<'a> Packer<'a> {
 }
 
 fn is_local(source: &Source) -> bool {
-    source.path.as_deref().or(source.git.as_deref().map(Path::new)).is_some_and(Path::is_dir)
+    match source {
+        Source::Path { path, .. } => path.is_dir(),
+        Source::Git { url, .. } => Path::new(url).is_dir(),
+        _ => false,
+    }
 }
 
 /// llama.cpp is given the first part of a split model, and finds the others beside it.

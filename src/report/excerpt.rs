@@ -74,7 +74,7 @@ impl Answer {
                 if reply.defect.is_some() && exchange.ending == Ending::Complete {
                     ending.push("malformed".into());
                 }
-                let text = match reply.essence() {
+                let text = match reply.generated() {
                     Value::String(text) => text,
                     other => other.to_string(),
                 };

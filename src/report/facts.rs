@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::record::VariantRecord;
-use crate::scenario::{Model, Plan, Step};
+use crate::scenario::{Model, Plan, syntax};
 use crate::util::text::{bytes, shell_line};
 
 /// In the order that they are shown.
@@ -121,11 +121,11 @@ pub fn workload(plan: &Plan) -> Facts {
     let order: Vec<&str> = plan.steps.iter().map(|step| step.name.as_str()).collect();
     facts.add("steps", order.join(", "));
     for step in &plan.steps {
-        let rest = Step {
+        let rest = syntax::Step {
             name: String::new(),
             variants: Vec::new(),
             send: IndexMap::new(),
-            ..step.clone()
+            ..step.clone().into()
         };
         facts.add_json(format!("step {}", step.name), &rest);
     }

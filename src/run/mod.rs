@@ -1,92 +1,61 @@
-//! Drives the stages for each variant, and tells an observer how it goes.
+//! A whole run: its record is made, filled on this machine or another, and judged.
 
-pub mod patches_only;
-mod preflight;
-pub mod variant;
-
-use std::path::PathBuf;
-use std::time::Instant;
+mod resume;
 
 use anyhow::Result;
-use reqwest::Url;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-pub use preflight::{can_run_here, preflight, preflight_plans};
+pub use resume::RunSettings;
 
+use crate::error::InputError;
 use crate::judge::{self, Verdicts};
-use crate::progress::{Event, Interrupted, Progress};
+use crate::local::{self, Options};
+use crate::progress::Progress;
 use crate::record::{Record, Secrets};
-use crate::runtime::{Preferences, lease};
-use crate::scenario::Scenario;
+use crate::remote::Target;
+use crate::scenario::{Plan, Scenario};
 use crate::util::files;
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Options {
-    #[serde(skip)]
-    pub artifacts: PathBuf,
-    pub seed: u64,
-    pub preferences: Preferences,
-    /// A server that is already running.
-    #[serde(serialize_with = "url_as_text", deserialize_with = "url_from_text")]
-    pub url: Option<Url>,
-    pub allow_unenforced_limits: bool,
+/// Runs scenarios wherever the flags say.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Executor {
+    pub options: Options,
+    /// None for this machine.
+    pub target: Option<Target>,
 }
 
-fn url_as_text<S: Serializer>(url: &Option<Url>, serializer: S) -> Result<S::Ok, S::Error> {
-    url.as_ref().map(Url::as_str).serialize(serializer)
-}
+impl Executor {
+    /// Runs every variant into a new record. If the run is interrupted, the record has what was
+    /// done.
+    pub async fn run(&self, scenarios: &[Scenario], progress: &Progress) -> Result<Record> {
+        let plans: Vec<_> = scenarios.iter().flat_map(|scenario| &scenario.variants).collect();
+        let secrets = self.preflight(&plans)?;
+        let record =
+            Record::create(&self.options.artifacts, scenarios, self.options.seed, &secrets)?;
+        let settings = RunSettings::new(self, &plans);
+        let _held = settings.write(&record)?;
+        let all: Vec<Vec<usize>> =
+            scenarios.iter().map(|scenario| (0..scenario.variants.len()).collect()).collect();
+        settings.fill(&record, scenarios, &all, &secrets, progress).await?;
+        Ok(record)
+    }
 
-fn url_from_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
-    let text = Option::<String>::deserialize(deserializer)?;
-    text.as_deref().map(Url::parse).transpose().map_err(serde::de::Error::custom)
-}
-
-/// Runs the variants that `wanted` picks, by the indexes of scenario and variant, into `record`.
-/// If the run is interrupted, the record has what was done.
-pub async fn fill(
-    record: &Record,
-    scenarios: &[Scenario],
-    secrets: &Secrets,
-    options: &Options,
-    progress: &Progress,
-    wanted: impl Fn(usize, usize) -> bool,
-) -> Result<()> {
-    sweep(progress).await;
-    let places = scenarios
-        .iter()
-        .enumerate()
-        .flat_map(|(s, scenario)| (0..scenario.variants.len()).map(move |v| (s, v)));
-    let places: Vec<_> = places.filter(|(s, v)| wanted(*s, *v)).collect();
-    for (index, (s, v)) in places.iter().enumerate() {
-        let (plan, began) = (&scenarios[*s].variants[*v], Instant::now());
-        progress.emit(Event::VariantStarted {
-            scenario: plan.scenario.clone(),
-            variant: plan.name.clone(),
-            number: index + 1,
-            of: places.len(),
-        });
-        let ran =
-            variant::run(plan, &record.scenarios[*s].variant_dirs[*v], secrets, options, progress)
-                .await;
-        progress.emit(Event::VariantFinished { seconds: began.elapsed().as_secs_f64() });
-        match ran {
-            Err(error) if error.is::<Interrupted>() => break,
-            ran => ran?,
+    pub fn preflight(&self, plans: &[&Plan]) -> Result<Secrets, InputError> {
+        let is_sure_to_run = |plan: &&Plan| match &self.target {
+            None => local::can_run_here(plan, &self.options),
+            // A job waits for its devices. What a plain host has shows only there.
+            Some(target) => {
+                target.slurm.is_some() || self.options.url.is_some() || plan.lab.needs.is_empty()
+            }
+        };
+        let sure: Vec<&Plan> = plans.iter().copied().filter(is_sure_to_run).collect();
+        let secrets = local::preflight(&sure, &self.options)?;
+        if self.target.is_none() {
+            return Ok(secrets);
         }
+        let is_set = |name: &String| std::env::var(name).is_ok_and(|value| !value.is_empty());
+        Secrets::from_environment(plans.iter().flat_map(|plan| plan.secrets()).filter(is_set))
     }
-    Ok(())
-}
-
-/// Removes what killed runs left on this host.
-pub async fn sweep(progress: &Progress) {
-    let reaped = lease::reap().await;
-    if !reaped.removed.is_empty() {
-        progress.note("removed what a killed run had left behind");
-    }
-    reaped.failures.iter().for_each(|error| {
-        progress.note(format!("an earlier run left something behind: {error:#}"))
-    });
 }
 
 /// Judges a record, and stores the verdicts in it.

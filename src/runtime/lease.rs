@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{cgroup, docker, process};
+use super::{docker_api, kill};
 use crate::util::files;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -29,10 +29,10 @@ pub enum Resource {
 impl Resource {
     async fn remove(&self) -> Result<()> {
         match self {
-            Self::Cgroup(dir) => cgroup::remove(dir).await,
-            Self::Processes(mark) => process::kill_until_gone(|| process::marked(mark, &[])).await,
+            Self::Cgroup(dir) => kill::remove_cgroup(dir).await,
+            Self::Processes(mark) => kill::kill_until_gone(|| kill::marked(mark, &[])).await,
             Self::Container { name, docker_host } => {
-                docker::remove_container(docker_host.as_deref(), name).await
+                docker_api::remove_container(docker_host.as_deref(), name).await
             }
             Self::Folder(dir) => {
                 files::remove(dir).with_context(|| format!("can't remove {}", dir.display()))
@@ -56,10 +56,8 @@ fn folder() -> PathBuf {
 
 impl Lease {
     pub fn new() -> Result<Self> {
-        let (id, folder) = (
-            format!("reprolab-{}-{:012x}", std::process::id(), fastrand::u64(..1 << 48)),
-            folder(),
-        );
+        let id = format!("reprolab-{}-{:012x}", std::process::id(), fastrand::u64(..1 << 48));
+        let folder = folder();
         let create = || {
             fs::create_dir_all(&folder)?;
             // Locked before it gets its name, or another run could take it for a dead one's.
@@ -76,6 +74,7 @@ impl Lease {
     pub fn add(&mut self, resource: Resource) -> Result<()> {
         let line = serde_json::to_string(&resource)? + "\n";
         self.file.write_all(line.as_bytes()).context("can't write to the cache")?;
+        tracing::debug!(?resource, "leased");
         self.resources.push(resource);
         Ok(())
     }

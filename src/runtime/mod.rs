@@ -1,18 +1,22 @@
-//! Where engines run: as processes or in containers, each in a cgroup of its own.
+//! Where engines and build jobs run: as processes or in containers, each in a cgroup of its own.
 
+mod capture;
 pub mod cgroup;
 pub mod devices;
 pub mod docker;
+pub mod docker_api;
+mod job;
+mod kill;
 pub mod lease;
 mod port;
 mod process;
 mod sampler;
 mod sandbox;
 mod select;
-mod shell;
 
+pub use capture::Capture;
+pub use job::{FailedCommand, Job};
 pub use process::ProcessRuntime;
 pub use sampler::Sampler;
-pub use sandbox::{Child, Command, Runtime, Sandbox, Spec};
+pub use sandbox::{Child, Command, Mount, Runtime, Sandbox, Spec};
 pub use select::{Preferences, choose};
-pub use shell::RuntimeShell;

@@ -8,29 +8,29 @@ use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::sync::{mpsc, watch};
 
 use super::cgroup::Cgroup;
+use super::kill::{MARK, kill_until_gone, marked};
 use super::lease::{Lease, Resource};
 use super::{Child, Command, Runtime, Sandbox, Spec, port};
+use crate::error::LabError;
 use crate::record::{Exit, Output, Stream};
 use crate::scenario::Env;
-
-/// Finds a sandbox's processes where there is no cgroup.
-const MARK: &str = "REPROLAB_SCOPE";
 
 /// All that an engine inherits. docs/scenarios.md lists them too.
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ProcessRuntime {
-    /// For engines, probes and compilers: they inherit little, so that results don't depend on the shell.
+    /// For engines, probes and compilers: they inherit little, so that results don't depend on the
+    /// shell.
     Confined,
     /// For package managers, which need the user's proxies, certificates and credentials.
     Trusted,
@@ -126,13 +126,16 @@ impl ProcessSandbox {
             );
         }
         process.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut doors = self.cgroup.as_ref().map(Cgroup::doors).transpose()?.unwrap_or_default();
-        // SAFETY: between fork and exec, this only makes system calls; it neither allocates nor locks.
+        let mut join_files =
+            self.cgroup.as_ref().map(Cgroup::open_join_files).transpose()?.unwrap_or_default();
+        // SAFETY: between fork and exec, this only makes system calls; it neither allocates nor
+        // locks.
         unsafe {
             process.pre_exec(move || {
-                // In a session of its own, it doesn't get the terminal's Ctrl-C, which would look like a crash.
+                // In a session of its own, it doesn't get the terminal's Ctrl-C, which would look
+                // like a crash.
                 nix::unistd::setsid()?;
-                doors.iter_mut().try_for_each(|door| door.write_all(b"0"))
+                join_files.iter_mut().try_for_each(|file| file.write_all(b"0"))
             });
         }
         Ok(process)
@@ -163,12 +166,14 @@ impl Sandbox for ProcessSandbox {
 
     async fn spawn(&self, command: &Command, output: Arc<dyn Output>) -> Result<Child> {
         let mut process = self.prepare(command)?.spawn().map_err(|error| {
-            anyhow!(
-                "can't execute `{}`: {error}\nhint: check that it is installed, and executable",
-                command.argv[0]
-            )
+            anyhow!(LabError::new(
+                format!("can't execute `{}`: {error}", command.argv[0]),
+                "check that it is installed, and executable"
+            ))
         })?;
         let pid = process.id() as i32;
+        // Arguments are left out, since they may hold a secret.
+        tracing::debug!(pid, program = command.argv[0], "spawned");
         self.sessions.borrow_mut().push(pid);
         let (reading, readers) = mpsc::channel(1);
         pump(process.stdout.take(), Stream::Stdout, output.clone(), reading.clone());
@@ -227,54 +232,4 @@ fn pump(
         output.write(stream, &[]);
         drop(reading);
     });
-}
-
-/// The live processes that carry `mark`, with their descendants and all that share a session with
-/// one of them or with `sessions`: a worker may have cleared its environment, or left its group.
-pub fn marked(mark: &str, sessions: &[i32]) -> Vec<i32> {
-    let needle = format!("{MARK}={mark}\0");
-    let (mut found, mut others) = (Vec::new(), Vec::new());
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse::<i32>().ok()) else {
-            continue;
-        };
-        let stat = fs::read_to_string(entry.path().join("stat")).unwrap_or_default();
-        let fields: Vec<&str> =
-            stat.rsplit_once(") ").map_or("", |(_, rest)| rest).split(' ').take(4).collect();
-        let [state, parent, _, session] = fields[..] else { continue };
-        let (parent, session) = (parent.parse().unwrap_or(0), session.parse().unwrap_or(0));
-        if state == "Z" || session == 0 {
-            continue;
-        }
-        let carries = fs::read(entry.path().join("environ"))
-            .is_ok_and(|env| memchr::memmem::find(&env, needle.as_bytes()).is_some());
-        if carries || sessions.contains(&session) { &mut found } else { &mut others }
-            .push((pid, parent, session));
-    }
-    while let Some(index) = others.iter().position(|(_, parent, session)| {
-        found.iter().any(|(pid, _, theirs)| pid == parent || theirs == session)
-    }) {
-        found.push(others.swap_remove(index));
-    }
-    found.into_iter().map(|(pid, ..)| pid).collect()
-}
-
-/// Kills what `pids` lists until it lists nothing: a process may fork while it is being killed.
-pub async fn kill_until_gone(pids: impl Fn() -> Vec<i32>) -> Result<()> {
-    let deadline = Instant::now() + Duration::from_secs(30);
-    loop {
-        let alive = pids();
-        if alive.is_empty() {
-            return Ok(());
-        }
-        if Instant::now() > deadline {
-            bail!(
-                "the processes {alive:?} survive SIGKILL\nhint: they may be stuck in a driver; `reprolab clean` tries again"
-            );
-        }
-        for pid in alive.into_iter().filter(|pid| *pid > 1) {
-            kill(Pid::from_raw(pid), Signal::SIGKILL).ok();
-        }
-        tokio::time::sleep(Duration::from_millis(2)).await;
-    }
 }

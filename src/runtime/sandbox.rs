@@ -1,7 +1,7 @@
 //! The interface that both runtimes have.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::cgroup::Cgroup;
 use super::devices::Access;
-use crate::build::Mount;
+use crate::error::LabError;
 use crate::record::{Exit, Output};
 use crate::scenario::{Argv, Env, Limits};
 
@@ -24,6 +24,23 @@ pub struct Spec {
     pub devices: Access,
     /// Whether a server in it must be reachable.
     pub serves: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mount {
+    pub host: PathBuf,
+    pub inside: PathBuf,
+    pub writable: bool,
+}
+
+impl Mount {
+    pub fn read_only(path: &Path) -> Self {
+        Self { host: path.to_owned(), inside: path.to_owned(), writable: false }
+    }
+
+    pub fn writable(path: &Path) -> Self {
+        Self { writable: true, ..Self::read_only(path) }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -50,9 +67,10 @@ pub trait Sandbox {
 
     fn require_limits(&self) -> Result<()> {
         let Some((name, reason)) = self.unenforced().iter().next() else { return Ok(()) };
-        anyhow::bail!(
-            "the limit {name} can't be enforced: {reason}\nhint: --allow-unenforced-limits goes on without it"
-        )
+        anyhow::bail!(LabError::new(
+            format!("the limit {name} can't be enforced: {reason}"),
+            "--allow-unenforced-limits goes on without it"
+        ))
     }
 
     /// The host and port that a server in it must bind.
@@ -101,8 +119,12 @@ impl Child {
         self.ended()?.ok_or_else(|| anyhow!("lost track of a process"))
     }
 
-    pub async fn wait_up_to(&self, patience: Duration) -> Result<Option<(Exit, Instant)>> {
-        tokio::time::timeout(patience, self.wait())
+    pub async fn wait_up_to(&self, limit: Duration) -> Result<Option<(Exit, Instant)>> {
+        // Even a timer of no length takes a millisecond.
+        if limit.is_zero() {
+            return self.ended();
+        }
+        tokio::time::timeout(limit, self.wait())
             .await
             .map_or_else(|_| self.ended(), |ended| ended.map(Some))
     }

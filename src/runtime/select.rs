@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::docker::{self, DockerRuntime};
+use crate::error::LabError;
 use crate::progress::{Interrupted, Progress};
 use crate::scenario::{Plan, RuntimeKind};
 
@@ -31,7 +32,7 @@ pub async fn choose(plan: &Plan, preferences: &Preferences, progress: &Progress)
     if plan.source.is_none() && plan.lab.image.is_none() {
         return process("the lab has no source or image".into());
     }
-    let only_an_image = plan.source.as_ref().is_none_or(|source| source.image.is_some());
+    let only_an_image = plan.source.is_none() || plan.engine_image().is_some();
     let required = match plan.lab.runtimes[..] {
         _ if only_an_image => Some((Docker, "the engine is an image")),
         [only] => Some((only, "the lab works in no other")),
@@ -39,7 +40,10 @@ pub async fn choose(plan: &Plan, preferences: &Preferences, progress: &Progress)
     };
     let decided = match (required, preferences.runtime) {
         (Some((kind, why)), Some(asked)) if kind != asked => {
-            bail!("this variant needs the {kind} runtime, since {why}\nhint: use --runtime {kind}")
+            bail!(LabError::new(
+                format!("this variant needs the {kind} runtime, since {why}"),
+                format!("use --runtime {kind}")
+            ))
         }
         (_, Some(asked)) => Some((asked, "as asked")),
         (required, None) => required,

@@ -10,8 +10,9 @@ use serde::Serialize;
 use walkdir::WalkDir;
 
 use super::template::map_strings;
-use super::{Plan, Scenario};
-use crate::util::{digest, files};
+use super::{Check, Plan, Request, Scenario};
+use crate::error::InputError;
+use crate::util::{digest, files, text};
 
 /// Stands for the folder that a packed scenario's files are in.
 const PACKED: &str = "{{ files }}";
@@ -73,9 +74,28 @@ impl Plan {
         paths
     }
 
+    /// Reads schemas and goldens into the plan, so that judging needs no other file.
+    pub fn read_files(&mut self) -> Result<(), InputError> {
+        let schema =
+            |(name, request): (&String, &Request)| Some((name.clone(), request.read_schema()?));
+        self.schemas = self.requests().filter_map(schema).collect();
+        let mut goldens = BTreeMap::new();
+        for file in self.leaf_checks().filter_map(Check::golden) {
+            if let Ok(bytes) = std::fs::read(&**file) {
+                let text = text::decode(&bytes).map_err(|problem| {
+                    InputError::new(format!("{}: {problem}", file.display()))
+                        .hint("save the file as UTF-8")
+                })?;
+                goldens.insert(file.0.clone(), text);
+            }
+        }
+        self.goldens = goldens;
+        Ok(())
+    }
+
     /// Files that are named by a key of their own, and so may lie anywhere.
     fn keyed_files(&self) -> Vec<PathBuf> {
-        let bodies = self.requests().filter_map(|(_, request)| request.body_file.as_ref());
+        let bodies = self.requests().filter_map(|(_, request)| request.body_file());
         self.patches
             .iter()
             .chain(bodies)
@@ -171,9 +191,7 @@ impl Scenario {
             let name = match (index, labs) {
                 (0, _) => "scenario".to_owned(),
                 (_, Some(_)) => "labs".to_owned(),
-                _ => crate::util::text::slug(
-                    &folder.file_name().unwrap_or_default().to_string_lossy(),
-                ),
+                _ => text::slug(&folder.file_name().unwrap_or_default().to_string_lossy()),
             };
             let taken = packer.homes.values().any(|home| home == Path::new(&name));
             packer
@@ -188,8 +206,8 @@ impl Scenario {
             let (keyed, folders) = (plan.keyed_files(), std::mem::take(&mut plan.folders));
             let source = plan.source.take();
             let model_path = plan.model.as_mut().and_then(|model| model.path.take());
-            let (goldens, vars) =
-                (std::mem::take(&mut plan.goldens), std::mem::take(&mut plan.vars));
+            let goldens = std::mem::take(&mut plan.goldens);
+            let vars = std::mem::take(&mut plan.vars);
             let mut json = serde_json::to_value(&*plan)?;
             map_strings(&mut json, &mut |text| match keyed
                 .iter()

@@ -1,12 +1,11 @@
-//! Checks and expectations.
+//! Checks: a subject gives values, filters narrow them, and predicates must hold for each.
 
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::yaml::by_shape;
-use super::{FilePath, Size, Time, is_default};
+use super::{FilePath, Size, Time, is_default, syntax};
 
 pub const STARTS: &str = "starts";
 pub const SURVIVES: &str = "survives";
@@ -19,155 +18,200 @@ pub const EXEC_OK: &str = "exec-ok";
 pub const BUILT_IN: [&str; 8] =
     [STARTS, SURVIVES, WITHIN_MEMORY, RESPONSIVE, STATUS_OK, STREAM_INTACT, SCHEMA_VALID, EXEC_OK];
 
-/// What a healthy engine does: one subject, and one or more predicates.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+/// How many nats a token may lie below the best one, unless the check says otherwise.
+const DEFAULT_MARGIN: f64 = 1.0;
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(try_from = "syntax::Check", into = "syntax::Check")]
 pub struct Check {
-    /// The reply's text; a raw request's body.
-    #[serde(skip_serializing_if = "is_default")]
-    pub request: Option<String>,
-    /// The number of log lines that match this regex.
-    #[serde(skip_serializing_if = "is_default")]
-    pub log: Option<String>,
-    /// The stdout of this step's probe.
-    #[serde(skip_serializing_if = "is_default")]
-    pub exec: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub resource: Option<Resource>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub overlap: Option<Overlap>,
-    /// Holds if one of these holds.
-    #[serde(skip_serializing_if = "is_default")]
-    pub any_of: Vec<Check>,
-
-    /// Limits `log` or `resource` to a step.
-    #[serde(skip_serializing_if = "is_default")]
-    pub step: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub part: Option<Part>,
-    /// A JSONPath into the subject.
-    #[serde(skip_serializing_if = "is_default")]
-    pub json: Option<String>,
-    /// A JSONPath into every event of a stream.
-    #[serde(skip_serializing_if = "is_default")]
-    pub each_event: Option<String>,
-    /// Narrows text to this regex's first group.
-    #[serde(skip_serializing_if = "is_default")]
-    pub capture: Option<String>,
-    /// Folds the rounds into one value.
-    #[serde(skip_serializing_if = "is_default")]
-    pub stat: Option<Stat>,
-
-    #[serde(skip_serializing_if = "is_default")]
-    pub exists: Option<bool>,
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "super::present")]
-    pub equals: Option<Value>,
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "super::present")]
-    pub not_equals: Option<Value>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub one_of: Option<Vec<Value>>,
-    /// An unanchored regex.
-    #[serde(skip_serializing_if = "is_default")]
-    pub matches: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub not_matches: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub at_least: Option<Bound>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub at_most: Option<Bound>,
-    #[serde(
-        rename = "type",
-        skip_serializing_if = "is_default",
-        deserialize_with = "super::present"
-    )]
-    pub json_type: Option<JsonType>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub schema: Option<Value>,
-    /// A file to compare with, after masking times, addresses and ids.
-    #[serde(skip_serializing_if = "is_default")]
-    pub golden: Option<FilePath>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub same_as: Option<SameAs>,
+    pub subject: Subject,
+    pub filters: Vec<Filter>,
+    pub predicates: Vec<Predicate>,
     /// The largest difference between numbers that still counts as the same.
-    #[serde(skip_serializing_if = "is_default")]
     pub within: Option<f64>,
-    /// With `same_as: solo`: any difference fails.
-    #[serde(skip_serializing_if = "is_default")]
-    pub exact: bool,
-    /// With `same_as: solo`: how many nats a token may lie below the best one. Default: 1.
-    #[serde(skip_serializing_if = "is_default")]
-    pub margin: Option<f64>,
-
-    /// A precondition: it decides which passing rounds count as trials.
-    #[serde(skip_serializing_if = "is_default")]
+    /// A trigger never fails. It decides which passing rounds count as trials.
     pub trigger: bool,
-    /// Limits the check to these variants.
-    #[serde(skip_serializing_if = "is_default")]
+    /// The variants that it is limited to. Empty once the plan is narrowed to one variant.
     pub variants: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subject {
+    Reply {
+        request: String,
+        part: ReplyPart,
+    },
+    Probe {
+        step: String,
+        part: ProbePart,
+    },
+    /// The number of lines that match.
+    Log {
+        pattern: String,
+        step: Option<String>,
+    },
+    Resource {
+        resource: Resource,
+        step: Option<String>,
+    },
+    Overlap(Overlap),
+    AnyOf(Vec<Check>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReplyPart {
+    /// The generated text, or the body of a raw request's reply.
+    Default,
+    Status,
+    Body,
+    Ttft,
+    Duration,
+    TokensPerSecond,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ProbePart {
+    Stdout,
+    Stderr,
+    ExitCode,
+    Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Filter {
+    /// A JSONPath into the subject.
+    Json(String),
+    /// A JSONPath into every event of a stream.
+    EachEvent(String),
+    /// A regex, whose first group is kept.
+    Capture(String),
+    /// Folds the values of all rounds into one.
+    Stat(Stat),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Predicate {
+    Exists(bool),
+    Equals(Value),
+    NotEquals(Value),
+    OneOf(Vec<Value>),
+    Matches(String),
+    NotMatches(String),
+    AtLeast(Bound),
+    AtMost(Bound),
+    Type(JsonType),
+    Schema(Value),
+    Golden(FilePath),
+    SameAs(Reference),
+}
+
+/// What `same_as` compares with.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reference {
+    /// The same request, sent alone to an engine of its own.
+    Solo {
+        exact: bool,
+        margin: Option<f64>,
+    },
+    /// The first round.
+    Rounds,
+    Peer(Peer),
+}
+
+impl Predicate {
+    /// The variant whose record it reads, if that is another one.
+    pub fn other_variant(&self) -> Option<&str> {
+        match self {
+            Self::AtLeast(Bound::Relative(relative)) | Self::AtMost(Bound::Relative(relative)) => {
+                Some(&relative.variant)
+            }
+            Self::SameAs(Reference::Peer(peer)) => peer.variant.as_deref(),
+            _ => None,
+        }
+    }
 }
 
 impl Check {
     /// The checks below `any_of`, or this one.
     pub fn leaves(&self) -> Vec<&Check> {
-        if self.any_of.is_empty() {
-            vec![self]
-        } else {
-            self.any_of.iter().flat_map(Check::leaves).collect()
+        match &self.subject {
+            Subject::AnyOf(checks) => checks.iter().flat_map(Check::leaves).collect(),
+            _ => vec![self],
         }
     }
 
-    pub fn has_predicate(&self) -> bool {
-        self.exists.is_some() || self.needs_value()
+    /// The request whose reply it looks at.
+    pub fn request(&self) -> Option<&str> {
+        if let Subject::Reply { request, .. } = &self.subject { Some(request) } else { None }
     }
 
-    /// Whether it has a predicate that can't be decided without a value.
-    pub fn needs_value(&self) -> bool {
-        [&self.equals, &self.not_equals, &self.schema].iter().any(|value| value.is_some())
-            || self.matches.is_some()
-            || self.not_matches.is_some()
-            || self.at_least.is_some()
-            || self.at_most.is_some()
-            || self.one_of.is_some()
-            || self.json_type.is_some()
-            || self.golden.is_some()
-            || self.same_as.is_some()
+    /// The step that it names.
+    pub fn step(&self) -> Option<&str> {
+        match &self.subject {
+            Subject::Probe { step, .. } => Some(step),
+            Subject::Log { step, .. } | Subject::Resource { step, .. } => step.as_deref(),
+            _ => None,
+        }
     }
 
-    pub fn margin(&self) -> f64 {
-        self.margin.unwrap_or(1.0)
+    pub fn log_pattern(&self) -> Option<&str> {
+        if let Subject::Log { pattern, .. } = &self.subject { Some(pattern) } else { None }
     }
 
-    pub fn is_solo(&self) -> bool {
-        self.same_as == Some(SameAs::Word(SameAsWord::Solo))
+    pub fn stat(&self) -> Option<Stat> {
+        self.filters
+            .iter()
+            .find_map(|filter| if let Filter::Stat(stat) = filter { Some(*stat) } else { None })
     }
 
-    /// Whether a differing reply is re-scored rather than compared.
-    pub fn forgives_drift(&self) -> bool {
-        let whole_text = self.part.is_none() && self.json.is_none() && self.each_event.is_none();
-        self.is_solo()
-            && !self.exact
-            && whole_text
-            && self.capture.is_none()
-            && self.within.is_none()
+    pub fn golden(&self) -> Option<&FilePath> {
+        self.predicates
+            .iter()
+            .find_map(|it| if let Predicate::Golden(file) = it { Some(file) } else { None })
+    }
+
+    pub fn same_as(&self) -> Option<&Reference> {
+        self.predicates
+            .iter()
+            .find_map(|it| if let Predicate::SameAs(other) = it { Some(other) } else { None })
     }
 
     pub fn peer(&self) -> Option<&Peer> {
-        if let Some(SameAs::Peer(peer)) = &self.same_as { Some(peer) } else { None }
+        if let Some(Reference::Peer(peer)) = self.same_as() { Some(peer) } else { None }
+    }
+
+    pub fn is_solo(&self) -> bool {
+        matches!(self.same_as(), Some(Reference::Solo { .. }))
+    }
+
+    pub fn margin(&self) -> f64 {
+        match self.same_as() {
+            Some(Reference::Solo { margin: Some(margin), .. }) => *margin,
+            _ => DEFAULT_MARGIN,
+        }
+    }
+
+    /// Whether a reply that differs from its solo twin is re-scored, and not failed outright.
+    pub fn forgives_drift(&self) -> bool {
+        matches!(self.same_as(), Some(Reference::Solo { exact: false, .. }))
+            && matches!(self.subject, Subject::Reply { part: ReplyPart::Default, .. })
+            && self.filters.is_empty()
+            && self.within.is_none()
     }
 
     /// The variants whose records this check reads.
     pub fn other_variants(&self) -> impl Iterator<Item = &str> {
-        let bounds = [&self.at_least, &self.at_most].into_iter().filter_map(|bound| match bound {
-            Some(Bound::Relative(relative)) => Some(relative.variant.as_str()),
-            _ => None,
-        });
-        bounds.chain(self.peer().and_then(|peer| peer.variant.as_deref()))
+        self.predicates.iter().filter_map(Predicate::other_variant)
     }
 
     pub fn unit(&self) -> Unit {
-        match (self.resource, self.part) {
-            (Some(Resource::MemoryPeak | Resource::MemoryGrowth), _) => Unit::Bytes,
-            (Some(_), _) | (_, Some(Part::Ttft | Part::Duration)) => Unit::Seconds,
+        match self.subject {
+            Subject::Resource {
+                resource: Resource::MemoryPeak | Resource::MemoryGrowth, ..
+            } => Unit::Bytes,
+            Subject::Resource { .. }
+            | Subject::Reply { part: ReplyPart::Ttft | ReplyPart::Duration, .. }
+            | Subject::Probe { part: ProbePart::Duration, .. } => Unit::Seconds,
             _ => Unit::Plain,
         }
     }
@@ -194,19 +238,6 @@ impl Unit {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Part {
-    Status,
-    Body,
-    Ttft,
-    Duration,
-    TokensPerSecond,
-    Stdout,
-    Stderr,
-    ExitCode,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
 pub enum Resource {
     MemoryPeak,
     CpuTime,
@@ -223,6 +254,21 @@ pub enum Stat {
     Max,
     Min,
     Mean,
+}
+
+impl Stat {
+    /// `p95` is the nearest rank, so it is always a value that was measured.
+    pub fn fold(self, values: &mut [f64]) -> Option<f64> {
+        values.sort_by(f64::total_cmp);
+        let last = values.len().checked_sub(1)?;
+        Some(match self {
+            Self::Min => values[0],
+            Self::Max => values[last],
+            Self::Median => values[last / 2].midpoint(values[last.div_ceil(2)]),
+            Self::P95 => values[(values.len() * 95).div_ceil(100) - 1],
+            Self::Mean => values.iter().sum::<f64>() / values.len() as f64,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -266,23 +312,6 @@ pub struct Relative {
     pub times: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[serde(untagged)]
-pub enum SameAs {
-    Word(SameAsWord),
-    Peer(Peer),
-}
-by_shape!(SameAs, "solo, rounds, {request: X}, {exec: X} or {variant: V}", text: SameAs::Word, map: SameAs::Peer);
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SameAsWord {
-    /// The same request, sent alone to an engine of its own.
-    Solo,
-    /// Every round alike.
-    Rounds,
-}
-
 /// The same subject in another request, probe or variant.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -293,95 +322,4 @@ pub struct Peer {
     pub exec: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub variant: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Expect {
-    Pass(Pass),
-    Failure(ExpectedFailure),
-}
-by_shape!(Expect, "`pass`, or {fails: [CHECK]}", text: Expect::Pass, map: Expect::Failure);
-
-impl Default for Expect {
-    fn default() -> Self {
-        Self::Pass(Pass::Pass)
-    }
-}
-
-impl Expect {
-    pub fn failure(&self) -> Option<&ExpectedFailure> {
-        if let Self::Failure(failure) = self { Some(failure) } else { None }
-    }
-}
-
-impl std::fmt::Display for Expect {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Some(failure) = self.failure() else { return out.write_str("pass") };
-        let list = |checks: &Failing, joint| {
-            let one = |(name, regex): (&str, Option<&str>)| {
-                regex.filter(|r| !r.is_empty()).map_or(name.to_owned(), |r| format!("{name} /{r}/"))
-            };
-            checks.entries().into_iter().map(one).collect::<Vec<_>>().join(joint)
-        };
-        let parts = [list(&failure.fails, " and "), list(&failure.fails_any, " or ")];
-        write!(
-            out,
-            "fails {}",
-            parts.into_iter().filter(|p| !p.is_empty()).collect::<Vec<_>>().join(", and ")
-        )
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Pass {
-    Pass,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ExpectedFailure {
-    /// All of these must fail in some trial.
-    #[serde(skip_serializing_if = "is_default")]
-    pub fails: Failing,
-    /// One of these must.
-    #[serde(skip_serializing_if = "is_default")]
-    pub fails_any: Failing,
-    #[serde(skip_serializing_if = "is_default")]
-    pub may_fail: Vec<String>,
-}
-
-impl ExpectedFailure {
-    /// The checks of `fails` and `fails_any`, each with the regex for its evidence.
-    pub fn symptoms(&self) -> Vec<(&str, Option<&str>)> {
-        [self.fails.entries(), self.fails_any.entries()].concat()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Failing {
-    Names(Vec<String>),
-    /// From a check to a regex that its evidence must match.
-    Patterns(IndexMap<String, Option<String>>),
-}
-by_shape!(Failing, "a list of checks like [survives], or a map like {survives: SIGSEGV}",
-    list: Failing::Names, map: Failing::Patterns);
-
-impl Default for Failing {
-    fn default() -> Self {
-        Self::Names(Vec::new())
-    }
-}
-
-impl Failing {
-    pub fn entries(&self) -> Vec<(&str, Option<&str>)> {
-        match self {
-            Self::Names(names) => names.iter().map(|name| (name.as_str(), None)).collect(),
-            Self::Patterns(map) => {
-                map.iter().map(|(name, regex)| (name.as_str(), regex.as_deref())).collect()
-            }
-        }
-    }
 }

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::InputError;
-use super::library::{self, Shelf};
+use super::library::{self, LibraryKind};
 use super::yaml::{self, Kind, Node};
+use crate::error::InputError;
 
 /// Maps that are merged key by key. Any other value replaces the inherited one whole.
 const MERGED: [&str; 6] = ["checks", "env", "vars", "limits", "timeouts", "variants"];
@@ -12,7 +12,7 @@ const MERGED: [&str; 6] = ["checks", "env", "vars", "limits", "timeouts", "varia
 #[derive(Clone, Copy)]
 pub enum Family {
     Scenario,
-    Shelved(Shelf),
+    Library(LibraryKind),
 }
 
 /// Reads a file with all that it inherits, and adds the files that it read to `read`.
@@ -36,7 +36,7 @@ pub fn inherit(
     let Some(extends) = node.take("extends") else { return Ok(node) };
     let (name, folder): (String, _) = (extends.typed()?, extends.place.folder());
     let find = || match family {
-        Family::Shelved(shelf) => shelf.find(&name, folder),
+        Family::Library(kind) => kind.find(&name, folder),
         Family::Scenario => {
             let beside = folder.join(&name);
             let shipped = !beside.exists() && !name.contains(['/', '.']);

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::file::ScenarioFile;
+use super::syntax::ScenarioFile;
 use super::{Lab, Model};
 
 pub fn of_scenario() -> Value {
@@ -29,7 +29,9 @@ fn of<T: JsonSchema>(title: &str) -> Value {
     let own = T::schema_name();
     for name in ["Lab", "Model"] {
         let pointer = if own == name { String::new() } else { format!("/definitions/{name}") };
-        schema.pointer_mut(&pointer).into_iter().for_each(|shelved| let_inherit(shelved, name));
+        if let Some(definition) = schema.pointer_mut(&pointer) {
+            let_inherit(definition, name);
+        }
     }
     widen(&mut schema);
     schema["title"] = title.into();
@@ -45,7 +47,10 @@ fn let_inherit(schema: &mut Value, name: &str) {
     schema["properties"]["extends"] =
         json!({"description": "Another file, whose keys this one inherits.", "type": "string"});
     if name == "Lab" {
-        schema["properties"]["vars"] = json!({"description": "Values for `{{ name }}`, which a scenario may override.", "type": "object"});
+        schema["properties"]["vars"] = json!({
+            "description": "Values for `{{ name }}`, which a scenario may override.",
+            "type": "object",
+        });
     }
     // What is required may come from the file that is extended, or from one that extends this.
     schema.as_object_mut().map(|schema| schema.shift_remove("required"));
@@ -79,5 +84,7 @@ fn widen_value(schema: &mut Value) {
     let description = keywords.shift_remove("description");
     keywords.shift_remove("default");
     *schema = json!({"anyOf": [schema.take(), {"$ref": "#/definitions/Deferred"}]});
-    description.into_iter().for_each(|text| schema["description"] = text);
+    if let Some(text) = description {
+        schema["description"] = text;
+    }
 }

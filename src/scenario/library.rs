@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use include_dir::{Dir, File, include_dir};
 use walkdir::WalkDir;
 
-use super::InputError;
+use crate::error::InputError;
 use crate::util::{digest, files, text};
 
 static EMBEDDED: [(&str, Dir); 2] = [
@@ -17,12 +17,12 @@ static EMBEDDED: [(&str, Dir); 2] = [
 ];
 
 #[derive(Clone, Copy)]
-pub enum Shelf {
+pub enum LibraryKind {
     Labs,
     Models,
 }
 
-impl Shelf {
+impl LibraryKind {
     fn folder(self) -> &'static str {
         match self {
             Self::Labs => "labs",

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 
 use super::extends::{self, Family};
-use super::file::{ScenarioFile, VariantFile};
-use super::library::Shelf;
+use super::library::LibraryKind;
+use super::syntax::{self, ScenarioFile, VariantFile};
 use super::template::{self, Vars};
 use super::validate::{self, Written};
 use super::yaml::{self, Kind, Node};
-use super::{InputError, Lab, Model, Need, Plan, Scenario, Source};
+use super::{Lab, Model, Need, Plan, Scenario, Source};
+use crate::error::InputError;
 
 const MAX_VARIANTS: usize = 1000;
 const MAX_TOTAL_BYTES: usize = 256 << 20;
@@ -33,7 +34,8 @@ impl std::str::FromStr for Setting {
 }
 
 impl Setting {
-    /// The value as YAML, so that `n=8` is a number. Paths in it are relative to the current folder.
+    /// The value as YAML, so that `n=8` is a number. Paths in it are relative to the current
+    /// folder.
     fn node(&self) -> Result<Node, InputError> {
         let path = std::env::current_dir().unwrap_or_default().join(template::SET_FILE);
         let bracketed =
@@ -48,7 +50,16 @@ impl Setting {
 
 pub fn load(path: &Path, settings: &[Setting]) -> Result<Scenario, InputError> {
     let mut files = Vec::new();
-    let mut root = extends::read(path, Family::Scenario, &mut files)?;
+    let root = extends::read(path, Family::Scenario, &mut files)?;
+    resolve(root, files, settings)
+}
+
+/// `files` are those that `root` was read from, the scenario's own first.
+pub fn resolve(
+    mut root: Node,
+    files: Vec<PathBuf>,
+    settings: &[Setting],
+) -> Result<Scenario, InputError> {
     if let Some(version) = root.get("version").filter(|version| version.spelling() != Some("1")) {
         return Err(version
             .error("this reprolab reads version 1 of the scenario language")
@@ -65,7 +76,7 @@ pub fn load(path: &Path, settings: &[Setting]) -> Result<Scenario, InputError> {
         }
         None => Vec::new(),
     };
-    let default = ("default".to_owned(), Node { kind: Kind::Null, place: root.place.clone() });
+    let default = ("default".to_owned(), Node::null(&root.place));
     let variants = if variants.is_empty() { vec![default] } else { variants };
     let matrix = root.take("matrix");
     let given = settings.to_vec();
@@ -79,7 +90,7 @@ pub fn load(path: &Path, settings: &[Setting]) -> Result<Scenario, InputError> {
         root,
         files,
         settings,
-        shelved: HashMap::new(),
+        library_files: HashMap::new(),
     };
 
     let mut cells = Vec::new();
@@ -134,7 +145,7 @@ struct Loader {
     variant_names: Vec<String>,
     files: Vec<PathBuf>,
     settings: IndexMap<String, Node>,
-    shelved: HashMap<PathBuf, Node>,
+    library_files: HashMap<PathBuf, Node>,
 }
 
 impl Loader {
@@ -176,29 +187,32 @@ impl Loader {
     fn resolve(
         &mut self,
         node: &Node,
-        shelf: Shelf,
+        kind: LibraryKind,
         vars: &Vars,
     ) -> Result<(Option<String>, Node), InputError> {
         let node = if node.spelling().is_some() { vars.fill(node, &[])? } else { node.clone() };
+        let is_unset = |text: &str| {
+            vars.unset.borrow().iter().any(|name| text.starts_with(&template::placeholder(name)))
+        };
         let mut files = Vec::new();
         let resolved = match node.spelling() {
             None => {
                 node.require_map("this")?;
-                (None, extends::inherit(node, Family::Shelved(shelf), &mut files)?)
+                (None, extends::inherit(node, Family::Library(kind), &mut files)?)
             }
             // A required variable that has no value yet.
-            Some(name) if name.starts_with('<') && matches!(shelf, Shelf::Models) => {
+            Some(name) if is_unset(name) && matches!(kind, LibraryKind::Models) => {
                 (None, yaml::parse(&node.place.file.path, format!("path: {name}"))?)
             }
             Some(name) => {
                 let here = |error: InputError| error.or_at(&node.place);
-                let path = shelf.find(name, node.place.folder()).map_err(here)?;
-                if !self.shelved.contains_key(&path) {
+                let path = kind.find(name, node.place.folder()).map_err(here)?;
+                if !self.library_files.contains_key(&path) {
                     let read =
-                        extends::read(&path, Family::Shelved(shelf), &mut files).map_err(here)?;
-                    self.shelved.insert(path.clone(), read);
+                        extends::read(&path, Family::Library(kind), &mut files).map_err(here)?;
+                    self.library_files.insert(path.clone(), read);
                 }
-                (Some(name.to_owned()), self.shelved[&path].clone())
+                (Some(name.to_owned()), self.library_files[&path].clone())
             }
         };
         files.retain(|file| !self.files.contains(file));
@@ -222,42 +236,55 @@ impl Loader {
 
         let (lab, model) = (root.take("lab"), root.take("model"));
         let Some(lab) = variant.take("lab").or(lab) else {
-            let known = Shelf::Labs.names(root.place.folder());
+            let known = LibraryKind::Labs.names(root.place.folder());
             let misspelt = vars
                 .fill(&root, template::RUN_NAMES)
-                .and_then(|root| root.typed::<ScenarioFile>())
+                .and_then(|root| {
+                    validate::shapes(&root, &Node::null(&root.place))
+                        .and_then(|()| root.typed::<ScenarioFile>())
+                })
                 .err();
             return Err(misspelt.unwrap_or_else(|| {
                 root.error("`lab` is missing")
                     .hint(format!("add `lab: NAME`; {}", crate::util::text::suggest("", known)))
             }));
         };
-        let (lab_name, mut lab_node) = self.resolve(&lab, Shelf::Labs, &vars)?;
+        let (lab_name, mut lab_node) = self.resolve(&lab, LibraryKind::Labs, &vars)?;
         let own = std::mem::take(&mut vars.values);
         vars.extend(lab_node.take("vars").as_ref())?;
         vars.values.extend(own);
         self.apply_settings(&mut vars);
 
         let lab_node = fill_sections(&lab_node, &vars)?;
-        let mut lab: Lab = lab_node.typed()?;
+        let model_choice = variant.take("model").or(model);
+        let root = fill_sections(&root, &vars)?;
+        let variant = fill_sections(&variant, &vars)?;
+        let mut lab_in_force = lab_node.clone();
+        if let Some(checks) = lab_in_force.get_mut("checks") {
+            // A scenario's check replaces the lab's check of the same name.
+            for entry in root.get("checks").map_or(&[][..], Node::entries) {
+                checks.take(&entry.key);
+            }
+        }
+        validate::shapes(&root, &lab_in_force)?;
+        let mut lab: Lab = lab_in_force.typed()?;
         lab.needs.retain(|need| *need != Need::None);
-        let (model_name, model_node) = match variant.take("model").or(model) {
+        let (model_name, model_node) = match model_choice {
             Some(node) => {
-                let (name, node) = self.resolve(&node, Shelf::Models, &vars)?;
+                let (name, node) = self.resolve(&node, LibraryKind::Models, &vars)?;
                 (name, Some(vars.fill(&node, template::CONVERT_NAMES)?))
             }
             None => (None, None),
         };
         let model: Option<Model> = model_node.as_ref().map(Node::typed).transpose()?;
 
-        let (root, variant) = (fill_sections(&root, &vars)?, fill_sections(&variant, &vars)?);
-        let (mut file, own): (ScenarioFile, VariantFile) = (root.typed()?, variant.typed()?);
+        let mut file: ScenarioFile = root.typed()?;
+        let own: VariantFile = variant.typed()?;
         for (index, step) in
             file.steps.iter_mut().enumerate().filter(|(_, step)| step.name.is_empty())
         {
             step.name = format!("step-{}", index + 1);
         }
-        lab.checks.retain(|name, _| !file.checks.contains_key(name));
         let unset: Vec<String> = vars.unset.borrow().iter().cloned().collect();
         let spell = |node: &Node| match node.spelling() {
             Some(text) => Ok(text.to_owned()),
@@ -276,7 +303,7 @@ impl Loader {
         let folders: BTreeSet<PathBuf> =
             self.files.iter().filter_map(|file| Some(file.parent()?.to_owned())).collect();
         let source = own.source.or(file.source).or(lab.source.take());
-        lab.source = None;
+        let complete = unset.is_empty();
 
         let mut plan = Plan {
             scenario: file.name.unwrap_or_else(|| self.name.clone()),
@@ -295,7 +322,9 @@ impl Loader {
                 .collect::<Result<_, InputError>>()?,
             unset,
             lab_name,
-            source: source.map(|source| anchor_local_git(source, written.source())),
+            source: source
+                .map(|source| lower_source(source, written.source(), complete))
+                .transpose()?,
             patches: [file.patches, own.patches].concat(),
             model_name,
             model,
@@ -361,14 +390,17 @@ fn fill_sections(node: &Node, vars: &Vars) -> Result<Node, InputError> {
     Ok(node)
 }
 
-/// A repository on this machine is named relative to the file, like any path.
-fn anchor_local_git(mut source: Source, written: &Node) -> Source {
-    if let Some(local) = source
-        .git
-        .as_ref()
-        .and_then(|git| written.near("git").place.folder().join(git).canonicalize().ok())
-    {
+/// `complete` is false while a required variable has no value.
+fn lower_source(
+    mut source: syntax::Source,
+    node: &Node,
+    complete: bool,
+) -> Result<Source, InputError> {
+    validate::source(&source, node, complete)?;
+    // A repository on this machine is named relative to the file, like any path.
+    let folder = node.near("git").place.folder();
+    if let Some(Ok(local)) = source.git.as_ref().map(|git| folder.join(git).canonicalize()) {
         source.git = Some(local.to_string_lossy().into_owned());
     }
-    source
+    source.try_into().map_err(|problem| node.error(problem))
 }

@@ -7,12 +7,16 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::step::Probe;
+use super::stored::{StoredPlan, StoredScenario};
 use super::{
     Argv, Check, Env, Expect, FilePath, Lab, Limits, Model, Request, Rounds, Source, Step,
     Timeouts, Tools, template,
 };
+use crate::stats::trials_to_rule_out;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(from = "StoredScenario", into = "StoredScenario")]
 pub struct Scenario {
     pub name: String,
     pub about: Option<String>,
@@ -27,6 +31,7 @@ pub struct Scenario {
 
 /// All that is needed to run and judge one variant.
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(from = "StoredPlan", into = "StoredPlan")]
 pub struct Plan {
     pub scenario: String,
     /// With its matrix cell: `stock[n=2]`.
@@ -82,10 +87,7 @@ impl Scenario {
         while let Some(index) = wanted.pop() {
             if kept.insert(index) {
                 let plan = &self.variants[index];
-                let others = plan
-                    .all_checks()
-                    .flat_map(|(_, check)| check.leaves())
-                    .flat_map(Check::other_variants);
+                let others = plan.leaf_checks().flat_map(Check::other_variants);
                 wanted.extend(others.filter_map(|other| self.sibling(plan, other)));
             }
         }
@@ -109,26 +111,53 @@ impl Plan {
         self.checks.iter().chain(&self.lab.checks)
     }
 
+    /// Every check, with those below an `any_of` in its place.
+    pub fn leaf_checks(&self) -> impl Iterator<Item = &Check> {
+        self.all_checks().flat_map(|(_, check)| check.leaves())
+    }
+
     pub fn requests(&self) -> impl Iterator<Item = (&String, &Request)> {
-        self.steps.iter().flat_map(|step| &step.send)
+        self.steps.iter().flat_map(Step::requests)
+    }
+
+    pub fn probes(&self) -> impl Iterator<Item = &Probe> {
+        self.steps.iter().filter_map(Step::probe)
     }
 
     pub fn request(&self, name: &str) -> Option<&Request> {
-        self.steps.iter().find_map(|step| step.send.get(name))
+        self.steps.iter().find_map(|step| step.request(name))
     }
 
-    pub fn step_index(&self, name: &str) -> Option<usize> {
-        self.steps.iter().position(|step| step.name == name)
+    pub fn step(&self, name: &str) -> Option<&Step> {
+        self.steps.iter().find(|step| step.name == name)
     }
 
-    pub fn step_of_request(&self, name: &str) -> Option<usize> {
-        self.steps.iter().position(|step| step.send.contains_key(name))
+    pub fn step_of_request(&self, name: &str) -> Option<&Step> {
+        self.steps.iter().find(|step| step.request(name).is_some())
+    }
+
+    pub fn conda_spec(&self) -> Option<&str> {
+        if let Some(Source::Conda(spec)) = &self.source { Some(spec) } else { None }
+    }
+
+    /// The image that is the engine.
+    pub fn engine_image(&self) -> Option<&str> {
+        if let Some(Source::Image(name)) = &self.source { Some(name) } else { None }
+    }
+
+    pub fn is_prebuilt(&self) -> bool {
+        self.source.as_ref().is_some_and(Source::is_prebuilt)
+    }
+
+    /// Whether the engine must be running for a round of `step`.
+    pub fn needs_engine(&self, step: &Step) -> bool {
+        step.uses_engine() || (step.probe().is_none() && self.serves())
     }
 
     /// False for a scenario of probes alone.
     pub fn serves(&self) -> bool {
         self.steps.iter().any(Step::uses_engine)
-            || self.steps.iter().all(|step| step.exec.is_none())
+            || self.steps.iter().all(|step| step.probe().is_none())
     }
 
     pub fn serve_command(&self) -> Argv {
@@ -137,7 +166,7 @@ impl Plan {
 
     /// How many rounds a step has in each repeat, unless it runs for a duration.
     pub fn rounds(&self, step: &Step) -> u32 {
-        match step.rounds {
+        match step.rounds() {
             None => 1,
             Some(Rounds::Count(count)) => count.get(),
             Some(Rounds::Auto(_)) => self.flaky.map_or(1, trials_to_rule_out),
@@ -148,9 +177,4 @@ impl Plan {
     pub fn secrets(&self) -> BTreeSet<String> {
         template::secrets_in(&(&self.lab.serve, &self.args, &self.env, &self.setup, &self.steps))
     }
-}
-
-/// The passing trials that rule out, at 95%, a bug that shows in this share of trials.
-pub fn trials_to_rule_out(rate: f64) -> u32 {
-    (0.05f64.ln() / (1.0 - rate).ln()).ceil().max(1.0) as u32
 }

@@ -1,7 +1,7 @@
 //! `{{ name }}` in strings.
 //!
-//! Templates are filled twice. Planning fills variables and `here`, and leaves the names that only a
-//! run knows (`port`, `state`, secrets) and quoted literals for the run to fill.
+//! Templates are filled twice. Planning fills variables and `here`, and leaves the names that only
+//! a run knows (`port`, `state`, secrets) and quoted literals for the run to fill.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::yaml::{Entry, Kind, Node};
-use super::{InputError, Place};
+use crate::error::{InputError, Place};
 use crate::util::text::{clip, suggest};
 
 static TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
@@ -94,7 +94,7 @@ impl Vars {
         let node = &self.values[name];
         if node.is_null() {
             self.unset.borrow_mut().insert(name.to_owned());
-            return Ok(Node { kind: Kind::Text(format!("<{name}>")), place: used_at.clone() });
+            return Ok(Node { kind: Kind::Text(placeholder(name)), place: used_at.clone() });
         }
         let depth = self.expanding.borrow().len();
         if depth >= 16 || self.expanding.borrow().iter().any(|outer| outer == name) {
@@ -141,6 +141,11 @@ impl Vars {
             )))
         })
     }
+}
+
+/// What stands in a plan for a required variable that has no value.
+pub fn placeholder(name: &str) -> String {
+    format!("<{name}>")
 }
 
 /// Roughly the memory that a tree takes.
@@ -230,8 +235,18 @@ pub struct Values(pub BTreeMap<String, String>);
 
 impl Values {
     pub fn with(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
-        self.0.insert(name.to_owned(), value.as_ref().to_string_lossy().into_owned());
+        self.set(name, value);
         self
+    }
+
+    pub fn set(&mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) {
+        self.0.insert(name.to_owned(), value.as_ref().to_string_lossy().into_owned());
+    }
+
+    pub fn without_secrets(&self) -> Self {
+        let mut plain = self.clone();
+        plain.0.retain(|name, _| secret_name(name).is_none());
+        plain
     }
 
     pub fn fill(&self, text: &str) -> String {

@@ -2,6 +2,7 @@
 
 pub mod digest;
 pub mod files;
+pub mod locks;
 pub mod text;
 
 /// Settings that make a property test the same on every run.

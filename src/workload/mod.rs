@@ -1,54 +1,53 @@
-//! Drives one variant: starts its engine, runs its steps and reference phases, and records it all.
+//! What a scenario asks of a live engine: its steps, and the reference phases around them.
 
-pub mod bench;
-pub mod compose;
-pub mod http;
-mod probe;
-pub mod prompts;
-pub mod reference;
+mod load;
+mod prompts;
+mod reference;
 mod rescore;
-pub mod server;
-pub mod steps;
-mod volley;
+mod solo;
+mod steps;
+
+use std::rc::Rc;
 
 use anyhow::Result;
 
+pub use prompts::Prompts;
+pub use reference::measure_prompts;
+pub use steps::run_steps;
+
+use crate::engine::{Installation, LiveEngine, Role};
 use crate::progress::Progress;
 use crate::record::Writer;
-use crate::runtime::lease::Lease;
-use crate::runtime::{Runtime, Spec};
-use crate::scenario::{Plan, Values};
 
-/// A variant, and where it runs.
-pub struct Site<'a> {
-    pub plan: &'a Plan,
-    pub record: &'a Writer,
-    pub progress: &'a Progress,
-    pub seed: u64,
-    pub runtime: &'a dyn Runtime,
-    pub spec: Spec,
-    /// The templates that are known before a sandbox is made.
-    pub values: Values,
-    /// A server that is already running. Then the runtime is for probes alone.
-    pub url: Option<&'a reqwest::Url>,
-    pub allow_unenforced_limits: bool,
-}
-
-pub async fn drive(site: &Site<'_>) -> Result<()> {
-    let mut lease = Lease::new()?;
-    let driven = phases(site, &mut lease).await;
-    driven.and(lease.release().await)
-}
-
-async fn phases(site: &Site<'_>, lease: &mut Lease) -> Result<()> {
-    let (state, reference_state) = (lease.folder()?, lease.folder()?);
-    let prompts = reference::size_prompts(site, &reference_state).await?;
-    let mut counters = steps::Counters::default();
-    for repeat in 0..site.plan.repeat {
-        site.on_bench(&state, async |bench| {
-            steps::run(bench, repeat, &prompts, &mut counters).await
-        })
-        .await?;
+/// Runs the installation's own plan from start to end, each repeat on a new engine.
+pub async fn run(
+    installation: &Rc<Installation>,
+    seed: u64,
+    record: &Rc<Writer>,
+    progress: &Progress,
+) -> Result<()> {
+    let plan = &installation.plan;
+    let mut prompts = Prompts::new(seed);
+    if plan.requests().any(|(_, request)| request.prompt_tokens().is_some()) {
+        let measure = async |engine: &LiveEngine| measure_prompts(engine, plan, &mut prompts).await;
+        // If this engine doesn't start, the steps find that out for themselves, and it is their
+        // finding.
+        prompts.failure = reference::phase(installation, record, progress, measure).await?;
     }
-    reference::compare_with_solo(site, &reference_state).await
+    for repeat in 0..plan.repeat {
+        let mut engine =
+            LiveEngine::open(installation, Role::Subject { repeat }, record, progress).await?;
+        let work = async {
+            run_steps(&mut engine, plan, &prompts).await?;
+            engine.stop().await?;
+            engine.end_watching()
+        };
+        let result = progress.unless_stopped(work).await;
+        engine.close(result).await?;
+    }
+    if let Some(replies) = solo::Compared::read(plan, record)? {
+        let compare = async |engine: &LiveEngine| replies.send_alone_and_rescore(engine).await;
+        reference::phase(installation, record, progress, compare).await?;
+    }
+    Ok(())
 }

@@ -6,18 +6,21 @@ use anyhow::{Result, bail};
 use sha2::{Digest, Sha256};
 
 /// Common words, which most tokenizers keep whole. Changing them changes every seeded prompt.
-const WORDS: &str = "time year people way day man thing woman life child world school state family student group country \
-    problem hand part place case week company system program question work night point home water room mother area money \
-    story fact month right study book eye job word business issue side kind head house service friend father power hour \
-    game line end member law car city name team minute idea body back parent face level office door health person art war \
-    history party result change morning reason research girl moment air teacher force music river tree road light paper \
-    good new first last long great little own other old big high small large next early young few public able green cold \
-    have make know take see come think look want give use find tell ask seem feel try leave call keep begin help show hear \
-    play run move live believe hold bring write sit stand lose pay meet learn lead watch follow stop speak read grow open \
-    the and of to in for on with from about over after under between";
+const WORDS: &str = "\
+    time year people way day man thing woman life child world school state family student group \
+    country problem hand part place case week company system program question work night point \
+    home water room mother area money story fact month right study book eye job word business \
+    issue side kind head house service friend father power hour game line end member law car \
+    city name team minute idea body back parent face level office door health person art war \
+    history party result change morning reason research girl moment air teacher force music \
+    river tree road light paper good new first last long great little own other old big high \
+    small large next early young few public able green cold have make know take see come think \
+    look want give use find tell ask seem feel try leave call keep begin help show hear play run \
+    move live believe hold bring write sit stand lose pay meet learn lead watch follow stop \
+    speak read grow open the and of to in for on with from about over after under between";
 
 /// The generator for one use of the seed, the same on every machine and in every variant.
-pub fn rng(seed: u64, purpose: &str, request: &str, ordinal: u64) -> fastrand::Rng {
+fn rng(seed: u64, purpose: &str, request: &str, ordinal: u64) -> fastrand::Rng {
     let digest = Sha256::digest(format!("{seed}/{purpose}/{request}/{ordinal}"));
     fastrand::Rng::with_seed(
         digest.iter().take(8).fold(0, |seed, byte| seed << 8 | u64::from(*byte)),
@@ -25,8 +28,8 @@ pub fn rng(seed: u64, purpose: &str, request: &str, ordinal: u64) -> fastrand::R
 }
 
 fn words(seed: u64, request: &str, ordinal: u64, count: usize) -> String {
-    let (all, mut rng): (Vec<&str>, _) =
-        (WORDS.split_whitespace().collect(), rng(seed, "prompt", request, ordinal));
+    let all: Vec<&str> = WORDS.split_whitespace().collect();
+    let mut rng = rng(seed, "prompt", request, ordinal);
     (0..count).map(|_| all[rng.u32(..all.len() as u32) as usize]).collect::<Vec<_>>().join(" ")
 }
 
@@ -42,6 +45,11 @@ pub struct Prompts {
 impl Prompts {
     pub fn new(seed: u64) -> Self {
         Self { seed, ..Self::default() }
+    }
+
+    /// The share of its `jitter` that one copy of a request waits.
+    pub fn jitter(&self, request: &str, ordinal: u64) -> f64 {
+        rng(self.seed, "jitter", request, ordinal).f64()
     }
 
     /// Measures a request's first `count` prompts with `length`, and fits those that miss.
@@ -73,7 +81,8 @@ impl Prompts {
                 self.failure.as_deref().unwrap_or("it was not measured")
             )
         };
-        // If a word was always one token, it is trusted to go on so. If not, measured prompts are reused.
+        // Past the measured prompts, new ones are made only if no prompt needed fitting, which
+        // means that every word was one token. Otherwise the measured ones are used again.
         let ordinal = if fitted.is_empty() { ordinal } else { ordinal % count };
         Ok(fitted
             .get(&ordinal)

@@ -6,14 +6,13 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::http::Outgoing;
 use crate::dialect::Choice;
-use crate::dialect::scoring::{self, Caller, Position, Scorer, Token};
+use crate::dialect::scoring::{Caller, Greedy, Position, Scorer, Token};
+use crate::engine::HttpRequest;
 use crate::record::{Rescore, ScoredToken};
-use crate::scenario::Api;
 
 /// A split of the reply's first `offset` bytes.
 #[derive(Clone, Default)]
@@ -41,7 +40,7 @@ struct Search<'a> {
 
 pub async fn rescore<C: Caller>(
     scorer: &Scorer<'_, C>,
-    request: &Outgoing,
+    request: &HttpRequest,
     reply: &Choice,
     margin: f64,
     key: String,
@@ -59,23 +58,21 @@ pub async fn rescore<C: Caller>(
 
 async fn search<C: Caller>(
     scorer: &Scorer<'_, C>,
-    request: &Outgoing,
+    request: &HttpRequest,
     reply: &Choice,
     margin: f64,
 ) -> Result<(Split, bool)> {
     let body: Value =
         serde_json::from_slice(&request.body).context("the request's body is not JSON")?;
-    if let Some(obstacle) = scoring::obstacle(&body) {
-        bail!(obstacle);
-    }
+    let greedy = Greedy::of(&body)?;
     let prompt = scorer.prompt_of(&request.path, &body).await?;
     // A character that the token limit cut in half is shown as a replacement mark.
     let text =
         if reply.was_cut_off() { reply.text.trim_end_matches('\u{fffd}') } else { &reply.text };
     let mut search = Search {
         text: text.as_bytes(),
-        needs_end: !reply.was_cut_off() && body["stop"].is_null(),
-        ignores_end: body["ignore_eos"] == true,
+        needs_end: !reply.was_cut_off() && !greedy.has_stop_strings,
+        ignores_end: greedy.ignores_end,
         margin,
         open: vec![Split::default()],
         seen: HashSet::new(),
@@ -83,8 +80,7 @@ async fn search<C: Caller>(
     };
     let mut calls_left = 100 + text.len();
     while let Some(split) = search.take_most_promising() {
-        // The OpenAI API can't continue from a prefix, so only the first difference is judged.
-        if search.is_complete(&split) || (scorer.api == Api::Openai && !split.tokens.is_empty()) {
+        if search.is_complete(&split) || (!scorer.can_continue() && !split.tokens.is_empty()) {
             return Ok((split, true));
         }
         calls_left = calls_left
@@ -94,7 +90,7 @@ async fn search<C: Caller>(
         let positions =
             scorer.positions(&request.path, &body, &prefix, &search.text[split.offset..]).await?;
         ensure!(!positions.is_empty(), "the idle engine generated nothing");
-        search.walk(split, &positions, scorer.api == Api::Openai);
+        search.walk(split, &positions, !scorer.can_continue());
     }
     search
         .furthest
@@ -234,8 +230,8 @@ impl Search<'_> {
             .take(1)
             .chain(rest.chars().skip(1).take_while(|c| c.is_alphanumeric()).take(15))
             .collect();
-        let (start, text) =
-            (split.offset, if word.is_empty() { "(end of reply)".into() } else { word });
+        let start = split.offset;
+        let text = if word.is_empty() { "(end of reply)".into() } else { word };
         let split = self.with(split, position, text, floor, true);
         self.keep_if_furthest(start, split);
     }
@@ -251,75 +247,5 @@ impl Search<'_> {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    const VOCABULARY: [&str; 6] = ["", " cat", " cats", "s", " purr", " {"];
-
-    /// Speaks llama.cpp's API for a model that knows only its last token.
-    struct Bigrams;
-
-    impl Caller for Bigrams {
-        async fn post(&self, _: &str, body: Value) -> Result<Value> {
-            let listed: &[(usize, f64)] =
-                match body["prompt"].as_array().unwrap().last().unwrap().as_u64() {
-                    Some(1) => &[(4, -0.1), (0, -4.0), (3, -6.0)],
-                    Some(2) => &[(4, -0.1), (5, -3.1)],
-                    Some(4) => &[(0, -0.1), (1, -8.0)],
-                    _ => &[(1, -0.6), (2, -0.9), (4, -5.0)],
-                };
-            let token = |(id, logprob): &(usize, f64)| json!({"id": id, "token": VOCABULARY[*id], "logprob": logprob});
-            let mut best = token(&listed[0]);
-            best["top_logprobs"] = listed.iter().map(token).collect();
-            Ok(json!({"tokens": [listed[0].0], "completion_probabilities": [best]}))
-        }
-    }
-
-    async fn score(text: &str, finish: &str, temperature: f64) -> Rescore {
-        let body = json!({"prompt": [9], "temperature": temperature}).to_string().into();
-        let request = Outgoing {
-            method: "POST".into(),
-            path: "/completion".into(),
-            headers: Default::default(),
-            body,
-        };
-        let reply = Choice { text: text.into(), has_extras: false, finish: Some(finish.into()) };
-        rescore(
-            &Scorer { api: Api::LlamaCpp, caller: &Bigrams, model: None },
-            &request,
-            &reply,
-            1.0,
-            String::new(),
-        )
-        .await
-    }
-
-    #[tokio::test]
-    async fn a_near_tie_passes_though_the_best_token_is_its_beginning() {
-        let scored = score(" cats purr", "stop", 0.0).await;
-        let texts: Vec<_> = scored.tokens.iter().map(|token| token.text.as_str()).collect();
-        assert_eq!((scored.complete, texts), (true, vec![" cats", " purr", "(end of reply)"]));
-    }
-
-    #[tokio::test]
-    async fn corruption_is_found_behind_a_harmless_difference() {
-        for (text, finish, token, gap, at_least) in [
-            (" cats { purr", "limit", " {", 3.0, false),
-            (" cats purr zebra", "limit", " zebra", 7.9, true),
-            (" cat", "stop", "(end of reply)", 3.9, false),
-        ] {
-            let scored = score(text, finish, 0.0).await;
-            let last = scored.tokens.last().unwrap();
-            assert_eq!((scored.complete, &*last.text, last.at_least), (false, token, at_least));
-            assert!((last.gap - gap).abs() < 1e-9);
-        }
-    }
-
-    #[tokio::test]
-    async fn a_sampled_reply_is_not_scored() {
-        let scored = score(" cats { purr", "limit", 0.8).await;
-        assert!(scored.tokens.is_empty() && scored.obstacle.unwrap().contains("not greedy"));
-    }
-}
+#[path = "../../tests/unit/workload/rescore.rs"]
+mod tests;

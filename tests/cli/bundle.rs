@@ -190,12 +190,8 @@ checks:
     run(&["run", "s.yaml"]).exits(0);
     let made = run(&["bundle", "latest", "-o", "b.zip", "--redact", "project-x"]);
     for what in [
-        "a user name",
-        "the home folder",
-        "a host name",
-        "a Hugging Face token",
-        "a key or password",
-        "--redact",
+        "a user name", "the home folder", "a host name", "a Hugging Face token",
+        "a key or password", "--redact",
     ] {
         made.exits(0).says(what);
     }

@@ -122,15 +122,8 @@ fn keys_become_secrets() {
     );
     let server =
         "LLAMA_API_KEY=hunter1 llama-server -m x.gguf --api-key=hunter1 --hf-token hunter6";
-    let ran = project.reprolab(&[
-        "new",
-        "--from-curl",
-        &curl,
-        "--server",
-        server,
-        "--model",
-        "tiny-dense",
-    ]);
+    let ran = project
+        .reprolab(&["new", "--from-curl", &curl, "--server", server, "--model", "tiny-dense"]);
     ran.exits(0).says("export LLAMA_API_KEY=").says("export MINE=").says("export BASIC_AUTH=");
     let written = project.read("scenario.yaml");
     assert!(!written.contains("hunter") && !ran.to_string().contains("hunter"), "{written}\n{ran}");

@@ -14,7 +14,7 @@ use std::path::Path;
 use anyhow::Result;
 use indexmap::IndexSet;
 
-use super::subject::Subject;
+use super::variant::BundledVariant;
 use crate::record::FILES_DIR;
 use crate::scenario::Check;
 use crate::util::files;
@@ -45,12 +45,14 @@ here=$(cd "$(dirname "$0")" && pwd)
 . "$here/repro/lib.sh"
 "#;
 
-pub fn write(root: &Path, subjects: &[Subject], chosen: usize) -> Result<()> {
+pub fn write(root: &Path, subjects: &[BundledVariant], chosen: usize) -> Result<()> {
     fs::create_dir(root.join(DIR))?;
     for (name, text) in SUPPORT {
         fs::write(root.join(DIR).join(name), text)?;
     }
-    let mut script = "#!/bin/sh\n# Repeats the recorded run with ordinary tools. Its variants, and how they ended:\n".to_owned();
+    let mut script = "#!/bin/sh\n# Repeats the recorded run with ordinary tools. Its variants, \
+        and how they ended:\n"
+        .to_owned();
     for (index, subject) in subjects.iter().enumerate() {
         let default = if index == chosen { " (the default)" } else { "" };
         script += &comment(&format!(
@@ -63,8 +65,8 @@ pub fn write(root: &Path, subjects: &[Subject], chosen: usize) -> Result<()> {
 
     let mut cases = String::new();
     for (index, subject) in subjects.iter().enumerate() {
-        let (peers, plan_file) =
-            (peers(subjects, index), format!("{DIR}/variant-{}.json", index + 1));
+        let peers = peers(subjects, index);
+        let plan_file = format!("{DIR}/variant-{}.json", index + 1);
         files::write_json(&root.join(&plan_file), &steps::plan(root, subject, index, &peers)?)?;
         let own_files = subject.scenario.dir.strip_prefix(root)?.join(FILES_DIR);
         script += &format!("\n{}variant_{}() (\n", comment(&subject.name()), index + 1);
@@ -87,12 +89,11 @@ pub fn write(root: &Path, subjects: &[Subject], chosen: usize) -> Result<()> {
 }
 
 /// The variants that this one's checks compare with, by name and index. They must run first.
-fn peers<'a>(subjects: &[Subject<'a>], index: usize) -> IndexSet<(&'a str, usize)> {
-    let Subject { scenario, plan, .. } = subjects[index];
+fn peers<'a>(subjects: &[BundledVariant<'a>], index: usize) -> IndexSet<(&'a str, usize)> {
+    let BundledVariant { scenario, plan, .. } = subjects[index];
     let first =
         subjects.iter().position(|other| std::ptr::eq(other.scenario, scenario)).unwrap_or(0);
-    let names =
-        plan.all_checks().flat_map(|(_, check)| check.leaves()).flat_map(Check::other_variants);
+    let names = plan.leaf_checks().flat_map(Check::other_variants);
     names
         .filter_map(|name| Some((name, first + scenario.scenario.sibling(plan, name)?)))
         .filter(|(_, peer)| *peer != index)

@@ -1,18 +1,20 @@
-//! The lines of repro.sh that get one variant's engine, model and tools. lib.sh has their functions.
+//! The lines of repro.sh that get one variant's engine, model and tools. lib.sh has their
+//! functions.
 
 use anyhow::Result;
 
 use super::shell::{quote, word, words};
-use crate::bundle::subject::Subject;
+use crate::bundle::variant::BundledVariant;
 use crate::scenario::template::names_in;
 use crate::scenario::{Image, Model, Need, Plan, RuntimeKind, Source, Tools};
 use crate::util::digest;
 
 /// For a derived image that names no base.
-const BASE_IMAGE: &str = "FROM debian:bookworm-slim\nRUN apt-get update && apt-get install -y ca-certificates g++ make python3";
+const BASE_IMAGE: &str = "FROM debian:bookworm-slim\nRUN apt-get update && apt-get install -y \
+    ca-certificates g++ make python3";
 
 struct Script<'a> {
-    subject: &'a Subject<'a>,
+    subject: &'a BundledVariant<'a>,
     plan: &'a Plan,
     /// With real paths, so that its files can be hashed.
     unpacked: Plan,
@@ -20,7 +22,7 @@ struct Script<'a> {
     depth: usize,
 }
 
-pub fn commands(subject: &Subject) -> Result<Vec<String>> {
+pub fn commands(subject: &BundledVariant) -> Result<Vec<String>> {
     let (plan, scenario) = (subject.plan, subject.scenario.runnable()?);
     let index =
         subject.scenario.scenario.variants.iter().position(|other| std::ptr::eq(other, plan));
@@ -182,7 +184,9 @@ impl Script<'_> {
             });
             script.line("model=$output");
         });
-        sum.into_iter().for_each(|sum| self.line(format!("compare_model {}", quote(sum))));
+        if let Some(sum) = sum {
+            self.line(format!("compare_model {}", quote(sum)));
+        }
     }
 
     fn engine(&mut self) {
@@ -198,9 +202,9 @@ impl Script<'_> {
             }
         };
         match source {
-            Some(source) if source.image.is_some() => self.patch_image(),
+            Some(Source::Image(_)) => self.patch_image(),
             Some(source) => {
-                self.within("if [ -z \"$prefix\" ]; then", "fi", |script| match &source.conda {
+                self.within("if [ -z \"$prefix\" ]; then", "fi", |script| match plan.conda_spec() {
                     Some(spec) if plan.lab.build.is_some() => {
                         script.within("if [ -z \"${REPRO_SOURCE:-}\" ]; then", "", |script| {
                             script.conda(spec)
@@ -232,36 +236,35 @@ impl Script<'_> {
 
     fn compile(&mut self, source: &Source) {
         let (plan, lab) = (self.plan, &self.unpacked.lab);
-        let (recipe, tools_key) =
-            (self.key(&(&lab.build, &lab.tools, &lab.image)), self.key(&lab.tools));
+        let recipe = self.key(&(&lab.build, &lab.tools, &lab.image));
+        let tools_key = self.key(&lab.tools);
         let recorded = self.subject.record.engine.as_ref().map(|engine| &engine.source_digest);
-        let (subdir, sum) = (
-            quote(source.subdir.as_deref().unwrap_or_default()),
-            quote(recorded.or(source.sha256.as_ref()).map_or("", |sum| sum)),
-        );
+        let subdir = quote(source.subdir().unwrap_or_default());
+        let sum = |stated: Option<&String>| quote(recorded.or(stated).map_or("", |sum| sum));
         let fetch = match source {
-            Source { git: Some(url), .. } => {
-                let pull = source.pr.map(|number| format!("refs/pull/{number}/head"));
-                let rev =
-                    recorded.or(pull.as_ref()).or(source.rev.as_ref()).map_or("HEAD", |rev| rev);
-                Some(format!("from_git {} {} {subdir}", word(url), quote(rev)))
+            Source::Git { url, revision, .. } => {
+                let rev = recorded.cloned().unwrap_or_else(|| revision.git_name());
+                Some(format!("from_git {} {} {subdir}", word(url), quote(&rev)))
             }
-            Source { path: Some(path), .. } => {
+            Source::Path { path, .. } => {
                 Some(format!("from_folder {} {subdir}", word(&path.to_string_lossy())))
             }
-            Source { pypi: Some(requirement), .. } => {
-                Some(format!("from_sdist {} {sum} {subdir}", quote(requirement)))
+            Source::Pypi { requirement, sha256, .. } => {
+                Some(format!("from_sdist {} {} {subdir}", quote(requirement), sum(sha256.as_ref())))
             }
-            Source { url: Some(url), .. } => {
-                Some(format!("from_archive {} {sum} {subdir}", quote(url)))
+            Source::Archive { url, sha256, .. } => {
+                Some(format!("from_archive {} {} {subdir}", quote(url), sum(Some(sha256))))
             }
-            _ => None,
+            Source::Conda(_) | Source::Image(_) => None,
         };
         self.line(format!("begin_build \"$work/builds/{recipe}\""));
-        match fetch {
-            Some(fetch) => self.line(format!("if [ -n \"${{REPRO_SOURCE:-}}\" ]; then from_folder \"$REPRO_SOURCE\" ''; else {fetch}; fi")),
-            None => self.line("from_folder \"$REPRO_SOURCE\" ''"),
-        }
+        let own = r#"from_folder "$REPRO_SOURCE" ''"#;
+        self.line(match fetch {
+            Some(fetch) => {
+                format!(r#"if [ -n "${{REPRO_SOURCE:-}}" ]; then {own}; else {fetch}; fi"#)
+            }
+            None => own.into(),
+        });
         for patch in &plan.patches {
             self.line(format!("apply_patch {}", word(&patch.to_string_lossy())));
         }
@@ -288,16 +291,17 @@ impl Script<'_> {
             .placement
             .as_ref()
             .is_some_and(|placed| placed.runtime == Some(RuntimeKind::Process));
-        let engine_image = plan.source.as_ref().and_then(|source| source.image.as_ref());
+        let engine_image = plan.engine_image();
         match (engine_image, &plan.lab.image) {
             _ if ran_as_process => return,
             (None, None) => return,
-            (Some(name), None | Some(Image::Named(_))) | (None, Some(Image::Named(name))) => {
+            (Some(name), None | Some(Image::Named(_))) => {
                 self.line(format!("image={}", quote(name)))
             }
+            (None, Some(Image::Named(name))) => self.line(format!("image={}", quote(name))),
             (name, Some(Image::Derived(image))) => {
                 let from = name
-                    .or(image.from.as_ref())
+                    .or(image.from.as_deref())
                     .map_or(BASE_IMAGE.into(), |name| format!("FROM {name}"));
                 let runs = image
                     .run
@@ -319,7 +323,11 @@ impl Script<'_> {
             match need {
                 Need::IntelGpu => "--device=/dev/dri $(groups_of /dev/dri/render*)",
                 Need::IntelNpu => "--device=/dev/accel $(groups_of /dev/accel/*)",
-                Need::Gaudi => "--runtime=habana -e HABANA_VISIBLE_DEVICES=\"${HABANA_VISIBLE_DEVICES:-all}\" --cap-add=sys_nice --ipc=host",
+                Need::Gaudi => {
+                    "--runtime=habana -e \
+                    HABANA_VISIBLE_DEVICES=\"${HABANA_VISIBLE_DEVICES:-all}\" --cap-add=sys_nice \
+                    --ipc=host"
+                }
                 Need::None => "",
             }
             .to_owned()

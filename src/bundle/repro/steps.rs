@@ -7,34 +7,33 @@ use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
-use crate::bundle::subject::Subject;
+use crate::bundle::variant::BundledVariant;
 use crate::judge::Verdict;
-use crate::record::{Exchange, Micros, REPLIES_FILE, seconds};
-use crate::scenario::{After, Bound, Check, Limits, Request, Step, Time};
+use crate::record::{Exchange, Micros, REPLIES_FILE, Round, seconds};
+use crate::scenario::{
+    After, Bound, Check, Limits, Predicate, Request, Step, Subject, Time, syntax,
+};
 
 pub fn plan(
     root: &Path,
-    subject: &Subject,
+    subject: &BundledVariant,
     index: usize,
     peers: &IndexSet<(&str, usize)>,
 ) -> Result<Value> {
-    let Subject { plan, record, result, .. } = subject;
+    let BundledVariant { plan, record, result, .. } = subject;
     let mut sent: BTreeMap<u32, Vec<Exchange>> = BTreeMap::new();
     record
         .each_exchange(|round, exchange| sent.entry(round.id).or_default().push(exchange.clone()));
-    let repeats: Vec<Vec<Value>> = record
-        .rounds
-        .chunk_by(|a, b| a.repeat == b.repeat)
-        .map(|rounds| {
-            let round = |round: &crate::record::Round| {
-                let step = round.step.as_ref().and_then(|name| plan.step_index(name));
-                let sends = step.zip(sent.get(&round.id)).map(|(step, sent)| sends(&plan.steps[step], sent));
-                json!({"step": round.step.as_deref().unwrap_or_default(), "index": round.index, "sends": sends.unwrap_or_default()})
-            };
-            rounds.iter().map(round).collect()
-        })
-        .collect();
-    let just_start = [Step::default()];
+    let round = |round: &Round| {
+        let step = round.step.as_ref().and_then(|name| plan.step(name));
+        let sends = step.zip(sent.get(&round.id)).map(|(step, sent)| sends(step, sent));
+        let name = round.step.as_deref().unwrap_or_default();
+        json!({"step": name, "index": round.index, "sends": sends.unwrap_or_default()})
+    };
+    let repeats = record.rounds.chunk_by(|a, b| a.repeat == b.repeat);
+    let repeats: Vec<Vec<Value>> =
+        repeats.map(|rounds| rounds.iter().map(round).collect()).collect();
+    let just_start = [Step::just_start()];
     let steps = if plan.steps.is_empty() { &just_start } else { &plan.steps[..] };
     let steps: IndexMap<_, _> = steps.iter().map(|one| (&one.name, step(subject, one))).collect();
     let checks: IndexMap<_, _> =
@@ -52,7 +51,9 @@ pub fn plan(
     Ok(json!({
         "name": subject.name(),
         "number": index + 1,
-        "recorded": {"verdict": result.verdict, "evidence": evidence, "all_of": all_of, "any_of": any_of},
+        "recorded": {
+            "verdict": result.verdict, "evidence": evidence, "all_of": all_of, "any_of": any_of,
+        },
         "bodies": record.dir.strip_prefix(root)?.join(REPLIES_FILE),
         "served_model": record.served_model(),
         "serve": plan.serve_command(),
@@ -72,8 +73,9 @@ fn in_seconds(time: Option<Time>) -> Option<f64> {
     time.map(|time| time.0.as_secs_f64())
 }
 
-fn step(subject: &Subject, step: &Step) -> Value {
+fn step(subject: &BundledVariant, step: &Step) -> Value {
     let plan = subject.plan;
+    let written = syntax::Step::from(step.clone());
     let request = |(name, request): (&String, &Request)| {
         let statuses = request
             .status
@@ -94,14 +96,14 @@ fn step(subject: &Subject, step: &Step) -> Value {
         (name.clone(), settings)
     };
     json!({
-        "needs_engine": step.uses_engine() || (step.exec.is_none() && plan.serves()),
-        "restart": step.fresh || step.restart.is_some(),
-        "exec": step.exec,
-        "env": step.env,
-        "wait": in_seconds(step.wait),
-        "signal": step.parsed_signal().map(|signal| signal.as_str()),
-        "timeout": in_seconds(step.timeout).unwrap_or(plan.timeouts.request().as_secs_f64()),
-        "requests": step.send.iter().map(request).collect::<IndexMap<_, _>>(),
+        "needs_engine": plan.needs_engine(step),
+        "restart": step.restarts(),
+        "exec": written.exec,
+        "env": written.env,
+        "wait": in_seconds(written.wait),
+        "signal": written.signal,
+        "timeout": in_seconds(written.timeout).unwrap_or(plan.timeouts.request().as_secs_f64()),
+        "requests": step.requests().map(request).collect::<IndexMap<_, _>>(),
     })
 }
 
@@ -114,12 +116,12 @@ fn sends(step: &Step, sent: &[Exchange]) -> Vec<Value> {
         firsts.entry(&exchange.name).or_insert(exchange.sent);
     }
     let Some((earliest, began)) = firsts.first() else { return Vec::new() };
-    let lead = match step.send.get(*earliest).and_then(|request| request.after.as_ref()) {
+    let lead = match step.request(earliest).and_then(|request| request.after.as_ref()) {
         Some(After::Delay(delay)) => delay.0.as_secs_f64(),
         _ => 0.0,
     };
     let send = |exchange: &&Exchange| {
-        let (request, first) = (step.send.get(&exchange.name)?, firsts[&*exchange.name]);
+        let (request, first) = (step.request(&exchange.name)?, firsts[&*exchange.name]);
         let due = if request.concurrency.is_some() && request.rate.is_none() {
             first
         } else {
@@ -144,16 +146,19 @@ fn sends(step: &Step, sent: &[Exchange]) -> Vec<Value> {
 
 /// With `200ms` and `64M` as numbers.
 fn with_plain_bounds(check: &Check) -> Check {
-    let plain = |bound: &Option<Bound>| match bound {
-        Some(Bound::Quantity(text)) => check.unit().parse(text).ok().map(Bound::Number),
-        other => other.clone(),
-    };
-    Check {
-        at_least: plain(&check.at_least),
-        at_most: plain(&check.at_most),
-        any_of: check.any_of.iter().map(with_plain_bounds).collect(),
-        ..check.clone()
+    let mut plain = check.clone();
+    for predicate in &mut plain.predicates {
+        if let Predicate::AtLeast(bound) | Predicate::AtMost(bound) = predicate
+            && let Bound::Quantity(text) = bound
+            && let Ok(number) = check.unit().parse(text)
+        {
+            *bound = Bound::Number(number);
+        }
     }
+    if let Subject::AnyOf(checks) = &mut plain.subject {
+        *checks = checks.iter().map(with_plain_bounds).collect();
+    }
+    plain
 }
 
 /// The limits, as `systemd-run --property` takes them.

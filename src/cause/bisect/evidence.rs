@@ -2,17 +2,17 @@
 
 use statrs::function::beta::ln_beta;
 
-use crate::cause::Sighting;
-use crate::scenario::trials_to_rule_out;
+use crate::cause::RunOutcome;
 
 /// Runs that tell nothing, in a row, before a revision is given up.
 const MAX_UNCLEAR: u32 = 3;
-/// `flaky` is taken to be about right with this chance, and then as if it came from so many hits.
+/// The chance that the scenario's `flaky` is near the bug's true rate.
 const TRUST: f64 = 0.9;
+/// If it is, it weighs as much as a measurement that saw this many hits.
 const DECLARED_HITS: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct RunCounts {
     pub hits: u64,
     pub misses: u64,
     /// In the runs that missed.
@@ -21,17 +21,17 @@ pub struct Tally {
     unclear: u32,
 }
 
-impl Tally {
-    pub fn add(&mut self, sighting: Sighting, rounds: u64) {
-        self.unclear = if sighting == Sighting::Unclear { self.unclear + 1 } else { 0 };
-        match sighting {
-            Sighting::Seen => self.hits += 1,
-            Sighting::Absent => {
+impl RunCounts {
+    pub fn add(&mut self, outcome: RunOutcome, rounds: u64) {
+        self.unclear = if outcome == RunOutcome::Unclear { self.unclear + 1 } else { 0 };
+        match outcome {
+            RunOutcome::Seen => self.hits += 1,
+            RunOutcome::Absent => {
                 self.misses += 1;
                 self.rounds += rounds.max(1);
             }
-            Sighting::Unclear => self.skipped |= self.unclear >= MAX_UNCLEAR,
-            Sighting::Obstructed => self.skipped = true,
+            RunOutcome::Unclear => self.skipped |= self.unclear >= MAX_UNCLEAR,
+            RunOutcome::Obstructed => self.skipped = true,
         }
     }
 
@@ -42,19 +42,20 @@ impl Tally {
 
 /// What is known beforehand, and when to stop trying.
 #[derive(Clone, Copy)]
-pub struct Standard {
+pub struct StoppingRule {
     pub confidence: f64,
     /// The scenario's own estimate of the bug's rate.
     pub flaky: Option<f64>,
 }
 
-impl Standard {
+impl StoppingRule {
     /// The passing rounds that it takes to call the failure absent.
     pub fn rounds_to_clear(self) -> u64 {
-        self.flaky.map_or(1, trials_to_rule_out).into()
+        crate::stats::rounds_to_clear(self.flaky)
     }
 
-    /// The log of the chance of these runs at bad revisions, over all the rates that the bug may have.
+    /// The log of the chance of these runs at bad revisions, over all the rates that the bug may
+    /// have.
     pub fn ln_likelihood(self, hits: u64, misses: u64) -> f64 {
         let under = |a: f64, b: f64| ln_beta(a + hits as f64, b + misses as f64) - ln_beta(a, b);
         // Jeffreys' prior, which favours "always" and "seldom".

@@ -6,9 +6,11 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::search::{Change, line};
-use crate::build::{Builder, git};
+use crate::build::{JobRunner, git};
+use crate::error::InputError;
 use crate::progress::Interrupted;
-use crate::scenario::{InputError, Plan, Source};
+use crate::scenario::source::Revision as GitRevision;
+use crate::scenario::{Plan, Source};
 use crate::util::text::suggest;
 
 const MAX_COMMITS: usize = 20_000;
@@ -30,18 +32,20 @@ pub struct History {
 }
 
 /// The source whose revisions are searched: the variant's own, or the repository of `--git`.
-pub fn base_source(plan: &Plan, repository: Option<&str>) -> Result<Source, InputError> {
-    let own = plan.source.clone().unwrap_or_default();
-    let checkout = own.path.as_ref().map(|path| path.to_string_lossy());
-    let Some(repository) = repository.or(checkout.as_deref()) else { return Ok(own) };
-    require_word(repository)?;
-    let local = Path::new(repository).canonicalize().ok();
-    Ok(Source {
-        git: Some(local.map_or(repository.into(), |path| path.to_string_lossy().into_owned())),
+pub fn base_source(plan: &Plan, repository: Option<&str>) -> Result<Option<Source>, InputError> {
+    let (checkout, subdir) = match &plan.source {
+        Some(Source::Path { path, subdir }) => (Some(path.to_string_lossy()), subdir.clone()),
+        Some(Source::Git { subdir, .. }) => (None, subdir.clone()),
         // An archive's `subdir` says nothing about a repository.
-        subdir: own.subdir.clone().filter(|_| own.git.is_some() || own.path.is_some()),
-        ..Source::default()
-    })
+        _ => (None, None),
+    };
+    let Some(repository) = repository.or(checkout.as_deref()) else {
+        return Ok(plan.source.clone());
+    };
+    require_word(repository)?;
+    let local = Path::new(repository).canonicalize();
+    let url = local.map_or(repository.into(), |path| path.to_string_lossy().into_owned());
+    Ok(Some(Source::Git { url, revision: GitRevision::Head, subdir }))
 }
 
 fn require_word(word: &str) -> Result<(), InputError> {
@@ -53,40 +57,47 @@ fn require_word(word: &str) -> Result<(), InputError> {
 }
 
 /// A bare version takes the place of the one in `base`. A package or an image may be named whole.
-fn at_version(base: &Source, version: &str) -> Result<Source, InputError> {
+fn at_version(base: Option<&Source>, version: &str) -> Result<Source, InputError> {
     require_word(version)?;
-    let mut source = Source::default();
-    if version.contains("==") {
-        (source.pypi, source.subdir) = (Some(version.into()), base.subdir.clone());
-    } else if version.contains('=') {
-        source.conda = Some(version.into());
-    } else if base.git.is_some() {
-        source = Source { rev: Some(version.into()), pr: None, ..base.clone() };
-    } else if version.contains([':', '/']) {
-        source.image = Some(version.into());
-    } else if let Some(spec) = &base.conda {
-        let parts: Vec<&str> = spec.split('=').filter(|part| !part.is_empty()).collect();
-        // An exact build string belongs to one version.
-        let build = parts.get(2).filter(|build| build.contains('*'));
-        let build = build.map(|build| format!("={build}")).unwrap_or_default();
-        source.conda = Some(format!("{}={version}{build}", parts.first().unwrap_or(&"")));
-    } else if let Some((name, _)) = base.pypi.as_ref().and_then(|spec| spec.split_once("==")) {
-        (source.pypi, source.subdir) = (Some(format!("{name}=={version}")), base.subdir.clone());
-    } else if let Some(image) = &base.image {
-        let image = image.split('@').next().unwrap_or(image);
-        let untagged = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-        source.image = Some(format!("{}:{version}", untagged.map_or(image, |(name, _)| name)));
-    } else {
-        return Err(InputError::new(format!("the variant's source has no version `{version}`"))
+    let subdir = base.and_then(Source::subdir).map(str::to_owned);
+    Ok(match base {
+        _ if version.contains("==") => {
+            Source::Pypi { requirement: version.into(), sha256: None, subdir }
+        }
+        _ if version.contains('=') => Source::Conda(version.into()),
+        Some(Source::Git { url, .. }) => {
+            Source::Git { url: url.clone(), revision: GitRevision::Named(version.into()), subdir }
+        }
+        _ if version.contains([':', '/']) => Source::Image(version.into()),
+        Some(Source::Conda(spec)) => {
+            let parts: Vec<&str> = spec.split('=').filter(|part| !part.is_empty()).collect();
+            // An exact build string belongs to one version.
+            let build = parts.get(2).filter(|build| build.contains('*'));
+            let build = build.map(|build| format!("={build}")).unwrap_or_default();
+            Source::Conda(format!("{}={version}{build}", parts.first().unwrap_or(&"")))
+        }
+        Some(Source::Pypi { requirement, .. }) => {
+            let name = requirement.split("==").next().unwrap_or_default();
+            Source::Pypi { requirement: format!("{name}=={version}"), sha256: None, subdir }
+        }
+        Some(Source::Image(image)) => {
+            let image = image.split('@').next().unwrap_or(image);
+            let untagged = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+            Source::Image(format!("{}:{version}", untagged.map_or(image, |(name, _)| name)))
+        }
+        _ => {
+            return Err(InputError::new(format!(
+                "the variant's source has no version `{version}`"
+            ))
             .hint("name a package or an image whole, like llama.cpp=9222, or pass --git URL"));
-    }
-    Ok(source)
+        }
+    })
 }
 
 impl History {
     /// With `ends`, the good one and the bad one, only the versions from one to the other.
     pub fn of_versions(
-        base: &Source,
+        base: Option<&Source>,
         versions: &[String],
         ends: Option<(&str, &str)>,
     ) -> Result<Self, InputError> {
@@ -117,22 +128,27 @@ impl History {
     }
 
     pub async fn of_commits(
-        builder: &Builder<'_>,
-        base: &Source,
+        jobs: &JobRunner,
+        base: Option<&Source>,
         good: &str,
         bad: &str,
     ) -> Result<Self> {
-        if base.git.is_none() {
+        let Some(base @ Source::Git { url, subdir, .. }) = base else {
             return Err(InputError::new("--good and --bad are commits, and the source is not git")
                 .hint("pass --git URL, or list the releases with --versions A,B,…")
                 .into());
-        }
-        let at = |rev: &str| Source { rev: Some(rev.into()), pr: None, ..base.clone() };
+        };
+        let named = |rev: &str| GitRevision::Named(rev.into());
+        let at = |rev: &str| Source::Git {
+            url: url.clone(),
+            revision: named(rev),
+            subdir: subdir.clone(),
+        };
         let resolve = async |rev: &str| {
             require_word(rev)?;
-            builder.resolve_commit(&at(rev)).await.map_err(|error| {
-                let is_unknown = error.to_string().contains("has no commit")
-                    && !builder.progress.cancel.is_cancelled();
+            git::resolve_commit(jobs, url, &named(rev)).await.map_err(|error| {
+                let is_unknown =
+                    error.is::<git::UnknownCommit>() && !jobs.progress.cancel.is_cancelled();
                 if is_unknown {
                     InputError::new(format!("{base} has no commit `{rev}`"))
                         .hint("--good and --bad take a commit, a tag or a branch")
@@ -146,9 +162,8 @@ impl History {
         if good == bad {
             return Err(same_ends().into());
         }
-        let git = async |args: &[&str]| {
-            builder.run(&git::command(&repository, args.iter().copied())).await
-        };
+        let git =
+            async |args: &[&str]| jobs.run(&git::command(&repository, args.iter().copied())).await;
         let fork = match git(&["merge-base", &good, &bad]).await {
             Err(error) if !error.is::<Interrupted>() => {
                 return Err(InputError::new("--good and --bad share no history")
@@ -160,7 +175,7 @@ impl History {
         let (change, newest) =
             if fork == bad { (Change::Went, &good) } else { (Change::Came, &bad) };
         if fork != good && fork != bad {
-            builder.progress.note(format!(
+            jobs.progress.note(format!(
                 "--good is on another branch, so the good end is their merge base, {fork:.12}"
             ));
         }
@@ -203,26 +218,5 @@ fn same_ends() -> InputError {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_version_takes_the_place_of_the_sources_own() {
-        for (base, version, expected) in [
-            (json!({"conda": "llama.cpp=7700"}), "9222", "conda llama.cpp=9222"),
-            (json!({"conda": "llama.cpp==7700=cpu*"}), "9222", "conda llama.cpp=9222=cpu*"),
-            (json!({"conda": "llama.cpp=7700=cpu_h1"}), "9222", "conda llama.cpp=9222"),
-            (json!({"pypi": "vllm==0.1", "sha256": "00"}), "0.2", "pypi vllm==0.2"),
-            (json!({"pypi": "vllm==0.1"}), "llama.cpp=1", "conda llama.cpp=1"),
-            (json!({"image": "host:5000/vllm:v1@sha256:00"}), "v2", "image host:5000/vllm:v2"),
-            (json!({"image": "host:5000/vllm"}), "v2", "image host:5000/vllm:v2"),
-            (json!({"image": "vllm:v1"}), "other/vllm:v2", "image other/vllm:v2"),
-            (json!({"git": "repo", "pr": 7}), "origin/b1", "git repo at origin/b1"),
-        ] {
-            let source = at_version(&serde_json::from_value(base).unwrap(), version).unwrap();
-            assert_eq!((source.to_string().as_str(), source.sha256), (expected, None));
-        }
-    }
-}
+#[path = "../../../tests/unit/cause/bisect/history.rs"]
+mod tests;

@@ -1,33 +1,33 @@
 //! Finds the revision where the expected failure came, and the one where it went.
 
 mod evidence;
-mod finding;
 mod history;
-mod notebook;
+mod result;
 mod search;
 #[cfg(test)]
+#[path = "../../../tests/unit/cause/bisect/simulation.rs"]
 mod simulation_tests;
+mod state;
 mod survey;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-pub use finding::{Conclusion, Finding, Named, Row, State, Turn};
+pub use result::{BisectResult, Conclusion, Named, Row, State, Transition};
 
-use self::evidence::{Edge, Standard, Tally};
+use self::evidence::{Edge, RunCounts, StoppingRule};
 use self::history::History;
-use self::notebook::{Notebook, Run};
-use self::search::{Change, Search, Step};
+use self::search::{Change, NextStep, Search};
+use self::state::{Run, SearchState};
+use super::chosen::explain;
 use super::runner::Runner;
-use super::subject::explain;
-use super::{Sighting, Subject};
-use crate::build::{Builder, patch};
+use super::{ChosenVariant, RunOutcome};
+use crate::build::{JobRunner, patch};
+use crate::error::InputError;
 use crate::progress::Progress;
-use crate::record::{Clock, LogWriter, Secrets};
-use crate::remote::Executor;
-use crate::runtime::{ProcessRuntime, RuntimeShell};
-use crate::scenario::{InputError, Plan, Source};
+use crate::run::Executor;
+use crate::scenario::{Plan, Source};
 use crate::util::text::{plural, slug};
 use crate::util::{digest, files};
 
@@ -36,7 +36,7 @@ pub const DEFAULT_MAX_RUNS: usize = 1000;
 /// In the run that shows the failure, where `bundle` looks for it.
 const FINDING_FILE: &str = "bisect.json";
 
-pub struct Request {
+pub struct BisectOptions {
     /// The good one, and the bad one.
     pub ends: Option<(String, String)>,
     pub versions: Vec<String>,
@@ -47,11 +47,11 @@ pub struct Request {
 }
 
 pub async fn bisect(
-    subject: &Subject,
-    request: &Request,
+    subject: &ChosenVariant,
+    request: &BisectOptions,
     executor: &Executor,
     progress: &Progress,
-) -> Result<Finding> {
+) -> Result<BisectResult> {
     let history = read_history(subject, request, progress).await?;
     let folder = folder(subject, &history, executor)?;
     std::fs::create_dir_all(&folder).with_context(|| {
@@ -61,41 +61,40 @@ pub async fn bisect(
         subject,
         request,
         runner: Runner::new(executor, &folder, progress),
-        notebook: Notebook::open(&folder, request.restart)?,
-        tallies: vec![Tally::default(); history.revisions.len()],
+        state: SearchState::open(&folder, request.restart)?,
+        all_counts: vec![RunCounts::default(); history.revisions.len()],
         history,
         folder,
     };
     bisection.resume();
-    let standard = Standard { confidence: request.confidence, flaky: subject.plan().flaky };
+    let rule = StoppingRule { confidence: request.confidence, flaky: subject.plan().flaky };
     let finding = match bisection.history.change {
-        Some(change) => bisection.search(change, standard).await?,
-        None => bisection.survey(standard).await?,
+        Some(change) => bisection.search(change, rule).await?,
+        None => bisection.survey(rule).await?,
     };
     for dir in finding.run_dir.iter().chain([&bisection.folder]) {
         files::write_json(&dir.join(FINDING_FILE), &finding)?;
     }
     if finding.conclusion != Conclusion::Undecided {
-        bisection.notebook.close()?;
+        bisection.state.close()?;
     }
     Ok(finding)
 }
 
 async fn read_history(
-    subject: &Subject,
-    request: &Request,
+    subject: &ChosenVariant,
+    request: &BisectOptions,
     progress: &Progress,
 ) -> Result<History> {
     let base = history::base_source(subject.plan(), request.git.as_deref())?;
     let ends = request.ends.as_ref().map(|(good, bad)| (good.as_str(), bad.as_str()));
     if let Some((good, bad)) = ends.filter(|_| request.versions.is_empty()) {
-        let host = RuntimeShell { runtime: &ProcessRuntime::Trusted, progress };
-        let log = LogWriter::create(Path::new("/dev/null"), Clock::start(), Secrets::default())?;
-        let builder = Builder { cache: files::cache_dir(), host: &host, log, progress };
-        return History::of_commits(&builder, &base, good, bad).await;
+        return History::of_commits(&JobRunner::without_log(progress)?, base.as_ref(), good, bad)
+            .await;
     }
-    let history = History::of_versions(&base, &request.versions, ends)?;
-    let has_package = history.revisions.iter().any(|revision| revision.source.conda.is_some());
+    let history = History::of_versions(base.as_ref(), &request.versions, ends)?;
+    let has_package =
+        history.revisions.iter().any(|revision| matches!(revision.source, Source::Conda(_)));
     if has_package && !subject.plan().patches.is_empty() {
         return Err(InputError::new("the variant has patches, and a conda package takes none")
             .hint("choose a variant without patches, or search the commits with --git URL")
@@ -105,7 +104,7 @@ async fn read_history(
 }
 
 /// Named after all that a run's outcome depends on, so that only the same search resumes.
-fn folder(subject: &Subject, history: &History, executor: &Executor) -> Result<PathBuf> {
+fn folder(subject: &ChosenVariant, history: &History, executor: &Executor) -> Result<PathBuf> {
     let mut parts = Vec::new();
     for plan in &subject.scenario.variants {
         // Without its folders, or any new file beside the scenario would make it another search.
@@ -119,31 +118,31 @@ fn folder(subject: &Subject, history: &History, executor: &Executor) -> Result<P
 }
 
 struct Bisection<'a> {
-    subject: &'a Subject,
-    request: &'a Request,
+    subject: &'a ChosenVariant,
+    request: &'a BisectOptions,
     history: History,
     runner: Runner,
     folder: PathBuf,
-    notebook: Notebook,
-    tallies: Vec<Tally>,
+    state: SearchState,
+    all_counts: Vec<RunCounts>,
 }
 
 impl Bisection<'_> {
     fn resume(&mut self) {
-        for run in &self.notebook.runs {
+        for run in &self.state.runs {
             let revisions = &self.history.revisions;
             if let Some(index) = revisions.iter().position(|one| one.name == run.revision) {
-                self.tallies[index].add(Sighting::of(&run.result), run.result.rate.trials);
+                self.all_counts[index].add(RunOutcome::of(&run.result), run.result.rate.trials);
             }
         }
-        if !self.notebook.runs.is_empty() {
-            let runs = plural(self.notebook.runs.len(), "run");
+        if !self.state.runs.is_empty() {
+            let runs = plural(self.state.runs.len(), "run");
             self.runner.progress.note(format!("resuming after {runs}; --restart starts anew"));
         }
     }
 
     fn may_go_on(&self) -> bool {
-        self.notebook.runs.len() < self.request.max_runs
+        self.state.runs.len() < self.request.max_runs
     }
 
     async fn run(&mut self, index: usize) -> Result<()> {
@@ -156,69 +155,72 @@ impl Bisection<'_> {
             }
         }
         let (dir, result) = self.runner.trial(&subject).await?;
-        let sighting = Sighting::of(&result);
-        self.tallies[index].add(sighting, result.rate.trials);
-        let outcome = match sighting {
-            Sighting::Seen => "shows the failure".into(),
-            Sighting::Absent => "passes".into(),
-            Sighting::Unclear => format!("tells nothing: {}", explain(&result)),
-            Sighting::Obstructed => format!("is skipped: {}", explain(&result)),
+        let outcome = RunOutcome::of(&result);
+        self.all_counts[index].add(outcome, result.rate.trials);
+        let said = match outcome {
+            RunOutcome::Seen => "shows the failure".into(),
+            RunOutcome::Absent => "passes".into(),
+            RunOutcome::Unclear => format!("tells nothing: {}", explain(&result)),
+            RunOutcome::Obstructed => format!("is skipped: {}", explain(&result)),
         };
         let dir = dir.file_name().unwrap_or_default().into();
-        self.notebook.add(Run { revision: revision.name.clone(), dir, result })?;
-        let (number, label) = (self.notebook.runs.len(), self.named(index).label());
-        self.runner.progress.note(format!("run {number}: {label} {outcome}"));
+        self.state.add(Run { revision: revision.name.clone(), dir, result })?;
+        let (number, label) = (self.state.runs.len(), self.named(index).label());
+        self.runner.progress.note(format!("run {number}: {label} {said}"));
         Ok(())
     }
 
-    async fn search(&mut self, change: Change, standard: Standard) -> Result<Finding> {
-        let search = Search::new(&self.history.parents, change, standard);
+    async fn search(&mut self, change: Change, rule: StoppingRule) -> Result<BisectResult> {
+        let search = Search::new(&self.history.parents, change, rule);
         let edge = loop {
-            match search.next(&self.tallies) {
-                Step::Try(revision) if self.may_go_on() => self.run(revision).await?,
-                Step::Try(_) if search.confirm_ends(&self.tallies).is_some() => {
+            match search.next(&self.all_counts) {
+                NextStep::Try(revision) if self.may_go_on() => self.run(revision).await?,
+                NextStep::Try(_) if search.confirm_ends(&self.all_counts).is_some() => {
                     return Ok(self.out_of_runs(Vec::new()));
                 }
-                Step::Try(_) => {
-                    let guess = self.turn(change, &search.best_guess(&self.tallies));
+                NextStep::Try(_) => {
+                    let guess = self.transition(change, &search.best_guess(&self.all_counts));
                     return Ok(self.out_of_runs(vec![guess]));
                 }
-                Step::Unconfirmed(end) => return Ok(self.unconfirmed(end, search.ends().0 == end)),
-                Step::Found(edge) => break edge,
+                NextStep::Unconfirmed(end) => {
+                    return Ok(self.unconfirmed(end, search.ends().0 == end));
+                }
+                NextStep::Found(edge) => break edge,
             }
         };
-        let mut bad = (0..self.tallies.len()).filter(|index| self.tallies[*index].hits > 0);
+        let mut bad = (0..self.all_counts.len()).filter(|index| self.all_counts[*index].hits > 0);
         let shown = if change == Change::Came { bad.next() } else { bad.next_back() };
-        Ok(self.settled(vec![self.turn(change, &edge)], shown))
+        Ok(self.settled(vec![self.transition(change, &edge)], shown))
     }
 
-    async fn survey(&mut self, standard: Standard) -> Result<Finding> {
-        while let Some(version) = survey::next(&self.tallies, standard).filter(|_| self.may_go_on())
+    async fn survey(&mut self, rule: StoppingRule) -> Result<BisectResult> {
+        while let Some(version) = survey::next(&self.all_counts, rule).filter(|_| self.may_go_on())
         {
             self.run(version).await?;
         }
-        let spells = survey::spells(&self.tallies, standard);
-        let edges = (spells.iter())
-            .flat_map(|spell| [(Change::Came, &spell.came), (Change::Went, &spell.went)]);
-        let turns: Vec<Turn> =
-            edges.filter_map(|(change, edge)| Some(self.turn(change, edge.as_ref()?))).collect();
-        if survey::next(&self.tallies, standard).is_some() {
-            return Ok(self.out_of_runs(turns));
+        let bad_ranges = survey::bad_ranges(&self.all_counts, rule);
+        let edges = (bad_ranges.iter())
+            .flat_map(|range| [(Change::Came, &range.came), (Change::Went, &range.went)]);
+        let transitions: Vec<Transition> = edges
+            .filter_map(|(change, edge)| Some(self.transition(change, edge.as_ref()?)))
+            .collect();
+        if survey::next(&self.all_counts, rule).is_some() {
+            return Ok(self.out_of_runs(transitions));
         }
-        let Some(first) = spells.first() else {
-            return Ok(if self.tallies.iter().all(|tally| tally.runs() == 0) {
+        let Some(first) = bad_ranges.first() else {
+            return Ok(if self.all_counts.iter().all(|counts| counts.runs() == 0) {
                 self.finding(Conclusion::Untestable, Some("no version can be tested".into()))
             } else {
                 let reason = format!("no version shows the failure{}", self.flaky_hint());
                 self.finding(Conclusion::NoChange, Some(reason))
             });
         };
-        if turns.is_empty() {
+        if transitions.is_empty() {
             let reason = "every version that can be tested shows the failure".into();
             return Ok(self.finding(Conclusion::NoChange, Some(reason)));
         }
         let shown = if first.came.is_some() { first.bad.0 } else { first.bad.1 };
-        let mut finding = self.settled(turns, Some(shown));
+        let mut finding = self.settled(transitions, Some(shown));
         if first.came.is_none() {
             finding.first_bad = None;
             let oldest = self.named(first.bad.0).label();
@@ -234,51 +236,59 @@ impl Bisection<'_> {
         }
     }
 
-    fn unconfirmed(&self, end: usize, is_good_end: bool) -> Finding {
-        let (tally, label) = (self.tallies[end], self.named(end).label());
+    fn unconfirmed(&self, end: usize, is_good_end: bool) -> BisectResult {
+        let (counts, label) = (self.all_counts[end], self.named(end).label());
         let which = format!("the {} end, {label},", if is_good_end { "good" } else { "bad" });
-        let (conclusion, reason) = if tally.hits > 0 {
+        let (conclusion, reason) = if counts.hits > 0 {
             (Conclusion::NoChange, format!("{which} shows the failure too"))
-        } else if tally.skipped {
+        } else if counts.skipped {
             (Conclusion::Untestable, format!("{which} can't be tested"))
         } else {
-            let (runs, hint) = (plural(tally.misses, "run"), self.flaky_hint());
+            let (runs, hint) = (plural(counts.misses, "run"), self.flaky_hint());
             (Conclusion::NoChange, format!("{which} did not show the failure in {runs}{hint}"))
         };
         self.finding(conclusion, Some(reason))
     }
 
-    fn out_of_runs(&self, changes: Vec<Turn>) -> Finding {
+    fn out_of_runs(&self, changes: Vec<Transition>) -> BisectResult {
         let reason = format!(
-            "{} did not settle it\nhint: the same command with a larger --max-runs goes on from here",
-            plural(self.notebook.runs.len(), "run")
+            "{} did not settle it\nhint: the same command with a larger --max-runs goes on from \
+             here",
+            plural(self.state.runs.len(), "run")
         );
-        Finding { changes, ..self.finding(Conclusion::Undecided, Some(reason)) }
+        BisectResult { changes, ..self.finding(Conclusion::Undecided, Some(reason)) }
     }
 
     /// `shown` is the revision whose run is the evidence.
-    fn settled(&self, changes: Vec<Turn>, shown: Option<usize>) -> Finding {
-        let firsts = [false, true].map(|fixed| changes.iter().find(|turn| turn.fixed == fixed));
-        let is_sure = |turn: &&Turn| turn.confidence >= self.request.confidence;
+    fn settled(&self, changes: Vec<Transition>, shown: Option<usize>) -> BisectResult {
+        let firsts =
+            [false, true].map(|fixed| changes.iter().find(|transition| transition.fixed == fixed));
+        let is_sure = |transition: &&Transition| transition.confidence >= self.request.confidence;
         let [first_bad, first_fixed] =
-            firsts.map(|turn| match &turn.filter(is_sure)?.candidates[..] {
+            firsts.map(|transition| match &transition.filter(is_sure)?.candidates[..] {
                 [only] => Some(only.revision.clone()),
                 _ => None,
             });
         let (conclusion, reason) = if !firsts.iter().flatten().all(is_sure) {
             (Conclusion::Undecided, Some("the revisions that would settle it are skipped".into()))
-        } else if firsts.iter().flatten().any(|turn| turn.candidates.len() > 1) {
+        } else if firsts.iter().flatten().any(|transition| transition.candidates.len() > 1) {
             (Conclusion::Range, None)
         } else {
             (Conclusion::Found, None)
         };
         let run_dir = shown.and_then(|index| self.row(index)).map(|row| row.run_dir);
-        Finding { first_bad, first_fixed, run_dir, changes, ..self.finding(conclusion, reason) }
+        BisectResult {
+            first_bad,
+            first_fixed,
+            run_dir,
+            changes,
+            ..self.finding(conclusion, reason)
+        }
     }
 
-    fn finding(&self, conclusion: Conclusion, reason: Option<String>) -> Finding {
+    fn finding(&self, conclusion: Conclusion, reason: Option<String>) -> BisectResult {
         let plan = self.subject.plan();
-        Finding {
+        BisectResult {
             scenario: plan.scenario.clone(),
             variant: plan.name.clone(),
             expect: plan.expect.to_string(),
@@ -287,10 +297,10 @@ impl Bisection<'_> {
             first_bad: None,
             first_fixed: None,
             changes: Vec::new(),
-            runs: self.notebook.runs.len(),
+            runs: self.state.runs.len(),
             run_dir: None,
             search_dir: self.folder.clone(),
-            revisions: (0..self.tallies.len()).filter_map(|index| self.row(index)).collect(),
+            revisions: (0..self.all_counts.len()).filter_map(|index| self.row(index)).collect(),
         }
     }
 
@@ -299,8 +309,8 @@ impl Bisection<'_> {
         Named { revision: revision.name.clone(), title: revision.title.clone() }
     }
 
-    fn turn(&self, change: Change, edge: &Edge) -> Turn {
-        Turn {
+    fn transition(&self, change: Change, edge: &Edge) -> Transition {
+        Transition {
             fixed: change == Change::Went,
             candidates: edge.suspects.iter().map(|index| self.named(*index)).collect(),
             confidence: edge.confidence,
@@ -308,20 +318,20 @@ impl Bisection<'_> {
     }
 
     fn row(&self, index: usize) -> Option<Row> {
-        let (name, tally) = (self.named(index), self.tallies[index]);
-        let runs = || self.notebook.runs.iter().filter(|run| run.revision == name.revision);
-        let seen = runs().find(|run| Sighting::of(&run.result) == Sighting::Seen);
+        let (name, counts) = (self.named(index), self.all_counts[index]);
+        let runs = || self.state.runs.iter().filter(|run| run.revision == name.revision);
+        let seen = runs().find(|run| RunOutcome::of(&run.result) == RunOutcome::Seen);
         let run = seen.or(runs().next_back())?;
-        let state = match tally {
-            Tally { hits: 1.., .. } => State::Bad,
-            Tally { misses: 1.., skipped: false, .. } => State::Good,
+        let state = match counts {
+            RunCounts { hits: 1.., .. } => State::Bad,
+            RunCounts { misses: 1.., skipped: false, .. } => State::Good,
             _ => State::Skipped,
         };
         Some(Row {
             state,
             verdict: run.result.verdict,
-            hits: tally.hits,
-            runs: tally.runs(),
+            hits: counts.hits,
+            runs: counts.runs(),
             reason: (state == State::Skipped).then(|| explain(&run.result)),
             run_dir: self.folder.join(&run.dir),
             name: self.named(index),

@@ -6,12 +6,12 @@
 
 use std::collections::BTreeMap;
 
-use super::evidence::{Edge, Standard, Tally};
+use super::evidence::{Edge, RunCounts, StoppingRule};
 
 /// A revision that needs a build must tell this much more than one that has been built.
 const BUILD_COST: f64 = 1.3;
 /// The bad end gets this many times the rounds that would clear it, before it is disbelieved.
-const PATIENCE: u64 = 3;
+const BAD_END_FACTOR: u64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change {
@@ -21,7 +21,7 @@ pub enum Change {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum NextStep {
     Try(usize),
     Found(Edge),
     /// This end is not what it was said to be, or can't be tested.
@@ -33,7 +33,7 @@ pub struct Search {
     change: Change,
     /// For each revision, a bit for itself and for each of its ancestors.
     ancestors: Vec<Vec<u64>>,
-    standard: Standard,
+    rule: StoppingRule,
 }
 
 struct Suspect {
@@ -45,7 +45,7 @@ struct Suspect {
 
 impl Search {
     /// Parents come before their children. The first and the last revision are the ends.
-    pub fn new(parents: &[Vec<usize>], change: Change, standard: Standard) -> Self {
+    pub fn new(parents: &[Vec<usize>], change: Change, rule: StoppingRule) -> Self {
         let mut ancestors: Vec<Vec<u64>> = Vec::with_capacity(parents.len());
         for (index, parents) in parents.iter().enumerate() {
             let mut bits = vec![0; index / 64 + 1];
@@ -55,7 +55,7 @@ impl Search {
             }
             ancestors.push(bits);
         }
-        Self { change, ancestors, standard }
+        Self { change, ancestors, rule }
     }
 
     /// The good end, and the bad one.
@@ -70,58 +70,59 @@ impl Search {
         suspect == 0 || contains == (self.change == Change::Came)
     }
 
-    pub fn next(&self, tallies: &[Tally]) -> Step {
-        if let Some(step) = self.confirm_ends(tallies) {
+    pub fn next(&self, all_counts: &[RunCounts]) -> NextStep {
+        if let Some(step) = self.confirm_ends(all_counts) {
             return step;
         }
-        let suspects = self.suspects(tallies);
-        let edge = self.leading(&suspects, tallies);
-        if edge.confidence >= self.standard.confidence {
-            return Step::Found(edge);
+        let suspects = self.suspects(all_counts);
+        let edge = self.leading(&suspects, all_counts);
+        if edge.confidence >= self.rule.confidence {
+            return NextStep::Found(edge);
         }
-        self.most_telling(&suspects, tallies).map_or(Step::Found(edge), Step::Try)
+        self.most_telling(&suspects, all_counts).map_or(NextStep::Found(edge), NextStep::Try)
     }
 
-    pub fn confirm_ends(&self, tallies: &[Tally]) -> Option<Step> {
+    pub fn confirm_ends(&self, all_counts: &[RunCounts]) -> Option<NextStep> {
         let (good, bad) = self.ends();
-        let needed = self.standard.rounds_to_clear();
-        if tallies[bad].hits == 0 {
-            let is_hopeless = tallies[bad].skipped
-                || (tallies[bad].misses >= PATIENCE && tallies[bad].rounds >= PATIENCE * needed);
-            return Some(if is_hopeless { Step::Unconfirmed(bad) } else { Step::Try(bad) });
+        let needed = self.rule.rounds_to_clear();
+        if all_counts[bad].hits == 0 {
+            let is_hopeless = all_counts[bad].skipped
+                || (all_counts[bad].misses >= BAD_END_FACTOR
+                    && all_counts[bad].rounds >= BAD_END_FACTOR * needed);
+            return Some(if is_hopeless { NextStep::Unconfirmed(bad) } else { NextStep::Try(bad) });
         }
-        if tallies[good].hits > 0 || tallies[good].skipped {
-            return Some(Step::Unconfirmed(good));
+        if all_counts[good].hits > 0 || all_counts[good].skipped {
+            return Some(NextStep::Unconfirmed(good));
         }
-        (tallies[good].rounds < needed).then_some(Step::Try(good))
+        (all_counts[good].rounds < needed).then_some(NextStep::Try(good))
     }
 
     /// The likeliest answer so far.
-    pub fn best_guess(&self, tallies: &[Tally]) -> Edge {
-        self.leading(&self.suspects(tallies), tallies)
+    pub fn best_guess(&self, all_counts: &[RunCounts]) -> Edge {
+        self.leading(&self.suspects(all_counts), all_counts)
     }
 
     /// Those that are not ruled out.
-    fn suspects(&self, tallies: &[Tally]) -> Vec<Suspect> {
-        let tried: Vec<_> = tallies.iter().enumerate().filter(|(_, t)| t.runs() > 0).collect();
-        let hits = tallies.iter().map(|tally| tally.hits).sum();
+    fn suspects(&self, all_counts: &[RunCounts]) -> Vec<Suspect> {
+        let tried: Vec<_> = all_counts.iter().enumerate().filter(|(_, t)| t.runs() > 0).collect();
+        let hits = all_counts.iter().map(|counts| counts.hits).sum();
         let mut known = BTreeMap::new();
         let weigh = |index: usize| {
             let mut misses = 0;
-            for (revision, tally) in &tried {
+            for (revision, counts) in &tried {
                 if self.is_bad(*revision, index) {
-                    misses += tally.misses;
-                } else if tally.hits > 0 {
+                    misses += counts.misses;
+                } else if counts.hits > 0 {
                     return None;
                 }
             }
             let (ln, rate) = *known.entry(misses).or_insert_with(|| {
-                let ln = self.standard.ln_likelihood(hits, misses);
-                (ln, (self.standard.ln_likelihood(hits + 1, misses) - ln).exp())
+                let ln = self.rule.ln_likelihood(hits, misses);
+                (ln, (self.rule.ln_likelihood(hits + 1, misses) - ln).exp())
             });
             Some((index, ln, rate))
         };
-        let weighed: Vec<_> = (0..tallies.len()).filter_map(weigh).collect();
+        let weighed: Vec<_> = (0..all_counts.len()).filter_map(weigh).collect();
         let most = weighed.iter().map(|(_, ln, _)| *ln).fold(f64::MIN, f64::max);
         let total: f64 = weighed.iter().map(|(_, ln, _)| (ln - most).exp()).sum();
         let suspect = |(index, ln, rate): (usize, f64, f64)| Suspect {
@@ -133,14 +134,14 @@ impl Search {
     }
 
     /// The likeliest suspect, with those that no testable revision tells apart from it.
-    fn leading(&self, suspects: &[Suspect], tallies: &[Tally]) -> Edge {
+    fn leading(&self, suspects: &[Suspect], all_counts: &[RunCounts]) -> Edge {
         let real = || suspects.iter().filter(|suspect| suspect.index > 0);
         let best = real().max_by(|a, b| a.chance.total_cmp(&b.chance)).map_or(0, |best| best.index);
         let is_alike = |other: &&Suspect| {
             // Two suspects nearly always differ at one of themselves, so those go first.
-            let mut revisions = [other.index, best].into_iter().chain(0..tallies.len());
+            let mut revisions = [other.index, best].into_iter().chain(0..all_counts.len());
             revisions.all(|at| {
-                tallies[at].skipped || self.is_bad(at, best) == self.is_bad(at, other.index)
+                all_counts[at].skipped || self.is_bad(at, best) == self.is_bad(at, other.index)
             })
         };
         let alike: Vec<&Suspect> = real().filter(is_alike).collect();
@@ -151,8 +152,9 @@ impl Search {
     }
 
     /// The revision whose outcome shares most information with the answer, for its cost.
-    fn most_telling(&self, suspects: &[Suspect], tallies: &[Tally]) -> Option<usize> {
-        let skipped: Vec<usize> = (0..tallies.len()).filter(|at| tallies[*at].skipped).collect();
+    fn most_telling(&self, suspects: &[Suspect], all_counts: &[RunCounts]) -> Option<usize> {
+        let skipped: Vec<usize> =
+            (0..all_counts.len()).filter(|at| all_counts[*at].skipped).collect();
         let noise: Vec<f64> = suspects.iter().map(|one| one.chance * entropy(one.rate)).collect();
         let worth = |revision: usize| {
             let (mut shows, mut by_chance, mut matters) = (0.0, 0.0, revision == self.ends().0);
@@ -164,14 +166,14 @@ impl Search {
                 }
             }
             let information = if matters { entropy(shows) - by_chance } else { 0.0 };
-            if tallies[revision].runs() > 0 {
+            if all_counts[revision].runs() > 0 {
                 return information;
             }
             // Revisions that don't build come in stretches.
             let distance = skipped.iter().map(|other| other.abs_diff(revision)).min();
             information / BUILD_COST * distance.map_or(1.0, |far| far as f64 / (far + 1) as f64)
         };
-        let testable = (0..tallies.len()).filter(|revision| !tallies[*revision].skipped);
+        let testable = (0..all_counts.len()).filter(|revision| !all_counts[*revision].skipped);
         let (revision, worth) =
             testable.map(|at| (at, worth(at))).max_by(|a, b| a.1.total_cmp(&b.1))?;
         (worth > 1e-12).then_some(revision)
@@ -188,78 +190,5 @@ pub fn line(length: usize) -> Vec<Vec<usize>> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-    use crate::cause::Sighting;
-
-    const STANDARD: Standard = Standard { confidence: 0.99, flaky: None };
-
-    fn finish(search: &Search, mut run: impl FnMut(usize) -> Sighting) -> Step {
-        let mut tallies = vec![Tally::default(); search.ancestors.len()];
-        for _ in 0..500 {
-            match search.next(&tallies) {
-                Step::Try(revision) => tallies[revision].add(run(revision), 1),
-                end => return end,
-            }
-        }
-        panic!("the search doesn't end");
-    }
-
-    fn suspects(step: Step) -> Vec<usize> {
-        let Step::Found(edge) = step else { panic!("{step:?}") };
-        edge.suspects
-    }
-
-    fn seen_if(is_bad: bool) -> Sighting {
-        if is_bad { Sighting::Seen } else { Sighting::Absent }
-    }
-
-    #[test]
-    fn the_culprit_is_among_the_suspects_in_any_history_with_merges_and_skips() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for case in 0..200 {
-            let length = random.usize(3..80);
-            let mut parents = vec![Vec::new()];
-            for index in 1..length - 1 {
-                parents.push((0..random.usize(1..3)).map(|_| random.usize(..index)).collect());
-            }
-            parents.push((0..length - 1).collect());
-            let culprit = random.usize(1..length);
-            let mut descendants = BTreeSet::from([culprit]);
-            for (index, parents) in parents.iter().enumerate() {
-                if parents.iter().any(|parent| descendants.contains(parent)) {
-                    descendants.insert(index);
-                }
-            }
-            let broken: Vec<_> = (1..length - 1).filter(|_| random.f64() < 0.1).collect();
-            let change = if case % 2 == 0 { Change::Came } else { Change::Went };
-            let found = suspects(finish(&Search::new(&parents, change, STANDARD), |at| {
-                if broken.contains(&at) {
-                    return Sighting::Obstructed;
-                }
-                seen_if(descendants.contains(&at) == (change == Change::Came))
-            }));
-            assert!(found.contains(&culprit), "case {case}: {culprit} is not in {found:?}");
-            assert!(found.iter().filter(|at| !broken.contains(at)).count() <= 1, "case {case}");
-        }
-    }
-
-    #[test]
-    fn skips_before_the_first_bad_revision_leave_a_range() {
-        let step = finish(&Search::new(&line(20), Change::Came, STANDARD), |at| match at {
-            7..=9 => Sighting::Obstructed,
-            _ => seen_if(at >= 8),
-        });
-        assert_eq!(suspects(step), [7, 8, 9, 10]);
-    }
-
-    #[test]
-    fn ends_that_are_not_as_claimed_stop_the_search() {
-        let search = Search::new(&line(9), Change::Came, STANDARD);
-        assert_eq!(finish(&search, |_| Sighting::Absent), Step::Unconfirmed(8));
-        assert_eq!(finish(&search, |_| Sighting::Unclear), Step::Unconfirmed(8));
-        assert_eq!(finish(&search, |_| Sighting::Seen), Step::Unconfirmed(0));
-    }
-}
+#[path = "../../../tests/unit/cause/bisect/search.rs"]
+mod tests;

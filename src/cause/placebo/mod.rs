@@ -1,4 +1,5 @@
-//! Repeats variants with changes that can't matter, to see whether memory layout decides the result.
+//! Repeats variants with changes that can't matter, to see whether memory layout decides the
+//! result.
 
 mod agreement;
 mod outcomes;
@@ -14,7 +15,7 @@ use super::runner::Runner;
 use crate::judge::{VariantResult, Verdicts};
 use crate::progress::Progress;
 use crate::record::Record;
-use crate::remote::Executor;
+use crate::run::Executor;
 use crate::scenario::Scenario;
 use crate::util::files;
 
@@ -77,7 +78,7 @@ pub enum Effect {
 
 /// The field names are those of `--json`.
 #[derive(Serialize)]
-pub struct Finding {
+pub struct PlaceboResult {
     pub scenario: String,
     pub variant: String,
     pub effect: Effect,
@@ -102,7 +103,7 @@ pub async fn examine(
     (record, verdicts): (&Record, &Verdicts),
     executor: &Executor,
     progress: &Progress,
-) -> Result<Vec<Finding>> {
+) -> Result<Vec<PlaceboResult>> {
     let name = format!("placebo-{}", record.dir.file_name().unwrap_or_default().to_string_lossy());
     let runner = Runner::new(executor, &executor.options.artifacts.join(name), progress);
     let mut all: Vec<Series> = observe(record, &verdicts.results)
@@ -169,8 +170,8 @@ impl Series {
         all.filter(|(_, values)| values.iter().any(|value| *value > 0)).collect()
     }
 
-    fn finding(&self, scenario: &Scenario) -> Finding {
-        let mut finding = Finding {
+    fn finding(&self, scenario: &Scenario) -> PlaceboResult {
+        let mut finding = PlaceboResult {
             scenario: scenario.name.clone(),
             variant: self.variant.clone(),
             effect: Effect::Steady,
@@ -181,7 +182,7 @@ impl Series {
         };
         if self.runs.contains(&None) {
             let setting = SETTINGS[(self.runs.len() - 1) % SETTINGS.len()];
-            return Finding {
+            return PlaceboResult {
                 effect: Effect::Untested,
                 settings: vec![setting.to_string()],
                 ..finding

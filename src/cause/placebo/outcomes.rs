@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::dialect::Reply;
 use crate::judge::mask::mask_with;
 use crate::judge::{VariantResult, Verdict};
 use crate::record::VariantRecord;
-use crate::scenario::Plan;
+use crate::scenario::{Plan, Request, Step};
 use crate::util::digest;
 
 /// A line may hold still under plain repeats where the whole output doesn't.
@@ -36,7 +35,7 @@ pub fn of(plan: &Plan, record: &VariantRecord, result: &VariantResult) -> Option
         }
         let step = round.step.as_deref().unwrap_or_default();
         let stdout = record.bytes(exec.stdout).unwrap_or_default();
-        let values = record.scopes.first().map(|scope| &scope.values);
+        let values = record.values();
         let stdout = mask_with(&String::from_utf8_lossy(&stdout), values);
         note(format!("the exit status of `{step}`"), &format!("{:?}", exec.exit));
         for (index, line) in stdout.lines().enumerate() {
@@ -49,15 +48,16 @@ pub fn of(plan: &Plan, record: &VariantRecord, result: &VariantResult) -> Option
     }
     record.each_exchange(|round, exchange| {
         // Healthy replies drift with the batch that they happen to be in.
-        let step = plan.step_of_request(&exchange.name).map(|index| &plan.steps[index]);
-        let is_alone = step.is_some_and(|step| {
-            step.send.len() == 1
-                && step.send.values().all(|it| it.copies() == 1 && it.rate.is_none())
-        });
-        if is_alone && round.index == 0 && round.repeat == 0 {
-            let bytes = record.bytes(exchange.reply).unwrap_or_default();
-            let reply = Reply::parse(&exchange.path, exchange.content_type.as_deref(), bytes);
-            let said = format!("{:?} {:?}", exchange.status, reply.choices);
+        let load = plan.step_of_request(&exchange.name).and_then(Step::load);
+        let is_single = |request: &Request| request.copies() == 1 && request.rate.is_none();
+        let is_alone = load
+            .is_some_and(|load| load.requests.len() == 1 && load.requests.values().all(is_single));
+        if is_alone
+            && round.index == 0
+            && round.repeat == 0
+            && let Some(observed) = record.observation(exchange)
+        {
+            let said = format!("{:?} {:?}", exchange.status, observed.reply().choices);
             note(format!("the reply to `{}`", exchange.name), &said);
         }
     });

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::edit::{child, is_empty, keys, mend, remove};
+use super::edit::{child, drop_dangling_refs, is_empty, keys, remove};
+use crate::dialect::SCHEMA_PLACES;
 use crate::util::text::{clip, plural};
 
 /// A long list is cut in parts no smaller than this share of it.
@@ -38,7 +39,8 @@ enum Edit {
 }
 
 impl Cut {
-    /// If `other` was too much, then so is this.
+    /// Whether it removes all that `other` does. If `other` lost the failure, this one need not be
+    /// tried.
     pub fn goes_as_far_as(&self, other: &Cut) -> bool {
         self.takes.is_superset(&other.takes) && self.leaves <= other.leaves
     }
@@ -50,17 +52,19 @@ impl Cut {
             match edit {
                 Edit::Remove(place) => remove(&mut document, place),
                 Edit::Set(place, value) => {
-                    document.pointer_mut(place).into_iter().for_each(|old| *old = value.clone())
+                    if let Some(old) = document.pointer_mut(place) {
+                        *old = value.clone();
+                    }
                 }
             }
         }
-        mend(&mut document);
+        drop_dangling_refs(&mut document);
         document
     }
 }
 
 /// One thing that can go: its name, and its places.
-type Part = (String, Vec<String>);
+type Removable = (String, Vec<String>);
 
 pub struct Cuts<'a> {
     pub document: &'a Value,
@@ -110,10 +114,10 @@ impl Cuts<'_> {
         }
         // A first guess: what no check looks at is padding.
         let checks = self.document["checks"].to_string();
-        let is_padding = |(name, _): &&Part| {
+        let is_padding = |(name, _): &&Removable| {
             !checks.contains(&json!(name.trim_start_matches("step ")).to_string())
         };
-        let padding: Vec<Part> = parts.iter().filter(is_padding).cloned().collect();
+        let padding: Vec<Removable> = parts.iter().filter(is_padding).cloned().collect();
         let mut cuts = Vec::new();
         if (1..parts.len()).contains(&padding.len()) {
             cuts.push(removal("", &padding));
@@ -142,7 +146,7 @@ impl Cuts<'_> {
             let messages = self.items(&child(&owner, "messages"));
             let part =
                 |(place, message): &(String, &Value)| (message.to_string(), vec![place.clone()]);
-            let parts: Vec<Part> = messages.iter().map(part).collect();
+            let parts: Vec<Removable> = messages.iter().map(part).collect();
             let fewer = removals(&format!("the messages of {name}"), &parts);
             cuts.extend(fewer.into_iter().filter(|cut| cut.edits.len() < parts.len()));
             for (index, (place, _)) in messages.iter().enumerate() {
@@ -150,16 +154,9 @@ impl Cuts<'_> {
                 cuts.extend(self.words(&what, &child(place, "content")));
             }
         }
-        let schemas = [
-            "schema",
-            "body/json_schema",
-            "body/guided_json",
-            "body/structured_outputs/json",
-            "body/response_format/schema",
-            "body/response_format/json_schema/schema",
-        ];
-        for schema in schemas {
-            self.schema(name, "", &format!("{request}/{schema}"), &mut cuts);
+        self.schema(name, "", &child(request, "schema"), &mut cuts);
+        for place in SCHEMA_PLACES {
+            self.schema(name, "", &format!("{request}/body{place}"), &mut cuts);
         }
         cuts
     }
@@ -186,7 +183,7 @@ impl Cuts<'_> {
         chunks(words.len()).filter(is_coarse).map(cut).collect()
     }
 
-    /// `inner` is the way from the request's whole schema to the one at `place`.
+    /// `inner` is the path from the request's whole schema to the one at `place`.
     fn schema(&self, name: &str, inner: &str, place: &str, cuts: &mut Vec<Cut>) {
         let schema = self.at(place);
         let what =
@@ -196,14 +193,14 @@ impl Cuts<'_> {
             let mentions = required.into_iter().filter(|(_, item)| **item == key).map(|(at, _)| at);
             (key.clone(), mentions.chain([child(&child(place, "properties"), &key)]).collect())
         };
-        let properties: Vec<Part> = keys(&schema["properties"]).map(property).collect();
-        let keywords: Vec<Part> =
+        let properties: Vec<Removable> = keys(&schema["properties"]).map(property).collect();
+        let keywords: Vec<Removable> =
             keys(schema).map(|key| (format!("`{key}`"), vec![child(place, &key)])).collect();
         cuts.extend(removals(&what, &keywords));
         cuts.extend(removals(&what, &properties));
         for list in ["enum", "anyOf", "oneOf", "allOf", "prefixItems"] {
             let items = self.items(&child(place, list));
-            let parts: Vec<Part> =
+            let parts: Vec<Removable> =
                 items.iter().map(|(at, item)| (item.to_string(), vec![at.clone()])).collect();
             cuts.extend(
                 removals(&what, &parts).into_iter().filter(|cut| cut.edits.len() < parts.len()),
@@ -230,7 +227,7 @@ impl Cuts<'_> {
     }
 
     fn engine(&self) -> Vec<Cut> {
-        let mut parts: Vec<Part> = Vec::new();
+        let mut parts: Vec<Removable> = Vec::new();
         let owners = [String::new(), child("/variants", self.variant)];
         for owner in &owners {
             // A flag goes with its values.
@@ -264,18 +261,18 @@ fn chunks(length: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
     sizes.flat_map(move |size| (0..length).step_by(size).map(move |at| at..length.min(at + size)))
 }
 
-fn removals(from: &str, parts: &[Part]) -> Vec<Cut> {
+fn removals(from: &str, parts: &[Removable]) -> Vec<Cut> {
     // Parts that are written alike still need names of their own.
     let mut seen = HashMap::new();
-    let mut distinct = |(name, places): &Part| {
+    let mut distinct = |(name, places): &Removable| {
         let count = seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
         (if *count == 1 { name.clone() } else { format!("{name} ({count})") }, places.clone())
     };
-    let parts: Vec<Part> = parts.iter().map(&mut distinct).collect();
+    let parts: Vec<Removable> = parts.iter().map(&mut distinct).collect();
     chunks(parts.len()).map(|chunk| removal(from, &parts[chunk])).collect()
 }
 
-fn removal(from: &str, parts: &[Part]) -> Cut {
+fn removal(from: &str, parts: &[Removable]) -> Cut {
     let names: Vec<_> = parts.iter().take(3).map(|(name, _)| clip(name, 30)).collect();
     let mut label = format!("drop {}", names.join(", "));
     if parts.len() > names.len() {
@@ -309,81 +306,5 @@ fn lower(what: &str, place: &str, now: u64, targets: &[u64]) -> Vec<Cut> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Cuts for as long as `fails` holds.
-    fn least(mut document: Value, stage: Stage, fails: impl Fn(&Value) -> bool) -> Value {
-        loop {
-            let cuts = Cuts { document: &document, variant: "v", protected: &BTreeSet::new() };
-            match cuts.of(stage).iter().map(|cut| cut.apply(&document)).find(&fails) {
-                Some(smaller) => document = smaller,
-                None => return document,
-            }
-        }
-    }
-
-    fn sending(request: Value) -> Value {
-        json!({"steps": [{"send": {"a": request}}]})
-    }
-
-    #[test]
-    fn what_refers_to_a_dropped_request_goes_with_it() {
-        let document = json!({
-            "variants": {"v": {"expect": {"may_fail": ["of-a", "survives"]}}},
-            "steps": [
-                {"wait": "1s"},
-                {"send": {"a": {}, "b": {"after": {"first_token": "a"}, "count": 40}}},
-                {"send": {"c": {}}},
-            ],
-            "checks": {"of-a": {"request": "a"}, "any": {"any_of": [{"request": "c"}, {"request": "b"}]}},
-        });
-        let needs_five_copies = |document: &Value| {
-            let steps = document["steps"].as_array().unwrap();
-            steps.iter().any(|step| step["send"]["b"]["count"].as_u64() >= Some(5))
-        };
-        let expected = json!({
-            "variants": {"v": {"expect": {"may_fail": ["survives"]}}},
-            "steps": [{"send": {"b": {"count": 5}}}],
-            "checks": {"any": {"any_of": [{"request": "b"}]}},
-        });
-        assert_eq!(least(document, Stage::Load, needs_five_copies), expected);
-    }
-
-    #[test]
-    fn a_schema_loses_all_but_the_part_that_matters() {
-        let mut properties = json!({"id": {"type": "string", "pattern": "^x$"}});
-        (0..12).for_each(|index| properties[format!("p{index}")] = json!({"enum": [1, 2]}));
-        let required: Vec<_> = keys(&properties).collect();
-        let schema = json!({"type": "object", "properties": properties, "required": required});
-        let fails = |document: &Value| {
-            let schema = &document["steps"][0]["send"]["a"]["schema"];
-            schema["required"][0] == "id" && schema["properties"]["id"]["pattern"].is_string()
-        };
-        let expected = json!({"properties": {"id": {"pattern": "^x$"}}, "required": ["id"]});
-        assert_eq!(
-            least(sending(json!({"schema": schema})), Stage::Content, fails),
-            sending(json!({"schema": expected}))
-        );
-    }
-
-    #[test]
-    fn a_prompt_is_cut_between_words_and_templates() {
-        let long = format!("{} at {{{{ port }}}} {}", "很".repeat(300), "word ".repeat(300));
-        let fails = |document: &Value| document.to_string().contains("port");
-        assert_eq!(
-            least(sending(json!({"prompt": long})), Stage::Content, fails),
-            sending(json!({"prompt": "{{ port }}"}))
-        );
-    }
-
-    #[test]
-    fn a_flag_goes_with_its_values() {
-        let document = json!({"args": ["-t", 1, "--seed", -1, "-fa"], "env": {"A": 1, "B": 2}});
-        let fails = |document: &Value| {
-            document["args"].to_string().contains("--seed") && document["env"]["B"] == 2
-        };
-        let expected = json!({"args": ["--seed", -1], "env": {"B": 2}});
-        assert_eq!(least(document, Stage::Engine, fails), expected);
-    }
-}
+#[path = "../../../tests/unit/cause/shrink/cuts.rs"]
+mod tests;

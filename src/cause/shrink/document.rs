@@ -6,20 +6,21 @@ use anyhow::{Context, Result};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use super::edit::{child, is_empty, keys, mend, remove};
+use super::edit::{child, drop_dangling_refs, is_empty, keys, remove};
+use crate::error::InputError;
 use crate::scenario::extends::{self, Family};
-use crate::scenario::library::Shelf;
+use crate::scenario::library::LibraryKind;
 use crate::scenario::yaml::{Kind, Node};
-use crate::scenario::{self, InputError, Plan, Scenario, write};
+use crate::scenario::{self, Plan, Scenario, write};
 use crate::util::{digest, files};
 
 /// Where documents are loaded from: beside the output, so that their paths mean the same.
-pub struct Desk {
+pub struct DraftLoader {
     folder: PathBuf,
     draft: tempfile::TempPath,
 }
 
-impl Desk {
+impl DraftLoader {
     pub fn beside(output: &Path) -> Result<Self, InputError> {
         let open = || {
             let folder = std::path::absolute(output)?.with_file_name("").canonicalize()?;
@@ -40,10 +41,10 @@ impl Desk {
     }
 
     /// The document of `scenario`, which has one plan for each variant that it keeps.
-    pub fn adopt(&self, scenario: &Scenario, output: &Path) -> Result<Value> {
+    pub fn document_of(&self, scenario: &Scenario, output: &Path) -> Result<Value> {
         let file = scenario.files.first().context("the scenario has no file")?;
         let root = extends::read(file, Family::Scenario, &mut Vec::new())?;
-        let mut mover = Mover {
+        let mut rebaser = PathRebaser {
             to: &self.folder,
             copies: self
                 .folder
@@ -60,7 +61,7 @@ impl Desk {
             if let (Kind::Map(variants), "variants") = (&mut node.kind, entry.key.as_str()) {
                 variants.retain(|variant| !is_unused(&variant.key));
             }
-            document[&entry.key] = mover.under(&entry.key, &node)?;
+            document[&entry.key] = rebaser.under(&entry.key, &node)?;
         }
         settle_variants(&mut document, scenario);
         let same_files = |moved: Scenario| {
@@ -107,7 +108,7 @@ impl Desk {
 
 /// What a plan reads from outside, by content where it may have been copied.
 fn inputs(plan: &Plan) -> Value {
-    let bodies = plan.requests().filter_map(|(_, request)| request.body_file.as_ref());
+    let bodies = plan.requests().filter_map(|(_, request)| request.body_file());
     let sums: Vec<_> =
         plan.patches.iter().chain(bodies).map(|file| digest::of_path(file).ok()).collect();
     let goldens: Vec<_> = plan.goldens.values().collect();
@@ -115,7 +116,7 @@ fn inputs(plan: &Plan) -> Value {
 }
 
 /// Turns a tree into plain values, with each path made relative to another folder.
-struct Mover<'a> {
+struct PathRebaser<'a> {
     to: &'a Path,
     /// For the files of a shipped scenario, which lie in the cache.
     copies: PathBuf,
@@ -125,7 +126,7 @@ struct Mover<'a> {
     here: Regex,
 }
 
-impl Mover<'_> {
+impl PathRebaser<'_> {
     fn under(&mut self, key: &str, node: &Node) -> Result<Value> {
         self.trail.push(key.into());
         let value = self.value(node);
@@ -158,7 +159,8 @@ impl Mover<'_> {
         })
     }
 
-    /// In a request, a variable that is the same for every variant is written out, so it can be cut.
+    /// In a request, a variable that is the same for every variant is written out, so it can be
+    /// cut.
     fn lone_variable(&self, text: &str) -> Option<Value> {
         let name = text.strip_prefix("{{")?.strip_suffix("}}")?.trim();
         let value = self.plans.first()?.vars.get(name)?;
@@ -169,23 +171,23 @@ impl Mover<'_> {
 
     fn text(&self, text: &str, from: &Path) -> Result<String> {
         if self.here.is_match(text) {
-            let way = Path::new("{{ here }}").join(self.way_to(from)?);
-            let way = way.to_string_lossy();
+            let path = Path::new("{{ here }}").join(self.relative_path_to(from)?);
+            let path = path.to_string_lossy();
             return Ok(self
                 .here
-                .replace_all(text, regex::NoExpand(way.trim_end_matches('/')))
+                .replace_all(text, regex::NoExpand(path.trim_end_matches('/')))
                 .into());
         }
         let trail: Vec<&str> = self.trail.iter().map(String::as_str).collect();
         let trail = if let ["variants", _, rest @ ..] = &trail[..] { rest } else { &trail };
-        let shelf = match trail {
-            ["lab"] | ["lab", "extends"] => Some(Shelf::Labs),
-            ["model"] | ["model", "extends"] => Some(Shelf::Models),
+        let kind = match trail {
+            ["lab"] | ["lab", "extends"] => Some(LibraryKind::Labs),
+            ["model"] | ["model", "extends"] => Some(LibraryKind::Models),
             _ => None,
         };
-        if let Some((shelf, Ok(file))) = shelf.map(|shelf| (shelf, shelf.find(text, from))) {
+        if let Some((kind, Ok(file))) = kind.map(|kind| (kind, kind.find(text, from))) {
             let sum = |file: &Path| digest::of_file(file).ok();
-            let is_found = shelf.find(text, self.to).is_ok_and(|found| sum(&found) == sum(&file));
+            let is_found = kind.find(text, self.to).is_ok_and(|found| sum(&found) == sum(&file));
             let file = file.canonicalize()?;
             return Ok(if is_found {
                 text.into()
@@ -202,10 +204,10 @@ impl Mover<'_> {
         if !is_path || text.starts_with(['/', '~']) || text.starts_with("{{") {
             return Ok(text.into());
         }
-        Ok(self.way_to(from)?.join(text).to_string_lossy().into_owned())
+        Ok(self.relative_path_to(from)?.join(text).to_string_lossy().into_owned())
     }
 
-    fn way_to(&self, folder: &Path) -> Result<PathBuf> {
+    fn relative_path_to(&self, folder: &Path) -> Result<PathBuf> {
         let embedded = files::cache_dir().join("embedded");
         if !embedded.canonicalize().is_ok_and(|embedded| folder.starts_with(embedded)) {
             return Ok(relative(folder, self.to));
@@ -265,7 +267,7 @@ fn settle_variants(document: &mut Value, scenario: &Scenario) {
     if let Some(Value::Object(checks)) = document.get_mut("checks") {
         checks.retain(|_, check| runs_here(check));
     }
-    mend(document);
+    drop_dangling_refs(document);
 }
 
 /// A step's default name is its place, which changes when an earlier step goes.

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 /// Drops what refers to a request or a step that is gone.
-pub fn mend(document: &mut Value) {
+pub fn drop_dangling_refs(document: &mut Value) {
     let (mut steps, mut requests) = (Vec::new(), Vec::new());
     if let Some(Value::Array(all)) = document.get_mut("steps") {
         all.retain(|step| !is_empty(&step["send"]));

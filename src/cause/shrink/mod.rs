@@ -1,16 +1,16 @@
 //! Cuts a scenario down for as long as the same failure shows.
 //!
 //! Cuts are first tried the cheap way: on one running engine, and without the control. What is left
-//! after a stage is confirmed on fresh engines. If that fails, the stage is done again with each cut
-//! confirmed. Only a confirmed scenario is ever written.
+//! after a stage is confirmed on fresh engines. If that fails, the stage is done again with each
+//! cut confirmed. Only a confirmed scenario is ever written.
 
-mod cast;
 mod cuts;
 mod document;
 mod edit;
-mod kept;
 mod patches;
+mod reuse;
 mod trials;
+mod variants;
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -20,20 +20,19 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use self::cast::Cast;
 use self::cuts::{Cut, Cuts, Stage};
-use self::document::Desk;
-use self::kept::KeptEngine;
+use self::document::DraftLoader;
 use self::patches::Stack;
 use self::trials::Trials;
-use super::Subject;
+use self::variants::ShrinkVariants;
+use super::ChosenVariant;
 use super::runner::Runner;
 use crate::progress::{Interrupted, Progress};
-use crate::remote::Executor;
+use crate::run::Executor;
 use crate::scenario::{Plan, Scenario, write};
 use crate::util::{digest, files, text};
 
-pub struct Request {
+pub struct ShrinkOptions {
     pub output: PathBuf,
     pub variants: Vec<String>,
     pub control: Option<String>,
@@ -84,8 +83,8 @@ pub struct Size {
 }
 
 impl Size {
-    fn of(scenario: &Scenario, cast: &Cast) -> Self {
-        let plan = Subject::named(scenario, &cast.failing).plan().clone();
+    fn of(scenario: &Scenario, chosen: &ShrinkVariants) -> Self {
+        let plan = ChosenVariant::named(scenario, &chosen.failing).plan().clone();
         let requests = || plan.requests().map(|(_, request)| request);
         Self {
             steps: plan.steps.len(),
@@ -94,20 +93,24 @@ impl Size {
             prompt_tokens: requests().filter_map(|one| one.prompt_tokens()).map(u64::from).sum(),
             args: plan.args.len(),
             env: plan.env.len(),
-            patches: fix_patches(scenario, cast).len(),
+            patches: fix_patches(scenario, chosen).len(),
         }
     }
 }
 
 /// The control's patches that the failing variant lacks.
-fn fix_patches(scenario: &Scenario, cast: &Cast) -> Vec<String> {
-    let failing = Subject::named(scenario, &cast.failing);
-    let control = scenario.variants.iter().filter(|plan| Some(&plan.name) == cast.control.as_ref());
-    control.flat_map(|plan| cast::added(plan, failing.plan())).map(|patch| patch.name()).collect()
+fn fix_patches(scenario: &Scenario, chosen: &ShrinkVariants) -> Vec<String> {
+    let failing = ChosenVariant::named(scenario, &chosen.failing);
+    let control =
+        scenario.variants.iter().filter(|plan| Some(&plan.name) == chosen.control.as_ref());
+    control
+        .flat_map(|plan| variants::added(plan, failing.plan()))
+        .map(|patch| patch.name())
+        .collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum Confirmation {
     KeptEngine,
     FreshEngines,
     /// With the control too.
@@ -116,25 +119,26 @@ enum Way {
 
 pub async fn shrink(
     scenario: &Scenario,
-    request: &Request,
+    request: &ShrinkOptions,
     executor: &Executor,
     progress: &Progress,
 ) -> Result<Shrunk> {
-    let cast = Cast::choose(scenario, request)?;
-    let desk = Desk::beside(&request.output)?;
-    let best = desk.adopt(&cast.scenario, &request.output)?;
-    let original = desk.load(&best)??;
-    let fixed = cast.control.as_ref().filter(|_| request.patches);
-    let stack = fixed.map(|fixed| Stack::of(&best, &cast.failing, fixed)).transpose()?;
+    let chosen = ShrinkVariants::choose(scenario, request)?;
+    let drafts = DraftLoader::beside(&request.output)?;
+    let best = drafts.document_of(&chosen.scenario, &request.output)?;
+    let original = drafts.load(&best)??;
+    let fixed = chosen.control.as_ref().filter(|_| request.patches);
+    let stack = fixed.map(|fixed| Stack::of(&best, &chosen.failing, fixed)).transpose()?;
     let (name, time) = (text::slug(&scenario.name), chrono::Utc::now().format("%Y%m%d-%H%M%S"));
     let folder = format!("shrink-{name}-{time}-{:04x}", fastrand::u16(..));
     let runner = Runner::new(executor, &executor.options.artifacts.join(folder), progress);
 
-    let subject = Subject::named(&original, &cast.failing);
-    let may_keep_engine = KeptEngine::suits(&subject, &runner);
+    let subject = ChosenVariant::named(&original, &chosen.failing);
+    let may_keep_engine = reuse::suits(&subject, &runner);
     let (mut trials, run_dir) = Trials::calibrate(runner, &subject).await?;
-    if let Some(control) = &cast.control
-        && let Some(mut refusal) = trials.objection(&Subject::named(&original, control)).await?
+    if let Some(control) = &chosen.control
+        && let Some(mut refusal) =
+            trials.control_failure(&ChosenVariant::named(&original, control)).await?
     {
         if !request.patches {
             refusal.message += "\nhint: choose another --control, or pass --no-control";
@@ -142,14 +146,14 @@ pub async fn shrink(
         return Err(refusal.into());
     }
     if let Some(stack) = &stack {
-        stack.confirm(&desk, &best, &mut trials).await?;
+        stack.confirm(&drafts, &best, &mut trials).await?;
     }
     let mut shrinker = Shrinker {
-        protected: if cast.control.is_some() { BTreeSet::new() } else { watched(subject.plan()) },
+        protected: if chosen.control.is_some() { BTreeSet::new() } else { watched(subject.plan()) },
         deadline: Instant::now().checked_add(request.budget),
-        cast: &cast,
+        chosen: &chosen,
         request,
-        desk,
+        drafts,
         trials,
         best: best.clone(),
         run_dir,
@@ -166,19 +170,19 @@ pub async fn shrink(
         let released = shrinker.trials.release_engine().await;
         finished.and_then(|finished| released.map(|()| finished))
     };
-    let finished = match tokio::task::LocalSet::new().run_until(work).await {
+    let finished = match work.await {
         Err(error) if error.is::<Interrupted>() => false,
         finished => finished?,
     };
-    let shrunk = shrinker.desk.load(&shrinker.best)??;
+    let shrunk = shrinker.drafts.load(&shrinker.best)??;
     Ok(Shrunk {
         output: request.output.clone(),
-        variant: cast.failing.clone(),
-        control: cast.control.clone(),
+        variant: chosen.failing.clone(),
+        control: chosen.control.clone(),
         finished,
-        before: Size::of(&original, &cast),
-        after: Size::of(&shrunk, &cast),
-        patches: fix_patches(&shrunk, &cast),
+        before: Size::of(&original, &chosen),
+        after: Size::of(&shrunk, &chosen),
+        patches: fix_patches(&shrunk, &chosen),
         fewest: shrinker.is_fewest && finished,
         runs: shrinker.trials.runs,
         runs_on_kept_engine: shrinker.trials.runs_on_kept_engine,
@@ -191,13 +195,13 @@ pub async fn shrink(
 fn watched(plan: &Plan) -> BTreeSet<String> {
     let leaves = plan.checks.values().flat_map(|check| check.leaves());
     let peers = |check: &crate::scenario::Check| check.peer().and_then(|peer| peer.request.clone());
-    leaves.flat_map(|check| [check.request.clone(), peers(check)]).flatten().collect()
+    leaves.flat_map(|check| [check.request().map(str::to_owned), peers(check)]).flatten().collect()
 }
 
 struct Shrinker<'a> {
-    request: &'a Request,
-    cast: &'a Cast,
-    desk: Desk,
+    request: &'a ShrinkOptions,
+    chosen: &'a ShrinkVariants,
+    drafts: DraftLoader,
     trials: Trials,
     deadline: Option<Instant>,
     protected: BTreeSet<String>,
@@ -227,7 +231,8 @@ impl Shrinker<'_> {
 
     /// Returns whether it came to its end.
     async fn shrink_workload(&mut self) -> Result<bool> {
-        // A cut may make room for one of an earlier stage, so it ends when all stages in a row find none.
+        // A cut may make room for one of an earlier stage, so it ends when all stages in a row find
+        // none.
         let stages = [Stage::Load, Stage::Content, Stage::Engine];
         let mut settled = 0;
         for stage in stages.into_iter().cycle() {
@@ -243,24 +248,25 @@ impl Shrinker<'_> {
 
     async fn stage(&mut self, stage: Stage) -> Result<()> {
         let keeps_engine = stage != Stage::Engine && self.may_keep_engine;
-        let way = if keeps_engine { Way::KeptEngine } else { Way::FreshEngines };
-        let smaller = self.cut_down(stage, way).await?;
+        let confirmation =
+            if keeps_engine { Confirmation::KeptEngine } else { Confirmation::FreshEngines };
+        let smaller = self.cut_down(stage, confirmation).await?;
         if smaller == self.best || self.confirm(smaller).await? {
             return Ok(());
         }
         self.note("that did not hold on fresh engines; trying again, and confirming each cut");
         self.too_small.clear();
-        self.cut_down(stage, Way::Confirmed).await.map(drop)
+        self.cut_down(stage, Confirmation::Confirmed).await.map(drop)
     }
 
-    async fn cut_down(&mut self, stage: Stage, mut way: Way) -> Result<Value> {
+    async fn cut_down(&mut self, stage: Stage, mut confirmation: Confirmation) -> Result<Value> {
         let mut document = self.best.clone();
         let mut too_much: Vec<Cut> = Vec::new();
         let mut is_engine_proven = false;
         while !self.is_out_of_time() {
             let cuts = Cuts {
                 document: &document,
-                variant: &self.cast.failing,
+                variant: &self.chosen.failing,
                 protected: &self.protected,
             };
             let mut cuts = cuts.of(stage).into_iter();
@@ -269,7 +275,7 @@ impl Shrinker<'_> {
                 break;
             };
             let smaller = cut.apply(&document);
-            let Ok(scenario) = self.desk.load(&smaller)? else {
+            let Ok(scenario) = self.drafts.load(&smaller)? else {
                 too_much.push(cut);
                 continue;
             };
@@ -277,15 +283,21 @@ impl Shrinker<'_> {
                 too_much.push(cut);
                 continue;
             }
-            if way == Way::KeptEngine && !std::mem::replace(&mut is_engine_proven, true) {
+            if confirmation == Confirmation::KeptEngine
+                && !std::mem::replace(&mut is_engine_proven, true)
+            {
                 self.may_keep_engine = self.shows_again_on_one_engine(&document).await?;
-                way = if self.may_keep_engine { way } else { Way::FreshEngines };
+                confirmation =
+                    if self.may_keep_engine { confirmation } else { Confirmation::FreshEngines };
             }
-            let holds = if way == Way::Confirmed {
+            let holds = if confirmation == Confirmation::Confirmed {
                 self.confirm(smaller.clone()).await?
             } else {
-                let subject = Subject::named(&scenario, &self.cast.failing);
-                self.trials.shows(&subject, way == Way::KeptEngine).await?.is_some()
+                let subject = ChosenVariant::named(&scenario, &self.chosen.failing);
+                self.trials
+                    .shows(&subject, confirmation == Confirmation::KeptEngine)
+                    .await?
+                    .is_some()
             };
             self.note(format!("{}: {}", cut.label, if holds { "still fails" } else { "no" }));
             if holds {
@@ -300,7 +312,7 @@ impl Shrinker<'_> {
 
     /// Some failures show once in an engine's life, or not when its caches are warm.
     async fn shows_again_on_one_engine(&mut self, document: &Value) -> Result<bool> {
-        let subject = Subject::named(&self.desk.load(document)??, &self.cast.failing);
+        let subject = ChosenVariant::named(&self.drafts.load(document)??, &self.chosen.failing);
         let wanted = if self.trials.runs_on_kept_engine == 0 { 2 } else { 0 };
         for _ in 0..wanted {
             if self.trials.shows(&subject, true).await?.is_none() {
@@ -313,12 +325,13 @@ impl Shrinker<'_> {
 
     /// Makes `document` the best so far, if it fails on a fresh engine and the control passes.
     async fn confirm(&mut self, document: Value) -> Result<bool> {
-        let document = self.desk.tidy(document)?;
-        let scenario = self.desk.load(&document)??;
-        let subject = Subject::named(&scenario, &self.cast.failing);
+        let document = self.drafts.tidy(document)?;
+        let scenario = self.drafts.load(&document)??;
+        let subject = ChosenVariant::named(&scenario, &self.chosen.failing);
         let Some(run_dir) = self.trials.shows(&subject, false).await? else { return Ok(false) };
-        if let Some(control) = &self.cast.control
-            && let Some(why) = self.trials.objection(&Subject::named(&scenario, control)).await?
+        if let Some(control) = &self.chosen.control
+            && let Some(why) =
+                self.trials.control_failure(&ChosenVariant::named(&scenario, control)).await?
         {
             self.note(why.to_string());
             return Ok(false);

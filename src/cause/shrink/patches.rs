@@ -5,12 +5,12 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::document::Desk;
+use super::document::DraftLoader;
 use super::edit::child;
 use super::trials::Trials;
 use super::{Shrinker, fix_patches};
-use crate::cause::Subject;
-use crate::scenario::InputError;
+use crate::cause::ChosenVariant;
+use crate::error::InputError;
 
 /// Each subset is a build. Past this many, the stack is only shown to have no patch to spare.
 const MAX_SUBSETS: usize = 64;
@@ -52,16 +52,26 @@ impl Stack {
     }
 
     /// The failing variant with these patches of the fix, and nothing else changed.
-    fn cure(&self, desk: &Desk, document: &Value, subset: &[usize]) -> Result<Subject> {
+    fn cure(
+        &self,
+        drafts: &DraftLoader,
+        document: &Value,
+        subset: &[usize],
+    ) -> Result<ChosenVariant> {
         let own = self.of_failing.iter().filter(|patch| !self.of_control.contains(patch));
         let cured = with_patches(document, &self.failing, own.chain(self.with_only(subset)));
-        Ok(Subject::named(&desk.load(&cured)??, &self.failing))
+        Ok(ChosenVariant::named(&drafts.load(&cured)??, &self.failing))
     }
 
     /// A control may pass for another reason than its patches, such as another model.
-    pub async fn confirm(&self, desk: &Desk, document: &Value, trials: &mut Trials) -> Result<()> {
-        let cured = self.cure(desk, document, &self.fix)?;
-        let Some(mut refusal) = trials.objection(&cured).await? else { return Ok(()) };
+    pub async fn confirm(
+        &self,
+        drafts: &DraftLoader,
+        document: &Value,
+        trials: &mut Trials,
+    ) -> Result<()> {
+        let cured = self.cure(drafts, document, &self.fix)?;
+        let Some(mut refusal) = trials.control_failure(&cured).await? else { return Ok(()) };
         refusal.message = format!(
             "even with the patches of `{}`, {}\nhint: choose another --control or --variant",
             self.control, refusal.message
@@ -106,19 +116,21 @@ impl Shrinker<'_> {
             }
             tried.insert(subset.clone());
             let document = stack.cut(&self.best, &subset);
-            let scenario = self.desk.load(&document)??;
-            let label = fix_patches(&scenario, self.cast).join(", ");
-            let mut objection =
-                self.trials.objection(&Subject::named(&scenario, &stack.control)).await?;
-            if objection.is_none() {
-                let cured = stack.cure(&self.desk, &document, &subset)?;
-                objection = self.trials.objection(&cured).await?;
+            let scenario = self.drafts.load(&document)??;
+            let label = fix_patches(&scenario, self.chosen).join(", ");
+            let mut control_failure = self
+                .trials
+                .control_failure(&ChosenVariant::named(&scenario, &stack.control))
+                .await?;
+            if control_failure.is_none() {
+                let cured = stack.cure(&self.drafts, &document, &subset)?;
+                control_failure = self.trials.control_failure(&cured).await?;
             }
-            match objection {
+            match control_failure {
                 Some(why) => self.note(format!("with {label}: {why}")),
                 None => {
                     self.note(format!("with {label}: fixed"));
-                    self.save(self.desk.tidy(document.clone())?)?;
+                    self.save(self.drafts.tidy(document.clone())?)?;
                     (self.best, kept) = (document, subset);
                 }
             }

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::Refusal;
-use super::kept::KeptEngine;
+use super::reuse::ReusedEngine;
+use crate::cause::chosen::explain;
 use crate::cause::runner::Runner;
-use crate::cause::subject::explain;
-use crate::cause::{Sighting, Subject};
+use crate::cause::{ChosenVariant, RunOutcome};
 use crate::judge::{VariantResult, Verdict};
-use crate::scenario::trials_to_rule_out;
+use crate::stats::{rounds_to_clear, trials_to_rule_out};
 use crate::util::text::plural;
 
 /// A flaky failure's rate is taken from this many sightings, or from this many runs.
@@ -28,12 +28,12 @@ pub struct Trials {
     is_steady: bool,
     /// A cut may make the engine very slow, as dropping a limit on threads does.
     time_limit: Duration,
-    kept: Option<KeptEngine>,
+    kept: Option<ReusedEngine>,
 }
 
 impl Trials {
     /// Runs the original until it is known how often it fails. Also returns a run that did.
-    pub async fn calibrate(runner: Runner, subject: &Subject) -> Result<(Self, PathBuf)> {
+    pub async fn calibrate(runner: Runner, subject: &ChosenVariant) -> Result<(Self, PathBuf)> {
         let (mut runs, mut hits, mut rounds, mut shown) = (0, 0, 0, None);
         let (mut is_steady, mut quickest) = (subject.plan().flaky.is_none(), Duration::MAX);
         let refuse = |verdict: Verdict, why: String| Refusal {
@@ -49,13 +49,13 @@ impl Trials {
             (runs, rounds) = (runs + 1, rounds + result.rate.trials.max(1));
             quickest = quickest.min(began.elapsed());
             is_steady &= fails_throughout(&result);
-            let sighting = Sighting::of(&result);
-            if sighting == Sighting::Seen {
+            let outcome = RunOutcome::of(&result);
+            if outcome == RunOutcome::Seen {
                 (hits, shown) = (hits + 1, Some(dir));
             }
             let is_known = hits >= if is_steady { 2 } else { SIGHTINGS } || runs >= MAX_RUNS;
-            let is_hopeless = sighting == Sighting::Obstructed
-                || (runs >= 3 && rounds >= 3 * subject.rounds_to_clear());
+            let is_hopeless = outcome == RunOutcome::Obstructed
+                || (runs >= 3 && rounds >= 3 * rounds_to_clear(subject.plan().flaky));
             match shown.take() {
                 Some(dir) if is_known => break dir,
                 None if is_hopeless => return Err(refuse(result.verdict, explain(&result)).into()),
@@ -83,7 +83,11 @@ impl Trials {
     }
 
     /// The run in which it showed, if it did.
-    pub async fn shows(&mut self, subject: &Subject, keep_engine: bool) -> Result<Option<PathBuf>> {
+    pub async fn shows(
+        &mut self,
+        subject: &ChosenVariant,
+        keep_engine: bool,
+    ) -> Result<Option<PathBuf>> {
         for _ in 0..self.attempts {
             let ran = if keep_engine {
                 self.on_kept_engine(subject).await?
@@ -92,13 +96,13 @@ impl Trials {
                 self.runner.trial_within(subject, self.time_limit).await?
             };
             self.runs += 1;
-            match ran.map(|(dir, result)| (Sighting::of(&result), dir, result)) {
-                Some((Sighting::Seen, dir, result)) => {
+            match ran.map(|(dir, result)| (RunOutcome::of(&result), dir, result)) {
+                Some((RunOutcome::Seen, dir, result)) => {
                     return Ok((!self.is_steady || fails_throughout(&result)).then_some(dir));
                 }
-                Some((Sighting::Absent | Sighting::Unclear, ..)) => {}
+                Some((RunOutcome::Absent | RunOutcome::Unclear, ..)) => {}
                 // The engine may be dead, or still busy.
-                Some((Sighting::Obstructed, ..)) | None => {
+                Some((RunOutcome::Obstructed, ..)) | None => {
                     self.release_engine().await?;
                     break;
                 }
@@ -109,31 +113,31 @@ impl Trials {
 
     async fn on_kept_engine(
         &mut self,
-        subject: &Subject,
+        subject: &ChosenVariant,
     ) -> Result<Option<(PathBuf, VariantResult)>> {
         let kept = match self.kept.take() {
             Some(kept) => kept,
-            None => KeptEngine::start(subject, &self.runner).await?,
+            None => ReusedEngine::open(subject, &self.runner).await?,
         };
-        let mut runner = self.runner.clone();
-        runner.executor.options.url = Some(self.kept.insert(kept).url.clone());
         // Other seeded prompts each time, or the engine would answer from its prompt cache.
         self.runs_on_kept_engine += 1;
-        let seed = &mut runner.executor.options.seed;
-        *seed = seed.wrapping_add(self.runs_on_kept_engine);
-        runner.trial_within(subject, self.time_limit).await
+        let seed = self.runner.executor.options.seed.wrapping_add(self.runs_on_kept_engine);
+        let run = self.kept.insert(kept).run(subject, &self.runner, seed);
+        let ran =
+            tokio::time::timeout(self.time_limit, self.runner.quiet.unless_stopped(run)).await;
+        ran.ok().transpose()
     }
 
     /// Why `control` is not clean in as many runs as would have shown the failure, if it isn't.
-    pub async fn objection(&mut self, control: &Subject) -> Result<Option<Refusal>> {
+    pub async fn control_failure(&mut self, control: &ChosenVariant) -> Result<Option<Refusal>> {
         self.release_engine().await?;
         let (mut passed, mut unclear) = (0, 0);
         while passed < self.attempts {
             let (_, result) = self.runner.trial(control).await?;
             self.runs += 1;
-            match Sighting::of(&result) {
-                Sighting::Absent => passed += 1,
-                Sighting::Unclear if unclear < self.attempts => unclear += 1,
+            match RunOutcome::of(&result) {
+                RunOutcome::Absent => passed += 1,
+                RunOutcome::Unclear if unclear < self.attempts => unclear += 1,
                 _ => {
                     let (name, verdict) = (&result.variant, result.verdict);
                     let message = format!("`{name}` doesn't pass: {verdict}: {}", explain(&result));
@@ -146,7 +150,7 @@ impl Trials {
 
     pub async fn release_engine(&mut self) -> Result<()> {
         match self.kept.take() {
-            Some(kept) => kept.stop().await,
+            Some(kept) => kept.close().await,
             None => Ok(()),
         }
     }

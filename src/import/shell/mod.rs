@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Notes, Paste};
-use crate::scenario::InputError;
+use crate::error::InputError;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Command {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::{Command, Input, Problem, unclosed};
+use crate::error::InputError;
 use crate::import::paste::MAX_BYTES;
-use crate::scenario::InputError;
 use crate::scenario::template::escape;
 
 const MAX_WORDS: usize = 100_000;
@@ -317,7 +317,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// The inside of `$'…'`. Firefox spells characters below 256 as `\xNN`, and Safari spells bytes so.
+    /// The inside of `$'…'`. Firefox spells characters below 256 as `\xNN`, and Safari spells bytes
+    /// so.
     fn ansi_c(&mut self) -> Result<String, Problem> {
         let opened = self.line;
         let (mut text, mut bytes, mut units) = (String::new(), Vec::new(), Vec::new());

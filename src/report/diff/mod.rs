@@ -154,10 +154,7 @@ impl Opened<'_> {
                     "failed in {}/{}: {}",
                     failed.rate.hits,
                     failed.rate.trials,
-                    judge::mask::mask_with(
-                        &failed.evidence,
-                        self.record.scopes.first().map(|scope| &scope.values)
-                    )
+                    judge::mask::mask_with(&failed.evidence, self.record.values())
                 ),
                 (None, Status::Passed) => "passed".into(),
                 (None, Status::Failed) => "never held".into(),

@@ -79,10 +79,8 @@ impl Chosen {
 /// each other step.
 fn choose(plan: &Plan, result: &VariantResult, record: &VariantRecord) -> IndexMap<u32, Chosen> {
     let step_of = |id: u32| record.rounds.get(id as usize)?.step.as_ref();
-    let is_work = |id: u32| {
-        let step = step_of(id).and_then(|name| plan.step_index(name));
-        step.is_some_and(|step| plan.steps[step].is_work())
-    };
+    let is_work =
+        |id: u32| step_of(id).and_then(|name| plan.step(name)).is_some_and(|step| step.is_work());
     let mut chosen = IndexMap::new();
     let firsts = result.failed.iter().filter_map(|check| check.examples.first());
     for (id, focus) in firsts.filter_map(|first| first.round.zip(first.at)) {

@@ -33,7 +33,10 @@ fn find(own: &Path) -> Result<PathBuf> {
     // A systemd scope would leave the job's allocation.
     if in_batch_job() {
         return borrow(own).map_err(|error| {
-            anyhow!("{error:#}; a Slurm job can't be subdivided, so limit the job itself, with --mem and --cpus-per-task")
+            anyhow!(
+                "{error:#}; a Slurm job can't be subdivided, so limit the job itself, with \
+                --mem and --cpus-per-task"
+            )
         });
     }
     if !Path::new("/run/systemd/system").exists() {
@@ -47,11 +50,13 @@ fn find(own: &Path) -> Result<PathBuf> {
         Err(_) if !is_root() && is_delegated(own) && borrow(own).is_ok() => Ok(own.to_owned()),
         Err(error) if is_root() => {
             bail!(
-                "systemd gave no scope ({error:#}); run `systemctl start dbus`, or use --runtime docker"
+                "systemd gave no scope ({error:#}); run `systemctl start dbus`, or use --runtime \
+                 docker"
             )
         }
         Err(error) => bail!(
-            "systemd gave no scope ({error:#}); install dbus-user-session and run `sudo loginctl enable-linger $USER`, or use --runtime docker"
+            "systemd gave no scope ({error:#}); install dbus-user-session and run `sudo loginctl \
+             enable-linger $USER`, or use --runtime docker"
         ),
     }
 }

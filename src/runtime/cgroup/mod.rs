@@ -7,14 +7,13 @@ mod limits;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::kill::pids_below;
 use super::lease::{Lease, Resource};
-use super::process::kill_until_gone;
 use crate::record::Usage;
-use crate::scenario::Limits;
+use crate::scenario::{Cpus, Limits};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Version {
@@ -85,14 +84,14 @@ impl Cgroup {
     }
 
     /// The files that a process with one thread writes `0` to, to move itself in.
-    pub fn doors(&self) -> Result<Vec<File>> {
+    pub fn open_join_files(&self) -> Result<Vec<File>> {
         // Moving a thread spares the wait for a kernel-wide lock that moving a process takes.
-        let door = if self.version == Version::V1 { "tasks" } else { "cgroup.procs" };
+        let file = if self.version == Version::V1 { "tasks" } else { "cgroup.procs" };
         let dirs: std::collections::BTreeSet<_> = self.dirs.values().collect();
         let open = |dir: &PathBuf| {
             File::options()
                 .write(true)
-                .open(dir.join(door))
+                .open(dir.join(file))
                 .with_context(|| format!("can't join {}", dir.display()))
         };
         dirs.into_iter().map(open).collect()
@@ -119,7 +118,7 @@ impl Cgroup {
         }
     }
 
-    /// None if they can't be seen.
+    /// None if they can't be seen. On v2, cgroups-rs would always say 0.
     pub fn oom_kills(&self) -> Option<u64> {
         let file = if self.version == Version::V1 { "memory.oom_control" } else { "memory.events" };
         self.field("memory", file, "oom_kill")
@@ -140,33 +139,8 @@ impl Cgroup {
     }
 }
 
-fn folders_deepest_first(dir: &Path) -> impl Iterator<Item = PathBuf> {
-    let walk = walkdir::WalkDir::new(dir).contents_first(true).into_iter().flatten();
-    walk.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
-}
-
-fn pids_below(dir: &Path) -> Vec<i32> {
-    let lists = folders_deepest_first(dir)
-        .filter_map(|dir| fs::read_to_string(dir.join("cgroup.procs")).ok());
-    lists
-        .flat_map(|list| list.lines().filter_map(|pid| pid.parse().ok()).collect::<Vec<_>>())
-        .collect()
-}
-
-/// Kills what is in a cgroup that the tool made, and removes it.
-pub async fn remove(dir: &Path) -> Result<()> {
-    // On v2 this ends them all at once, however fast they fork.
-    if let Ok(mut switch) = File::options().write(true).open(dir.join("cgroup.kill")) {
-        std::io::Write::write_all(&mut switch, b"1").ok();
-    }
-    // The kernel holds on to a cgroup for a moment after its last process has gone.
-    for _ in 0..2500 {
-        kill_until_gone(|| pids_below(dir)).await?;
-        folders_deepest_first(dir).for_each(|dir| drop(fs::remove_dir(dir)));
-        if !dir.exists() {
-            return Ok(());
-        }
-        tokio::time::sleep(Duration::from_millis(2)).await;
-    }
-    fs::remove_dir(dir).with_context(|| format!("can't remove the cgroup {}", dir.display()))
+/// The CPUs that this process may run on.
+pub fn allowed_cpus() -> Option<Cpus> {
+    let ranges = procfs::process::Process::myself().ok()?.status().ok()?.cpus_allowed_list?;
+    Some(Cpus(ranges.into_iter().flat_map(|(first, last)| first as u16..=last as u16).collect()))
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, Gid, Group};
 
-use super::{Device, Lack};
+use super::Device;
+use crate::error::LabError;
 use crate::scenario::{Env, Need};
 
 pub const GAUDI_RUNTIME: &str = "habana";
@@ -13,7 +14,8 @@ pub const GAUDI_RUNTIME: &str = "habana";
 pub const GAUDI_INDEXES: &str = "HABANA_VISIBLE_DEVICES";
 /// PyTorch reads this one.
 pub const GAUDI_MODULES: &str = "HABANA_VISIBLE_MODULES";
-/// How Slurm and users pick among Intel GPUs. The engine sees the same GPUs, so they keep their meaning.
+/// How Slurm and users pick among Intel GPUs. The engine sees the same GPUs, so they keep their
+/// meaning.
 const GPU_SELECTORS: [&str; 3] =
     ["ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_PCI_ID_DEVICE_ORDER"];
 
@@ -31,7 +33,8 @@ pub struct Access {
 impl Access {
     pub fn to(devices: &[&Device]) -> Self {
         let nodes: Vec<_> = devices.iter().flat_map(|device| device.nodes.clone()).collect();
-        // By number, since an image has its own names. Root's group would open far more than a device.
+        // By number, since an image has its own names. Root's group would open far more than a
+        // device.
         let groups: std::collections::BTreeSet<u32> =
             nodes.iter().filter_map(|node| group_of(node)).filter(|group| *group != 0).collect();
         let mut access = Self { nodes, groups: groups.into_iter().collect(), ..Self::default() };
@@ -60,8 +63,9 @@ impl Access {
         access
     }
 
-    /// Fails if a process of this user's can't open the nodes. An engine would fall back to the CPU.
-    pub fn require_permission(&self) -> Result<(), Lack> {
+    /// Fails if a process of this user's can't open the nodes. An engine would fall back to the
+    /// CPU.
+    pub fn require_permission(&self) -> Result<(), LabError> {
         let closed = self.nodes.iter().find(|node| may_open(node).is_err());
         closed.map_or(Ok(()), |node| Err(lack_of_group(node)))
     }
@@ -72,7 +76,7 @@ pub fn may_open(node: &Path) -> nix::Result<()> {
     nix::unistd::access(node, AccessFlags::R_OK | AccessFlags::W_OK)
 }
 
-pub fn lack_of_group(node: &Path) -> Lack {
+pub fn lack_of_group(node: &Path) -> LabError {
     let group = group_of(node).filter(|group| *group != 0).map(|id| {
         let named = Group::from_gid(Gid::from_raw(id)).ok().flatten();
         named.map_or(id.to_string(), |group| group.name)
@@ -82,7 +86,7 @@ pub fn lack_of_group(node: &Path) -> Lack {
         Some(group) => format!("run `sudo usermod -aG {group} $USER`, and log in again"),
         None => format!("run `sudo setfacl -m u:$USER:rw {node}`"),
     };
-    Lack::new(format!("this user may not open {node}"), remedy)
+    LabError::new(format!("this user may not open {node}"), remedy)
 }
 
 fn group_of(node: &Path) -> Option<u32> {

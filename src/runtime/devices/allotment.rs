@@ -5,19 +5,20 @@
 
 use nix::errno::Errno;
 
+use super::Device;
 use super::access::{self, GAUDI_INDEXES, GAUDI_MODULES};
-use super::{Device, Lack};
+use crate::error::LabError;
 use crate::scenario::Need;
 
 /// Leaves at least one.
-pub fn narrow(kind: Need, mut devices: Vec<Device>) -> Result<Vec<Device>, Lack> {
+pub fn narrow(kind: Need, mut devices: Vec<Device>) -> Result<Vec<Device>, LabError> {
     let in_job = std::env::var_os("SLURM_JOB_ID").is_some();
-    let keep = |devices: &mut Vec<Device>, objection: &dyn Fn(&Device) -> Option<Lack>| {
+    let keep = |devices: &mut Vec<Device>, objection: &dyn Fn(&Device) -> Option<LabError>| {
         let first = devices.iter().find_map(objection);
         devices.retain(|device| objection(device).is_none());
         match first.filter(|_| devices.is_empty()) {
-            Some(Lack { problem, remedy }) => {
-                Err(Lack::new(format!("this host has no {kind} to use: {problem}"), remedy))
+            Some(LabError { problem, remedy }) => {
+                Err(LabError::new(format!("this host has no {kind} to use: {problem}"), remedy))
             }
             None => Ok(()),
         }
@@ -42,7 +43,7 @@ pub fn narrow(kind: Need, mut devices: Vec<Device>) -> Result<Vec<Device>, Lack>
             let number = if name == GAUDI_MODULES { device.module } else { Some(device.index) };
             let mut listed = value.split(',').filter_map(|item| item.trim().parse().ok());
             (!listed.any(|item: u32| Some(item) == number)).then(|| {
-                Lack::new(
+                LabError::new(
                     format!("{name}={value} names no card that can be had"),
                     "`hl-smi -Q index,module_id -f csv` lists the cards",
                 )
@@ -50,7 +51,7 @@ pub fn narrow(kind: Need, mut devices: Vec<Device>) -> Result<Vec<Device>, Lack>
         })?;
     }
     keep(&mut devices, &|device| {
-        Some(Lack::new(
+        Some(LabError::new(
             format!("the status of {device} is `{}`", device.fault()?),
             "look in `sudo dmesg`, and reload the habanalabs driver",
         ))
@@ -65,17 +66,18 @@ fn list(name: &'static str) -> Option<(&'static str, String)> {
     (value != "all").then_some((name, value))
 }
 
-fn out_of_reach(device: &Device, in_job: bool) -> Option<Lack> {
+fn out_of_reach(device: &Device, in_job: bool) -> Option<LabError> {
     let node = &device.nodes[0];
     match access::may_open(node) {
         Ok(()) => None,
-        // A container is given the node's group. But in a job, this could hide the cgroup's refusal.
+        // A container is given the node's group. But in a job, this could hide the cgroup's
+        // refusal.
         Err(Errno::EACCES) => in_job.then(|| access::lack_of_group(node)),
-        Err(Errno::EPERM) => Some(Lack::new(
+        Err(Errno::EPERM) => Some(LabError::new(
             format!("{} is not allotted to this job or container", node.display()),
             "ask for it, as with Slurm's --gres or Docker's --device",
         )),
-        Err(_) => Some(Lack::new(
+        Err(_) => Some(LabError::new(
             format!("sysfs lists {}, but there is no such node", node.display()),
             format!("in a container, start that with `--device {}`", node.display()),
         )),

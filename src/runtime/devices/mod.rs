@@ -11,30 +11,16 @@ use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
 
 pub use access::{Access, GAUDI_RUNTIME};
 pub use sysfs::Device;
 
 use super::lease;
+use crate::error::LabError;
 use crate::progress::Progress;
 use crate::scenario::Need;
 
 pub const KINDS: [Need; 3] = [Need::IntelGpu, Need::IntelNpu, Need::Gaudi];
-
-/// Something that a host lacks, and how to mend that.
-#[derive(Clone, Debug, PartialEq, Serialize, thiserror::Error)]
-#[error("{problem}\nhint: {remedy}")]
-pub struct Lack {
-    pub problem: String,
-    pub remedy: String,
-}
-
-impl Lack {
-    pub fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { problem: problem.into(), remedy: remedy.into() }
-    }
-}
 
 /// Devices that no other run may use until this is dropped.
 #[derive(Default)]
@@ -55,14 +41,14 @@ pub struct Pool {
 
 impl Pool {
     /// Fails unless there are at least `count`.
-    pub fn of(kind: Need, count: usize) -> Result<Self, Lack> {
+    pub fn of(kind: Need, count: usize) -> Result<Self, LabError> {
         let mut devices = sysfs::discover(kind)?;
         if kind == Need::Gaudi {
             hl_smi::complete(&mut devices);
         }
         let devices = allotment::narrow(kind, devices)?;
         if devices.len() < count {
-            return Err(Lack::new(
+            return Err(LabError::new(
                 format!("the lab needs {count} of {kind}, and {} can be used", devices.len()),
                 "allot more to this shell or job, or use --on to run on a larger host",
             ));
@@ -74,7 +60,7 @@ impl Pool {
 }
 
 /// A pool for each kind in `needs`. A kind that is listed twice asks for two devices.
-pub fn pools(needs: &[Need]) -> impl Iterator<Item = Result<Pool, Lack>> {
+pub fn pools(needs: &[Need]) -> impl Iterator<Item = Result<Pool, LabError>> {
     KINDS.into_iter().filter_map(|kind| {
         let count = needs.iter().filter(|need| **need == kind).count();
         (count > 0).then(|| Pool::of(kind, count))

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-use super::Lack;
+use crate::error::LabError;
 use crate::scenario::Need;
 
 #[derive(Clone, Debug)]
@@ -110,7 +110,7 @@ fn root() -> PathBuf {
 }
 
 /// At least one device, in the order of their indexes.
-pub fn discover(kind: Need) -> Result<Vec<Device>, Lack> {
+pub fn discover(kind: Need) -> Result<Vec<Device>, LabError> {
     let signature = match kind {
         Need::IntelGpu => &GPU,
         Need::IntelNpu => &NPU,
@@ -131,14 +131,14 @@ pub fn discover(kind: Need) -> Result<Vec<Device>, Lack> {
     });
     let title = signature.title;
     Err(match undriven {
-        Some(dir) => Lack::new(
+        Some(dir) => LabError::new(
             format!(
                 "this host has no {kind} in use: the {title} at {} lacks its driver",
                 file_name(&dir)
             ),
             signature.get_driver,
         ),
-        None => Lack::new(
+        None => LabError::new(
             format!("this host has no {kind}"),
             format!("use a host with an {title}, as with --on ssh://HOST"),
         ),

@@ -103,10 +103,13 @@ impl Container {
             None => {
                 let reason = match runtime.daemon.rootless {
                     true => {
-                        "rootless Docker gave the container no cgroup that can be seen from here; use a local one on cgroup v2 with systemd, or a Docker engine that runs as root"
+                        "rootless Docker gave the container no cgroup that can be seen from here; \
+                         use a local one on cgroup v2 with systemd, or a Docker engine that runs \
+                         as root"
                     }
                     false => {
-                        "the container's cgroup can't be seen from here, so the limit can't be confirmed; use a local Docker engine, or --runtime process"
+                        "the container's cgroup can't be seen from here, so the limit can't be \
+                         confirmed; use a local Docker engine, or --runtime process"
                     }
                 };
                 spec.limits

@@ -11,6 +11,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::sync::{mpsc, watch};
 
+use crate::error::LabError;
 use crate::record::{Exit, Output, Stream};
 use crate::runtime::{Child, Command};
 
@@ -78,11 +79,10 @@ pub async fn spawn(
     let rest = first.split_off(memchr::memchr(b'\n', &first).map_or(0, |at| at + 1));
     let line = String::from_utf8_lossy(&first);
     let Ok(pid) = line.trim().parse() else {
-        bail!(
-            "can't execute `{}` in the container: {}\nhint: check that the image has it, and that it is executable",
-            command.argv[0],
-            line.trim()
-        )
+        bail!(LabError::new(
+            format!("can't execute `{}` in the container: {}", command.argv[0], line.trim()),
+            "check that the image has it, and that it is executable"
+        ))
     };
     if !rest.is_empty() {
         output.write(Stream::Stdout, &rest);
@@ -130,7 +130,8 @@ async fn wait(
         let (Some(false), Some(code)) = (state.running, state.exit_code) else { continue };
         let (code, at) = (code as i32, Instant::now());
         if code == 128 + libc::SIGKILL {
-            // A container that is stopped from outside takes its commands with it, and that is no crash.
+            // A container that is stopped from outside takes its commands with it, and that is no
+            // crash.
             tokio::time::sleep(Duration::from_millis(100)).await;
             confirm_running(api, container).await?;
         }

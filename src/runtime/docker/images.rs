@@ -16,7 +16,8 @@ use crate::util::digest;
 pub const BASE_IMAGE: &str = "reprolab-base:bookworm";
 /// scripts/base-image.sh makes the same where nothing can be pulled.
 const BASE_FROM: &str = "debian:bookworm-slim";
-const BASE_RUN: &str = "apt-get update && apt-get install -y --no-install-recommends ca-certificates g++ libc6-dbg make python3 && rm -rf /var/lib/apt/lists/*";
+const BASE_RUN: &str = "apt-get update && apt-get install -y --no-install-recommends \
+    ca-certificates g++ libc6-dbg make python3 && rm -rf /var/lib/apt/lists/*";
 
 impl Daemon {
     pub async fn find_image(&self, name: &str) -> Result<Option<String>> {
@@ -47,7 +48,8 @@ impl Daemon {
             (None, None) => {
                 let missing = || {
                     format!(
-                        "Docker has no base image {BASE_IMAGE} (`just setup` makes it, and --base-image names another)"
+                        "Docker has no base image {BASE_IMAGE} (`just setup` makes it, and \
+                         --base-image names another)"
                     )
                 };
                 ensure!(may_make_base, missing());
@@ -95,8 +97,8 @@ impl Daemon {
             .from_image(name)
             .tag(if tagged { "" } else { "latest" })
             .build();
-        let (mut updates, mut layers) =
-            (self.api.create_image(Some(options), None, None), HashMap::new());
+        let mut updates = self.api.create_image(Some(options), None, None);
+        let mut layers = HashMap::new();
         while let Some(update) = updates.next().await {
             let update = update.with_context(|| {
                 format!("can't pull {name} (for a private registry, `docker pull` it first)")

@@ -3,28 +3,28 @@
 //! A sandbox is one container that idles, and engines and probes are executed in it. So its cgroup
 //! outlives a crash, its limits are read back before anything runs, and probes share its scope.
 
+pub mod claims;
 mod container;
 mod exec;
 mod images;
 mod layer;
-mod overlay;
-pub mod prune;
+mod modify;
 pub mod request;
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use bollard::Docker;
-use bollard::errors::Error;
-use bollard::query_parameters::RemoveContainerOptionsBuilder;
 
+use super::docker_api::{dial, docker_host, has_status};
 use super::{Runtime, Sandbox, Spec};
+use crate::error::LabError;
 use crate::progress::Progress;
 use crate::scenario::Plan;
 
 pub use images::BASE_IMAGE;
+pub use layer::OF_THE_BASE;
 
 /// Where a built engine lies in its image.
 pub const PREFIX: &str = "/opt/engine";
@@ -38,19 +38,6 @@ pub struct Daemon {
     rootless: bool,
 }
 
-fn docker_host() -> Option<String> {
-    std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty())
-}
-
-async fn dial(host: Option<&str>) -> Result<Docker> {
-    let host = host.unwrap_or("unix:///var/run/docker.sock");
-    let dial = async {
-        let api = Docker::connect_with_host(host)?.with_timeout(Duration::from_secs(600));
-        anyhow::Ok(tokio::time::timeout(Duration::from_secs(20), api.negotiate_version()).await??)
-    };
-    dial.await.with_context(|| format!("no Docker engine answers at {host}"))
-}
-
 impl Daemon {
     pub async fn connect() -> Result<Self> {
         let api = dial(docker_host().as_deref()).await?;
@@ -58,7 +45,7 @@ impl Daemon {
         let version = info.server_version.unwrap_or_default();
         ensure!(
             api.client_version().minor_version >= 41,
-            "Docker {version} is too old\nhint: upgrade to 20.10 or later"
+            LabError::new(format!("Docker {version} is too old"), "upgrade to 20.10 or later")
         );
         let rootless =
             info.security_options.iter().flatten().any(|option| option.contains("rootless"));
@@ -84,7 +71,7 @@ impl DockerRuntime {
         progress: &Progress,
     ) -> Result<Self> {
         let daemon = Daemon::connect().await?;
-        let prebuilt = plan.source.as_ref().and_then(|source| source.image.as_deref());
+        let prebuilt = plan.engine_image();
         let image = daemon
             .foundation(prebuilt, plan.lab.image.as_ref(), base, may_make_base, progress)
             .await?;
@@ -118,31 +105,4 @@ impl Runtime for DockerRuntime {
     async fn sandbox(&self, spec: &Spec) -> Result<Box<dyn Sandbox>> {
         Ok(Box::new(container::Container::create(self, spec).await?))
     }
-}
-
-fn has_status(error: &Error, status: u16) -> bool {
-    matches!(error, Error::DockerResponseServerError { status_code, .. } if *status_code == status)
-}
-
-pub async fn remove_container(host: Option<&str>, name: &str) -> Result<()> {
-    let api = dial(host).await?;
-    let remove = async || {
-        api.remove_container(
-            name,
-            Some(RemoveContainerOptionsBuilder::new().force(true).v(true).build()),
-        )
-        .await
-    };
-    let mut removed = remove().await;
-    for _ in 0..100 {
-        // Its removal is already under way.
-        if !removed.as_ref().is_err_and(|error| has_status(error, 409)) {
-            break;
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-        removed = remove().await;
-    }
-    removed
-        .or_else(|error| if has_status(&error, 404) { Ok(()) } else { Err(error) })
-        .with_context(|| format!("can't remove the container {name}"))
 }

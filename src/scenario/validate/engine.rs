@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Checked, Written, exactly_one, only_with, require, require_commands, require_env};
 use crate::scenario::yaml::Node;
-use crate::scenario::{Model, Plan, Source, Tools, template};
+use crate::scenario::{Model, Plan, Tools, syntax, template};
 use crate::util::files::stays_inside;
 
 pub fn validate(plan: &Plan, written: &Written) -> Checked {
@@ -16,9 +16,6 @@ pub fn validate(plan: &Plan, written: &Written) -> Checked {
     require_env(&plan.env, &written.root)?;
     tools(&lab.tools, written.lab.near("tools"))?;
     tools(&plan.tools, written.root.near("tools"))?;
-    if let Some(found) = &plan.source {
-        source(found, written.source(), plan.unset.is_empty())?;
-    }
     if let Some((found, node)) = plan.model.as_ref().zip(written.model.as_ref()) {
         model(found, node)?;
     }
@@ -26,7 +23,7 @@ pub fn validate(plan: &Plan, written: &Written) -> Checked {
 
     let serve = plan.serves().then(|| plan.serve_command());
     let used = template::names_in(&(serve, &plan.env, &plan.setup, &plan.steps));
-    let prebuilt = plan.source.as_ref().is_some_and(Source::is_prebuilt);
+    let prebuilt = plan.is_prebuilt();
     let available = [
         ("model", plan.model.is_some(), "add `model:` to the scenario"),
         ("prefix", plan.source.is_some(), "add `source:` to the scenario or its lab"),
@@ -60,7 +57,7 @@ fn tools(tools: &Option<Tools>, node: &Node) -> Checked {
     require_commands(&tools.run, node.near("run"))
 }
 
-fn source(source: &Source, node: &Node, complete: bool) -> Checked {
+pub fn source(source: &syntax::Source, node: &Node, complete: bool) -> Checked {
     let kind = exactly_one(node, "the source", &["git", "path", "url", "pypi", "conda", "image"])?;
     let trees: &[&str] = &["git", "path", "url", "pypi"];
     only_with(
@@ -162,16 +159,15 @@ fn patches(plan: &Plan, written: &Written) -> Checked {
         .filter_map(|node| node.get("patches"))
         .flat_map(Node::items);
     for (patch, node) in plan.patches.iter().zip(nodes) {
-        let source = plan.source.as_ref();
-        require(source.is_some(), node, "there is no source to patch", "add `source:`")?;
+        require(plan.source.is_some(), node, "there is no source to patch", "add `source:`")?;
         require(
-            source.is_some_and(|source| source.conda.is_none()),
+            plan.conda_spec().is_none(),
             node,
             "a prebuilt conda package can't be patched",
             "use a git, path, url or pypi source",
         )?;
         require(
-            source.is_some_and(|source| source.image.is_none()) || plan.lab.patch_root.is_some(),
+            plan.engine_image().is_none() || plan.lab.patch_root.is_some(),
             node,
             "the lab doesn't say where patches go in an image",
             "add `patch_root` to the lab",

@@ -1,16 +1,22 @@
 //! The rules that types can't express. Every error points at the line that broke the rule.
 
+mod check_syntax;
 mod checks;
 mod engine;
+mod step_syntax;
 mod steps;
 
 use std::collections::HashSet;
 
+use regex::Regex;
+
 use super::yaml::Node;
-use super::{InputError, Plan, Scenario};
+use super::{Plan, Scenario, Values, template};
+use crate::error::InputError;
 use crate::util::text::suggest;
 
 pub use checks::expectation;
+pub use engine::source;
 
 type Checked = Result<(), InputError>;
 
@@ -33,6 +39,20 @@ impl Written {
     fn check(&self, name: &str) -> &Node {
         self.root.near("checks").get(name).unwrap_or_else(|| self.lab.near("checks").near(name))
     }
+}
+
+/// Checks each step and check as it is written, so that lowering it can't fail.
+pub fn shapes(root: &Node, lab: &Node) -> Checked {
+    for node in root.get("steps").map_or(&[][..], Node::items) {
+        step_syntax::step(&node.typed()?, node)?;
+    }
+    let own = root.get("checks").map_or(&[][..], Node::entries);
+    let of_lab = lab.get("checks").map_or(&[][..], Node::entries);
+    // In a scenario, null switches a lab's check off.
+    for entry in own.iter().filter(|entry| !entry.value.is_null()).chain(of_lab) {
+        check_syntax::check(&entry.value.typed()?, &entry.value)?;
+    }
+    Ok(())
 }
 
 /// Checks a plan that still has the steps and checks of every variant.
@@ -158,5 +178,15 @@ fn require_schema(schema: &serde_json::Value, node: &Node) -> Checked {
         node.error(format!("invalid JSON Schema: {error}")).hint(
             "remote `$ref`s are not followed; to send a broken schema on purpose, put it in `body`",
         )
+    })
+}
+
+fn regex(pattern: &str, node: &Node) -> Result<Regex, InputError> {
+    let stand_ins =
+        template::RUN_NAMES.iter().fold(Values::default(), |values, name| values.with(name, "0"));
+    Regex::new(&stand_ins.fill(pattern)).map_err(|error| {
+        let reason = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        node.error(format!("invalid regex: {reason}"))
+            .hint("put `\\` before a literal ( [ { . * + or ?, inside single quotes")
     })
 }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Unexpected, Visitor};
 
 use super::{Entry, Kind, Node};
-use crate::scenario::InputError;
+use crate::error::InputError;
 use crate::util::text::{clip, suggest};
 
 /// A newtype of this name is a path, relative to the file that it is written in.

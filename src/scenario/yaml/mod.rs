@@ -2,19 +2,18 @@
 //!
 //! Templates are filled on the tree, before it is given types, so that `rounds: "{{ n }}"` works.
 
+mod common_mistakes;
 mod de;
 mod parse;
 mod shape;
-mod slips;
 
+use crate::error::{InputError, Place};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use de::PATH_MARKER;
-pub use parse::{decode, parse, read};
+pub use parse::{parse, read};
 pub(super) use shape::by_shape;
-
-use super::{InputError, Place};
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -25,8 +24,8 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub enum Kind {
     Null,
-    /// A number or a boolean: `1.10` is a number in a body, and that very text in `args`. An integer
-    /// past 64 bits has only its spelling, and a null value.
+    /// A number or a boolean: `1.10` is a number in a body, and that very text in `args`. An
+    /// integer past 64 bits has only its spelling, and a null value.
     Typed {
         value: Value,
         spelling: String,
@@ -44,6 +43,10 @@ pub struct Entry {
 }
 
 impl Node {
+    pub fn null(place: &Place) -> Self {
+        Self { kind: Kind::Null, place: place.clone() }
+    }
+
     pub fn typed<T: DeserializeOwned>(&self) -> Result<T, InputError> {
         T::deserialize(self).map_err(|error| error.or_at(&self.place))
     }
@@ -69,6 +72,11 @@ impl Node {
 
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.entries().iter().find(|entry| entry.key == key).map(|entry| &entry.value)
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
+        let Kind::Map(entries) = &mut self.kind else { return None };
+        entries.iter_mut().find(|entry| entry.key == key).map(|entry| &mut entry.value)
     }
 
     /// The value under `key`, or else this node: the nearest place to point an error at.

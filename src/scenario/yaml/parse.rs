@@ -9,9 +9,9 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Location, Spanned};
 
-use super::{Entry, Kind, Node, slips};
-use crate::scenario::error::SourceFile;
-use crate::scenario::{InputError, Place};
+use super::{Entry, Kind, Node, common_mistakes};
+use crate::error::SourceFile;
+use crate::error::{InputError, Place};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_DEPTH: usize = 64;
@@ -32,31 +32,12 @@ pub fn read(path: &Path) -> Result<Node, InputError> {
         ))
         .hint("put a long request in a file of its own, and name it with `body_file`"));
     }
-    let text = decode(&bytes).map_err(|problem| {
+    let text = crate::util::text::decode(&bytes).map_err(|problem| {
         InputError::new(format!("{}: {problem}", path.display())).hint("save the file as UTF-8")
     })?;
     let absolute = std::path::absolute(path).map_err(unreadable)?;
     let tidy = absolute.parent().and_then(|dir| dir.canonicalize().ok()).zip(absolute.file_name());
     parse(&tidy.map_or(absolute.clone(), |(dir, name)| dir.join(name)), text)
-}
-
-/// Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, any line ends.
-pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        let text = String::from_utf16(&units).ok().filter(|_| rest.is_empty());
-        text.ok_or_else(|| "it is damaged UTF-16".to_owned())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=127, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => std::str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
-            format!("line {line} is not UTF-8")
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub fn parse(path: &Path, text: String) -> Result<Node, InputError> {
@@ -78,7 +59,7 @@ pub fn parse(path: &Path, text: String) -> Result<Node, InputError> {
         Err(error) => {
             let place = place(&file, error.location().unwrap_or(Location::UNKNOWN));
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            Err(slips::syntax_error(&message, &place))
+            Err(common_mistakes::syntax_error(&message, &place))
         }
     }
 }
@@ -113,7 +94,7 @@ fn build(raw: Spanned<Raw>, file: &Arc<SourceFile>) -> Result<Node, InputError> 
         }
         Raw::Scalar(Value::String(text)) => {
             if written == Some(&text) && !is_block_text(raw.defined, file) {
-                slips::check_scalar(&text, &place)?;
+                common_mistakes::check_scalar(&text, &place)?;
             }
             Kind::Text(text)
         }
@@ -139,7 +120,7 @@ fn build(raw: Spanned<Raw>, file: &Arc<SourceFile>) -> Result<Node, InputError> 
                     )
                 })?;
                 if is_bare {
-                    slips::check_bare_key(name, &key.place, entries.last())?;
+                    common_mistakes::check_bare_key(name, &key.place, entries.last())?;
                 }
                 entries.push(Entry {
                     key: name.into(),
@@ -215,49 +196,5 @@ impl<'de> Visitor<'de> for RawVisitor {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::scenario::file::ScenarioFile;
-
-    const SAMPLE: &str = include_str!("../../../scenarios/mixed-load/scenario.yaml");
-
-    fn marks() -> impl Strategy<Value = String> {
-        let known = "\n|\n  |\t|: |- |? |[|]|{|}|,|#|&a |*a|<<: |!!int |!x |'|\"|\\|---\n|>\n|%|é|\u{a0}|“|1e999|~";
-        let known: Vec<_> = known.split('|').chain(["|\n"]).collect();
-        prop_oneof![4 => prop::sample::select(known).prop_map(String::from), 1 => "[0-9]{1,45}|.{0,3}"]
-    }
-
-    /// A mistake must have a place and a hint, and print.
-    fn load(bytes: &[u8]) {
-        let Ok(text) = decode(bytes) else { return };
-        if let Err(error) =
-            parse(Path::new("s.yaml"), text).and_then(|node| node.typed::<ScenarioFile>())
-        {
-            assert!(error.to_string().contains("s.yaml:") && error.hint.is_some(), "{error}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(crate::util::seeded(1000))]
-
-        #[test]
-        fn an_edited_scenario_loads_or_gets_a_hint(
-            edits in prop::collection::vec((0..SAMPLE.len(), 0..8usize, marks()), 1..4),
-        ) {
-            let mut bytes = SAMPLE.as_bytes().to_vec();
-            for (at, length, mark) in edits {
-                bytes.splice(at.min(bytes.len())..(at + length).min(bytes.len()), mark.bytes());
-            }
-            load(&bytes);
-        }
-
-        #[test]
-        fn any_text_loads_or_gets_a_hint(marks in prop::collection::vec(marks(), 0..16), bytes: Vec<u8>) {
-            load(format!("args: {}", marks.concat()).as_bytes());
-            load(marks.concat().as_bytes());
-            load(&bytes);
-        }
-    }
-}
+#[path = "../../../tests/unit/scenario/yaml/parse.rs"]
+mod tests;

@@ -50,27 +50,12 @@ impl Vendor {
         let install = "mkdir -p /site/engine && cd /site/engine && echo old >old.txt \
                        && echo \"WORD = 'stock'\" >word.py && python3 -m compileall -q .";
         docker(&[
-            "run",
-            "--name",
-            &tag,
-            "--network",
-            "none",
-            "reprolab-base:bookworm",
-            "sh",
-            "-c",
+            "run", "--name", &tag, "--network", "none", "reprolab-base:bookworm", "sh", "-c",
             install,
         ]);
         let label = format!("LABEL {tag}=1");
         docker(&[
-            "commit",
-            "-c",
-            "USER nobody",
-            "-c",
-            "ENV PYTHONPATH=/site",
-            "-c",
-            &label,
-            &tag,
-            &tag,
+            "commit", "-c", "USER nobody", "-c", "ENV PYTHONPATH=/site", "-c", &label, &tag, &tag,
         ]);
         docker(&["rm", &tag]);
         project.write("word.patch", diff("engine/word.py", "WORD = 'stock'", "WORD = 'patched'"));

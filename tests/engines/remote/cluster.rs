@@ -112,13 +112,9 @@ impl Cluster {
     pub fn bind_to(&self, cpu: &str) {
         for node in &self.nodes {
             let pid = node.0.id().to_string();
-            stdout_of(Command::new("taskset").args([
-                "--all-tasks",
-                "--cpu-list",
-                "--pid",
-                cpu,
-                &pid,
-            ]));
+            stdout_of(
+                Command::new("taskset").args(["--all-tasks", "--cpu-list", "--pid", cpu, &pid]),
+            );
         }
     }
 

@@ -1,0 +1,60 @@
+//! The runs of a search so far. They are kept on disk, so that the same command goes on from there.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::error::InputError;
+use crate::judge::{VariantResult, Verdict};
+use crate::util::files;
+
+const FILE: &str = "unfinished.json";
+
+#[derive(Deserialize, Serialize)]
+pub struct Run {
+    pub revision: String,
+    /// Its name in the search's folder.
+    pub dir: PathBuf,
+    pub result: VariantResult,
+}
+
+pub struct SearchState {
+    pub runs: Vec<Run>,
+    file: PathBuf,
+    _lock: File,
+}
+
+impl SearchState {
+    pub fn open(folder: &Path, restart: bool) -> Result<Self> {
+        let lock = File::open(folder)?;
+        if let Err(std::fs::TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(InputError::new(format!("this search is running in {}", folder.display()))
+                .hint("wait for it, or pass another --artifacts")
+                .into());
+        }
+        let file = folder.join(FILE);
+        let mut runs: Vec<Run> = match std::fs::read(&file) {
+            Ok(bytes) if !restart => serde_json::from_slice(&bytes).map_err(|error| {
+                InputError::new(format!("{} is damaged: {error}", file.display()))
+                    .hint("pass --restart")
+            })?,
+            _ => Vec::new(),
+        };
+        // The lab may have been mended since, and a run that is gone is no evidence.
+        runs.retain(|run| run.result.verdict != Verdict::Error && folder.join(&run.dir).is_dir());
+        Ok(Self { runs, file, _lock: lock })
+    }
+
+    pub fn add(&mut self, run: Run) -> Result<()> {
+        self.runs.push(run);
+        files::write_json(&self.file, &self.runs)
+            .with_context(|| format!("can't write {}", self.file.display()))
+    }
+
+    /// The next search with the same command starts anew.
+    pub fn close(&self) -> Result<()> {
+        Ok(files::remove(&self.file)?)
+    }
+}

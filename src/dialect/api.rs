@@ -1,0 +1,41 @@
+//! What differs between engines outside their routes' shapes.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Field;
+
+pub const HEALTH_PATH: &str = "/health";
+pub const MODELS_PATH: &str = "/v1/models";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Api {
+    LlamaCpp,
+    Vllm,
+    Openai,
+}
+
+impl Api {
+    /// How long a server that is going down may live on after a reply that shows it.
+    /// vLLM's API process outlives its engine core by about a second.
+    pub const LONGEST_DEATH: Duration = Duration::from_millis(2500);
+
+    /// The same, when all that shows is a 5xx status. llama.cpp is one process, and ends at once.
+    pub fn death_after_server_error(self) -> Duration {
+        if self == Self::LlamaCpp { Duration::from_millis(50) } else { Self::LONGEST_DEATH }
+    }
+}
+
+/// The model's name in the reply to [`MODELS_PATH`].
+pub fn served_model(body: &[u8]) -> Option<String> {
+    let models: Value = serde_json::from_slice(body).ok()?;
+    models["data"][0]["id"].as_str().map(str::to_owned)
+}
+
+pub fn model_field(name: &str) -> Field {
+    ("model", name.into())
+}

@@ -1,0 +1,109 @@
+//! A case: one request, ready to send.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use serde_json::{Map, Value};
+
+use crate::dialect;
+use crate::record::{Purpose, Secrets};
+use crate::scenario::request::Composed;
+use crate::scenario::{Body, Env, Plan, Prompt, Request, Time};
+use crate::util::digest;
+
+pub struct Case<'a> {
+    pub purpose: Purpose,
+    pub name: &'a str,
+    pub copy: u32,
+    pub request: &'a HttpRequest,
+    pub timeouts: Timeouts,
+}
+
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    pub request: Duration,
+    /// For silence in a stream that has begun.
+    pub stall: Duration,
+    /// When to hang up on purpose.
+    pub disconnect: Option<Duration>,
+}
+
+impl Timeouts {
+    /// `of_step` takes the place of the plan's limit for a request.
+    pub fn new(plan: &Plan, of_step: Option<Time>) -> Self {
+        let request = of_step.map_or(plan.timeouts.request(), |time| time.0);
+        Self { request, stall: plan.timeouts.stall(), disconnect: None }
+    }
+}
+
+#[derive(Clone)]
+pub struct HttpRequest {
+    pub method: String,
+    pub path: String,
+    pub headers: Env,
+    pub body: Bytes,
+}
+
+impl HttpRequest {
+    pub fn get(path: &str, headers: Env) -> Self {
+        Self { method: "GET".into(), path: path.into(), headers, body: Bytes::new() }
+    }
+
+    pub fn post(path: &str, headers: Env, body: &Value) -> Self {
+        Self { method: "POST".into(), path: path.into(), headers, body: body.to_string().into() }
+    }
+
+    /// `request` has its templates filled. `seeded` is its prompt, if it has `{tokens: N}`.
+    pub fn compose(request: &Request, model: Option<&str>, seeded: Option<&str>) -> Result<Self> {
+        let body = match &request.body {
+            Body::File(file) => {
+                std::fs::read(&**file).with_context(|| format!("can't read {}", file.display()))?
+            }
+            Body::Text(text) => text.clone().into_bytes(),
+            Body::Json(json) => serde_json::to_vec(json)?,
+            Body::Composed(composed) => {
+                let fields = fields(request, composed, model, seeded);
+                let is_bodiless = fields.is_empty() && composed.fields.is_none();
+                if is_bodiless { Vec::new() } else { serde_json::to_vec(&fields)? }
+            }
+        };
+        let usual = if body.is_empty() && request.body_file().is_none() { "GET" } else { "POST" };
+        Ok(Self {
+            method: request.method.as_deref().unwrap_or(usual).to_uppercase(),
+            path: request.path().into(),
+            headers: request.headers.clone(),
+            body: body.into(),
+        })
+    }
+
+    /// Alike for requests that are alike. Secrets are left out, or a short one could be guessed at.
+    pub fn key(&self, secrets: &Secrets) -> String {
+        let scrub = |(name, value): (&String, &String)| (name.clone(), secrets.scrub_text(value));
+        let headers: Env = self.headers.iter().map(scrub).collect();
+        let head = format!("{} {} {headers:?}\n", self.method, secrets.scrub_text(&self.path));
+        digest::short(&digest::of_bytes([head.as_bytes(), &secrets.scrub(&self.body)].concat()))
+            .to_owned()
+    }
+}
+
+fn fields(
+    request: &Request,
+    composed: &Composed,
+    model: Option<&str>,
+    seeded: Option<&str>,
+) -> Map<String, Value> {
+    let dialect = request.dialect();
+    let prompt =
+        if let Some(Prompt::Text(text)) = &composed.prompt { Some(&**text) } else { seeded };
+    let usual = [
+        model.filter(|_| !request.is_raw()).map(dialect::model_field),
+        (!request.is_raw()).then(|| ("temperature", 0.into())),
+        prompt.map(|text| dialect.prompt_field(text)),
+        composed.messages.clone().map(|messages| ("messages", messages.into())),
+        composed.schema.as_ref().map(|schema| dialect.schema_field(schema)),
+        composed.stream.map(|stream| ("stream", stream.into())),
+    ];
+    let usual = usual.into_iter().flatten().map(|(key, value)| (key.to_owned(), value));
+    usual.chain(composed.fields.clone().unwrap_or_default()).collect()
+}

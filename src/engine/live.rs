@@ -1,0 +1,220 @@
+//! A live engine's sandbox, and the cases and probes that go into it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal;
+
+use super::http::Client;
+use super::process::Process;
+use super::rounds::{CrashHint, Watch};
+use super::{Case, Installation, Kind, Role};
+use crate::progress::Progress;
+use crate::record::{Entry, Exchange, Exec, Exit, Observation, Writer};
+use crate::runtime::cgroup::Cgroup;
+use crate::runtime::{Capture, Command, Mount, Sandbox};
+use crate::scenario::step::Probe;
+use crate::scenario::{Argv, Env, Plan, Values};
+use crate::util::{files, text};
+
+pub struct LiveEngine {
+    pub record: Rc<Writer>,
+    pub progress: Progress,
+    /// Every template's value, secrets too.
+    pub values: Values,
+    /// The name that the server gives its model.
+    pub model: Option<String>,
+    pub(super) installation: Rc<Installation>,
+    pub(super) role: Role,
+    pub(super) sandbox: Box<dyn Sandbox>,
+    pub(super) client: Client,
+    /// Whether the server has been found ready, and has not ended since.
+    pub(super) is_up: bool,
+    /// None while it is down, and for an external server.
+    pub(super) process: Option<Process>,
+    pub(super) crash_hint: Cell<CrashHint>,
+    pub(super) watch: Watch,
+}
+
+impl LiveEngine {
+    /// Makes a sandbox with empty state, and runs `setup` in it. The server is not yet started.
+    /// The caller must `close` it.
+    pub async fn open(
+        installation: &Rc<Installation>,
+        role: Role,
+        record: &Rc<Writer>,
+        progress: &Progress,
+    ) -> Result<Self> {
+        let state = installation.state.of(role);
+        files::recreate_dir(state).with_context(|| format!("can't empty {}", state.display()))?;
+        let mut spec = installation.spec.clone();
+        spec.mounts.push(Mount::writable(state));
+        let sandbox = installation.runtime.sandbox(&spec).await?;
+        let (base, (host, port)) = match &installation.kind {
+            Kind::Managed => {
+                (format!("http://127.0.0.1:{}", sandbox.published_port()), sandbox.address())
+            }
+            Kind::External(url) => {
+                let base = url.as_str().trim_end_matches('/').trim_end_matches("/v1").to_owned();
+                (
+                    base,
+                    (
+                        url.host_str().unwrap_or_default(),
+                        url.port_or_known_default().unwrap_or_default(),
+                    ),
+                )
+            }
+        };
+        let values = installation.values.clone().with("state", state).with("host", host);
+        let client = match Client::new(base) {
+            Ok(client) => client,
+            Err(error) => return sandbox.destroy().await.and(Err(error)),
+        };
+        let mut engine = Self {
+            record: record.clone(),
+            progress: progress.clone(),
+            values: record.secrets.add_to(&values.with("port", port.to_string())),
+            model: None,
+            installation: installation.clone(),
+            role,
+            sandbox,
+            client,
+            is_up: false,
+            process: None,
+            crash_hint: Cell::default(),
+            watch: Watch::default(),
+        };
+        match progress.unless_stopped(engine.set_up()).await {
+            Ok(()) => Ok(engine),
+            Err(error) => engine.close(Err(error)).await,
+        }
+    }
+
+    /// Removes the sandbox with all that runs in it, and passes on the result of the work.
+    pub async fn close<T>(self, result: Result<T>) -> Result<T> {
+        drop(self.watch);
+        let destroyed = self.sandbox.destroy().await;
+        result.and_then(|value| destroyed.map(|()| value))
+    }
+
+    async fn set_up(&mut self) -> Result<()> {
+        if !self.installation.allow_unenforced_limits {
+            self.sandbox.require_limits()?;
+        }
+        for argv in &self.plan().setup {
+            let line = text::clip(&text::shell_line(argv), 100);
+            self.progress.running(format!("setup: {line}"));
+            let tail = self.record.build_log.attach();
+            let command = self.command(argv, &Env::new());
+            let mut child =
+                self.sandbox.spawn(&command, tail.clone()).await.context("setup failed")?;
+            let (exit, _) = child.wait().await?;
+            child.drain().await;
+            if exit != Exit::Code(0) {
+                bail!("setup failed: `{line}` {exit}\n{}", tail.text());
+            }
+        }
+        self.begin_watching()
+    }
+
+    /// From now on, everything goes to another record: the server's log too, if it is running.
+    pub fn record_into(&mut self, record: &Rc<Writer>) -> Result<()> {
+        self.end_watching()?;
+        self.record = record.clone();
+        if let Some(process) = &self.process {
+            process.tail.redirect(&record.log);
+        }
+        self.begin_watching()
+    }
+
+    /// Sends one case. Several may be in flight at once. This fails only for a fault of this
+    /// machine:
+    /// whatever the engine does is an observation.
+    pub async fn send(&self, case: Case<'_>, on_first_token: impl Fn()) -> Result<Observation> {
+        let Case { purpose, name, copy, request, timeouts } = case;
+        let incoming = self.client.send(request, timeouts, on_first_token).await?;
+        let record = &self.record;
+        let exchange = Exchange {
+            purpose,
+            name: name.to_owned(),
+            copy,
+            method: request.method.clone(),
+            path: request.path.clone(),
+            headers: request.headers.clone(),
+            body: record.store(&request.body)?,
+            key: request.key(&record.secrets),
+            sent: record.clock.at(incoming.sent),
+            first_token: incoming.first_token.map(|at| record.clock.at(at)),
+            ended: record.clock.at(incoming.ended),
+            status: incoming.status,
+            content_type: incoming.content_type,
+            reply: record.store(&incoming.bytes)?,
+            ending: incoming.ending,
+        };
+        tracing::debug!(name, copy, status = exchange.status, ending = ?exchange.ending);
+        record.write(Entry::Request(exchange.clone()))?;
+        let observation = Observation::new(exchange, record.secrets.scrub_owned(incoming.bytes));
+        self.crash_hint.update(|hint| hint.max(CrashHint::of(&observation)));
+        Ok(observation)
+    }
+
+    /// Runs a probe beside the server.
+    pub async fn exec(&self, probe: &Probe, round: u32) -> Result<()> {
+        let record = &self.record;
+        let command = self.command(&probe.argv, &probe.env);
+        let output = Capture::before(record.log.attach());
+        let began = record.clock.now();
+        let mut child = self.sandbox.spawn(&command, output.clone()).await?;
+        let limit = probe.timeout.map_or(self.plan().timeouts.request(), |time| time.0);
+        let ended = child.wait_up_to(limit).await?;
+        let ended_at = ended.map_or(record.clock.now(), |(_, at)| record.clock.at(at));
+        if ended.is_none() {
+            self.sandbox.signal(&child, Signal::SIGKILL).await?;
+            child.wait_up_to(Duration::from_secs(5)).await?;
+        }
+        child.drain().await;
+        let output = output.take();
+        record.write(Entry::Exec(Exec {
+            round,
+            command: command.argv,
+            env: command.env,
+            began,
+            ended: ended_at,
+            exit: ended.map(|(exit, _)| exit),
+            stdout: record.store(&output.stdout)?,
+            stderr: record.store(&output.stderr)?,
+            overflowed: output.overflowed,
+        }))
+    }
+
+    /// The plan that it was installed for.
+    pub fn plan(&self) -> &Plan {
+        &self.installation.plan
+    }
+
+    /// The key that the scenario's requests carry, for the tool's own calls to the same server.
+    pub fn credentials(&self) -> Env {
+        let is_key = |name: &str| ["authorization", "x-api-key"].contains(&&*name.to_lowercase());
+        let headers = self.plan().requests().flat_map(|(_, request)| &request.headers);
+        let keys = headers.filter(|(name, _)| is_key(name)).take(1);
+        keys.map(|(name, value)| (name.clone(), self.values.fill(value))).collect()
+    }
+
+    /// An external server has none that the tool can see.
+    pub(super) fn cgroup(&self) -> Option<&Cgroup> {
+        self.sandbox.cgroup().filter(|_| matches!(self.installation.kind, Kind::Managed))
+    }
+
+    /// `argv` with its templates filled, in the variant's environment plus `extra`.
+    pub(super) fn command(&self, argv: &Argv, extra: &Env) -> Command {
+        let env = self.plan().env.iter().chain(extra);
+        Command {
+            argv: argv.iter().map(|word| self.values.fill(word)).collect(),
+            env: env.map(|(name, value)| (name.clone(), self.values.fill(value))).collect(),
+            path: Vec::new(),
+            cwd: self.installation.state.of(self.role).clone(),
+        }
+    }
+}

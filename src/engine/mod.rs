@@ -1,0 +1,15 @@
+//! A live engine: it takes cases, returns observations, and records both as it goes.
+//!
+//! Steps, reference phases and `shrink` are its clients. It is either started and watched by the
+//! tool, or a server that is running already, and clients need not know which.
+
+mod case;
+mod http;
+mod installation;
+mod live;
+mod process;
+mod rounds;
+
+pub use case::{Case, HttpRequest, Timeouts};
+pub use installation::{Installation, Kind, Role, StateFolders};
+pub use live::LiveEngine;

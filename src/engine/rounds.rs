@@ -1,0 +1,185 @@
+//! Rounds: what a live engine used in each, and whether it survived.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{LiveEngine, Role};
+use crate::dialect::Api;
+use crate::record::{Death, Ending, Entry, Observation, OomKill, Round, Scope, Usage};
+use crate::runtime::Sampler;
+use crate::runtime::cgroup::Cgroup;
+
+/// The worst sign in a round that the engine may be going down.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CrashHint {
+    #[default]
+    None,
+    ServerError,
+    Signalled,
+    /// A broken connection, a time-out or an error frame.
+    BrokenReply,
+}
+
+impl CrashHint {
+    pub fn of(observation: &Observation) -> Self {
+        match observation.exchange.ending {
+            Ending::Disconnected => Self::None,
+            Ending::Complete if !observation.ends_well() => Self::BrokenReply,
+            Ending::Complete if observation.exchange.status >= Some(500) => Self::ServerError,
+            Ending::Complete => Self::None,
+            _ => Self::BrokenReply,
+        }
+    }
+}
+
+/// What is kept from one round to the next.
+#[derive(Default)]
+pub struct Watch {
+    sampler: Option<Sampler>,
+    /// None if they can't be seen.
+    oom_kills: Option<u64>,
+    /// The newest round in the record.
+    round: Option<u32>,
+    /// Which start of the engine this is.
+    start: u32,
+}
+
+impl LiveEngine {
+    /// Writes the sandbox's confinement to the record, and starts sampling it.
+    pub(super) fn begin_watching(&mut self) -> Result<()> {
+        let Role::Subject { repeat } = self.role else { return Ok(()) };
+        let unenforced = self.sandbox.unenforced().clone();
+        for (name, reason) in unenforced.iter().filter(|_| repeat == 0) {
+            self.progress.note(format!("going on without the limit {name}: {reason}"));
+        }
+        let cgroup = self.cgroup().cloned();
+        let asked = self.plan().limits.entries();
+        let mut limits =
+            cgroup.as_ref().map(|cgroup| cgroup.limits().entries()).unwrap_or_default();
+        limits.retain(|(name, _)| asked.iter().any(|(asked, _)| asked == name));
+        let oom_kills = cgroup.as_ref().and_then(Cgroup::oom_kills);
+        self.record.write(Entry::Scope(Scope {
+            repeat,
+            cgroup_version: cgroup.as_ref().map(|cgroup| cgroup.version as u8),
+            cgroup: cgroup.as_ref().and_then(|it| Some(it.dir("memory")?.to_string_lossy().into())),
+            watches_memory: oom_kills.is_some(),
+            limits: limits.into_iter().collect(),
+            unenforced,
+            values: self.values.without_secrets(),
+        }))?;
+        let samples = self.record.samples()?;
+        let sampler = cgroup.map(|cgroup| Sampler::start(cgroup, samples, self.record.clock));
+        let start = if self.is_up { self.record.next_start() } else { 0 };
+        self.watch = Watch { sampler, oom_kills, round: None, start };
+        Ok(())
+    }
+
+    /// With `needs_server`, starts the server unless it is up. If that fails, it is not up
+    /// afterwards.
+    pub async fn begin_round(
+        &mut self,
+        step: &str,
+        index: u32,
+        needs_server: bool,
+    ) -> Result<Round> {
+        self.most_memory();
+        let id = self.record.next_round();
+        self.watch.round = Some(id);
+        let began = self.record.clock.now();
+        let before = self.usage();
+        if needs_server && !self.is_up {
+            self.watch.start = self.record.next_start();
+            self.start(Some(id)).await?;
+        }
+        Ok(Round {
+            id,
+            repeat: if let Role::Subject { repeat } = self.role { repeat } else { 0 },
+            step: (!step.is_empty()).then(|| step.to_owned()),
+            index,
+            engine: self.is_up.then_some(self.watch.start),
+            began,
+            ended: began,
+            before,
+            after: before,
+            memory_sampled: None,
+        })
+    }
+
+    /// After a sign of a crash this waits for it, so that the crash is named and not its
+    /// consequences.
+    pub async fn end_round(&mut self, mut round: Round, ends_step: bool) -> Result<()> {
+        let grace = match self.crash_hint.take() {
+            CrashHint::None => Duration::ZERO,
+            CrashHint::ServerError => self.plan().lab.api.death_after_server_error(),
+            CrashHint::Signalled => Api::LONGEST_DEATH,
+            CrashHint::BrokenReply => {
+                self.sandbox.confirm().await?;
+                Api::LONGEST_DEATH
+            }
+        };
+        round.ended = self.record.clock.now();
+        round.after = self.usage();
+        round.memory_sampled = self.most_memory();
+        if ends_step {
+            self.await_quiet_log().await;
+        }
+        self.note_fate(grace).await?;
+        self.record.write(Entry::Round(round))
+    }
+
+    /// Ends the record's part in this engine. The server may stay up for another record.
+    pub fn end_watching(&mut self) -> Result<()> {
+        // A cgroup that has gone took its count of OOM kills with it.
+        if std::mem::take(&mut self.watch).oom_kills.is_some() {
+            let still_there = self.cgroup().and_then(Cgroup::oom_kills);
+            still_there.context("the engine's cgroup was removed from outside")?;
+        }
+        Ok(())
+    }
+
+    fn usage(&self) -> Usage {
+        self.cgroup().map(Cgroup::usage).unwrap_or_default()
+    }
+
+    /// Since the last call.
+    fn most_memory(&self) -> Option<u64> {
+        self.watch.sampler.as_ref()?.take_most_memory()
+    }
+
+    /// An engine logs a request just after it replies. Those lines belong to this step, not the
+    /// next.
+    async fn await_quiet_log(&self) {
+        for _ in 0..10 {
+            let before = self.record.log.bytes();
+            tokio::time::sleep(Duration::from_millis(15)).await;
+            if self.record.log.bytes() == before {
+                break;
+            }
+        }
+    }
+
+    /// Records the server's end, if it comes within `grace`, and any OOM kill.
+    pub(super) async fn note_fate(&mut self, grace: Duration) -> Result<()> {
+        let Some(round) = self.watch.round else { return Ok(()) };
+        if let Some(process) = &self.process
+            && let Some((exit, at)) = process.child.wait_up_to(grace).await?
+        {
+            let tail = process.tail.clone();
+            self.kill().await?;
+            let at = self.record.clock.at(at);
+            self.record.write(Entry::Death(Death { round, at, exit, tail: tail.text() }))?;
+        }
+        let seen = self.cgroup().and_then(Cgroup::oom_kills);
+        if seen > self.watch.oom_kills {
+            let count = seen.unwrap_or(0) - self.watch.oom_kills.unwrap_or(0);
+            self.watch.oom_kills = seen;
+            self.record.write(Entry::OomKill(OomKill {
+                round,
+                at: self.record.clock.now(),
+                count,
+            }))?;
+        }
+        Ok(())
+    }
+}

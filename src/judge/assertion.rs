@@ -1,0 +1,257 @@
+//! A written check with one subject: its predicates, and what it is compared with.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value;
+
+use super::VariantView;
+use super::oracle::compare::same;
+use super::oracle::predicates::Predicates;
+use super::oracle::select::{Selection, Selector, number};
+use super::oracle::{Finding, solo};
+use super::root_causes::RootCauses;
+use super::scan::{Reading, Visitor, scan};
+use super::tally::{Per, Tally};
+use crate::dialect::scoring;
+use crate::record::{Integrity, Observation, Round};
+use crate::scenario::check::Peer;
+use crate::scenario::{Check, Reference, Stat, Subject};
+use crate::util::text::plural;
+
+/// Where a value lies, so that its like can be found in another step or variant.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    repeat: u32,
+    /// Within the step.
+    round: u32,
+    copy: u32,
+}
+
+impl Position {
+    fn of(check: &Check, round: &Round, observation: Option<&Observation>) -> Self {
+        Self {
+            repeat: round.repeat,
+            round: if Per::of(check) == Per::Round { round.index } else { 0 },
+            copy: observation.map_or(0, |observation| observation.exchange.copy),
+        }
+    }
+}
+
+type Selections = BTreeMap<Position, Selection>;
+
+/// Every value of a check's subject in a variant.
+pub fn collect(view: &VariantView, check: &Check) -> Result<Selections, String> {
+    struct Collector<'a>(&'a Check, Selections);
+    impl Visitor for Collector<'_> {
+        fn reading(&mut self, _: usize, reading: Reading) {
+            if let Ok(selection) = reading.selected {
+                self.1.insert(Position::of(self.0, reading.round, reading.observation), selection);
+            }
+        }
+    }
+    let record = view.record;
+    if record.integrity != Integrity::Sealed || record.error.is_some() || record.skipped.is_some() {
+        return Err(format!("`{}` did not run to its end", view.plan.name));
+    }
+    let mut collector = Collector(check, BTreeMap::new());
+    scan(view, &RootCauses::of(view), &[Selector::new(check)?], &mut collector);
+    Ok(collector.1)
+}
+
+fn collect_in(view: &VariantView, variant: &str, check: &Check) -> Result<Selections, String> {
+    collect(&view.sibling(variant).ok_or_else(|| format!("`{variant}` is not in this run"))?, check)
+}
+
+fn folded(stat: Stat, selections: &Selections) -> Option<f64> {
+    let values = selections.values().flat_map(|selection| &selection.values);
+    stat.fold(&mut values.filter_map(number).collect::<Vec<_>>())
+}
+
+/// The values of the peer that `check` is compared with.
+fn peer_values(view: &VariantView, check: &Check, peer: &Peer) -> Result<Selections, String> {
+    let mut twin = check.clone();
+    if let Subject::Reply { request: name, .. } | Subject::Probe { step: name, .. } =
+        &mut twin.subject
+        && let Some(other) = peer.request.as_ref().or(peer.exec.as_ref())
+    {
+        name.clone_from(other);
+    }
+    let all = match &peer.variant {
+        Some(variant) => collect_in(view, variant, &twin)?,
+        None => collect(view, &twin)?,
+    };
+    let Some(stat) = check.stat() else { return Ok(all) };
+    Ok(folded(stat, &all)
+        .map(|number| (Position::default(), Selection::one(number)))
+        .into_iter()
+        .collect())
+}
+
+enum Comparison {
+    Solo,
+    /// By copy.
+    Rounds(HashMap<u32, FirstRound>),
+    Peer {
+        name: String,
+        values: Result<Selections, String>,
+    },
+}
+
+struct FirstRound {
+    values: Vec<Value>,
+    trial: usize,
+    /// Whether a later round was held against it.
+    was_compared: bool,
+}
+
+pub struct Assertion<'a> {
+    view: VariantView<'a>,
+    pub selector: Selector,
+    predicates: Predicates,
+    comparison: Option<Comparison>,
+    /// For `stat`: the numbers so far, and the last round that gave one.
+    numbers: Vec<f64>,
+    last_round: Option<u32>,
+}
+
+impl<'a> Assertion<'a> {
+    /// The error says why the check can't be decided in any trial.
+    pub fn new(view: &VariantView<'a>, written: &Check) -> Result<Self, String> {
+        let check = &view.as_run(written)?;
+        let in_variant = |name: &str| {
+            let number =
+                folded(check.stat().unwrap_or(Stat::Median), &collect_in(view, name, check)?);
+            number.ok_or_else(|| format!("`{name}` gave no value to compare with"))
+        };
+        let comparison = check.same_as().map(|reference| match reference {
+            Reference::Solo { .. } => Comparison::Solo,
+            Reference::Rounds => Comparison::Rounds(HashMap::new()),
+            Reference::Peer(peer) => {
+                let names = [&peer.request, &peer.exec, &peer.variant].into_iter().flatten();
+                let name = names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(" in ");
+                Comparison::Peer { name, values: peer_values(view, check, peer) }
+            }
+        });
+        let golden = written.golden().and_then(|file| view.plan.goldens.get(&file.0));
+        Ok(Self {
+            view: *view,
+            selector: Selector::new(check)?,
+            predicates: Predicates::new(check, golden, view.record.values(), in_variant)?,
+            comparison,
+            numbers: Vec::new(),
+            last_round: None,
+        })
+    }
+
+    pub fn take(&mut self, reading: Reading, tally: &mut Tally) {
+        let Reading { round, observation, selected } = reading;
+        let trial = tally.per.trial(round);
+        let selection = match selected {
+            Ok(selection) => selection,
+            Err(reason) => return tally.note(trial, Finding::Unobserved(reason)),
+        };
+        if self.selector.check.stat().is_some() {
+            match selection.values.iter().map(number).collect::<Option<Vec<_>>>() {
+                Some(numbers) if !numbers.is_empty() => self.numbers.extend(numbers),
+                _ => {
+                    tally.note(trial, Finding::Unobserved("a round gave no number to fold".into()))
+                }
+            }
+            self.last_round = Some(round.id);
+            return;
+        }
+        let line = selection.lines.first().map(|(number, _)| *number);
+        let finding =
+            self.judge(&selection, round, observation, trial).with(|it| it.log_line = line);
+        tally.note(trial, self.view.placed(finding, round, observation.map(|it| &it.exchange)));
+    }
+
+    fn judge(
+        &mut self,
+        selection: &Selection,
+        round: &Round,
+        observation: Option<&Observation>,
+        trial: usize,
+    ) -> Finding {
+        let position = Position::of(&self.selector.check, round, observation);
+        let within = self.selector.check.within;
+        self.predicates.judge(selection).and(|| match (&mut self.comparison, observation) {
+            (Some(Comparison::Solo), Some(loaded)) => {
+                against_solo(&self.view, &self.selector, loaded, selection)
+                    .unwrap_or_else(Finding::Unobserved)
+            }
+            (Some(Comparison::Rounds(by_copy)), _) => {
+                let this =
+                    || FirstRound { values: selection.values.clone(), trial, was_compared: false };
+                let first = by_copy.entry(position.copy).or_insert_with(this);
+                first.was_compared |= first.trial != trial;
+                same(selection, &first.values, within, "the first round")
+            }
+            (Some(Comparison::Peer { values: Err(reason), .. }), _) => {
+                Finding::Unobserved(reason.clone())
+            }
+            (Some(Comparison::Peer { name, values: Ok(theirs) }), _) => {
+                let first_copy = Position { copy: 0, ..position };
+                let nearest = [
+                    position,
+                    first_copy,
+                    Position { round: 0, ..first_copy },
+                    Position::default(),
+                ];
+                let twin = nearest.iter().find_map(|at| theirs.get(at));
+                same(selection, twin.map_or(&[], |twin| &twin.values), within, name)
+            }
+            _ => Finding::Passed,
+        })
+    }
+
+    /// Judges what could be decided only when every round was seen.
+    pub fn finish(mut self, tally: &mut Tally) {
+        if let Some(stat) = self.selector.check.stat()
+            && let Some(round) = self.last_round.and_then(|id| self.view.round(id))
+            && let Some(number) = stat.fold(&mut self.numbers)
+        {
+            let trial = round.repeat as usize;
+            let place =
+                format!("{stat:?} of {}", plural(self.numbers.len(), "value")).to_lowercase();
+            let finding = self.judge(&Selection::one(number), round, None, trial);
+            tally.note(trial, finding.with(|failure| failure.place = place));
+        }
+        if let Some(Comparison::Rounds(by_copy)) = &self.comparison
+            && by_copy.values().all(|first| !first.was_compared)
+        {
+            for first in by_copy.values() {
+                tally.note(
+                    first.trial,
+                    Finding::Unobserved("`same_as: rounds` needs two rounds or more".into()),
+                );
+            }
+        }
+    }
+}
+
+/// Finds the solo twin and the scores in the record, for the oracle.
+fn against_solo(
+    view: &VariantView,
+    selector: &Selector,
+    loaded: &Observation,
+    selection: &Selection,
+) -> Result<Finding, String> {
+    let VariantView { plan, record, .. } = view;
+    let exchange = &loaded.exchange;
+    let missing = |what: &str| match &record.reference_failure {
+        Some(reason) => format!("{what}: {}", reason.lines().next().unwrap_or_default()),
+        None => format!("{what} in this record"),
+    };
+    let solo = record.solos.get(&exchange.key).and_then(|twin| record.observation(twin));
+    let twins = solo::Twins {
+        solo: &solo.ok_or_else(|| missing("the request was not sent alone"))?,
+        request: plan.request(&exchange.name).ok_or("the request is not in the plan")?,
+        schema: plan.schemas.get(&exchange.name),
+        loaded,
+    };
+    solo::judge(&twins, selector, selection, |choice| {
+        let scores = record.rescores.get(&scoring::reply_key(&exchange.key, choice));
+        scores.ok_or_else(|| missing("the reply differs from solo, and was not re-scored"))
+    })
+}

@@ -1,0 +1,17 @@
+//! Oracles: pure functions from one observation, or two, to a finding.
+//!
+//! They read no file and know no record. The judge folds them over a record, and a command that
+//! holds a live engine may call them on what it has just observed.
+
+pub mod compare;
+pub mod delivery;
+mod finding;
+mod partial_json;
+pub mod predicates;
+pub mod process;
+pub mod schema;
+pub mod select;
+mod show;
+pub mod solo;
+
+pub use finding::{Failure, Finding, Kind};

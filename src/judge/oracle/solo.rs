@@ -1,0 +1,96 @@
+//! `same_as: solo`: a reply under load against the reply to the same request alone.
+
+use super::compare::same;
+use super::schema::SchemaJudge;
+use super::select::{Selection, Selector};
+use super::show::diff;
+use super::{Finding, Kind};
+use crate::dialect::Choice;
+use crate::record::{Ending, Observation, Rescore};
+use crate::scenario::Request;
+
+pub struct Twins<'a> {
+    pub request: &'a Request,
+    pub schema: Option<&'a serde_json::Value>,
+    pub loaded: &'a Observation,
+    pub solo: &'a Observation,
+}
+
+/// `selection` is from the loaded reply. `rescore` gives its scores, or why there are none.
+/// The error says why the two can't be compared.
+pub fn judge<'a>(
+    twins: &Twins,
+    selector: &Selector,
+    selection: &Selection,
+    rescore: impl FnOnce(&Choice) -> Result<&'a Rescore, String>,
+) -> Result<Finding, String> {
+    let check = &selector.check;
+    let (reply, solo) = (twins.loaded.reply(), twins.solo.reply());
+    if !is_sound(twins.request, twins.solo) {
+        return Err(format!("the request failed when it was sent alone: {}", solo.excerpt()));
+    }
+    let texts = reply.choices.first().zip(solo.choices.first());
+    let Some((ours, theirs)) = texts.filter(|_| check.forgives_drift()) else {
+        let alone = selector.in_reply(twins.request, twins.solo)?;
+        return Ok(same(selection, &alone.values, check.within, "solo"));
+    };
+    if reply.generated() == solo.generated() {
+        return Ok(Finding::Passed);
+    }
+    let finding = if let Some(schema) = twins.schema {
+        // llama.cpp gives likelihoods from before the grammar's mask, so a forced token looks
+        // corrupt.
+        SchemaJudge::new(schema)?.judge(reply)
+    } else if reply.choices.len() > 1 || ours.has_extras || theirs.has_extras {
+        let what = "reasoning, tool calls or several choices";
+        return Err(format!("the reply differs from solo, and {what} can't be re-scored"));
+    } else {
+        by_gaps(rescore(ours)?, check.margin())?.and(|| kept_its_end(ours, theirs))
+    };
+    Ok(finding.with(|failure| {
+        failure.detail = Some(diff(&theirs.text, &ours.text, "solo", "under load"))
+    }))
+}
+
+fn is_sound(request: &Request, solo: &Observation) -> bool {
+    let (exchange, reply) = (&solo.exchange, solo.reply());
+    let is_malformed = reply.defect.is_some() && (reply.is_stream || !request.is_raw());
+    exchange.ending == Ending::Complete
+        && exchange.status.is_some_and(|status| request.accepts(status))
+        && !(exchange.succeeded() && (reply.error.is_some() || is_malformed))
+}
+
+/// Every token may be likely, and some still have been lost from the end.
+fn kept_its_end(ours: &Choice, solo: &Choice) -> Finding {
+    let lost = solo.text.strip_prefix(&ours.text).unwrap_or_default();
+    if !ours.was_cut_off() || lost.split_whitespace().count() <= 2 {
+        return Finding::Passed;
+    }
+    let evidence =
+        "the reply claims to have reached its token limit, and stops short of the solo reply";
+    Finding::failed(Kind::Differs.of("lost end"), evidence)
+}
+
+fn by_gaps(rescore: &Rescore, margin: f64) -> Result<Finding, String> {
+    let Some((index, token)) =
+        rescore.tokens.iter().enumerate().find(|(_, token)| token.gap > margin)
+    else {
+        let obstacle = rescore
+            .obstacle
+            .as_deref()
+            .unwrap_or("it was scored only up to a token within this margin");
+        return rescore.complete.then_some(Finding::Passed).ok_or_else(|| {
+            format!("the reply differs from solo, and can't be scored: {obstacle}")
+        });
+    };
+    let evidence = format!(
+        "token {} {:?} lies {}{:.2} nats below the best one, {:?}",
+        index + 1,
+        token.text,
+        if token.at_least { "more than " } else { "" },
+        token.gap,
+        token.best
+    );
+    Ok(Finding::failed(Kind::Differs.of("unlikely token"), evidence)
+        .wanted(format!("every token within {margin} of the best")))
+}

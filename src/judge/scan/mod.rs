@@ -1,0 +1,92 @@
+//! One pass over a variant's record, which gives each check the values of its subject.
+
+mod log;
+mod resources;
+
+use super::VariantView;
+use super::oracle::delivery::Delivery;
+use super::oracle::select::{Selected, Selector};
+use super::root_causes::RootCauses;
+use crate::record::{Observation, Round};
+use crate::scenario::{Check, Subject};
+
+/// A subject's values at one place in the record.
+pub struct Reading<'a> {
+    /// For a log, the round of its first matching line. For a resource, the last round.
+    pub round: &'a Round,
+    pub observation: Option<&'a Observation>,
+    pub selected: Selected,
+}
+
+pub trait Visitor {
+    /// `selector` is an index into the selectors.
+    fn reading(&mut self, selector: usize, reading: Reading);
+
+    /// Every request, failed ones too.
+    fn request(&mut self, _: &Round, _: &Observation, _: Delivery) {}
+}
+
+/// Returns false if a part of the record could not be read.
+pub fn scan(
+    view: &VariantView,
+    causes: &RootCauses,
+    selectors: &[Selector],
+    visitor: &mut impl Visitor,
+) -> bool {
+    probes(view, causes, selectors, visitor);
+    resources::scan(view, selectors, visitor);
+    log::scan(view, selectors, visitor);
+
+    let mut is_whole = true;
+    let is_readable = view.record.each_exchange(|round, exchange| {
+        let request = view.plan.request(&exchange.name);
+        let Some((request, observation)) = request.zip(view.record.observation(exchange)) else {
+            is_whole = false;
+            return;
+        };
+        let delivery = causes.delivery(round.id, request, &observation);
+        let is_sound = matches!(delivery, Delivery::Sound);
+        visitor.request(round, &observation, delivery);
+        for (index, selector) in selectors.iter().enumerate() {
+            if is_sound && selector.check.request() == Some(&exchange.name) {
+                let selected = selector.in_reply(request, &observation);
+                visitor
+                    .reading(index, Reading { round, observation: Some(&observation), selected });
+            }
+        }
+    });
+    is_whole && is_readable
+}
+
+fn probes(
+    view: &VariantView,
+    causes: &RootCauses,
+    selectors: &[Selector],
+    visitor: &mut impl Visitor,
+) {
+    for exec in &view.record.execs {
+        let was_cut_short =
+            exec.exit.is_none_or(|exit| exit.code() != 0 && causes.ran_out_of_memory(exec.round));
+        let Some(round) = view.round(exec.round).filter(|_| !was_cut_short) else { continue };
+        for (index, selector) in selectors.iter().enumerate() {
+            if let Subject::Probe { step, .. } = &selector.check.subject
+                && round.step.as_ref() == Some(step)
+            {
+                let selected = selector.in_probe(exec, |extent| view.record.bytes(extent));
+                visitor.reading(index, Reading { round, observation: None, selected });
+            }
+        }
+    }
+}
+
+fn looks_at(check: &Check, round: &Round) -> bool {
+    check.step().is_none() || check.step() == round.step.as_deref()
+}
+
+/// The rounds that a check of the log or of a resource looks at, repeat by repeat. None is empty.
+fn rounds_by_repeat<'a>(view: &VariantView<'a>, check: &Check) -> Vec<Vec<&'a Round>> {
+    let repeats = view.record.rounds.chunk_by(|a, b| a.repeat == b.repeat);
+    let within =
+        |rounds: &'a [Round]| Vec::from_iter(rounds.iter().filter(|round| looks_at(check, round)));
+    repeats.map(within).filter(|rounds| !rounds.is_empty()).collect()
+}

@@ -1,0 +1,61 @@
+//! One variant's plan and record, with a way to its siblings.
+
+use super::oracle::Finding;
+use crate::record::{Exchange, Round, VariantRecord};
+use crate::scenario::{Check, Plan, Scenario};
+
+#[derive(Clone, Copy)]
+pub struct VariantView<'a> {
+    pub plan: &'a Plan,
+    pub record: &'a VariantRecord,
+    scenario: &'a Scenario,
+    records: &'a [VariantRecord],
+}
+
+impl<'a> VariantView<'a> {
+    pub fn all(scenario: &'a Scenario, records: &'a [VariantRecord]) -> Vec<Self> {
+        let view = |(plan, record)| Self { plan, record, scenario, records };
+        scenario.variants.iter().zip(records).map(view).collect()
+    }
+
+    pub fn sibling(&self, variant: &str) -> Option<Self> {
+        let index = self.scenario.sibling(self.plan, variant)?;
+        Some(Self { plan: &self.scenario.variants[index], record: &self.records[index], ..*self })
+    }
+
+    pub fn round(&self, id: u32) -> Option<&'a Round> {
+        self.record.rounds.get(id as usize)
+    }
+
+    /// The repeats that began.
+    pub fn repeats(&self) -> usize {
+        let rounds = &self.record.rounds;
+        let highest = rounds.iter().map(|round| round.repeat as usize + 1).max();
+        highest.unwrap_or(0).min(rounds.len())
+    }
+
+    /// The check with the templates that the run filled.
+    pub fn as_run(&self, check: &Check) -> Result<Check, String> {
+        let values = self.record.values().cloned().unwrap_or_default();
+        values.fill_all(check).map_err(|error| error.to_string())
+    }
+
+    /// Says where a failure happened.
+    pub fn placed(&self, finding: Finding, round: &Round, exchange: Option<&Exchange>) -> Finding {
+        finding.at(exchange.map_or(round.ended, |exchange| exchange.ended)).with(|failure| {
+            let repeat = (self.plan.repeat > 1).then(|| format!("repeat {}", round.repeat + 1));
+            let step =
+                round.step.as_ref().map(|step| format!("step {step}, round {}", round.index + 1));
+            let request =
+                exchange.map(|Exchange { name, copy, .. }| match self.plan.request(name) {
+                    Some(request) if request.copies() > 1 || *copy > 0 => {
+                        format!("request {name} (copy {})", copy + 1)
+                    }
+                    _ => format!("request {name}"),
+                });
+            failure.place =
+                [repeat, step, request].into_iter().flatten().collect::<Vec<_>>().join(", ");
+            failure.round = Some(round.id);
+        })
+    }
+}

@@ -1,0 +1,209 @@
+//! Obtains all that a variant needs: its runtime, model, engine, tools and devices.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::Options;
+use crate::build::engine::{self, Engine, Toolchain};
+use crate::build::{JobRunner, model, overlay, tools};
+use crate::engine::{Installation, Kind, StateFolders};
+use crate::progress::Progress;
+use crate::record::{Entry, Host, Placement, Writer};
+use crate::runtime::docker::{self, DockerRuntime};
+use crate::runtime::{self, Job, Mount, ProcessRuntime, Runtime, Spec, devices};
+use crate::scenario::{Plan, Values};
+use crate::util::files;
+
+/// Writes what was obtained to `record`. The caller must release the installation's `state`.
+pub async fn install(
+    plan: &Plan,
+    record: &Writer,
+    options: &Options,
+    progress: &Progress,
+) -> Result<Rc<Installation>> {
+    let jobs = JobRunner::new(&record.build_log, progress);
+    let mut parts = Parts::default();
+    if let Some(wanted) = &plan.tools {
+        let entry = tools::obtain(&jobs, plan, wanted, None).await?;
+        parts.offer("probe_tools", &entry.dir);
+        parts.held.push(Box::new(entry));
+    }
+    let kind = match &options.url {
+        Some(url) => {
+            parts.facts.push(Entry::Placed(Box::new(Placement {
+                host: Host::this(),
+                runtime: None,
+                reason: "--url".into(),
+                url: Some(url.to_string()),
+                devices: Default::default(),
+            })));
+            Kind::External(url.clone())
+        }
+        None => {
+            parts.add_engine(&jobs, plan, options).await?;
+            Kind::Managed
+        }
+    };
+    parts.facts.iter().try_for_each(|fact| record.write(fact.clone()))?;
+    Ok(Rc::new(Installation {
+        plan: plan.clone(),
+        kind,
+        runtime: match parts.docker {
+            Some(docker) => Box::new(docker),
+            None => Box::new(ProcessRuntime::Confined),
+        },
+        spec: parts.spec,
+        values: parts.values,
+        allow_unenforced_limits: options.allow_unenforced_limits,
+        facts: parts.facts,
+        _held: parts.held,
+        state: StateFolders::new()?,
+    }))
+}
+
+/// An installation as it is put together.
+#[derive(Default)]
+struct Parts {
+    docker: Option<DockerRuntime>,
+    spec: Spec,
+    values: Values,
+    facts: Vec<Entry>,
+    held: Vec<Box<dyn std::any::Any>>,
+}
+
+impl Parts {
+    /// Gives a template a path's value, and lets a container see that path.
+    fn offer(&mut self, name: &str, path: &Path) {
+        self.values.set(name, path);
+        self.spec.mounts.push(Mount::read_only(path));
+    }
+
+    async fn add_engine(&mut self, jobs: &JobRunner, plan: &Plan, options: &Options) -> Result<()> {
+        let choice = runtime::choose(plan, &options.preferences, &jobs.progress).await?;
+        jobs.progress.note(format!("runtime: {} ({})", choice.kind(), choice.reason));
+        // Limits and the model first: a mistake in them should not cost a build.
+        if plan.lab.build.is_some() && !plan.is_prebuilt() && !options.allow_unenforced_limits {
+            try_limits(plan, runtime_of(choice.docker.as_ref())).await?;
+        }
+        let model = match &plan.model {
+            Some(model) => Some(model::obtain(jobs, plan, model).await?),
+            None => None,
+        };
+        let (engine, docker) = obtain_engine(jobs, plan, choice.docker.as_ref()).await?;
+        let claim = devices::claim(&plan.lab.needs, &jobs.progress).await?;
+
+        self.facts.push(Entry::Placed(Box::new(Placement {
+            host: Host::this(),
+            runtime: Some(choice.kind()),
+            reason: choice.reason,
+            url: None,
+            devices: claim.facts.clone(),
+        })));
+        if plan.source.is_some() || docker.is_some() {
+            self.facts.push(Entry::Built(Box::new(engine.facts.clone())));
+        }
+        if let Some(model) = &model {
+            self.facts.push(Entry::Model(model.facts.clone()));
+            self.offer("model", &model.path);
+            self.spec
+                .mounts
+                .extend(link_targets(&model.path).iter().map(|it| Mount::read_only(it)));
+        }
+        if let Some(tools) = &engine.tools {
+            self.offer("tools", &tools.dir);
+        }
+        match &engine.prefix {
+            Some(prefix) if docker.is_none() || plan.is_prebuilt() => {
+                self.offer("prefix", &prefix.dir)
+            }
+            _ => self.values.set("prefix", docker::PREFIX),
+        }
+        let named =
+            plan.paths_named_in(&(plan.serve_command(), &plan.env, &plan.setup, &plan.steps));
+        // Whole folders, since a script may read the files beside it; but never one like /tmp.
+        let folders = plan.folders.iter().filter(|folder| {
+            folder.components().count() > 2 && named.iter().any(|path| path.starts_with(folder))
+        });
+        self.spec.mounts.extend(folders.chain(&named).map(|path| Mount::read_only(path)));
+        self.spec.limits = plan.limits.clone();
+        self.spec.devices = claim.access.clone();
+        self.spec.serves = plan.serves();
+        self.docker = docker;
+        self.held.push(Box::new((model, engine, claim)));
+        Ok(())
+    }
+}
+
+fn runtime_of(docker: Option<&DockerRuntime>) -> &dyn Runtime {
+    docker.map_or(&ProcessRuntime::Confined, |docker| docker)
+}
+
+async fn try_limits(plan: &Plan, runtime: &dyn Runtime) -> Result<()> {
+    if plan.limits.entries().is_empty() {
+        return Ok(());
+    }
+    let sandbox = runtime.sandbox(&Spec { limits: plan.limits.clone(), ..Spec::default() }).await?;
+    sandbox.require_limits().and(sandbox.destroy().await)
+}
+
+/// The files that links in a model's folder lead to, as in the Hugging Face cache.
+fn link_targets(model: &Path) -> Vec<PathBuf> {
+    let names = if model.is_dir() { files::list(model).unwrap_or_default() } else { Vec::new() };
+    names
+        .iter()
+        .filter_map(|name| model.join(name).canonicalize().ok())
+        .filter(|target| !target.starts_with(model))
+        .collect()
+}
+
+/// The engine, and with Docker the runtime in the image that holds it.
+async fn obtain_engine(
+    jobs: &JobRunner,
+    plan: &Plan,
+    docker: Option<&DockerRuntime>,
+) -> Result<(Engine, Option<DockerRuntime>)> {
+    let progress = &jobs.progress;
+    let identity = match docker {
+        Some(docker) => docker.image.clone(),
+        None if plan.lab.build.is_some() && !plan.is_prebuilt() => host_toolchain(jobs).await?,
+        None => String::new(),
+    };
+    let toolchain = Toolchain {
+        runtime: runtime_of(docker),
+        identity,
+        prefix: docker.map(|_| Path::new(docker::PREFIX)),
+    };
+    let mut engine = engine::obtain(jobs, plan, &toolchain).await?;
+    if !engine.facts.cached {
+        progress.note(format!(
+            "{} {} in {:.1}s",
+            if plan.is_prebuilt() { "installed" } else { "built" },
+            engine.facts.source,
+            engine.facts.seconds
+        ));
+    }
+    let Some(base) = docker else { return Ok((engine, None)) };
+    let runtime = match &engine.prefix {
+        Some(prefix) if !plan.is_prebuilt() => {
+            progress
+                .unless_stopped(base.with_engine(&prefix.dir, &prefix.digest(), progress))
+                .await?
+        }
+        None if !plan.patches.is_empty() => overlay::patch_image(jobs, plan, base, true).await?,
+        _ => base.clone(),
+    };
+    if engine.prefix.is_none() {
+        engine.facts.source_digest = base.image.clone();
+    }
+    engine.facts.image = Some(runtime.image.clone());
+    Ok((engine, Some(runtime)))
+}
+
+/// The compilers and C library that a build on this host would use.
+async fn host_toolchain(jobs: &JobRunner) -> Result<String> {
+    let script =
+        "for tool in cc c++ ldd; do $tool --version 2>/dev/null | head -n 1; done; uname -m";
+    Ok(jobs.run(&Job::of(["sh", "-c", script])).await?.replace('\n', "; "))
+}

@@ -1,0 +1,54 @@
+//! Bad input that shows only with the flags and the host at hand. It is found before anything is
+//! built.
+
+use super::Options;
+use crate::error::InputError;
+use crate::record::Secrets;
+use crate::runtime::devices;
+use crate::scenario::{Action, Plan, template};
+
+/// Why this host skips the plan, if it does.
+pub fn missing_device(plan: &Plan, options: &Options) -> Option<String> {
+    devices::missing(&plan.lab.needs).filter(|_| options.url.is_none())
+}
+
+pub fn can_run_here(plan: &Plan, options: &Options) -> bool {
+    missing_device(plan, options).is_none()
+}
+
+/// For plans that will run, on whatever host. Returns the secrets that they need.
+pub fn preflight(plans: &[&Plan], options: &Options) -> Result<Secrets, InputError> {
+    for plan in plans {
+        if let Some(name) = plan.unset.first() {
+            return Err(InputError::new(format!(
+                "{}: the variable `{name}` has no value",
+                plan.scenario
+            ))
+            .hint(format!("pass --set {name}=…")));
+        }
+        if options.url.is_some() {
+            fits_external_server(plan)?;
+        }
+    }
+    Secrets::from_environment(plans.iter().flat_map(|plan| plan.secrets()))
+}
+
+fn fits_external_server(plan: &Plan) -> Result<(), InputError> {
+    let refuse = |what: String| {
+        Err(InputError::new(format!("{}: {what}", plan.scenario))
+            .hint("run it without --url, so that the tool starts the engine"))
+    };
+    if let Some(step) =
+        plan.steps.iter().find(|step| step.restarts() || matches!(step.action, Action::Signal(_)))
+    {
+        return refuse(format!(
+            "the step `{}` restarts or signals the engine, which --url can't",
+            step.name
+        ));
+    }
+    let used = template::names_in(&(&plan.setup, &plan.steps));
+    match ["prefix", "model", "tools"].iter().find(|name| used.contains(**name)) {
+        Some(name) => refuse(format!("`{{{{ {name} }}}}` has no value under --url")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,54 @@
+//! Which variants must run again together: results from two hosts are never compared.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use crate::progress::Progress;
+use crate::record::{ScenarioRecord, VariantRecord};
+use crate::scenario::Check;
+use crate::util::files;
+
+/// `pending`, and the variants that checks compare them with, unless those ran on `host`.
+pub fn with_compared(
+    recorded: &ScenarioRecord,
+    pending: &[usize],
+    host: Option<&str>,
+) -> Vec<usize> {
+    let scenario = &recorded.scenario;
+    let looks_at = |from: usize, to: usize| {
+        let plan = &scenario.variants[from];
+        let leaves = plan.leaf_checks();
+        leaves.flat_map(Check::other_variants).any(|name| scenario.sibling(plan, name) == Some(to))
+    };
+    let ran_elsewhere = |index: usize| {
+        let placement = VariantRecord::open_unchecked(&recorded.variant_dirs[index]).placement;
+        placement.is_some_and(|placement| Some(&*placement.host.name) != host)
+    };
+    let mut wanted: BTreeSet<usize> = pending.iter().copied().collect();
+    while let Some(next) = (0..scenario.variants.len()).find(|other| {
+        !wanted.contains(other)
+            && wanted.iter().any(|one| looks_at(*one, *other) || looks_at(*other, *one))
+            && ran_elsewhere(*other)
+    }) {
+        wanted.insert(next);
+    }
+    wanted.into_iter().collect()
+}
+
+/// Returns `with_compared`, having removed the results of the variants that it adds: even if the
+/// work stops halfway, no result from one host may be left to compare with the other's.
+pub fn discard_from_other_hosts(
+    recorded: &ScenarioRecord,
+    pending: &[usize],
+    host: &str,
+    progress: &Progress,
+) -> Result<Vec<usize>> {
+    let wanted = with_compared(recorded, pending, Some(host));
+    for added in wanted.iter().filter(|index| !pending.contains(index)) {
+        let name = &recorded.scenario.variants[*added].name;
+        progress.note(format!("`{name}` runs again: it ran on another host, and is compared"));
+        files::remove(&recorded.variant_dirs[*added])?;
+    }
+    Ok(wanted)
+}

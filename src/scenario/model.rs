@@ -1,0 +1,59 @@
+//! Models: where the weights come from.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Argv, FilePath, Tools, is_default};
+
+/// A model: from `hf`, `url` or `path`, or made by `convert`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Model {
+    #[serde(skip_serializing_if = "is_default")]
+    pub about: Option<String>,
+    /// A Hugging Face repository.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hf: Option<String>,
+    /// Its revision. Default: `main`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rev: Option<String>,
+    /// The one file of the repository that is the model.
+    #[serde(skip_serializing_if = "is_default")]
+    pub file: Option<String>,
+    /// The files of the repository, each with its SHA-256. Default: its weights and settings.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: IndexMap<String, Option<String>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub path: Option<FilePath>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub convert: Option<Convert>,
+    /// Of the resulting model.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sha256: Option<String>,
+}
+
+impl fmt::Display for Model {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let path = self.path.as_ref().map(|path| path.display().to_string());
+        let origin = self.hf.as_ref().or(self.url.as_ref()).or(path.as_ref());
+        out.write_str(origin.map_or("generated", String::as_str))?;
+        self.file.iter().try_for_each(|file| write!(out, "/{file}"))?;
+        self.convert.iter().try_for_each(|convert| write!(out, " as {}", convert.output))
+    }
+}
+
+/// Commands that write `{{ output }}`, from `{{ input }}` if the model has an origin.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Convert {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tools: Option<Tools>,
+    pub run: Vec<Argv>,
+    /// The name of the file.
+    pub output: String,
+}

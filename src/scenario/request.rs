@@ -1,0 +1,164 @@
+//! A request of a `send` step: its body, and when its copies leave.
+
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::yaml::by_shape;
+use super::{Env, FilePath, Rate, Time, syntax};
+use crate::dialect::{self, CHAT_PATH, Dialect};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(from = "syntax::Request", into = "syntax::Request")]
+pub struct Request {
+    /// With a path the request is raw: no model or temperature is added to its body.
+    pub path: Option<String>,
+    pub method: Option<String>,
+    pub headers: Env,
+    pub body: Body,
+    pub count: Option<NonZeroU32>,
+    pub after: Option<After>,
+    pub jitter: Option<Time>,
+    pub disconnect: Option<Time>,
+    pub concurrency: Option<NonZeroU32>,
+    pub rate: Option<Rate>,
+    pub status: Option<Statuses>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    Composed(Composed),
+    Text(String),
+    /// JSON that is no object, so that nothing can be merged into it.
+    Json(Value),
+    File(FilePath),
+}
+
+impl Default for Body {
+    fn default() -> Self {
+        Self::Composed(Composed::default())
+    }
+}
+
+/// A JSON object. The route's dialect says under which keys the first four go.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Composed {
+    pub prompt: Option<Prompt>,
+    pub messages: Option<Vec<Value>>,
+    pub schema: Option<Value>,
+    pub stream: Option<bool>,
+    /// Laid over the rest.
+    pub fields: Option<Map<String, Value>>,
+}
+
+impl Request {
+    pub fn is_raw(&self) -> bool {
+        self.path.is_some()
+    }
+
+    pub fn path(&self) -> &str {
+        self.path.as_deref().unwrap_or(CHAT_PATH)
+    }
+
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        dialect::of_path(self.path())
+    }
+
+    pub fn composed(&self) -> Option<&Composed> {
+        if let Body::Composed(composed) = &self.body { Some(composed) } else { None }
+    }
+
+    pub fn body_file(&self) -> Option<&FilePath> {
+        if let Body::File(file) = &self.body { Some(file) } else { None }
+    }
+
+    /// Whether it surely asks for a stream.
+    pub fn streams(&self) -> bool {
+        let Some(body) = self.composed() else { return false };
+        let in_fields = body.fields.as_ref().and_then(|fields| fields.get("stream")?.as_bool());
+        in_fields.or(body.stream).unwrap_or(false)
+    }
+
+    /// A body that is sent as it is may ask for anything.
+    pub fn may_stream(&self) -> bool {
+        self.streams() || matches!(self.body, Body::Text(_) | Body::File(_))
+    }
+
+    /// Whether copies keep leaving, and not all at once.
+    pub fn is_sustained(&self) -> bool {
+        self.concurrency.is_some() || self.rate.is_some()
+    }
+
+    pub fn copies(&self) -> u32 {
+        self.count.or(self.concurrency).map_or(1, NonZeroU32::get)
+    }
+
+    /// The length of its prompt, if that is generated.
+    pub fn prompt_tokens(&self) -> Option<u32> {
+        match self.composed()?.prompt {
+            Some(Prompt::Seeded(Seeded { tokens })) => Some(tokens.get()),
+            _ => None,
+        }
+    }
+
+    pub fn accepts(&self, status: u16) -> bool {
+        match &self.status {
+            None => (200..300).contains(&status),
+            Some(Statuses::One(only)) => status == *only,
+            Some(Statuses::Any(statuses)) => statuses.contains(&status),
+        }
+    }
+
+    /// The schema that its reply must follow. This reads a `body_file`.
+    pub fn read_schema(&self) -> Option<Value> {
+        let body = match &self.body {
+            Body::Composed(composed) => composed.fields.clone().map(Value::Object),
+            Body::Text(text) => serde_json::from_str(text).ok(),
+            Body::Json(_) => None,
+            Body::File(file) => serde_json::from_slice(&std::fs::read(&**file).ok()?).ok(),
+        };
+        let in_body = body.and_then(|body| self.dialect().schema_in(&body));
+        in_body.or_else(|| self.composed()?.schema.clone())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Prompt {
+    Text(String),
+    Seeded(Seeded),
+}
+by_shape!(Prompt, "text in quotes, or {tokens: N}", text: Prompt::Text, map: Prompt::Seeded);
+
+/// Seeded text of exactly this many tokens, different for each round and copy.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Seeded {
+    pub tokens: NonZeroU32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum After {
+    Delay(Time),
+    Event(AfterEvent),
+}
+by_shape!(After, "a duration like 50ms, or {first_token: REQUEST}",
+    text: After::Delay, map: After::Event);
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AfterEvent {
+    pub first_token: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Statuses {
+    One(u16),
+    Any(Vec<u16>),
+}
+by_shape!(Statuses, "a status, or a list like [200, 400]",
+    number: Statuses::One, list: Statuses::Any);

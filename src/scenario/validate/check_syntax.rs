@@ -1,0 +1,168 @@
+//! Rules for one check by itself, as it is written.
+
+use serde::de::Error;
+
+use super::{Checked, exactly_one, only_with, regex, require, require_schema};
+use crate::error::InputError;
+use crate::scenario::syntax::{Check, Part};
+use crate::scenario::yaml::Node;
+use crate::scenario::{self as typed, Bound};
+
+pub fn check(found: &Check, node: &Node) -> Checked {
+    let kind = exactly_one(
+        node,
+        "the check's subject",
+        &["request", "log", "exec", "resource", "overlap", "any_of"],
+    )?;
+    let valued: &[&str] = &["request", "log", "exec", "resource"];
+    let narrowing: [(&str, &[&str]); 6] = [
+        ("step", &["log", "resource"]),
+        ("part", &["request", "exec"]),
+        ("json", &["request", "exec"]),
+        ("each_event", &["request"]),
+        ("capture", &["request", "exec", "log"]),
+        ("stat", valued),
+    ];
+    only_with(node, kind, &narrowing)?;
+    if valued.contains(&kind) {
+        require(
+            !found.predicates().is_empty(),
+            node,
+            "the check has no predicate",
+            "add one, like `equals: 0` or `matches: REGEX`",
+        )?;
+    } else {
+        require(
+            found.predicates().is_empty(),
+            node,
+            &format!("`{kind}` takes no predicate"),
+            "it holds or fails by itself",
+        )?;
+    }
+    require(
+        kind != "any_of" || !found.any_of.is_empty(),
+        node,
+        "`any_of` is empty",
+        "list the checks",
+    )?;
+    for (index, inner) in found.any_of.iter().enumerate() {
+        let node = node.near("any_of").near_item(index);
+        require(
+            !inner.trigger && inner.variants.is_empty(),
+            node,
+            "`trigger` and `variants` mean nothing here",
+            "put them beside `any_of`",
+        )?;
+        check(inner, node)?;
+    }
+    selectors(found, node)?;
+    predicates(found, node, kind)
+}
+
+fn selectors(check: &Check, node: &Node) -> Checked {
+    let of_probe = matches!(check.part, Some(Part::Stdout | Part::Stderr | Part::ExitCode));
+    let fits =
+        check.part.is_none_or(|part| part == Part::Duration || of_probe == check.exec.is_some());
+    require(
+        fits,
+        node.near("part"),
+        "the subject has no such part",
+        "a request has status, body, ttft, duration and tokens_per_second; a probe has stdout, \
+         stderr, exit_code and duration",
+    )?;
+    let textual = matches!(check.part, None | Some(Part::Body | Part::Stdout | Part::Stderr));
+    let paths = check.json.iter().chain(&check.each_event).count();
+    require(
+        paths <= usize::from(textual),
+        node,
+        "`json`, `each_event` and this `part` exclude each other",
+        "keep one",
+    )?;
+    for (key, path) in [("json", &check.json), ("each_event", &check.each_event)] {
+        if let Some(Err(error)) = path.as_deref().map(serde_json_path::JsonPath::parse) {
+            return Err(node
+                .near(key)
+                .error(format!("invalid JSONPath: {error}"))
+                .hint("write it like $.choices[0].message"));
+        }
+    }
+    for (key, pattern) in [
+        ("log", &check.log),
+        ("capture", &check.capture),
+        ("matches", &check.matches),
+        ("not_matches", &check.not_matches),
+    ] {
+        if let Some(pattern) = pattern {
+            let groups = regex(pattern, node.near(key))?.captures_len() - 1;
+            require(
+                key != "capture" || groups > 0,
+                node.near(key),
+                "`capture` has no group",
+                "put ( ) around the part to keep",
+            )?;
+        }
+    }
+    let counts = check.log.is_some() && check.capture.is_none();
+    require(
+        !counts || (check.matches.is_none() && check.not_matches.is_none()),
+        node,
+        "`log` gives a number of lines, which a regex doesn't fit",
+        "use `equals: 0` or `at_least: 1`, or add `capture`",
+    )
+}
+
+fn predicates(check: &Check, node: &Node, kind: &str) -> Checked {
+    let lowered = typed::Check::try_from(check.clone()).map_err(|problem| node.error(problem))?;
+    for (key, bound) in [("at_least", &check.at_least), ("at_most", &check.at_most)] {
+        if let Some(Bound::Quantity(text)) = bound
+            && let Err(problem) = lowered.unit().parse(text)
+        {
+            return Err(InputError::custom(problem).or_at(&node.near(key).place));
+        }
+    }
+    check.schema.iter().try_for_each(|schema| require_schema(schema, node.near("schema")))?;
+    require(
+        check.exists != Some(false) || lowered.predicates.len() == 1,
+        node,
+        "`exists: false` leaves no value for the other predicates",
+        "keep one",
+    )?;
+    let same_as = node.near("same_as");
+    require(
+        !lowered.is_solo() || (kind == "request" && check.stat.is_none()),
+        same_as,
+        "`same_as: solo` needs a `request`, without `stat`",
+        "only a request can be sent alone",
+    )?;
+    require(
+        lowered.is_solo() || (!check.exact && check.margin.is_none()),
+        node,
+        "`exact` and `margin` go with `same_as: solo`",
+        "other comparisons are exact, or `within` a number",
+    )?;
+    let compares = check.same_as.is_some()
+        || check.equals.is_some()
+        || check.not_equals.is_some()
+        || check.one_of.is_some();
+    require(
+        check.within.is_none() || compares,
+        node.near("within"),
+        "`within` has nothing to compare",
+        "add `same_as` or `equals`",
+    )?;
+    require(
+        check.within.iter().chain(&check.margin).all(|n| *n >= 0.0),
+        node,
+        "a tolerance can't be negative",
+        "write 0 or more",
+    )?;
+    let Some(peer) = lowered.peer() else { return Ok(()) };
+    let fits =
+        (peer.request.is_none() || kind == "request") && (peer.exec.is_none() || kind == "exec");
+    require(
+        fits && *peer != Default::default(),
+        same_as,
+        "`same_as` must name something of the subject's kind",
+        "write {request: X} for a request, {exec: X} for a probe, or {variant: V}",
+    )
+}
