@@ -6,7 +6,11 @@ default:
 setup:
     scripts/setup.sh
 
-# Set up, lint and run the tests
+# Lint, and run the tests that need no root, Docker, network or engine build
+quick:
+    scripts/quick.sh
+
+# Set up, lint and run every test
 test:
     scripts/test.sh
 

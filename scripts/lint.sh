@@ -8,7 +8,7 @@ if [ ! -x "$linters/bin/ruff" ]; then
 fi
 
 cargo fmt --check
-cargo clippy --locked --all-targets -- -D warnings
+cargo clippy --locked --all-targets --test engines -- -D warnings
 "$linters/bin/ruff" check .
 "$linters/bin/ruff" format --check .
 find src labs scenarios benches -name '*.py' -print0 |

@@ -5,5 +5,5 @@ cd "$(dirname "$0")/.."
 
 scripts/setup.sh
 scripts/lint.sh
-cargo test --locked --no-fail-fast
+cargo test --locked --no-fail-fast --lib --test cli --test engines
 scripts/check-install.sh

@@ -137,6 +137,7 @@ impl Execution {
             preferences: Preferences { runtime, base_image: self.base_image.clone() },
             url: None,
             allow_unenforced_limits: self.allow_unenforced_limits,
+            fixed_addresses: false,
         }
     }
 }

@@ -78,7 +78,7 @@ fn explanation(finding: &PlaceboResult) -> Option<String> {
         Effect::Untested => format!("the run with {settings} ended in an error, or was skipped"),
         Effect::Noisy => format!(
             "outcomes vary, and no more with a placebo than in plain repeats\n  moved: {moved}\n  \
-             hint: that may be a race; but addresses are random in each run, so try a memory checker too"
+             hint: that may be a race; but a stray read can look the same, so try a memory checker too"
         ),
         Effect::LayoutDependent => format!(
             "the result depends on memory layout\n  moved: {moved}{}{settings}\n  \

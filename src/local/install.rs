@@ -130,6 +130,7 @@ impl Parts {
         self.spec.limits = plan.limits.clone();
         self.spec.devices = claim.access.clone();
         self.spec.serves = plan.serves();
+        self.spec.fixed_addresses = options.fixed_addresses;
         self.docker = docker;
         self.held.push(Box::new((model, engine, claim)));
         Ok(())

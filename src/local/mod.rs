@@ -33,6 +33,8 @@ pub struct Options {
     #[serde(serialize_with = "url_as_text", deserialize_with = "url_from_text")]
     pub url: Option<Url>,
     pub allow_unenforced_limits: bool,
+    /// Switches off address randomisation, where the runtime can.
+    pub fixed_addresses: bool,
 }
 
 fn url_as_text<S: Serializer>(url: &Option<Url>, serializer: S) -> Result<S::Ok, S::Error> {

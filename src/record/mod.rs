@@ -34,3 +34,7 @@ pub const SEAL_FILE: &str = "seal.json";
 pub const BUILD_LOG_FILE: &str = "build.log";
 /// The output of the engine during reference phases. It is not judged.
 pub const REFERENCE_LOG_FILE: &str = "reference.log";
+
+#[cfg(test)]
+#[path = "../../tests/unit/record.rs"]
+mod tests;

@@ -12,6 +12,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
+use nix::sys::personality::{self, Persona};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::sync::{mpsc, watch};
@@ -76,6 +77,7 @@ impl Runtime for ProcessRuntime {
             cgroup,
             unenforced,
             port,
+            fixed_addresses: spec.fixed_addresses,
             env,
             sessions: RefCell::default(),
         }))
@@ -88,6 +90,7 @@ struct ProcessSandbox {
     cgroup: Option<Cgroup>,
     unenforced: BTreeMap<String, String>,
     port: u16,
+    fixed_addresses: bool,
     env: Env,
     /// The children since everything was last killed; each leads a session.
     sessions: RefCell<Vec<i32>>,
@@ -128,6 +131,7 @@ impl ProcessSandbox {
         process.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut join_files =
             self.cgroup.as_ref().map(Cgroup::open_join_files).transpose()?.unwrap_or_default();
+        let fixed_addresses = self.fixed_addresses;
         // SAFETY: between fork and exec, this only makes system calls; it neither allocates nor
         // locks.
         unsafe {
@@ -135,6 +139,9 @@ impl ProcessSandbox {
                 // In a session of its own, it doesn't get the terminal's Ctrl-C, which would look
                 // like a crash.
                 nix::unistd::setsid()?;
+                if fixed_addresses {
+                    personality::set(Persona::ADDR_NO_RANDOMIZE).ok();
+                }
                 join_files.iter_mut().try_for_each(|file| file.write_all(b"0"))
             });
         }

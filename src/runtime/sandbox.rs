@@ -24,6 +24,8 @@ pub struct Spec {
     pub devices: Access,
     /// Whether a server in it must be reachable.
     pub serves: bool,
+    /// A wish only: Docker's usual seccomp profile forbids it.
+    pub fixed_addresses: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -31,6 +31,8 @@ pub use edit::with_edited_checks;
 pub use expect::Expect;
 pub use lab::{Argv, Env, Image, Lab, Need, RuntimeKind, Tools};
 pub use limits::{Limits, Timeouts};
+#[cfg(test)]
+pub use load::resolve;
 pub use load::{Setting, load};
 pub use model::Model;
 pub use plan::{Plan, Scenario};

@@ -52,12 +52,11 @@ impl Busy {
     fn assert_gone(&self, project: &Project) {
         assert!(!self.cgroup.exists() && !self.pids.iter().any(|pid| is_alive(pid)));
         let name = format!("name=reprolab-{}-", self.run.id());
-        assert!(
-            Command::new("docker")
-                .args(["ps", "-aq", "--filter", &name])
-                .output()
-                .map_or(true, |output| output.stdout.is_empty())
-        );
+        if self.cgroup.to_string_lossy().contains("docker") {
+            let listed =
+                Command::new("docker").args(["ps", "-aq", "--filter", &name]).output().unwrap();
+            assert!(listed.status.success() && listed.stdout.is_empty(), "{listed:?}");
+        }
         assert_nothing_leased(project);
     }
 }

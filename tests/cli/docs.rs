@@ -97,12 +97,29 @@ fn commands_have_the_flags_that_the_examples_use() {
     assert!(seen > 10);
 }
 
+/// The anchors that GitHub gives a page's headings.
+fn anchors(page: &str) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let kept = heading.trim().chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+        kept.collect::<String>().to_lowercase().replace(' ', "-")
+    };
+    let headings = page.lines().filter(|line| line.starts_with('#'));
+    headings.map(|line| anchor(line.trim_start_matches('#'))).collect()
+}
+
 #[test]
-fn links_lead_to_files() {
-    let link = Regex::new(r"\]\(([^):#]+)(?:#[^)]*)?\)").unwrap();
+fn links_lead_to_files_and_headings() {
+    let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
     for (page, text) in pages() {
         for found in link.captures_iter(&text) {
-            assert!(page.with_file_name(&found[1]).exists(), "{}: {}", page.display(), &found[1]);
+            let target =
+                if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            let place = format!("{}: {}", page.display(), &found[0]);
+            assert!(target.exists(), "{place}");
+            if let Some(anchor) = found.get(2) {
+                let known = anchors(&std::fs::read_to_string(target).unwrap());
+                assert!(known.iter().any(|it| it == anchor.as_str()), "{place}");
+            }
         }
     }
 }

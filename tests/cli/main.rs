@@ -16,6 +16,7 @@ mod new;
 mod records;
 mod remote;
 mod report;
+mod snapshots;
 mod steps;
 #[path = "../support/mod.rs"]
 mod support;

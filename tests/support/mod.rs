@@ -48,14 +48,19 @@ pub fn succeeds(program: &str, args: &[&str]) -> bool {
     Command::new(program).args(args).output().is_ok_and(|output| output.status.success())
 }
 
+/// `just quick` leaves out what needs root or Docker, even where they are at hand.
+fn is_quick() -> bool {
+    std::env::var_os("REPROLAB_QUICK_TESTS").is_some()
+}
+
 pub fn lacks_root() -> bool {
-    lacks("root", nix::unistd::geteuid().is_root())
+    lacks("root", !is_quick() && nix::unistd::geteuid().is_root())
 }
 
 pub fn lacks_docker() -> bool {
     lacks(
         "Docker and the base image (`just setup`)",
-        succeeds("docker", &["image", "inspect", "reprolab-base:bookworm"]),
+        !is_quick() && succeeds("docker", &["image", "inspect", "reprolab-base:bookworm"]),
     )
 }
 

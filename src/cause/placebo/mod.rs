@@ -23,6 +23,11 @@ const FINDINGS_FILE: &str = "placebo.json";
 /// Each setting is run this often, once anything has moved.
 const SWEEPS: usize = 3;
 const SIGNIFICANCE: f64 = 0.01;
+/// A p between `SIGNIFICANCE` and this may be a real effect with too few runs, so they are doubled.
+const SUGGESTIVE: f64 = 0.3;
+/// A second look is a second chance for a false alarm, so it is stricter.
+const SIGNIFICANCE_WHEN_DOUBLED: f64 = 0.001;
+const RUNS: usize = SETTINGS.len() * SWEEPS;
 
 #[derive(Clone, Copy)]
 enum Setting {
@@ -105,15 +110,20 @@ pub async fn examine(
     progress: &Progress,
 ) -> Result<Vec<PlaceboResult>> {
     let name = format!("placebo-{}", record.dir.file_name().unwrap_or_default().to_string_lossy());
-    let runner = Runner::new(executor, &executor.options.artifacts.join(name), progress);
+    let mut runner = Runner::new(executor, &executor.options.artifacts.join(name), progress);
+    // Stray reads often find pointers. With random addresses those differ in every run, under one
+    // setting as much as between two, and hide what the settings do.
+    runner.executor.options.fixed_addresses = true;
     let mut all: Vec<Series> = observe(record, &verdicts.results)
         .map(|(scenario, variant, seen)| Series { scenario, variant, runs: vec![seen] })
         .collect();
-    for run in 1..SETTINGS.len() * SWEEPS {
+    for run in 1..2 * RUNS {
         let setting = SETTINGS[run % SETTINGS.len()];
         for (index, scenario) in scenarios.iter().enumerate() {
-            let mut open: Vec<&mut Series> =
-                all.iter_mut().filter(|one| one.scenario == index && one.is_open()).collect();
+            let mut open: Vec<&mut Series> = all
+                .iter_mut()
+                .filter(|one| one.scenario == index && one.runs.len() == run && one.is_open())
+                .collect();
             if open.is_empty() {
                 continue;
             }
@@ -151,7 +161,16 @@ fn observe(
 impl Series {
     fn is_open(&self) -> bool {
         let has_moved = self.runs.iter().any(|run| *run != self.runs[0]);
-        self.runs.iter().all(Option::is_some) && (self.runs.len() < SETTINGS.len() || has_moved)
+        match self.runs.len() {
+            _ if self.runs.contains(&None) => false,
+            RUNS => {
+                let (_, values): (Vec<_>, Vec<_>) = self.moving().into_iter().unzip();
+                let least =
+                    agreement::p_values(&values, SETTINGS.len()).into_iter().fold(1.0, f64::min);
+                (SIGNIFICANCE..SUGGESTIVE).contains(&least)
+            }
+            runs => runs < SETTINGS.len() || has_moved,
+        }
     }
 
     /// Each outcome that moved, with a number for its value in each run.
@@ -194,8 +213,10 @@ impl Series {
         else {
             return finding;
         };
-        let follows = *p < SIGNIFICANCE;
-        let moved = names.iter().zip(&p_values).filter(|(_, p)| !follows || **p < SIGNIFICANCE);
+        let threshold =
+            if self.runs.len() > RUNS { SIGNIFICANCE_WHEN_DOUBLED } else { SIGNIFICANCE };
+        let follows = *p < threshold;
+        let moved = names.iter().zip(&p_values).filter(|(_, p)| !follows || **p < threshold);
         finding.moved = moved.map(|(name, _)| name.to_string()).collect();
         finding.effect = if follows { Effect::LayoutDependent } else { Effect::Noisy };
         finding.p = Some(*p);

@@ -49,3 +49,33 @@ fn a_failure_that_comes_with_the_size_of_the_environment_is_flagged() {
     ran.exits(4).says("depends on memory layout").says("the check `exec-ok`").says("valgrind");
     ran.says("with: PLACEBO_PADDING of length 600\n");
 }
+
+#[test]
+fn a_stray_read_that_also_finds_a_pointer_is_still_flagged() {
+    let project = Project::new();
+    let probe = PROBE.replace("printf(\"%d\\n\",", "printf(\"%lu %d\\n\", (unsigned long)block,");
+    let source = project.write("probe.c", probe);
+    let output = project.path("probe");
+    assert!(crate::support::succeeds(
+        "cc",
+        &[source.to_str().unwrap(), "-o", output.to_str().unwrap()]
+    ));
+    let flags = ["--placebo", "--runtime", "process", "--set", "kind=uninitialised"];
+    let ran = project.run_with(SCENARIO, &flags);
+    assert_eq!(ran.exits(4).json()["placebo"][0]["effect"], "layout-dependent", "{ran}");
+}
+
+#[test]
+fn a_weak_sign_gets_twice_the_runs() {
+    let project = Project::new();
+    // Every run differs, but for those of one setting. Its first sweep is spoilt.
+    let probe = r#"echo >> "$1"; n=$(wc -l < "$1")
+        if [ "$MALLOC_PERTURB_" = 85 ] && [ $n -gt 8 ]; then echo filled; else echo run $n; fi"#;
+    project.write("probe.sh", probe);
+    let yaml = r#"
+lab: {api: openai, serve: [unused]}
+steps: [exec: [sh, "{{ here }}/probe.sh", "{{ here }}/runs"]]"#;
+    let ran = project.run_with(yaml, &["--placebo", "--runtime", "process"]);
+    let found = &ran.exits(4).json()["placebo"][0];
+    assert_eq!((&found["effect"], &found["runs"]), (&json!("layout-dependent"), &json!(48)));
+}

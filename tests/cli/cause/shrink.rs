@@ -198,3 +198,20 @@ steps:
     );
     project.reprolab(&["run", "out/small.yaml", "--json"]).verdicts(&["reproduced", "clean"]);
 }
+
+#[test]
+fn a_log_line_and_a_crash_are_followed_on_one_engine() {
+    for (fails, body) in [("quiet", "{log: oops}"), ("survives", "{fault: crash}")] {
+        let project = Project::new();
+        let yaml = format!(
+            "lab: scripted
+variants: {{broken: {{expect: {{fails: [{fails}]}}}}}}
+steps: [send: {{pad: {{prompt: a}}, more: {{prompt: b}}, bad: {{prompt: c, body: {body}}}}}]
+checks: {{quiet: {{log: oops, equals: 0}}}}"
+        );
+        let ran = shrink(&project, &yaml, &[]);
+        assert!(ran.exits(0).json()["runs_on_kept_engine"].as_u64() > Some(2), "{ran}");
+        let left = output(&project)["steps"][0]["send"].clone();
+        assert_eq!(Vec::from_iter(left.as_object().unwrap().keys()), ["bad"], "{ran}");
+    }
+}

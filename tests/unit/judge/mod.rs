@@ -1,1 +1,3 @@
+mod made_up;
 mod oracles;
+mod verdicts;

@@ -1,7 +1,5 @@
-use super::super::{SETTINGS, SIGNIFICANCE, SWEEPS};
+use super::super::{RUNS, SETTINGS, SIGNIFICANCE};
 use super::*;
-
-const RUNS: usize = SETTINGS.len() * SWEEPS;
 
 fn is_flagged(values: Vec<usize>) -> bool {
     p_values(&[values], SETTINGS.len())[0] < SIGNIFICANCE
