@@ -18,7 +18,7 @@ test:
 lint:
     scripts/lint.sh
 
-# Run the three founding bugs on real engines
+# Run the M-RoPE, OpenVINO and vLLM scenarios on real engines
 labs:
     cargo run -- run scenarios/mrope-pos-overread scenarios/openvino-split-boundary scenarios/so-row-owners --runtime process
     cargo test --test engines -- --ignored inconclusive

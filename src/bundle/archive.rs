@@ -7,12 +7,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::Result;
-use sha2::{Digest, Sha256};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::manifest::{self, Manifest};
 use crate::error::InputError;
+use crate::util::digest;
 use crate::util::text::{self, clip};
 
 /// GitHub's limit for an attachment.
@@ -124,9 +124,9 @@ impl Checked {
             if file.match_indices('/').any(|(end, _)| is_listed(&file[..end])) {
                 return Err(format!("{file} lies below a file"));
             }
-            let mut hasher = Sha256::new();
+            let mut hasher = digest::Hasher::new();
             let bytes = extract(&mut self.zip, &name, member.bytes + 1, &mut hasher)?;
-            if bytes != member.bytes || hex::encode(hasher.finalize()) != member.sha256 {
+            if bytes != member.bytes || hasher.finish() != member.sha256 {
                 return Err(format!("{file} doesn't match its SHA-256 sum, so it was edited"));
             }
         }

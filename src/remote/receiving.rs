@@ -7,7 +7,6 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use sha2::{Digest, Sha256};
 
 use super::link::Link;
 use super::manifest::{FileManifest, Item};
@@ -127,7 +126,8 @@ impl<'a> Receiver<'a> {
     ) -> Result<()> {
         let mode = if item.executable { 0o777 } else { 0o666 };
         let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
-        let (mut hasher, end, progress) = (Sha256::new(), *done + item.bytes, self.progress);
+        let (mut hasher, end, progress) =
+            (digest::Hasher::new(), *done + item.bytes, self.progress);
         while *done < end {
             let (Order::Content, bytes) = progress.unless_stopped(self.link.receive()).await?
             else {
@@ -142,10 +142,7 @@ impl<'a> Receiver<'a> {
                 bytes: true,
             });
         }
-        ensure!(
-            hex::encode(hasher.finalize()) == item.sha256,
-            "it changed while it was being sent"
-        );
+        ensure!(hasher.finish() == item.sha256, "it changed while it was being sent");
         Ok(())
     }
 }

@@ -6,13 +6,41 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use ring::digest::{Context, SHA256};
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 use super::files;
 
+/// ring's, which is twice as fast as sha2's on a CPU without SHA instructions.
+pub struct Hasher(Context);
+
+impl Hasher {
+    pub fn new() -> Self {
+        Self(Context::new(&SHA256))
+    }
+
+    pub fn update(&mut self, bytes: impl AsRef<[u8]>) {
+        self.0.update(bytes.as_ref());
+    }
+
+    pub fn finish(self) -> String {
+        hex::encode(self.0.finish())
+    }
+}
+
+impl io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(Sha256::digest(bytes))
+    hex::encode(ring::digest::digest(&SHA256, bytes.as_ref()))
 }
 
 pub fn of_json(value: &impl Serialize) -> String {
@@ -24,9 +52,9 @@ pub fn of_file(path: &Path) -> io::Result<String> {
 }
 
 pub fn of_reader(reader: impl io::Read) -> io::Result<String> {
-    let mut hasher = Sha256::new();
+    let mut hasher = Hasher::new();
     io::copy(&mut io::BufReader::with_capacity(1 << 16, reader), &mut hasher)?;
-    Ok(hex::encode(hasher.finalize()))
+    Ok(hasher.finish())
 }
 
 /// The digest of a file, or of all that a folder holds.
@@ -36,7 +64,7 @@ pub fn of_path(path: &Path) -> io::Result<String> {
 
 /// Covers names, contents, link targets and the executable bit; not times or owners.
 pub fn of_tree(root: &Path, names: &[PathBuf]) -> io::Result<String> {
-    let mut hasher = Sha256::new();
+    let mut hasher = Hasher::new();
     for name in names {
         let path = root.join(name);
         let metadata = fs::symlink_metadata(&path)?;
@@ -51,7 +79,7 @@ pub fn of_tree(root: &Path, names: &[PathBuf]) -> io::Result<String> {
         hasher.update([0, kind]);
         hasher.update(content);
     }
-    Ok(hex::encode(hasher.finalize()))
+    Ok(hasher.finish())
 }
 
 /// Enough of a digest to name a folder.

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, bail};
-use sha2::{Digest, Sha256};
+
+use crate::util::digest;
 
 /// Common words, which most tokenizers keep whole. Changing them changes every seeded prompt.
 const WORDS: &str = "\
@@ -21,10 +22,8 @@ const WORDS: &str = "\
 
 /// The generator for one use of the seed, the same on every machine and in every variant.
 fn rng(seed: u64, purpose: &str, request: &str, ordinal: u64) -> fastrand::Rng {
-    let digest = Sha256::digest(format!("{seed}/{purpose}/{request}/{ordinal}"));
-    fastrand::Rng::with_seed(
-        digest.iter().take(8).fold(0, |seed, byte| seed << 8 | u64::from(*byte)),
-    )
+    let digest = digest::of_bytes(format!("{seed}/{purpose}/{request}/{ordinal}"));
+    fastrand::Rng::with_seed(u64::from_str_radix(&digest[..16], 16).expect("a digest is hex"))
 }
 
 fn words(seed: u64, request: &str, ordinal: u64, count: usize) -> String {

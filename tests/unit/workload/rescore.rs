@@ -69,3 +69,51 @@ async fn a_sampled_reply_is_not_scored() {
     let scored = score(" cats { purr", "limit", 0.8).await;
     assert!(scored.tokens.is_empty() && scored.obstacle.unwrap().contains("not greedy"));
 }
+
+/// Answers as vLLM 0.30.0 did with SmolLM2-135M-Instruct, and only what it was asked then.
+struct Recorded(&'static str);
+
+impl Caller for Recorded {
+    async fn post(&self, path: &str, body: Value) -> Result<Value> {
+        let mut calls = self.0.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let call = calls.find(|call| call["path"] == path && call["request"] == body);
+        Ok(call.with_context(|| format!("not recorded: {path} {body}"))?["reply"].take())
+    }
+}
+
+async fn score_recorded(api: Api, calls: &'static str, text: &str, margin: f64) -> Rescore {
+    let messages = json!([{"role": "user", "content": "What is the capital of France?"}]);
+    let body =
+        json!({"model": "m", "temperature": 0, "messages": messages, "max_tokens": 7, "user": api});
+    let request = HttpRequest::post(crate::dialect::CHAT_PATH, Default::default(), &body);
+    let reply = Choice { text: text.into(), finish: Some("length".into()), ..Choice::default() };
+    let scorer = Scorer { api, caller: &Recorded(calls), model: Some("m") };
+    rescore(&scorer, &request, &reply, margin, String::new()).await
+}
+
+#[tokio::test]
+async fn vllm_gives_the_exact_gap_of_a_swapped_word() {
+    let calls = include_str!("rescore-vllm.jsonl");
+    let scored = score_recorded(Api::Vllm, calls, "The capital of France is zebra.", 1.0).await;
+    let (last, before) = scored.tokens.split_last().unwrap();
+    assert_eq!(
+        (scored.complete, &*last.text, &*last.best, last.at_least),
+        (false, " zebra", " Paris", false)
+    );
+    assert!((last.gap - 28.67).abs() < 0.01 && before.iter().all(|token| token.gap == 0.0));
+
+    let lenient = score_recorded(Api::Vllm, calls, "The capital of France is zebra.", 30.0).await;
+    assert_eq!((lenient.complete, lenient.tokens.len()), (true, 7));
+}
+
+#[tokio::test]
+async fn the_openai_api_gives_a_lower_bound_at_the_first_difference() {
+    let calls = include_str!("rescore-openai.jsonl");
+    let scored = score_recorded(Api::Openai, calls, "The capital of France is zebra.", 1.0).await;
+    let last = scored.tokens.last().unwrap();
+    assert_eq!((scored.complete, &*last.text, last.at_least), (false, " zebra", true));
+    assert!((last.gap - 9.02).abs() < 0.01);
+    assert!(
+        score_recorded(Api::Openai, calls, "The capital of France is Paris.", 1.0).await.complete
+    );
+}
