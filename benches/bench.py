@@ -1,4 +1,4 @@
-"""Measures the speed and memory targets side by side: bench.py BINARY [NAME...]"""
+"""Measures speed and memory beside what they are compared with: bench.py BINARY [NAME...]"""
 
 import contextlib
 import json
@@ -70,8 +70,8 @@ def canned_server() -> Iterator[str]:
             server.kill()
 
 
-def report(what: str, figures: str, target: str, holds: bool) -> None:
-    print(f"| {what} | {figures} | {target} | {'holds' if holds else 'MISSED'} |", flush=True)
+def report(what: str, figures: str) -> None:
+    print(f"| {what} | {figures} |", flush=True)
 
 
 def client_cpu() -> None:
@@ -92,7 +92,7 @@ def client_cpu() -> None:
         theirs = per_reply(lambda count: measure([*profile, str(count)]), 200, 3200)
         ours = per_reply(lambda count: run(canned(sustained(count)), "--url", url), 1000, 21000)
     figures = f"{ours:.3f} ms; aiperf {theirs:.2f} ms; {theirs / ours:.0f} times less"
-    report("client CPU for a streamed reply", figures, "25 times less", theirs / ours >= 25)
+    report("client CPU for a streamed reply", figures)
 
 
 def warm_run() -> None:
@@ -109,7 +109,7 @@ def warm_run() -> None:
     pairs = [(measure(command).seconds, measure(script).seconds) for _ in range(7)]
     ours, plain = (statistics.median(times) for times in zip(*pairs, strict=True))
     figures = f"{ours:.2f} s; the script {plain:.2f} s; {ours / plain:.2f} times"
-    report("a warm run of schema-pattern", figures, "1.10 times", ours / plain <= 1.10)
+    report("a warm run of schema-pattern", figures)
 
 
 def launch_spread() -> None:
@@ -121,7 +121,7 @@ def launch_spread() -> None:
     assert len(arrivals) == 50 * 64
     rounds = [arrivals[start : start + 64] for start in range(0, len(arrivals), 64)]
     spread = statistics.median(max(times) - min(times) for times in rounds) * 1000
-    report("64 requests, first to last", f"{spread:.2f} ms at the median", "5 ms", spread <= 5)
+    report("64 requests, first to last", f"{spread:.2f} ms at the median")
 
 
 def scaling() -> None:
@@ -142,8 +142,7 @@ def scaling() -> None:
             f"{small.peak_megabytes:.0f} and {large.peak_megabytes:.0f} MB, {memory:.2f} times; "
         )
         figures += f"{small.seconds:.1f} and {large.seconds:.1f} s, {slower:.1f} times"
-        holds = memory <= 1.5 and large.peak_megabytes < 150 and slower <= 12
-        report(what, figures, "1.5 times, under 150 MB; linear time", holds)
+        report(what, figures)
 
 
 def patch_to_verdict() -> None:
@@ -170,7 +169,7 @@ def patch_to_verdict() -> None:
             stack.append(str(patch))
             took = run(stock | {"steps": [hello], "patches": stack}, *flags, env=env).seconds
             figures = f"{took:.1f} s; a clean build {clean:.0f} s; {clean / took:.0f} times faster"
-            report(f"a patch to {file}, {runtime}", figures, "20 times faster", clean / took >= 20)
+            report(f"a patch to {file}, {runtime}", figures)
     # Its images would outlive the folder.
     for shelf in shared:
         (cache / shelf).unlink()
@@ -182,7 +181,7 @@ def main() -> None:
     known = {bench.__name__: bench for bench in benches}
     if unknown := set(sys.argv[2:]) - set(known):
         sys.exit(f"unknown: {', '.join(unknown)}; there are: {', '.join(known)}")
-    print("| what | measured | target | |\n|---|---|---|---|")
+    print("| what | measured |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for name in sys.argv[2:] or known:

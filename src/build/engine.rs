@@ -224,7 +224,7 @@ async fn compile(
     let built = jobs
         .run_in(
             Place::New(toolchain.runtime),
-            &job.with("GIT_CEILING_DIRECTORIES", &files::cache_dir()),
+            &job.with("GIT_CEILING_DIRECTORIES", files::cache_dir()),
         )
         .await;
     if !built.as_ref().is_err_and(|error| error.is::<Interrupted>()) {

@@ -62,12 +62,7 @@ async fn converted(
     model: &Model,
     convert: &Convert,
 ) -> Result<ModelFiles> {
-    let local = model
-        .path
-        .as_deref()
-        .map(|path| on_disk(path))
-        .transpose()?
-        .map(|found| found.facts.sha256);
+    let local = model.path.as_deref().map(on_disk).transpose()?.map(|found| found.facts.sha256);
     let key = plan.fingerprint(&(
         &model.hf, &model.rev, &model.file, &model.files, &model.url, local, convert,
     ));
@@ -125,7 +120,7 @@ async fn original(jobs: &JobRunner, model: &Model) -> Result<Option<ModelFiles>>
             model.file.as_deref(),
         )));
     }
-    model.path.as_deref().map(|path| on_disk(path)).transpose()
+    model.path.as_deref().map(on_disk).transpose()
 }
 
 fn on_disk(path: &Path) -> Result<ModelFiles> {

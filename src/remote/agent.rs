@@ -158,14 +158,14 @@ async fn relocate(
         );
     }
     if let Some(manifest) = &inputs.source {
-        let path = receiver.into_cache(manifest, "sources", "the source").await?;
+        let path = receiver.store_in_cache(manifest, "sources", "the source").await?;
         plan.source = Some(Source::Path { path: FilePath(path), subdir: None });
     }
     let mut fetch = async |manifest: &FileManifest, what: &str| {
         if may_share_files && receiver.has_in_place(manifest) {
             return Ok(manifest.path_in(&manifest.root));
         }
-        receiver.into_cache(manifest, "models", what).await
+        receiver.store_in_cache(manifest, "models", what).await
     };
     let mut folders: Vec<PathBuf> = inputs.large_folders.clone();
     for manifest in &inputs.large_files {

@@ -85,7 +85,7 @@ impl<'a> Connection<'a> {
         let spawned =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = spawned.map_err(|error| {
-            anyhow!(LabError::new(format!("can't run `{program}`: {error}"), format!("{advice}")))
+            anyhow!(LabError::new(format!("can't run `{program}`: {error}"), advice))
         })?;
 
         let (said, said_all) = (Arc::<Mutex<VecDeque<_>>>::default(), CancellationToken::new());

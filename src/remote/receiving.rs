@@ -50,8 +50,9 @@ impl<'a> Receiver<'a> {
         })
     }
 
-    /// Puts the manifest on a kind of the cache, and returns the path for the plan to name.
-    pub async fn into_cache(
+    /// Puts the manifest's files in the cache's folder for `kind`, and returns the path for the
+    /// plan to name.
+    pub async fn store_in_cache(
         &mut self,
         manifest: &FileManifest,
         kind: &str,
