@@ -38,5 +38,12 @@ build:
     - [cmake, --build, "{{ build }}", --target, llama-server, -j, "{{ jobs }}"]
     - [sh, "{{ here }}/llama-cpp-cpu/install.sh", "{{ source }}", "{{ build }}", "{{ prefix }}"]
 serve: ["{{ prefix }}/bin/llama-server", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}"]
+constrains_tool_calls: true
+ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6, iri, iri-reference,
+                  json-pointer, regex, relative-json-pointer, uri, uri-reference, uri-template]
 checks:
-  no-ggml-abort: {log: 'GGML_ASSERT\(.*\) failed|GGML_ABORT', equals: 0}
+  # An abort prints `FILE:LINE: message`.
+  no-ggml-abort:
+    log: 'GGML_ASSERT(\(.*\) failed|: )|^\S+\.(c|cpp|cu|h|m):[0-9]+: '
+    equals: 0
+    added: true

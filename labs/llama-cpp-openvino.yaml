@@ -46,6 +46,9 @@ serve: ["{{ prefix }}/bin/llama-server", -lv, "4", --host, "{{ host }}", --port,
 env:
   GGML_OPENVINO_DEVICE: "{{ device }}"
 timeouts: {start: 300s}
+constrains_tool_calls: true
+ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6, iri, iri-reference,
+                  json-pointer, regex, relative-json-pointer, uri, uri-reference, uri-template]
 checks:
   # OPENVINO0 names whichever device the backend got, so proof takes both triggers. Its own
   # "using device" line comes before -lv is parsed, and is never printed.

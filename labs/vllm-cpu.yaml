@@ -23,7 +23,7 @@ build:
        "SCRIPTS={{ here }}/vllm-cpu", "SOURCE={{ source }}", "TOOLS={{ tools }}",
        "PREFIX={{ prefix }}", "HEAD_SIZES={{ head_sizes }}"]
 serve: ["{{ tools }}/bin/python", -m, vllm.entrypoints.cli.main, serve, "{{ model }}",
-        --host, "{{ host }}", --port, "{{ port }}", --dtype, "{{ dtype }}"]
+        --host, "{{ host }}", --port, "{{ port }}", --dtype, "{{ dtype }}", --generation-config, vllm]
 env:
   PYTHONPATH: "{{ prefix }}"
   PYTHONNOUSERSITE: "1"

@@ -13,7 +13,7 @@ vars:
   # Lazy mode (1) needs an image with Intel's fork of PyTorch; a ptupstream image has only 0.
   lazy_mode: 0
   skip_warmup: "true"
-serve: [vllm, serve, "{{ model }}", --host, "{{ host }}", --port, "{{ port }}"]
+serve: [vllm, serve, "{{ model }}", --host, "{{ host }}", --port, "{{ port }}", --generation-config, vllm]
 env:
   PT_HPU_LAZY_MODE: "{{ lazy_mode }}"
   VLLM_SKIP_WARMUP: "{{ skip_warmup }}"

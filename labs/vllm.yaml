@@ -7,7 +7,7 @@ patch_root:
   - -c
   - import importlib.util, pathlib; print(pathlib.Path(importlib.util.find_spec('vllm').origin).parents[1])
 vars: {kv_cache_gib: 1}
-serve: [vllm, serve, "{{ model }}", --host, "{{ host }}", --port, "{{ port }}"]
+serve: [vllm, serve, "{{ model }}", --host, "{{ host }}", --port, "{{ port }}", --generation-config, vllm]
 env:
   VLLM_CPU_KVCACHE_SPACE: "{{ kv_cache_gib }}"
   # Pinning threads and memory takes privileges that the container doesn't have.

@@ -97,14 +97,27 @@ async fn git_apply(
     let (bytes, copy) = (read_diff(patch)?, tree.with_extension("diff"));
     fs::write(&copy, &bytes)?;
     let (diff, file) = (String::from_utf8_lossy(&bytes), copy.to_string_lossy());
-    let args =
-        ["-c", "apply.ignoreWhitespace=no", "apply", "--whitespace=nowarn", strip_level(&diff)];
-    // Inside a repository, git would pass over paths that it takes to be outside the folder.
-    let job = git::command(tree, args.into_iter().chain(options.iter().copied()).chain([&*file]))
-        .with("GIT_DIR", "/dev/null");
-    let Attempt { failure, stdout, tail: complaint } = jobs.attempt_in(HOST, &job).await?;
+    let attempt = async |options: &[&str]| {
+        let args =
+            ["-c", "apply.ignoreWhitespace=no", "apply", "--whitespace=nowarn", strip_level(&diff)];
+        // Inside a repository, git would pass over paths that it takes to be outside the folder.
+        let job =
+            git::command(tree, args.into_iter().chain(options.iter().copied()).chain([&*file]))
+                .with("GIT_DIR", "/dev/null");
+        jobs.attempt_in(HOST, &job).await
+    };
+    let applies_but_for_white_space =
+        async || anyhow::Ok(attempt(&["--check", "--ignore-whitespace"]).await?.failure.is_none());
+    let Attempt { failure, stdout, tail: complaint } = attempt(options).await?;
     match (failure, failed_hunk(&diff, &complaint)) {
         (None, _) => Ok(stdout),
+        (_, Some(hunk)) if applies_but_for_white_space().await? => bail!(LabError::new(
+            format!(
+                "{} does not apply: {hunk} differs from the source only in white space",
+                patch.name()
+            ),
+            "an editor or a paste may have changed its tabs or line ends; save the raw patch again"
+        )),
         (_, Some(hunk)) => bail!(LabError::new(
             format!("{} does not apply: {hunk} doesn't match the source", patch.name()),
             "patches apply in order and with no fuzz; make it again from this source"

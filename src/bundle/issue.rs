@@ -12,8 +12,9 @@ use super::markdown::{block, cell, span};
 use super::variant::BundledVariant;
 use crate::dialect::Api;
 use crate::record::{Exchange, LOG_FILE, Record};
+use crate::report::summary;
 use crate::scenario::Values;
-use crate::scenario::check::{RESPONSIVE, STARTS, STATUS_OK, STREAM_INTACT};
+use crate::scenario::built_in::{RESPONSIVE, STARTS, STATUS_OK, STREAM_INTACT};
 use crate::util::text::{self, clip, plural, shell_line};
 
 /// GitHub takes 65,536 characters. The rest is for the reporter's description.
@@ -284,6 +285,7 @@ impl Issue<'_> {
                 result.verdict
             ));
         }
+        parts.extend(summary::remarks(result).map(|remark| self.span(&remark)));
         parts.push(self.variants());
         parts.push(format!(
             "To repeat it, unzip the attachment and run {}. It holds the requests, replies and \
@@ -315,7 +317,7 @@ impl Issue<'_> {
             let mut body =
                 String::from_utf8_lossy(&record.bytes(exchange.body).unwrap_or_default())
                     .into_owned();
-            if let Some(path) = model_path {
+            if let Some(path) = &model_path {
                 let named = |name: &str| format!("\"model\":{}", serde_json::json!(name));
                 body = body.replacen(&named(path), &named("MODEL"), 1);
             }
@@ -411,7 +413,7 @@ impl Issue<'_> {
         record.each_log_line(|line| {
             let is_early_enough = match line_number {
                 Some(number) => line.number <= number + (room as u64) * 3 / 4,
-                None => next_round.is_none_or(|next| line.at < next.began),
+                None => next_round.as_ref().is_none_or(|next| line.at < next.began),
             };
             if is_early_enough {
                 lines.push_back(clip(&String::from_utf8_lossy(line.text), 400 / self.squeeze));

@@ -69,7 +69,7 @@ pub struct FailedCheck {
 
 impl Claim {
     pub fn of(result: &VariantResult) -> Self {
-        let failed = result.failed.iter();
+        let failed = result.deciding_failures();
         Self {
             scenario: result.scenario.clone(),
             variant: result.variant.clone(),

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::manifest::Removal;
 use super::private::Private;
-use crate::scenario::template::map_strings;
+use crate::util::json::map_strings;
 
 /// `replay` and repro.sh read this as the home folder of whoever runs them.
 pub const HOME: &str = "/redacted-home";

@@ -8,8 +8,8 @@ use super::{Bundle, redact};
 use crate::error::InputError;
 use crate::record::{FILES_DIR, VariantRecord};
 use crate::scenario::source::Revision;
-use crate::scenario::template::map_strings;
 use crate::scenario::{FilePath, Plan, RuntimeKind, Scenario, Source};
+use crate::util::json::map_strings;
 use crate::util::text::suggest;
 
 /// What stands in for the things that a bundle only names.

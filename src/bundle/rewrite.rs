@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use regex::{Regex, RegexSet};
+use regex::RegexSet;
 use serde_json::Value;
 
 use super::manifest::Cut;
@@ -15,8 +15,9 @@ use super::trim::{self, Keep};
 use super::{BISECT_FILE, LOG_ENDS, RUN_DIR, archive, verify};
 use crate::dialect::{Reply, scoring};
 use crate::error::InputError;
+use crate::judge::patterns;
 use crate::record::*;
-use crate::scenario::Scenario;
+use crate::scenario::{Check, Scenario};
 use crate::util::{digest, files};
 
 #[derive(Default)]
@@ -87,9 +88,10 @@ impl Copier<'_> {
                 .hint("if a name or token is also a word that the scenario needs, pass --keep WORD")
         })?;
         self.files(recorded, dir)?;
+        let log_checks = patterns::log_checks(&scenario);
         for (variant, name) in recorded.variants().iter().zip(variant_dirs) {
             if variant.dir.is_dir() {
-                self.variant(variant, &scenario, &format!("{dir}/{name}"))
+                self.variant(variant, &log_checks, &format!("{dir}/{name}"))
                     .with_context(|| format!("can't copy {}", variant.dir.display()))?;
             }
         }
@@ -153,14 +155,14 @@ impl Copier<'_> {
         }
     }
 
-    fn variant(&mut self, variant: &VariantRecord, scenario: &Scenario, dir: &str) -> Result<()> {
+    fn variant(&mut self, variant: &VariantRecord, log_checks: &[&Check], dir: &str) -> Result<()> {
         let to = self.to.join(dir);
         fs::create_dir(&to)?;
         if variant.dir.join(JOURNAL_FILE).exists() {
             self.journal(variant, dir)?;
         }
-        let patterns = log_patterns(scenario, &VariantRecord::open_unchecked(&to));
-        let (used, none) = (RegexSet::new(&patterns)?, RegexSet::empty());
+        let patterns = patterns::of_logs(log_checks, &VariantRecord::open_unchecked(&to));
+        let (used, none) = (RegexSet::new(patterns.iter().map(String::as_str).chain([patterns::FATAL_LINES]))?, RegexSet::empty());
         let deaths: Vec<Micros> = variant.deaths.iter().map(|death| death.at).collect();
 
         let mut complete_for: Option<BTreeSet<String>> = (variant.seal.log_complete_for.as_ref())
@@ -190,7 +192,8 @@ impl Copier<'_> {
                     Seal::digests(&variant.dir)? == variant.seal.sha256,
                     "it changed while it was being read"
                 );
-                Seal::write(&to, complete_for.map(Vec::from_iter))?;
+                let keeps_fatal_lines = variant.seal.log_complete_for.is_none() || variant.seal.keeps_fatal_lines;
+Seal { log_complete_for: complete_for.map(Vec::from_iter), keeps_fatal_lines, ..Seal::default() }.write(&to)?;
             }
             _ => self.warn(dir, "did not finish, and stays without a verdict"),
         }
@@ -261,17 +264,6 @@ impl Copier<'_> {
 fn rescore_key(exchange: &Exchange, bytes: Vec<u8>) -> Option<String> {
     let reply = Reply::parse(&exchange.path, exchange.content_type.as_deref(), bytes);
     Some(scoring::reply_key(&exchange.key, reply.choices.first()?))
-}
-
-/// Every regex that may be held against this variant's log: a sibling's check may read it too.
-fn log_patterns(scenario: &Scenario, variant: &VariantRecord) -> BTreeSet<String> {
-    let values = variant.scopes.first().map(|scope| scope.values.clone()).unwrap_or_default();
-    let checks = scenario.variants.iter().flat_map(|plan| plan.all_checks());
-    let patterns: BTreeSet<String> = checks
-        .flat_map(|(_, check)| check.leaves())
-        .filter_map(|leaf| Some(values.fill(leaf.log_pattern()?)))
-        .collect();
-    patterns.into_iter().filter(|pattern| Regex::new(pattern).is_ok()).collect()
 }
 
 struct Replies<'a> {

@@ -8,6 +8,7 @@ use std::path::Path;
 use regex::RegexSet;
 
 use super::redact::Redactor;
+use crate::judge::patterns;
 use crate::record::{LogLine, Micros};
 
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -62,7 +63,8 @@ pub fn copy_log(
 
         let passed = parsed.map_or(0, |line| moments.partition_point(|moment| *moment <= line.at));
         moments = &moments[passed..];
-        let matches = !is_at_an_end && keep.matching.is_match(&String::from_utf8_lossy(&text));
+        let matches =
+            !is_at_an_end && patterns::any_matches(keep.matching, &String::from_utf8_lossy(&text));
         if (matches || passed > 0) && contexts < MAX_CONTEXTS {
             (contexts, after) = (contexts + 1, CONTEXT + 1);
             before.drain(..).try_for_each(|line| out.write(&line))?;

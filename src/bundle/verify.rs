@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::archive::{self, Checked, refusal};
 use super::{Claim, Manifest, RUN_DIR};
-use crate::judge::{self, Verdicts};
+use crate::judge::{self, Rules, Verdicts};
 use crate::record::{Integrity, Record};
 use crate::scenario::Scenario;
 
@@ -20,6 +20,8 @@ pub struct Bundle {
     /// In a folder that goes when this is dropped.
     pub record: Record,
     pub verdicts: Verdicts,
+    /// Whether checks that are newer than the bundle have changed what it says.
+    pub is_outdated: bool,
     _unpacked: TempDir,
 }
 
@@ -52,8 +54,16 @@ impl Bundle {
         }
         let verdicts = judge::judge(&record);
         let stored = std::fs::read(record.dir.join(judge::VERDICTS_FILE)).unwrap_or_default();
-        compare(&checked.manifest, &stored, &verdicts).map_err(|reason| refusal(path, &reason))?;
-        Ok(Self { manifest: checked.manifest, record, verdicts, _unpacked: unpacked })
+        let mut is_outdated = false;
+        if let Err(reason) = compare(&checked.manifest, &stored, &verdicts) {
+            // Checks have been added since then, and a verdict that they correct was not edited.
+            let as_then = || {
+                compare(&checked.manifest, &stored, &judge::judge_by(&record, Rules::FirstRelease))
+            };
+            is_outdated = record.info.format == 1 && as_then().is_ok();
+            ensure!(is_outdated, refusal(path, &reason));
+        }
+        Ok(Self { manifest: checked.manifest, record, verdicts, is_outdated, _unpacked: unpacked })
     }
 }
 

@@ -109,9 +109,11 @@ fn action(plan: &Plan, step: &Step) -> String {
         Action::Wait(pause) => format!("wait {pause}"),
         Action::Signal(signal) => format!("signal {signal}"),
         Action::Restart => "restart".into(),
-        Action::Send(load) => format!(
-            "send {} ({times})",
-            load.requests.iter().map(request).collect::<Vec<_>>().join(", ")
-        ),
+        Action::Send(load) => {
+            let requests = load.requests.iter().map(request).collect::<Vec<_>>().join(", ");
+            let send = (!requests.is_empty()).then(|| format!("send {requests}"));
+            let stop = load.stop.as_ref().map(|stop| format!("stop with {}", stop.signal()));
+            format!("{} ({times})", Vec::from_iter(send.into_iter().chain(stop)).join(", and "))
+        }
     }
 }

@@ -9,8 +9,10 @@ use crate::local::Options;
 use crate::record::Record;
 use crate::run::Executor;
 use crate::runtime::Preferences;
+use crate::scenario::Plan;
 use crate::scenario::{self, RuntimeKind, Scenario, Setting, library};
 use crate::util::text::suggest;
+use std::collections::BTreeSet;
 
 /// Which scenarios, and which of their variants.
 #[derive(Args, Clone, Default)]
@@ -42,7 +44,10 @@ impl Selection {
             .iter()
             .map(|file| scenario::load(file, &self.set))
             .collect::<Result<Vec<_>, _>>()?;
-        let unknown = |what: &str, name: &str, known: std::collections::BTreeSet<&String>| {
+        let plans = scenarios.iter().flat_map(|scenario| &scenario.variants);
+        let warnings: BTreeSet<String> = plans.flat_map(Plan::unreadable_bodies).collect();
+        warnings.iter().for_each(|warning| super::output::note(&format!("warning: {warning}")));
+        let unknown = |what: &str, name: &str, known: BTreeSet<&String>| {
             Err(InputError::new(format!("no scenario here has the {what} `{name}`"))
                 .hint(suggest(name, known)))
         };

@@ -51,9 +51,10 @@ pub struct Args {
 
 impl Args {
     fn file(&self) -> PathBuf {
-        match self.path.extension().and_then(|kind| kind.to_str()) {
-            Some("yaml" | "yml") => self.path.clone(),
-            _ => self.path.join("scenario.yaml"),
+        if crate::util::files::is_yaml(&self.path) {
+            self.path.clone()
+        } else {
+            self.path.join("scenario.yaml")
         }
     }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::{Outcome, output};
 use crate::bundle::Bundle;
+use crate::report::terminal;
 use crate::util::text::{plural, printable};
 
 #[derive(clap::Args)]
@@ -17,7 +18,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Outcome {
-    let Bundle { manifest, verdicts, .. } = &Bundle::open(&args.file)?;
+    let Bundle { manifest, verdicts, is_outdated, .. } = &Bundle::open(&args.file)?;
     if args.json {
         output::json(&serde_json::json!({"manifest": manifest, "results": verdicts.results}))?;
         return Ok(0);
@@ -28,5 +29,9 @@ pub fn main(args: Args) -> Outcome {
         plural(manifest.files.len(), "file"),
         super::bundle::summary(manifest)
     )));
+    if *is_outdated {
+        output::print("\nChecks that are newer than the bundle judge it otherwise:\n");
+        output::print(&terminal::render_results(&verdicts.results));
+    }
     Ok(0)
 }

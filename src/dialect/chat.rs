@@ -1,8 +1,8 @@
 //! OpenAI's chat completions.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Dialect, Field, Reply, merge, openai};
+use super::{Asked, Dialect, Field, Reply, Stream, openai};
 
 pub struct Chat;
 
@@ -11,40 +11,38 @@ impl Dialect for Chat {
         path.ends_with("/chat/completions")
     }
 
+    fn is_original(&self) -> bool {
+        true
+    }
+
     fn prompt_field(&self, text: &str) -> Field {
-        ("messages", json!([{"role": "user", "content": text}]))
+        super::user_message(text)
     }
 
-    fn read_event(&self, data: &[u8], reply: &mut Reply) {
-        openai::read_event(data, reply);
+    fn read_request(&self, body: &Value, asked: &mut Asked) {
+        openai::read_request(body, asked);
+        asked.has_reason_for_calls = true;
+        asked.logprobs =
+            (body["logprobs"] == true).then(|| body["top_logprobs"].as_u64().unwrap_or(0));
     }
 
-    fn is_closed(&self, reply: &Reply) -> bool {
-        reply.saw_done
+    fn add_event(&self, event: Value, stream: &mut Stream) {
+        openai::add_event(event, stream);
     }
 
-    fn early_end(&self, reply: &Reply) -> Option<&'static str> {
-        openai::early_end(reply)
+    fn only_text<'a>(&self, event: &'a Value) -> Option<&'a str> {
+        openai::only_text(event)
     }
 
-    fn generated(&self, whole: &Value) -> Option<Value> {
-        openai::generated(whole)
+    fn end_stream(&self, stream: &mut Stream) -> Option<&'static str> {
+        openai::end_stream(stream)
     }
 
-    fn assemble(&self, events: Vec<Value>) -> Option<Value> {
-        let mut whole = merge::events(events)?;
-        if whole["object"] == "chat.completion.chunk" {
-            whole["object"] = "chat.completion".into();
-        }
-        let choices = whole.get_mut("choices").and_then(Value::as_array_mut);
-        for choice in choices.into_iter().flatten().filter_map(Value::as_object_mut) {
-            let Some(mut message) = choice.shift_remove("delta") else { continue };
-            let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut);
-            for call in calls.into_iter().flatten().filter_map(Value::as_object_mut) {
-                call.shift_remove("index");
-            }
-            choice.insert("message".into(), message);
-        }
-        Some(whole)
+    fn is_closed(&self, stream: &Stream) -> bool {
+        stream.saw_done
+    }
+
+    fn read_reply(&self, whole: &Value, reply: &mut Reply) -> Result<(), &'static str> {
+        openai::read_reply(whole, reply)
     }
 }

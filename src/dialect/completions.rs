@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Dialect, Reply, openai};
+use super::asked::count_prompts;
+use super::{Asked, Dialect, Reply, Stream, openai};
 
 pub struct Completions;
 
@@ -11,19 +12,34 @@ impl Dialect for Completions {
         path.ends_with("/v1/completions")
     }
 
-    fn read_event(&self, data: &[u8], reply: &mut Reply) {
-        openai::read_event(data, reply);
+    fn is_original(&self) -> bool {
+        true
     }
 
-    fn is_closed(&self, reply: &Reply) -> bool {
-        reply.saw_done
+    fn read_request(&self, body: &Value, asked: &mut Asked) {
+        openai::read_request(body, asked);
+        let each = asked.results.zip(count_prompts(&body["prompt"]));
+        asked.results = each.map(|(each, prompts)| each.saturating_mul(prompts));
+        asked.logprobs = body["logprobs"].as_u64();
     }
 
-    fn early_end(&self, reply: &Reply) -> Option<&'static str> {
-        openai::early_end(reply)
+    fn add_event(&self, event: Value, stream: &mut Stream) {
+        openai::add_event(event, stream);
     }
 
-    fn generated(&self, whole: &Value) -> Option<Value> {
-        openai::generated(whole)
+    fn only_text<'a>(&self, event: &'a Value) -> Option<&'a str> {
+        openai::only_text(event)
+    }
+
+    fn end_stream(&self, stream: &mut Stream) -> Option<&'static str> {
+        openai::end_stream(stream)
+    }
+
+    fn is_closed(&self, stream: &Stream) -> bool {
+        stream.saw_done
+    }
+
+    fn read_reply(&self, whole: &Value, reply: &mut Reply) -> Result<(), &'static str> {
+        openai::read_reply(whole, reply)
     }
 }

@@ -1,38 +1,42 @@
 //! The shapes of engines' APIs. Nothing outside this module knows one.
 //!
-//! A [`Dialect`] is one family of routes, chosen by a request's path. An [`Api`] is one engine's
-//! way to say that it is ready, to tokenize and to score.
+//! A [`Dialect`] is one family of routes, chosen by a request's path. It reads a request as an
+//! [`Asked`], and a reply as a [`Reply`]. An [`Api`] is one engine's way to tokenize and to score.
 
 mod api;
+mod asked;
 mod chat;
 mod completions;
 mod embeddings;
+mod framing;
+mod logprobs;
 mod merge;
+mod messages;
 mod native;
+mod ollama;
 mod openai;
 mod reply;
+mod rerank;
+mod responses;
 pub mod scoring;
-pub mod sse;
+mod stream;
 #[cfg(test)]
 #[path = "../../tests/unit/dialect.rs"]
 mod tests;
 mod unknown;
+mod watch;
 
 use serde_json::{Value, json};
 
 pub use api::{Api, HEALTH_PATH, MODELS_PATH, model_field, served_model};
-pub use reply::{Choice, FirstToken, Reply, ends_well};
+pub use asked::{Asked, Format, SCHEMA_PLACES, ToolChoice};
+pub use logprobs::Scored;
+pub use reply::{Choice, End, Fault, Reply, ToolCall, Usage, Vector};
+pub use watch::{StreamWatch, ends_well};
+
+use self::stream::Stream;
 
 pub const CHAT_PATH: &str = "/v1/chat/completions";
-
-/// Where a body may hold the schema of its reply, as JSON pointers.
-pub const SCHEMA_PLACES: [&str; 5] = [
-    "/response_format/json_schema/schema",
-    "/response_format/schema",
-    "/json_schema",
-    "/guided_json",
-    "/structured_outputs/json",
-];
 
 /// A key of a request's body, with its value.
 pub type Field = (&'static str, Value);
@@ -41,6 +45,11 @@ pub type Field = (&'static str, Value);
 pub trait Dialect: Sync {
     /// `path` has no query, and no `/` at its end.
     fn serves(&self, path: &str) -> bool;
+
+    /// Whether the first release already knew this family's events.
+    fn is_original(&self) -> bool {
+        false
+    }
 
     fn prompt_field(&self, text: &str) -> Field {
         ("prompt", text.into())
@@ -52,47 +61,56 @@ pub trait Dialect: Sync {
         ("response_format", format)
     }
 
-    /// The schema that a body asks for, in any engine's spelling.
-    fn schema_in(&self, body: &Value) -> Option<Value> {
-        let mut found = SCHEMA_PLACES.iter().filter_map(|place| body.pointer(place));
-        match found.find(|schema| !schema.is_null()) {
-            Some(Value::String(text)) => serde_json::from_str(text).ok(),
-            Some(schema) => Some(schema.clone()),
-            None => (body["response_format"]["type"] == "json_object").then(|| json!({})),
-        }
+    /// Whether a request that doesn't say gets a stream.
+    fn streams_by_default(&self) -> bool {
+        false
     }
 
-    /// Adds one event of a stream to `reply`: its tokens, its finish reason or its error.
-    fn read_event(&self, data: &[u8], reply: &mut Reply);
+    /// Reads what only this family's requests say. `asked` has the keys that all share.
+    fn read_request(&self, body: &Value, asked: &mut Asked);
 
-    /// Fills `reply` from a body that is no stream.
-    fn read_whole(&self, body: &[u8], reply: &mut Reply) {
-        self.read_event(body, reply);
-        reply.require_completion(body);
+    /// Adds one event to a stream's `whole`, and notes what is wrong with it.
+    fn add_event(&self, event: Value, stream: &mut Stream) {
+        merge::into(&mut stream.whole, event);
     }
 
-    /// Whether the last event that a stream of this family needs has been read.
-    fn is_closed(&self, _: &Reply) -> bool {
-        true
-    }
-
-    /// What a stream that has ended still lacks.
-    fn early_end(&self, _: &Reply) -> Option<&'static str> {
+    /// The text of an event that has nothing else, so that like events can be joined unparsed.
+    fn only_text<'a>(&self, _event: &'a Value) -> Option<&'a str> {
         None
     }
 
-    /// Puts a stream's events together as the reply that would have come whole.
-    fn assemble(&self, events: Vec<Value>) -> Option<Value> {
-        merge::events(events)
+    /// Gives `whole` the shape that it would have had without a stream. Returns what the stream
+    /// lacks, if it ended early.
+    fn end_stream(&self, _: &mut Stream) -> Option<&'static str> {
+        None
     }
 
-    /// The generated parts of a whole reply, without its ids and times.
-    fn generated(&self, whole: &Value) -> Option<Value>;
+    /// Whether these events, which are a stream's last, close it.
+    fn is_closed(&self, stream: &Stream) -> bool {
+        stream.is_closed
+    }
+
+    /// Fills `reply` from a whole reply. The error says why that is no reply of this family.
+    fn read_reply(&self, whole: &Value, reply: &mut Reply) -> Result<(), &'static str>;
+
+    /// False for the stand-in that takes every other route.
+    fn is_known(&self) -> bool {
+        true
+    }
 }
 
 /// The first that serves a path is its dialect.
-const DIALECTS: [&dyn Dialect; 4] =
-    [&chat::Chat, &completions::Completions, &native::Native, &embeddings::Embeddings];
+const DIALECTS: [&dyn Dialect; 9] = [
+    &chat::Chat,
+    &completions::Completions,
+    &native::Native,
+    &embeddings::Embeddings,
+    &rerank::Rerank,
+    &responses::Responses,
+    &messages::Messages,
+    &ollama::Ollama::Chat,
+    &ollama::Ollama::Generate,
+];
 
 pub fn of_path(path: &str) -> &'static dyn Dialect {
     let path = route(path);
@@ -101,4 +119,27 @@ pub fn of_path(path: &str) -> &'static dyn Dialect {
 
 fn route(path: &str) -> &str {
     path.split('?').next().unwrap_or(path).trim_end_matches('/')
+}
+
+const WRONG_SHAPE: &str = "JSON of the wrong shape";
+const NO_COMPLETION: &str = "no completion";
+
+/// A list's items. Anything else has none.
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A string's text. Anything else has none.
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The text of `content`, which is a string or a list of parts.
+fn content_text(content: &Value) -> String {
+    let parts = items(content).iter().map(|part| text(&part["text"]));
+    parts.chain([text(content)]).collect()
+}
+
+fn user_message(text: &str) -> Field {
+    ("messages", json!([{"role": "user", "content": text}]))
 }

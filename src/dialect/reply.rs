@@ -1,165 +1,247 @@
 //! What a reply says, in any dialect, whether it was streamed or not.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
 use std::fmt;
 
 use bytes::Bytes;
-use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use super::Dialect;
-use super::sse::{Frame, Parser};
+use super::framing::{Frame, Framing, Parser};
+use super::stream::{self, Stream};
+use super::{Dialect, Scored, WRONG_SHAPE};
 use crate::util::text::clip;
 
-const DONE: &[u8] = b"[DONE]";
-const MAX_CHOICES: usize = 1024;
+#[derive(Default)]
+pub struct Reply {
+    pub bytes: Bytes,
+    /// A stream is put together in the shape that it would have had whole.
+    json: Option<Value>,
+    framing: Option<Framing>,
+    pub id: Option<String>,
+    /// Empty if the reply is no completion.
+    pub choices: Vec<Choice>,
+    /// Embeddings, or a ranking's scores as vectors of one number.
+    pub vectors: Vec<Vector>,
+    pub usage: Option<Usage>,
+    /// The events that carried a token.
+    pub pieces: u64,
+    pub faults: Faults,
+    /// False for a stream of an unknown route that doesn't say that it is complete.
+    pub shows_its_end: bool,
+    /// A stream that has only deltas and its closing event has no place for a finish reason.
+    pub is_bare_stream: bool,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Choice {
+    pub index: u64,
     pub text: String,
-    /// Whether it has reasoning or tool calls, which `Reply::json` gives.
-    pub has_extras: bool,
+    pub reasoning: String,
+    pub calls: Vec<ToolCall>,
+    /// In the dialect's own word.
     pub finish: Option<String>,
+    /// The stop string that the reply says ended it, where the dialect also has a reason for that.
+    pub stop_string: Option<String>,
+    pub logprobs: Option<Vec<Scored>>,
 }
 
-impl Choice {
-    pub fn was_cut_off(&self) -> bool {
-        matches!(self.finish.as_deref(), Some("length" | "limit"))
-    }
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// JSON text, or its beginning.
+    pub arguments: String,
 }
 
-/// Why a stream is malformed or unfinished, or why a whole reply can't be read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Vector {
+    pub index: u64,
+    /// What is no number is NaN here.
+    pub numbers: Vec<f64>,
+    /// Of one token's vector, where `numbers` has one for each token.
+    pub width: usize,
+    pub is_base64: bool,
+}
+
+/// Counts of tokens. What is no number is NaN here.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub prompt: Option<f64>,
+    pub completion: Option<f64>,
+    pub total: Option<f64>,
+    /// The part of `prompt` that came from a cache.
+    pub cached: Option<f64>,
+}
+
+/// Why generation ended, whatever a dialect calls it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    /// An end token or a stop string.
+    Stop,
+    Limit,
+    ToolCalls,
+    /// The server gave up.
+    Aborted,
+    /// A filter, a refusal or a pause.
+    Other,
+}
+
+/// The first fault of each kind.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Faults {
+    /// An error frame, or an error in a whole reply.
+    pub error: Option<Fault>,
+    /// Why a stream is malformed or unfinished, or why a whole reply can't be read.
+    pub defect: Option<Fault>,
+    pub disorder: Option<Fault>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
-pub struct Defect {
-    /// The same for every reply with this defect.
+pub struct Fault {
+    /// The same for every reply with this fault. Empty for an error.
     pub kind: Cow<'static, str>,
-    excerpt: Option<String>,
+    pub excerpt: String,
+    /// Whether the first release overlooked it.
+    pub is_added: bool,
 }
 
-impl fmt::Display for Defect {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match &self.excerpt {
-            Some(excerpt) => write!(out, "{}: {excerpt}", self.kind),
-            None => out.write_str(&self.kind),
+impl Fault {
+    pub(super) fn new(kind: impl Into<Cow<'static, str>>, data: &[u8]) -> Self {
+        Self { kind: kind.into(), excerpt: excerpt(data), is_added: false }
+    }
+
+    pub(super) fn added_if(self, is_added: bool) -> Self {
+        Self { is_added, ..self }
+    }
+
+    /// An original fault goes before an added one, so that it keeps its effect.
+    fn keep_in(self, slot: &mut Option<Self>) {
+        if slot.as_ref().is_none_or(|first| first.is_added && !self.is_added) {
+            *slot = Some(self);
         }
     }
 }
 
-pub struct Reply {
-    pub bytes: Bytes,
-    pub is_stream: bool,
-    /// Empty if the reply is no completion.
-    pub choices: Vec<Choice>,
-    /// The first error frame, or the `error` of a whole reply.
-    pub error: Option<String>,
-    pub defect: Option<Defect>,
-    pub(super) saw_done: bool,
-    dialect: &'static dyn Dialect,
-    counted_tokens: Option<u64>,
-    token_events: u64,
-    json: OnceCell<Option<Value>>,
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let colon = if self.kind.is_empty() || self.excerpt.is_empty() { "" } else { ": " };
+        write!(out, "{}{colon}{}", self.kind, self.excerpt)
+    }
+}
+
+impl Faults {
+    pub(super) fn note_error(&mut self, error: Fault) {
+        error.keep_in(&mut self.error);
+    }
+
+    pub(super) fn note_defect(&mut self, defect: Fault) {
+        defect.keep_in(&mut self.defect);
+    }
+}
+
+impl Choice {
+    /// None if there is no finish reason, or one that no API has.
+    pub fn end(&self) -> Option<End> {
+        Some(match self.finish.as_deref()? {
+            "stop" | "eos" | "eos_token" | "word" | "end_turn" | "stop_sequence" | "completed" => {
+                End::Stop
+            }
+            "length"
+            | "limit"
+            | "max_tokens"
+            | "max_output_tokens"
+            | "model_length"
+            | "model_context_window_exceeded" => End::Limit,
+            "tool_calls" | "function_call" | "tool_use" => End::ToolCalls,
+            "abort" | "aborted" | "error" | "cancelled" => End::Aborted,
+            "content_filter" | "refusal" | "pause_turn" | "repetition" | "load" | "unload" => {
+                End::Other
+            }
+            _ => return None,
+        })
+    }
+
+    pub fn was_cut_off(&self) -> bool {
+        self.end() == Some(End::Limit)
+    }
+
+    pub fn has_only_text(&self) -> bool {
+        self.reasoning.is_empty() && self.calls.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty() && self.has_only_text()
+    }
+}
+
+impl Usage {
+    /// None if none of the counts is given.
+    pub(super) fn of([prompt, completion, total, cached]: [&Value; 4]) -> Option<Self> {
+        let count = |value: &Value| (!value.is_null()).then(|| value.as_f64().unwrap_or(f64::NAN));
+        let [prompt, completion, total, cached] = [prompt, completion, total, cached].map(count);
+        Some(Self { prompt, completion, total, cached }).filter(|usage| *usage != Self::default())
+    }
 }
 
 fn excerpt(bytes: &[u8]) -> String {
     clip(String::from_utf8_lossy(&bytes[..bytes.len().min(2000)]).trim(), 400)
 }
 
-fn is_stream(content_type: Option<&str>, bytes: &[u8]) -> bool {
-    content_type.is_some_and(|kind| kind.contains("event-stream")) || bytes.starts_with(b"data:")
-}
-
-/// Watches a stream for the end of its prefill: a token, a finish reason or an error. An event that
-/// only announces the role is none of these.
-pub struct FirstToken {
-    parser: Parser,
-    so_far: Reply,
-}
-
-impl FirstToken {
-    pub fn new(path: &str) -> Self {
-        Self { parser: Parser::default(), so_far: Reply::empty(path) }
-    }
-
-    pub fn is_in(&mut self, chunk: &[u8]) -> bool {
-        let Self { parser, so_far } = self;
-        parser.feed(chunk, &mut |frame| {
-            if !so_far.has_begun() {
-                so_far.read_frame(frame);
-            }
-        });
-        so_far.has_begun()
-    }
-}
-
-/// False for a stream that ends in an error, or without its closing event. It reads only the last
-/// few events, so that it is cheap enough to ask while a step runs.
-pub fn ends_well(path: &str, content_type: Option<&str>, bytes: &[u8]) -> bool {
-    if !is_stream(content_type, bytes) {
-        return true;
-    }
-    let start = memchr::memmem::rfind_iter(bytes, b"\n\n").nth(3).unwrap_or(0);
-    let mut end = Reply::empty(path);
-    Parser::each_frame(&bytes[start..], &mut |frame| end.read_frame(frame));
-    end.error.is_none() && end.dialect.is_closed(&end)
-}
-
 impl Reply {
-    fn empty(path: &str) -> Self {
-        Self {
-            bytes: Bytes::new(),
-            is_stream: false,
-            choices: Vec::new(),
-            error: None,
-            defect: None,
-            saw_done: false,
-            dialect: super::of_path(path),
-            counted_tokens: None,
-            token_events: 0,
-            json: OnceCell::new(),
-        }
-    }
-
     pub fn parse(path: &str, content_type: Option<&str>, bytes: impl Into<Bytes>) -> Self {
         let bytes: Bytes = bytes.into();
-        let mut reply = Self::empty(path);
-        reply.is_stream = is_stream(content_type, &bytes);
-        if reply.is_stream {
-            let ends_between_events =
-                Parser::each_frame(&bytes, &mut |frame| reply.read_frame(frame));
-            let is_cut = !ends_between_events && !reply.saw_done;
-            let lack = if is_cut {
-                Some("in the middle of an event")
-            } else {
-                reply.dialect.early_end(&reply)
-            };
-            if let Some(lack) = lack {
-                reply.note_defect(format!("an early end, {lack}"), None);
-            }
-        } else {
-            reply.dialect.read_whole(&bytes, &mut reply);
+        let framing = Framing::of(content_type, &bytes);
+        let mut reply = Self { bytes, framing, shows_its_end: true, ..Self::default() };
+        match framing {
+            Some(framing) => reply.read_stream(super::of_path(path), framing),
+            None => reply.read_whole(super::of_path(path)),
         }
-        reply.bytes = bytes;
+        reply.id = reply.json.as_ref().and_then(|json| json["id"].as_str()).map(str::to_owned);
         reply
     }
 
-    fn read_frame(&mut self, frame: Frame) {
-        match frame {
-            Frame::Data(data) if self.saw_done => {
-                self.note_defect("an event after [DONE]", Some(data))
-            }
-            Frame::Data(DONE) => self.saw_done = true,
-            Frame::Data(data) => self.dialect.read_event(data, self),
-            Frame::Error(data) => drop(self.error.get_or_insert_with(|| excerpt(data))),
-            Frame::Stray(line) => self.note_defect("a line that is no event", Some(line)),
+    fn read_stream(&mut self, dialect: &'static dyn Dialect, framing: Framing) {
+        let mut stream = Stream::new(dialect, framing);
+        let is_between_events =
+            Parser::each_frame(framing, &self.bytes, &mut |frame| stream.add(frame));
+        stream.end(is_between_events);
+        self.faults = stream.faults;
+        self.pieces = stream.pieces;
+        self.shows_its_end = dialect.is_known() || stream.saw_done;
+        self.is_bare_stream = !stream.is_opened;
+        if let Err(kind) = dialect.read_reply(&stream.whole, self) {
+            self.faults.note_defect(Fault::new(kind, b"").added_if(true));
         }
+        self.json = Some(stream.whole).filter(|whole| !whole.is_null());
     }
 
-    fn has_begun(&self) -> bool {
-        self.token_events > 0
-            || self.error.is_some()
-            || self.choices.iter().any(|choice| choice.finish.is_some())
+    fn read_whole(&mut self, dialect: &'static dyn Dialect) {
+        let bytes = self.bytes.clone();
+        let json = std::str::from_utf8(&bytes)
+            .map_err(|_| "invalid UTF-8")
+            .and_then(|text| serde_json::from_str::<Value>(text).map_err(|_| "invalid JSON"));
+        if dialect.is_known() {
+            let read = json.as_ref().map_err(|kind| *kind).and_then(|json| {
+                if let Some(error) = stream::error_in(json, &bytes) {
+                    let is_added = error.is_added || !dialect.is_original();
+                    self.faults.note_error(error.added_if(is_added));
+                }
+                let is_container = json.is_object() || json.is_array();
+                if is_container { dialect.read_reply(json, self) } else { Err(WRONG_SHAPE) }
+            });
+            if let Err(kind) = read {
+                self.faults.note_defect(Fault::new(kind, &bytes).added_if(!dialect.is_original()));
+            }
+        }
+        self.json = json.ok();
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.framing.is_some()
+    }
+
+    pub fn json(&self) -> Option<&Value> {
+        self.json.as_ref()
     }
 
     pub fn body(&self) -> Cow<'_, str> {
@@ -171,18 +253,21 @@ impl Reply {
         excerpt(&self.bytes)
     }
 
-    pub fn text(&self) -> Option<&str> {
-        self.choices.first().map(|choice| choice.text.as_str())
+    /// The generated tokens, as the engine counted them.
+    pub fn counted_tokens(&self) -> Option<u64> {
+        self.usage?.completion.filter(|count| *count >= 0.0).map(|count| count as u64)
     }
 
     /// As the engine counted them; else the events that carried one.
     pub fn tokens(&self) -> Option<u64> {
-        self.counted_tokens.or(self.is_stream.then_some(self.token_events))
+        let timed = || self.json()?["timings"]["predicted_n"].as_u64();
+        self.counted_tokens().or_else(timed).or(self.is_stream().then_some(self.pieces))
     }
 
     pub fn events(&self) -> Vec<Value> {
         let mut events = Vec::new();
-        Parser::each_frame(&self.bytes, &mut |frame| {
+        let framing = self.framing.unwrap_or(Framing::ServerSentEvents);
+        Parser::each_frame(framing, &self.bytes, &mut |frame| {
             if let Frame::Data(data) = frame {
                 events.extend(serde_json::from_slice::<Value>(data));
             }
@@ -190,78 +275,29 @@ impl Reply {
         events
     }
 
-    /// The reply as JSON. A stream is put together in the shape that it would have had whole.
-    pub fn json(&self) -> Option<&Value> {
-        let parse = || match self.is_stream {
-            true => self.dialect.assemble(self.events()),
-            false => serde_json::from_slice(&self.bytes).ok(),
-        };
-        self.json.get_or_init(parse).as_ref()
-    }
-
-    /// What was generated, without the ids and times in which any two replies differ.
+    /// What was generated, without the ids and times in which any two replies differ. It has one
+    /// shape in every dialect.
     pub fn generated(&self) -> Value {
-        if let [Choice { text, has_extras: false, .. }] = &self.choices[..] {
-            return text.as_str().into();
-        }
-        match self.json() {
-            Some(whole) => self.dialect.generated(whole).unwrap_or_else(|| whole.clone()),
-            None => self.body().into(),
-        }
-    }
-}
-
-/// What dialects fill a reply with.
-impl Reply {
-    /// Keeps the first defect.
-    pub(super) fn note_defect(&mut self, kind: impl Into<Cow<'static, str>>, data: Option<&[u8]>) {
-        self.defect.get_or_insert_with(|| Defect { kind: kind.into(), excerpt: data.map(excerpt) });
-    }
-
-    /// None, with a defect noted, if `data` is not a JSON object of this shape.
-    pub(super) fn parse_object<'a, T: Deserialize<'a>>(&mut self, data: &'a [u8]) -> Option<T> {
-        let defect = match std::str::from_utf8(data).map(serde_json::from_str) {
-            Ok(Ok(object)) if data.trim_ascii_start().starts_with(b"{") => return Some(object),
-            Err(_) => "invalid UTF-8",
-            Ok(Err(error)) if !error.is_data() => "invalid JSON",
-            Ok(_) => "JSON of the wrong shape",
+        let call = |call: &ToolCall| {
+            let parsed = serde_json::from_str::<Value>(&call.arguments);
+            json!({"name": call.name, "arguments": parsed.unwrap_or(json!(call.arguments))})
         };
-        self.note_defect(defect, Some(data));
-        None
-    }
-
-    pub(super) fn note_error(&mut self, error: Option<&RawValue>) {
-        self.error = self.error.take().or_else(|| Some(excerpt(error?.get().as_bytes())));
-    }
-
-    pub(super) fn note_count(&mut self, tokens: Option<u64>) {
-        self.counted_tokens = tokens.or(self.counted_tokens);
-    }
-
-    pub(super) fn note_tokens(&mut self, event_has_any: bool) {
-        self.token_events += u64::from(event_has_any);
-    }
-
-    pub(super) fn choice(&mut self, index: usize) -> Option<&mut Choice> {
-        if index >= MAX_CHOICES {
-            self.note_defect(format!("a choice with index {index}"), None);
-            return None;
+        let choice = |choice: &Choice| {
+            let calls: Value = choice.calls.iter().map(call).collect();
+            json!({"reasoning": choice.reasoning, "content": choice.text, "tool_calls": calls})
+        };
+        match (&self.choices[..], self.json()) {
+            ([only], _) if only.has_only_text() => only.text.as_str().into(),
+            ([_, ..], _) => self.choices.iter().map(choice).collect(),
+            _ if !self.vectors.is_empty() => {
+                self.vectors.iter().map(|vector| json!(vector.numbers)).collect()
+            }
+            (_, Some(Value::Object(whole))) => {
+                let is_kept = |key: &str| !["id", "created", "created_at"].contains(&key);
+                whole.clone().into_iter().filter(|(key, _)| is_kept(key)).collect()
+            }
+            (_, Some(whole)) => whole.clone(),
+            (_, None) => self.body().into(),
         }
-        if self.choices.len() <= index {
-            self.choices.resize(index + 1, Choice::default());
-        }
-        self.choices.get_mut(index)
-    }
-
-    pub(super) fn require_completion(&mut self, body: &[u8]) {
-        if self.choices.is_empty() {
-            self.note_defect("no completion", Some(body));
-        }
-    }
-
-    pub(super) fn lacks_finish(&self) -> Option<&'static str> {
-        let is_open = |choice: &Choice| choice.finish.is_none();
-        (self.choices.is_empty() || self.choices.iter().any(is_open))
-            .then_some("before a finish reason")
     }
 }

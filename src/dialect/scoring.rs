@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::chat::Chat;
-use super::{Api, Dialect, route};
+use super::{Api, Dialect, items, route};
 
 /// Posts JSON to an idle engine.
 pub trait Caller {
@@ -52,6 +52,10 @@ fn obstacle(body: &Value) -> Option<String> {
         && body["top_k"] != 1
     {
         return Some("the request is not greedy (it needs temperature 0)".into());
+    }
+    let mut parts = items(&body["messages"]).iter().flat_map(|message| items(&message["content"]));
+    if parts.any(|part| part["text"].is_null()) {
+        return Some("the request has a picture or a sound, which tokens alone don't carry".into());
     }
     let skews = SAMPLER_SETTINGS
         .iter()
@@ -123,6 +127,7 @@ impl<C: Caller> Scorer<'_, C> {
                 let keys = [
                     "model", "messages", "tools", "chat_template", "chat_template_kwargs",
                     "add_generation_prompt", "continue_final_message", "add_special_tokens",
+                    "reasoning_effort", "documents",
                 ];
                 let request = keys
                     .into_iter()

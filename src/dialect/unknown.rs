@@ -1,8 +1,8 @@
-//! Any other route. A stream that happens to look like OpenAI's is read as one.
+//! Any other route. Nothing is demanded of it, and a stream that looks like OpenAI's is read as one.
 
 use serde_json::Value;
 
-use super::{Dialect, Reply, openai};
+use super::{Asked, Dialect, Reply, Stream, merge, openai};
 
 pub struct Unknown;
 
@@ -11,15 +11,32 @@ impl Dialect for Unknown {
         true
     }
 
-    fn read_event(&self, data: &[u8], reply: &mut Reply) {
-        let earlier = reply.defect.take();
-        openai::read_event(data, reply);
-        reply.defect = earlier;
+    fn is_known(&self) -> bool {
+        false
     }
 
-    fn read_whole(&self, _: &[u8], _: &mut Reply) {}
+    fn read_request(&self, _: &Value, asked: &mut Asked) {
+        asked.is_unusual = true;
+    }
 
-    fn generated(&self, whole: &Value) -> Option<Value> {
-        openai::generated(whole)
+    fn add_event(&self, event: Value, stream: &mut Stream) {
+        if event["choices"].is_array() && openai::has_shape(&event) {
+            openai::add_event(event, stream);
+        } else {
+            merge::into(&mut stream.whole, event);
+        }
+    }
+
+    fn end_stream(&self, stream: &mut Stream) -> Option<&'static str> {
+        openai::end_stream(stream);
+        None
+    }
+
+    fn is_closed(&self, _: &Stream) -> bool {
+        true
+    }
+
+    fn read_reply(&self, whole: &Value, reply: &mut Reply) -> Result<(), &'static str> {
+        openai::read_reply(whole, reply).or(Ok(()))
     }
 }

@@ -1,15 +1,17 @@
 //! Sends one request, once, and notes when things happened.
 
+use std::cell::OnceCell;
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use anyhow::{Context, Result, bail};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
 
 use super::{HttpRequest, Timeouts};
-use crate::dialect::FirstToken;
+use crate::dialect::StreamWatch;
 use crate::error::LabError;
-use crate::record::Ending;
+use crate::record::{Ending, Secrets};
+use std::borrow::Cow;
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
 /// These say that this machine is out of sockets or memory, and nothing about the engine.
@@ -22,28 +24,35 @@ pub struct Incoming {
     pub ended: Instant,
     pub status: Option<u16>,
     pub content_type: Option<String>,
+    /// A compression that could not be undone.
+    encoding: Option<String>,
     pub bytes: Vec<u8>,
     pub ending: Ending,
 }
 
 #[derive(Clone)]
 pub struct Client {
-    http: reqwest::Client,
+    plain: reqwest::Client,
+    /// For requests that ask for compression. It would make every other request ask too.
+    decompressing: OnceCell<reqwest::Client>,
     base: String,
+    secrets: Secrets,
 }
 
 impl Client {
-    pub fn new(base: String) -> Result<Self> {
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            // llama-server closes a connection after a stream without saying so. Reusing it would
-            // fail.
-            .pool_max_idle_per_host(0)
-            .tls_built_in_root_certs(base.starts_with("https"))
-            .build()?;
-        Ok(Self { http, base })
+    pub fn new(base: String, secrets: Secrets) -> Result<Self> {
+        Ok(Self { plain: connector(&base, false)?, decompressing: OnceCell::new(), base, secrets })
+    }
+
+    fn connector_for(&self, request: &reqwest::Request) -> Result<&reqwest::Client> {
+        if !request.headers().contains_key(ACCEPT_ENCODING) {
+            return Ok(&self.plain);
+        }
+        if let Some(made) = self.decompressing.get() {
+            return Ok(made);
+        }
+        let new = connector(&self.base, true)?;
+        Ok(self.decompressing.get_or_init(|| new))
     }
 
     /// The status and the body. For the tool's own questions, outside any step.
@@ -51,9 +60,14 @@ impl Client {
         let limit = Duration::from_secs(10);
         let timeouts = Timeouts { request: limit, stall: limit, disconnect: None };
         let incoming = self.send(request, timeouts, || ()).await?;
-        Ok((incoming.status.with_context(|| format!("{:?}", incoming.ending))?, incoming.bytes))
+        match (incoming.status, incoming.ending) {
+            (Some(status), _) => Ok((status, incoming.bytes)),
+            (None, Ending::Broken(reason)) => bail!(reason),
+            (None, _) => bail!("no answer within {}s", limit.as_secs()),
+        }
     }
 
+    /// Only here does a request get its secrets.
     fn prepare(&self, request: &HttpRequest) -> Result<reqwest::Request> {
         let mut headers = HeaderMap::new();
         if !request.body.is_empty() {
@@ -63,18 +77,27 @@ impl Client {
             );
         }
         for (name, value) in &request.headers {
-            let value = value
+            let value = self
+                .secrets
+                .restore(value)
                 .parse()
                 .ok()
                 .with_context(|| format!("the header {name} has a control character"))?;
             headers.insert(name.parse::<reqwest::header::HeaderName>()?, value);
         }
         let builder = self
-            .http
-            .request(request.method.parse()?, [&*self.base, &request.path].concat())
+            .plain
+            .request(
+                request.method.parse()?,
+                self.base.clone() + &self.secrets.restore(&request.path),
+            )
             .headers(headers);
         let has_body = !request.body.is_empty() || request.method != "GET";
-        Ok(if has_body { builder.body(request.body.clone()) } else { builder }.build()?)
+        let body = match self.secrets.restore_in_body(&request.body) {
+            Cow::Borrowed(_) => request.body.clone(),
+            Cow::Owned(restored) => restored.into(),
+        };
+        Ok(if has_body { builder.body(body) } else { builder }.build()?)
     }
 
     /// Fails only if this machine can't make the request, which says nothing about the engine.
@@ -92,6 +115,7 @@ impl Client {
             ended: sent,
             status: None,
             content_type: None,
+            encoding: None,
             bytes: Vec::new(),
             ending: Ending::Complete,
         };
@@ -99,9 +123,9 @@ impl Client {
             Some(after) => (after, Ending::Disconnected),
             None => (timeouts.request, Ending::TimedOut),
         };
-        let watch = FirstToken::new(&request.path);
+        let response = self.connector_for(&prepared)?.execute(prepared);
         let receiving =
-            self.receive(prepared, timeouts.stall, &mut incoming, watch, on_first_token);
+            receive(response, &request.path, timeouts.stall, &mut incoming, on_first_token);
         let received = tokio::time::timeout(limit, receiving).await;
         incoming.ended = Instant::now();
         incoming.ending = match received {
@@ -109,52 +133,74 @@ impl Client {
             Ok(Ok(ending)) => ending,
             Ok(Err(error)) => Ending::Broken(cause_of(&error)?),
         };
+        if let Some(encoding) = &incoming.encoding
+            && request.headers.keys().any(|name| ACCEPT_ENCODING == **name)
+        {
+            bail!(LabError::new(
+                format!("the reply is compressed with {encoding}, which reprolab can't read"),
+                "ask only for gzip or deflate in Accept-Encoding"
+            ));
+        }
         Ok(incoming)
     }
+}
 
-    async fn receive(
-        &self,
-        request: reqwest::Request,
-        stall: Duration,
-        incoming: &mut Incoming,
-        watch: FirstToken,
-        on_first_token: impl Fn(),
-    ) -> reqwest::Result<Ending> {
-        let mut response = self.http.execute(request).await?;
-        incoming.status = Some(response.status().as_u16());
-        incoming.content_type = response
-            .headers()
-            .get(CONTENT_TYPE)
-            .and_then(|kind| kind.to_str().ok())
-            .map(str::to_owned);
-        let mut watching = Some(watch);
-        let mut heard = tokio::time::Instant::now();
-        // Moved only when it fires: a new timer for every chunk would cost more than reading it.
-        let mut silence = std::pin::pin!(tokio::time::sleep(stall));
-        loop {
-            let chunk = tokio::select! {
-                biased;
-                chunk = response.chunk() => chunk?,
-                () = &mut silence => {
-                    if heard.elapsed() >= stall {
-                        return Ok(Ending::Stalled);
-                    }
-                    silence.as_mut().reset(heard + stall);
-                    continue;
+async fn receive(
+    response: impl Future<Output = reqwest::Result<reqwest::Response>>,
+    path: &str,
+    stall: Duration,
+    incoming: &mut Incoming,
+
+    on_first_token: impl Fn(),
+) -> reqwest::Result<Ending> {
+    let mut response = response.await?;
+    incoming.status = Some(response.status().as_u16());
+    let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
+    incoming.content_type = header(CONTENT_TYPE);
+    incoming.encoding = header(CONTENT_ENCODING).filter(|encoding| encoding != "identity");
+    let mut watch = StreamWatch::new(path, incoming.content_type.as_deref());
+    let mut heard = tokio::time::Instant::now();
+    // Moved only when it fires: a new timer for every chunk would cost more than reading it.
+    let mut silence = std::pin::pin!(tokio::time::sleep(stall));
+    loop {
+        let chunk = tokio::select! {
+            biased;
+            chunk = response.chunk() => chunk?,
+            () = &mut silence => {
+                if heard.elapsed() >= stall {
+                    return Ok(Ending::Stalled);
                 }
-            };
-            let Some(chunk) = chunk else { return Ok(Ending::Complete) };
+                silence.as_mut().reset(heard + stall);
+                continue;
+            }
+        };
+        let Some(chunk) = chunk else { return Ok(Ending::Complete) };
+        let news = watch.read(&chunk);
+        if news.is_progress {
             heard = tokio::time::Instant::now();
-            if incoming.bytes.len() + chunk.len() > MAX_REPLY_BYTES {
-                return Ok(Ending::Overflowed);
-            }
-            incoming.bytes.extend_from_slice(&chunk);
-            if watching.take_if(|watch| watch.is_in(&chunk)).is_some() {
-                incoming.first_token = Some(heard.into_std());
-                on_first_token();
-            }
+        }
+        if incoming.bytes.len() + chunk.len() > MAX_REPLY_BYTES {
+            return Ok(Ending::Overflowed);
+        }
+        incoming.bytes.extend_from_slice(&chunk);
+        if news.has_first_token {
+            incoming.first_token = Some(heard.into_std());
+            on_first_token();
         }
     }
+}
+
+fn connector(base: &str, decompresses: bool) -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        // llama-server closes a connection after a stream without saying so, so none is reused.
+        .pool_max_idle_per_host(0)
+        .gzip(decompresses)
+        .deflate(decompresses)
+        .tls_built_in_root_certs(base.starts_with("https"))
+        .build()
 }
 
 /// Why a connection broke. Fails if this machine is to blame.

@@ -2,7 +2,8 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
@@ -12,9 +13,9 @@ use super::process::Process;
 use super::rounds::{CrashHint, Watch};
 use super::{Case, Installation, Kind, Role};
 use crate::progress::Progress;
-use crate::record::{Entry, Exchange, Exec, Exit, Observation, Writer};
+use crate::record::{Ending, Entry, Exchange, Exec, Exit, Observation, Output, Writer};
 use crate::runtime::cgroup::Cgroup;
-use crate::runtime::{Capture, Command, Mount, Sandbox};
+use crate::runtime::{Capture, Child, Command, Mount, Sandbox};
 use crate::scenario::step::Probe;
 use crate::scenario::{Argv, Env, Plan, Values};
 use crate::util::{files, text};
@@ -22,7 +23,7 @@ use crate::util::{files, text};
 pub struct LiveEngine {
     pub record: Rc<Writer>,
     pub progress: Progress,
-    /// Every template's value, secrets too.
+    /// Every template's value. A secret's is its placeholder.
     pub values: Values,
     /// The name that the server gives its model.
     pub model: Option<String>,
@@ -35,6 +36,12 @@ pub struct LiveEngine {
     /// None while it is down, and for an external server.
     pub(super) process: Option<Process>,
     pub(super) crash_hint: Cell<CrashHint>,
+    /// What it answered when it was found ready.
+    pub(super) ready_status: Option<u16>,
+    /// When a crash that the last request set off would have come.
+    pub(super) settled_at: Cell<Option<Instant>>,
+    /// A step has paused or signalled it, or a request has hung, so silence would be no news.
+    pub(super) may_not_answer: Cell<bool>,
     pub(super) watch: Watch,
 }
 
@@ -68,14 +75,14 @@ impl LiveEngine {
             }
         };
         let values = installation.values.clone().with("state", state).with("host", host);
-        let client = match Client::new(base) {
+        let client = match Client::new(base, record.secrets.clone()) {
             Ok(client) => client,
             Err(error) => return sandbox.destroy().await.and(Err(error)),
         };
         let mut engine = Self {
             record: record.clone(),
             progress: progress.clone(),
-            values: record.secrets.add_to(&values.with("port", port.to_string())),
+            values: record.secrets.add_placeholders(&values.with("port", port.to_string())),
             model: None,
             installation: installation.clone(),
             role,
@@ -84,6 +91,9 @@ impl LiveEngine {
             is_up: false,
             process: None,
             crash_hint: Cell::default(),
+            ready_status: None,
+            settled_at: Cell::default(),
+            may_not_answer: Cell::default(),
             watch: Watch::default(),
         };
         match progress.unless_stopped(engine.set_up()).await {
@@ -108,8 +118,7 @@ impl LiveEngine {
             self.progress.running(format!("setup: {line}"));
             let tail = self.record.build_log.attach();
             let command = self.command(argv, &Env::new());
-            let mut child =
-                self.sandbox.spawn(&command, tail.clone()).await.context("setup failed")?;
+            let mut child = self.spawn(&command, tail.clone()).await.context("setup failed")?;
             let (exit, _) = child.wait().await?;
             child.drain().await;
             if exit != Exit::Code(0) {
@@ -130,11 +139,11 @@ impl LiveEngine {
     }
 
     /// Sends one case. Several may be in flight at once. This fails only for a fault of this
-    /// machine:
-    /// whatever the engine does is an observation.
+    /// machine: whatever the engine does is an observation.
     pub async fn send(&self, case: Case<'_>, on_first_token: impl Fn()) -> Result<Observation> {
         let Case { purpose, name, copy, request, timeouts } = case;
         let incoming = self.client.send(request, timeouts, on_first_token).await?;
+        self.note_ending(&incoming.ending);
         let record = &self.record;
         let exchange = Exchange {
             purpose,
@@ -160,13 +169,25 @@ impl LiveEngine {
         Ok(observation)
     }
 
+    fn note_ending(&self, ending: &Ending) {
+        // A server notices a hang-up only when it next writes or polls, which llama.cpp does once a
+        // second.
+        let times = if *ending == Ending::Disconnected { 3 } else { 1 };
+        let settled_at =
+            Instant::now().checked_add(self.plan().timeouts.settle().saturating_mul(times));
+        self.settled_at.update(|earlier| earlier.max(settled_at));
+        if matches!(ending, Ending::TimedOut | Ending::Stalled) {
+            self.may_not_answer.set(true);
+        }
+    }
+
     /// Runs a probe beside the server.
     pub async fn exec(&self, probe: &Probe, round: u32) -> Result<()> {
         let record = &self.record;
         let command = self.command(&probe.argv, &probe.env);
         let output = Capture::before(record.log.attach());
         let began = record.clock.now();
-        let mut child = self.sandbox.spawn(&command, output.clone()).await?;
+        let mut child = self.spawn(&command, output.clone()).await?;
         let limit = probe.timeout.map_or(self.plan().timeouts.request(), |time| time.0);
         let ended = child.wait_up_to(limit).await?;
         let ended_at = ended.map_or(record.clock.now(), |(_, at)| record.clock.at(at));
@@ -176,6 +197,9 @@ impl LiveEngine {
         }
         child.drain().await;
         let output = output.take();
+        if self.is_up {
+            self.note_ending(&Ending::Complete);
+        }
         record.write(Entry::Exec(Exec {
             round,
             command: command.argv,
@@ -205,6 +229,17 @@ impl LiveEngine {
     /// An external server has none that the tool can see.
     pub(super) fn cgroup(&self) -> Option<&Cgroup> {
         self.sandbox.cgroup().filter(|_| matches!(self.installation.kind, Kind::Managed))
+    }
+
+    /// Only here does a command get its secrets.
+    pub(super) async fn spawn(&self, command: &Command, output: Arc<dyn Output>) -> Result<Child> {
+        let mut command = command.clone();
+        for text in command.argv.iter_mut().chain(command.env.values_mut()) {
+            *text = self.record.secrets.restore(text);
+        }
+        // On a pipe, Python would hold its lines back until it is killed, and then lose them.
+        command.env.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
+        self.sandbox.spawn(&command, output).await
     }
 
     /// `argv` with its templates filled, in the variant's environment plus `extra`.

@@ -4,6 +4,7 @@
 //! tool, or a server that is running already, and clients need not know which.
 
 mod case;
+mod ending;
 mod http;
 mod installation;
 mod live;

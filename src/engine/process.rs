@@ -1,5 +1,6 @@
-//! Starting, signalling and stopping a live engine's server.
+//! Starting and signalling a live engine's server.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,18 +9,35 @@ use nix::sys::signal::Signal;
 
 use super::rounds::CrashHint;
 use super::{HttpRequest, Kind, LiveEngine};
-use crate::dialect::{self, HEALTH_PATH, MODELS_PATH};
+use crate::dialect::{self, MODELS_PATH};
 use crate::error::LabError;
 use crate::record::{Entry, Start, Tail};
-use crate::runtime::Child;
+use crate::runtime::{Child, Descendants};
 use crate::scenario::Env;
+use crate::util::text::clip;
 
-/// How long an engine may take to end after SIGTERM.
-const STOP_GRACE: Duration = Duration::from_secs(5);
+const OK: Option<u16> = Some(200);
+const LOADING: Option<u16> = Some(503);
 
 pub struct Process {
     pub child: Child,
     pub tail: Arc<Tail>,
+    /// From when it is ready, where its processes can be seen.
+    pub descendants: Option<Descendants>,
+}
+
+/// What the server said when it was asked whether it is ready.
+#[derive(Default)]
+pub struct Answer {
+    pub status: Option<u16>,
+    pub text: String,
+}
+
+impl Answer {
+    /// Whether it says that the question is wrong, and nothing about the server's state.
+    fn refuses_the_question(&self) -> bool {
+        self.status.is_some_and(|status| (300..500).contains(&status) && status != 429)
+    }
 }
 
 impl LiveEngine {
@@ -27,12 +45,27 @@ impl LiveEngine {
         self.is_up
     }
 
+    /// Whether it is up, or still starting.
+    pub fn is_running(&self) -> bool {
+        self.is_up || self.process.is_some()
+    }
+
     /// Starts the server, for a round or with none for a reference phase, and waits until it is
-    /// ready.
-    /// Returns why it never was, which is a finding about the engine. An error is the lab's.
+    /// ready. Returns why it never was, which is a finding about the engine. An error is the lab's.
     pub async fn start(&mut self, round: Option<u32>) -> Result<Option<String>> {
+        self.start_within(round, None).await
+    }
+
+    /// With `patience`, a server that is still starting after that long is left to itself, and has
+    /// not failed.
+    pub(super) async fn start_within(
+        &mut self,
+        round: Option<u32>,
+        patience: Option<Duration>,
+    ) -> Result<Option<String>> {
+        self.may_not_answer.set(false);
         if let Kind::External(_) = self.installation.kind {
-            self.await_external().await?;
+            self.ready_status = self.await_external().await?;
             self.note_ready().await;
             return Ok(None);
         }
@@ -45,16 +78,24 @@ impl LiveEngine {
         let command = self.command(&self.plan().serve_command(), &Env::new());
         let tail = log.attach();
         let at = record.clock.now();
-        let child = self.sandbox.spawn(&command, tail.clone()).await?;
-        let not_ready = self.await_ready(&child).await?;
-        let ready = not_ready.is_none().then(|| record.clock.now());
-        self.process = Some(Process { child, tail: tail.clone() });
+        let child = self.spawn(&command, tail.clone()).await?;
+        let readiness = self.await_ready(&child);
+        let readiness = tokio::time::timeout(patience.unwrap_or(Duration::MAX), readiness).await;
+        self.process = Some(Process { child, tail: tail.clone(), descendants: None });
         self.require_own_port()?;
-        match not_ready {
-            None => self.note_ready().await,
-            Some(_) => self.kill().await?,
+        let (mut ready, mut failure) = (None, None);
+        match readiness.ok().transpose()? {
+            Some(None) => {
+                ready = Some(record.clock.now());
+                self.ready_status = OK;
+                self.note_ready().await;
+            }
+            Some(Some(why)) => {
+                self.kill().await?;
+                failure = Some(format!("{why}\n{}", tail.text()).trim_end().to_owned());
+            }
+            None => {}
         }
-        let failure = not_ready.map(|why| format!("{why}\n{}", tail.text()).trim_end().to_owned());
         record.write(Entry::Start(Start {
             round,
             command: command.argv,
@@ -67,42 +108,70 @@ impl LiveEngine {
         Ok(failure)
     }
 
-    async fn health(&self) -> Result<u16> {
-        Ok(self.client.ask(&HttpRequest::get(HEALTH_PATH, Env::new())).await?.0)
+    pub(super) async fn ask_if_ready(&self) -> Answer {
+        let path = self.plan().lab.ready_path();
+        // llama.cpp and vLLM guard every route but /health with their key.
+        let headers = if self.plan().lab.ready.is_some() { self.credentials() } else { Env::new() };
+        match self.client.ask(&HttpRequest::get(path, headers)).await {
+            Ok((status, body)) => {
+                let body = clip(String::from_utf8_lossy(&body).trim(), 200);
+                let text = format!("GET {path} gave HTTP {status}: {body}");
+                Answer { status: Some(status), text: text.trim_end_matches([':', ' ']).to_owned() }
+            }
+            Err(error) => {
+                Answer { status: None, text: format!("GET {path} failed: {}", error.root_cause()) }
+            }
+        }
     }
 
     /// Returns why it did not get ready.
     async fn await_ready(&self, child: &Child) -> Result<Option<String>> {
-        let limit = self.plan().timeouts.start();
-        let began = Instant::now();
+        let (limit, began) = (self.plan().timeouts.start(), Instant::now());
+        let last = RefCell::new(Answer::default());
         let healthy = async {
-            while !self.health().await.is_ok_and(|status| status == 200) {
+            loop {
+                let answer = self.ask_if_ready().await;
+                if answer.status == OK {
+                    break;
+                } else if answer.refuses_the_question() && answer.status != last.borrow().status {
+                    self.progress.note(format!("waiting: {}", answer.text));
+                }
+                last.replace(answer);
                 let pause = Duration::from_millis(5) + began.elapsed() / 100;
                 tokio::time::sleep(pause.min(Duration::from_millis(250))).await;
             }
         };
-        Ok(tokio::select! {
+        tokio::select! {
             biased;
-            ended = child.wait() => Some(format!("{} before it was ready", ended?.0)),
-            () = healthy => None,
-            () = tokio::time::sleep(limit) => {
-                Some(format!("not ready after {}", humantime::format_duration(limit)))
-            }
-        })
+            ended = child.wait() => return Ok(Some(format!("{} before it was ready", ended?.0))),
+            () = healthy => return Ok(None),
+            () = tokio::time::sleep(limit) => {}
+        }
+        let (answer, limit) = (last.take(), humantime::format_duration(limit));
+        ensure!(
+            !answer.refuses_the_question(),
+            LabError::new(
+                format!("the server answers, but after {limit} still {}", answer.text),
+                "give the lab `ready: PATH`, with a path that gives 200 once it is ready"
+            )
+        );
+        let said = answer.status.map(|_| format!("; {}", answer.text)).unwrap_or_default();
+        Ok(Some(format!("not ready after {limit}{said}")))
     }
 
-    async fn await_external(&self) -> Result<()> {
-        const LOADING: u16 = 503;
+    /// Returns the status that it gives when it is well.
+    async fn await_external(&self) -> Result<Option<u16>> {
         let deadline = Instant::now() + self.plan().timeouts.start();
         loop {
-            match self.health().await {
-                Ok(LOADING) => {
-                    ensure!(Instant::now() < deadline, "the server at --url is still not ready")
+            let Answer { status, text } = self.ask_if_ready().await;
+            match status {
+                None => bail!("no server answers at --url: {text}"),
+                LOADING if Instant::now() >= deadline => {
+                    bail!("the server at --url is still not ready: {text}")
                 }
-                Ok(_) => return Ok(()),
-                Err(error) => bail!("no server answers at --url: {}", error.root_cause()),
+                LOADING => tokio::time::sleep(Duration::from_millis(100)).await,
+                _ => return Ok(status),
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
 
@@ -110,32 +179,21 @@ impl LiveEngine {
         let models = self.client.ask(&HttpRequest::get(MODELS_PATH, self.credentials())).await;
         self.model = models.ok().and_then(|(_, body)| dialect::served_model(&body));
         self.is_up = true;
+        if let Some(process) = &mut self.process {
+            let root = self.sandbox.pid_on_host(&process.child);
+            process.descendants =
+                root.map(|root| Descendants::watch(root, self.sandbox.cgroup().cloned()));
+        }
     }
 
     pub async fn signal(&self, signal: Signal) -> Result<()> {
         let process = self.process.as_ref().context("a server under --url can't be signalled")?;
-        if !matches!(signal, Signal::SIGSTOP | Signal::SIGTSTP | Signal::SIGCONT) {
+        use Signal::*;
+        if !matches!(signal, SIGSTOP | SIGTSTP | SIGCONT) {
             self.crash_hint.set(CrashHint::Signalled);
         }
+        self.may_not_answer.set(matches!(signal, SIGSTOP | SIGTSTP | SIGTERM | SIGINT | SIGQUIT));
         self.sandbox.signal(&process.child, signal).await
-    }
-
-    /// Asks the server to end, so that it writes its caches and last lines, and then makes sure.
-    pub async fn stop(&mut self) -> Result<()> {
-        // What happens while it stops belongs to the round before.
-        self.note_fate(Duration::ZERO).await?;
-        if let Some(Process { child, .. }) = &self.process {
-            self.require_own_port()?;
-            self.sandbox.signal(child, Signal::SIGTERM).await?;
-            if child.wait_up_to(Duration::from_millis(500)).await?.is_none() {
-                // A step may have left it stopped.
-                self.sandbox.signal(child, Signal::SIGCONT).await?;
-                child.wait_up_to(STOP_GRACE).await?;
-            }
-            self.kill().await?;
-        }
-        self.is_up = false;
-        self.note_fate(Duration::ZERO).await
     }
 
     pub(super) async fn kill(&mut self) -> Result<()> {
@@ -144,12 +202,13 @@ impl LiveEngine {
             process.child.drain().await;
         }
         self.is_up = false;
+        self.settled_at.set(None);
         self.model = None;
         Ok(())
     }
 
     /// Replies from someone else's server would be a verdict on the wrong engine.
-    fn require_own_port(&self) -> Result<()> {
+    pub(super) fn require_own_port(&self) -> Result<()> {
         let port = self.sandbox.published_port();
         let problem = format!("port {port} was taken by a process that is not the engine's");
         ensure!(

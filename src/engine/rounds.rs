@@ -1,14 +1,17 @@
 //! Rounds: what a live engine used in each, and whether it survived.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use regex::Regex;
 
 use super::{LiveEngine, Role};
 use crate::dialect::Api;
-use crate::record::{Death, Ending, Entry, Observation, OomKill, Round, Scope, Usage};
+use crate::record::{Ending, Entry, Observation, Round, Scope, Usage};
 use crate::runtime::Sampler;
 use crate::runtime::cgroup::Cgroup;
+use crate::scenario::{Check, Shutdown, Step};
 
 /// The worst sign in a round that the engine may be going down.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +25,10 @@ pub enum CrashHint {
 }
 
 impl CrashHint {
+    pub fn is_from_a_request(self) -> bool {
+        matches!(self, Self::ServerError | Self::BrokenReply)
+    }
+
     pub fn of(observation: &Observation) -> Self {
         match observation.exchange.ending {
             Ending::Disconnected => Self::None,
@@ -38,9 +45,9 @@ impl CrashHint {
 pub struct Watch {
     sampler: Option<Sampler>,
     /// None if they can't be seen.
-    oom_kills: Option<u64>,
+    pub oom_kills: Option<u64>,
     /// The newest round in the record.
-    round: Option<u32>,
+    pub round: Option<u32>,
     /// Which start of the engine this is.
     start: u32,
 }
@@ -67,6 +74,7 @@ impl LiveEngine {
             limits: limits.into_iter().collect(),
             unenforced,
             values: self.values.without_secrets(),
+            hidden_secrets: self.hidden_secrets(),
         }))?;
         let samples = self.record.samples()?;
         let sampler = cgroup.map(|cgroup| Sampler::start(cgroup, samples, self.record.clock));
@@ -75,11 +83,21 @@ impl LiveEngine {
         Ok(())
     }
 
-    /// With `needs_server`, starts the server unless it is up. If that fails, it is not up
+    fn hidden_secrets(&self) -> BTreeMap<String, Vec<String>> {
+        let secrets = &self.record.secrets;
+        let hidden = |pattern: &str| {
+            let names = secrets.hidden_from(&Regex::new(&self.values.fill(pattern)).ok()?);
+            (!names.is_empty()).then(|| (pattern.to_owned(), names))
+        };
+        let checks = self.plan().leaf_checks().filter(|_| !secrets.is_empty());
+        checks.flat_map(Check::patterns).filter_map(hidden).collect()
+    }
+
+    /// With `needs_server`, starts the server unless it is up. If that fails, it is not running
     /// afterwards.
     pub async fn begin_round(
         &mut self,
-        step: &str,
+        step: &Step,
         index: u32,
         needs_server: bool,
     ) -> Result<Round> {
@@ -90,12 +108,13 @@ impl LiveEngine {
         let before = self.usage();
         if needs_server && !self.is_up {
             self.watch.start = self.record.next_start();
-            self.start(Some(id)).await?;
+            let early_stop = step.shutdown().filter(|shutdown| shutdown.during_start);
+            self.start_within(Some(id), early_stop.map(Shutdown::delay)).await?;
         }
         Ok(Round {
             id,
             repeat: if let Role::Subject { repeat } = self.role { repeat } else { 0 },
-            step: (!step.is_empty()).then(|| step.to_owned()),
+            step: (!step.name.is_empty()).then(|| step.name.clone()),
             index,
             engine: self.is_up.then_some(self.watch.start),
             began,
@@ -109,7 +128,7 @@ impl LiveEngine {
     /// After a sign of a crash this waits for it, so that the crash is named and not its
     /// consequences.
     pub async fn end_round(&mut self, mut round: Round, ends_step: bool) -> Result<()> {
-        let grace = match self.crash_hint.take() {
+        let grace = match self.crash_hint.get() {
             CrashHint::None => Duration::ZERO,
             CrashHint::ServerError => self.plan().lab.api.death_after_server_error(),
             CrashHint::Signalled => Api::LONGEST_DEATH,
@@ -125,6 +144,7 @@ impl LiveEngine {
             self.await_quiet_log().await;
         }
         self.note_fate(grace).await?;
+        self.crash_hint.set(CrashHint::None);
         self.record.write(Entry::Round(round))
     }
 
@@ -149,7 +169,7 @@ impl LiveEngine {
 
     /// An engine logs a request just after it replies. Those lines belong to this step, not the
     /// next.
-    async fn await_quiet_log(&self) {
+    pub(super) async fn await_quiet_log(&self) {
         for _ in 0..10 {
             let before = self.record.log.bytes();
             tokio::time::sleep(Duration::from_millis(15)).await;
@@ -157,29 +177,5 @@ impl LiveEngine {
                 break;
             }
         }
-    }
-
-    /// Records the server's end, if it comes within `grace`, and any OOM kill.
-    pub(super) async fn note_fate(&mut self, grace: Duration) -> Result<()> {
-        let Some(round) = self.watch.round else { return Ok(()) };
-        if let Some(process) = &self.process
-            && let Some((exit, at)) = process.child.wait_up_to(grace).await?
-        {
-            let tail = process.tail.clone();
-            self.kill().await?;
-            let at = self.record.clock.at(at);
-            self.record.write(Entry::Death(Death { round, at, exit, tail: tail.text() }))?;
-        }
-        let seen = self.cgroup().and_then(Cgroup::oom_kills);
-        if seen > self.watch.oom_kills {
-            let count = seen.unwrap_or(0) - self.watch.oom_kills.unwrap_or(0);
-            self.watch.oom_kills = seen;
-            self.record.write(Entry::OomKill(OomKill {
-                round,
-                at: self.record.clock.now(),
-                count,
-            }))?;
-        }
-        Ok(())
     }
 }

@@ -123,7 +123,9 @@ impl Draft {
         let guess = if names_vllm { Api::Vllm } else { Api::LlamaCpp };
         let api = server.as_ref().map_or(guess, |server| server.api);
         let lab = match (&options.lab, api) {
-            (Some(lab), _) if lab.ends_with(".yaml") => folder.name_for(lab).unwrap_or(lab.clone()),
+            (Some(lab), _) if crate::util::files::is_yaml(lab) => {
+                folder.name_for(lab).unwrap_or(lab.clone())
+            }
             (Some(lab), _) => lab.clone(),
             (None, Api::Vllm) if source.iter().all(|source| source["image"].is_string()) => {
                 "vllm".into()

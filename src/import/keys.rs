@@ -8,7 +8,8 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use crate::error::InputError;
-use crate::scenario::template::{map_strings, secrets_in};
+use crate::scenario::template::secrets_in;
+use crate::util::json::map_strings;
 
 /// What documentation tells people to send to a server that checks no key.
 const PLACEHOLDERS: [&str; 6] = ["", "empty", "none", "dummy", "no-key", "sk-no-key-required"];

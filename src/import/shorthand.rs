@@ -58,7 +58,7 @@ pub fn model(text: &str, folder: &Folder) -> Result<Value, InputError> {
         });
     }
     match file_or_url(text, folder) {
-        Some(model) if text.ends_with(".yaml") && model["path"].is_string() => {
+        Some(model) if crate::util::files::is_yaml(text) && model["path"].is_string() => {
             Ok(model["path"].clone())
         }
         Some(model) => Ok(model),

@@ -10,15 +10,16 @@ pub fn combine(view: &VariantView, name: &str, check: &Check, leaves: &[Tally]) 
     let steps: Vec<_> = check.leaves().iter().map(|leaf| step_of(view.plan, leaf)).collect();
     let share_a_step = steps.iter().all(|step| step.is_some() && *step == steps[0]);
     let mut tally = Tally::new(view, name, if share_a_step { Per::Round } else { Per::Repeat });
-    for trial in 0..tally.outcomes.len() {
+    let trials = if share_a_step { view.record.rounds.len() } else { view.repeats() };
+    for trial in 0..trials {
         // A leaf's worst outcome within this trial, and the leaf's own trial that had it.
         let worst = |leaf: &Tally| {
             if leaf.per == tally.per {
-                return (leaf.outcomes[trial], trial);
+                return (leaf.outcome(trial), trial);
             }
             let rounds = view.record.rounds.iter().filter(|round| round.repeat as usize == trial);
             rounds
-                .map(|round| (leaf.outcomes[round.id as usize], round.id as usize))
+                .map(|round| (leaf.outcome_in(&round), round.id as usize))
                 .max()
                 .unwrap_or_default()
         };
@@ -57,6 +58,7 @@ fn joined(failures: &[&Failure]) -> Finding {
         failures.iter().filter_map(|failure| failure.wanted.as_deref()).collect();
     Finding::Failed(Box::new(Failure {
         evidence: evidence.join("\n"),
+        is_added: failures.iter().any(|failure| failure.is_added),
         wanted: (!wanted.is_empty()).then(|| wanted.join(", or ")),
         ..failures.first().map(|first| (*first).clone()).unwrap_or_default()
     }))

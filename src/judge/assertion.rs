@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde_json::Value;
-
 use super::VariantView;
 use super::oracle::compare::same;
 use super::oracle::predicates::Predicates;
@@ -87,18 +85,34 @@ fn peer_values(view: &VariantView, check: &Check, peer: &Peer) -> Result<Selecti
         .collect())
 }
 
+fn has_one_round(view: &VariantView, check: &Check, peer: &Peer) -> bool {
+    let plan =
+        peer.variant.as_ref().and_then(|name| view.sibling(name)).map_or(view.plan, |it| it.plan);
+    let step = match (
+        peer.request.as_deref().or(check.request()),
+        peer.exec.as_deref().or(check.step()),
+    ) {
+        (Some(request), _) => plan.step_of_request(request),
+        (None, step) => step.and_then(|name| plan.step(name)),
+    };
+    check.stat().is_some()
+        || step.is_none_or(|step| plan.rounds(step) == 1 && step.duration().is_none())
+}
+
 enum Comparison {
     Solo,
     /// By copy.
     Rounds(HashMap<u32, FirstRound>),
     Peer {
         name: String,
+        /// Whether its plan has one round, which every round here is then compared with.
+        has_one_round: bool,
         values: Result<Selections, String>,
     },
 }
 
 struct FirstRound {
-    values: Vec<Value>,
+    selection: Selection,
     trial: usize,
     /// Whether a later round was held against it.
     was_compared: bool,
@@ -129,7 +143,11 @@ impl<'a> Assertion<'a> {
             Reference::Peer(peer) => {
                 let names = [&peer.request, &peer.exec, &peer.variant].into_iter().flatten();
                 let name = names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(" in ");
-                Comparison::Peer { name, values: peer_values(view, check, peer) }
+                Comparison::Peer {
+                    name,
+                    has_one_round: has_one_round(view, check, peer),
+                    values: peer_values(view, check, peer),
+                }
             }
         });
         let golden = written.golden().and_then(|file| view.plan.goldens.get(&file.0));
@@ -182,24 +200,28 @@ impl<'a> Assertion<'a> {
             }
             (Some(Comparison::Rounds(by_copy)), _) => {
                 let this =
-                    || FirstRound { values: selection.values.clone(), trial, was_compared: false };
+                    || FirstRound { selection: selection.clone(), trial, was_compared: false };
                 let first = by_copy.entry(position.copy).or_insert_with(this);
                 first.was_compared |= first.trial != trial;
-                same(selection, &first.values, within, "the first round")
+                same(selection, &first.selection, within, "the first round")
             }
             (Some(Comparison::Peer { values: Err(reason), .. }), _) => {
                 Finding::Unobserved(reason.clone())
             }
-            (Some(Comparison::Peer { name, values: Ok(theirs) }), _) => {
-                let first_copy = Position { copy: 0, ..position };
+            (Some(Comparison::Peer { name, has_one_round, values: Ok(theirs) }), _) => {
+                let round = if *has_one_round { 0 } else { position.round };
                 let nearest = [
-                    position,
-                    first_copy,
-                    Position { round: 0, ..first_copy },
-                    Position::default(),
+                    Position { round, ..position },
+                    Position { round, copy: 0, ..position },
+                    Position { round, copy: 0, repeat: 0 },
                 ];
-                let twin = nearest.iter().find_map(|at| theirs.get(at));
-                same(selection, twin.map_or(&[], |twin| &twin.values), within, name)
+                // Other copies and repeats have other generated prompts.
+                let is_seeded = observation
+                    .and_then(|it| self.view.plan.request(&it.exchange.name)?.prompt_tokens())
+                    .is_some();
+                let twin =
+                    nearest[..if is_seeded { 1 } else { 3 }].iter().find_map(|at| theirs.get(at));
+                same(selection, twin.unwrap_or(&Selection::default()), within, name)
             }
             _ => Finding::Passed,
         })
@@ -214,7 +236,7 @@ impl<'a> Assertion<'a> {
             let trial = round.repeat as usize;
             let place =
                 format!("{stat:?} of {}", plural(self.numbers.len(), "value")).to_lowercase();
-            let finding = self.judge(&Selection::one(number), round, None, trial);
+            let finding = self.judge(&Selection::one(number), &round, None, trial);
             tally.note(trial, finding.with(|failure| failure.place = place));
         }
         if let Some(Comparison::Rounds(by_copy)) = &self.comparison

@@ -1,117 +1,244 @@
-//! Tallies the checks that every variant has.
+//! Tallies the checks and remarks that every variant has.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::VariantView;
-use super::oracle::delivery::Delivery;
-use super::oracle::schema::SchemaJudge;
-use super::oracle::{Finding, process};
+use super::oracle::contract::Contract;
+use super::oracle::delivery::{self, Delivery};
+use super::oracle::{Finding, Kind, process};
 use super::root_causes::RootCauses;
+use super::scan::fatal_lines;
 use super::tally::{Per, Tally};
-use crate::record::{Exchange, Exit, Observation};
+use super::{Rules, VariantView};
+use crate::dialect::Reply;
+use crate::record::{Exchange, Exit, Observation, Round};
 use crate::scenario::Step;
-use crate::scenario::check::{
-    BUILT_IN, EXEC_OK, RESPONSIVE, SCHEMA_VALID, STARTS, STATUS_OK, STREAM_INTACT, SURVIVES,
-    WITHIN_MEMORY,
-};
+use crate::scenario::built_in::*;
 
 pub struct BuiltIns<'a> {
     view: VariantView<'a>,
     pub tallies: Vec<Tally>,
-    /// By request.
-    schemas: HashMap<&'a str, Result<SchemaJudge, String>>,
+    /// By request: the key of the body that was read last, and what it asks.
+    contracts: HashMap<String, (String, Contract)>,
+    ids: RecentIds,
 }
 
 impl<'a> BuiltIns<'a> {
     /// Judges the engine and the probes. Requests follow one by one.
     pub fn new(view: &VariantView<'a>, causes: &RootCauses) -> Self {
-        let schemas = view.plan.schemas.iter();
+        let is_in_force = |name: &&str| view.rules == Rules::Current || ORIGINAL.contains(name);
+        let tally = |name| {
+            let mut tally = Tally::new(view, name, Per::Round);
+            tally.is_built_in = true;
+            tally
+        };
         let mut checks = Self {
             view: *view,
-            tallies: BUILT_IN.iter().map(|name| Tally::new(view, name, Per::Round)).collect(),
-            schemas: schemas.map(|(name, schema)| (&**name, SchemaJudge::new(schema))).collect(),
+            tallies: view.plan.built_ins().filter(is_in_force).map(tally).collect(),
+            contracts: HashMap::new(),
+            ids: RecentIds::default(),
         };
         if !view.record.is_external() {
-            checks.judge_engine(causes);
+            checks.judge_rounds(causes);
         }
-        for exec in &view.record.execs {
+        checks.judge_ends(causes);
+        for exec in view.record.execs.iter() {
             if exec.exit == Some(Exit::Code(0)) || !causes.ran_out_of_memory(exec.round) {
                 let stderr = view.record.bytes(exec.stderr).unwrap_or_default();
-                checks.note(
-                    EXEC_OK,
-                    exec.round,
-                    None,
-                    process::probe(exec, &String::from_utf8_lossy(&stderr)),
-                );
+                let finding = process::probe(&exec, &String::from_utf8_lossy(&stderr));
+                checks.note_in(EXEC_OK, exec.round, finding);
             }
         }
         checks
     }
 
-    fn note(&mut self, check: &str, round: u32, exchange: Option<&Exchange>, finding: Finding) {
-        if let Some(round) = self.view.round(round)
-            && let Some(tally) = self.tallies.iter_mut().find(|tally| tally.name == check)
-        {
+    fn note(&mut self, check: &str, round: &Round, exchange: Option<&Exchange>, finding: Finding) {
+        if let Some(tally) = self.tallies.iter_mut().find(|tally| tally.name == check) {
             tally.note(round.id as usize, self.view.placed(finding, round, exchange));
         }
     }
 
-    fn judge_engine(&mut self, causes: &RootCauses) {
+    fn note_in(&mut self, check: &str, round: u32, finding: Finding) {
+        if let Some(round) = self.view.round(round) {
+            self.note(check, &round, None, finding);
+        }
+    }
+
+    fn judge_rounds(&mut self, causes: &RootCauses) {
         let VariantView { plan, record, .. } = self.view;
-        for start in &record.starts {
+        for start in record.starts.iter().filter(|it| it.ready.is_some() || it.failure.is_some()) {
             if let Some(round) = start.round
                 && (start.failure.is_none() || !causes.ran_out_of_memory(round))
             {
-                self.note(STARTS, round, None, process::start(start));
+                self.note_in(STARTS, round, process::start(&start));
             }
         }
         let watches_memory = record.scopes.iter().all(|scope| scope.watches_memory);
+        let sees_log = fatal_lines::is_in_record(record);
         // A pause is no trial, though a crash during one counts.
         let has_work = plan.steps.iter().any(Step::is_work);
-        for round in &record.rounds {
+        for round in record.rounds.iter() {
             let step = round.step.as_ref().and_then(|name| plan.step(name));
             if has_work && !step.is_some_and(Step::is_work) {
                 continue;
             }
             if round.engine.is_some() && !causes.ran_out_of_memory(round.id) {
-                self.note(SURVIVES, round.id, None, Finding::Passed);
+                self.note(SURVIVES, &round, None, Finding::Passed);
+            }
+            if round.engine.is_some() && sees_log && !causes.engine_ended(&round) {
+                self.note(NO_FATAL_LOG, &round, None, Finding::Passed);
             }
             if watches_memory {
-                self.note(WITHIN_MEMORY, round.id, None, Finding::Passed);
+                self.note(WITHIN_MEMORY, &round, None, Finding::Passed);
             }
         }
-        for death in record.deaths.iter().filter(|death| !causes.ran_out_of_memory(death.round)) {
-            self.note(SURVIVES, death.round, None, process::death(death));
+        let view = self.view;
+        fatal_lines::scan(&view, |round, finding| {
+            if !causes.engine_ended(round) {
+                self.note(NO_FATAL_LOG, round, None, finding.added());
+            }
+        });
+    }
+
+    fn judge_ends(&mut self, causes: &RootCauses) {
+        let VariantView { plan, record, .. } = self.view;
+        let deaths = record.deaths.iter().map(|death| (death.round, process::death(death)));
+        let of_others = record
+            .process_ends
+            .iter()
+            .filter_map(|end| Some((end.round, process::other_end(&end)?)));
+        let view = self.view;
+        let has_no_cause =
+            |round| view.round(round).is_some_and(|round| !causes.engine_ended(&round));
+        let unhealthy = record
+            .unhealthy
+            .iter()
+            .filter(|it| has_no_cause(it.round))
+            .map(|it| (it.round, process::unhealthy(it)));
+        for (round, finding) in deaths.chain(of_others).chain(unhealthy) {
+            if !causes.ran_out_of_memory(round) {
+                self.note_in(SURVIVES, round, finding);
+            }
+        }
+        for stop in record.stops.iter().filter(|stop| !causes.ran_out_of_memory(stop.round)) {
+            let Some(round) = self.view.round(stop.round) else { continue };
+            let step = round.step.as_ref().and_then(|name| plan.step(name));
+            if let Some(wanted) = step.and_then(Step::shutdown).filter(|_| stop.is_step) {
+                self.note(STOPS, &round, None, process::shutdown(&stop, wanted));
+            } else if let Some(crash) = process::crash_at_stop(&stop) {
+                self.note(SURVIVES, &round, None, crash);
+            } else {
+                self.note(SLOW_STOP, &round, None, process::slow_stop(&stop));
+            }
         }
         for kill in &record.oom_kills {
-            self.note(
+            self.note_in(
                 WITHIN_MEMORY,
                 kill.round,
-                None,
                 process::oom_kill(kill, plan.limits.memory_max),
             );
         }
     }
 
-    pub fn judge_request(&mut self, round: u32, observation: &Observation, delivery: Delivery) {
+    pub fn judge_request(&mut self, round: &Round, observation: &Observation, delivery: Delivery) {
         let exchange = &observation.exchange;
-        match delivery {
+        let findings = match delivery {
             Delivery::Exempt => return,
-            Delivery::Failed(check, finding) => {
-                return self.note(check, round, Some(exchange), finding);
-            }
-            Delivery::Sound => {}
-        }
-        self.note(RESPONSIVE, round, None, Finding::Passed);
-        self.note(STATUS_OK, round, None, Finding::Passed);
-        if observation.reply().is_stream {
-            self.note(STREAM_INTACT, round, None, Finding::Passed);
-        }
-        let finding = match self.schemas.get(&*exchange.name).filter(|_| exchange.succeeded()) {
-            Some(Ok(schema)) => schema.judge(observation.reply()),
-            Some(Err(reason)) => Finding::Unobserved(reason.clone()),
-            None => return,
+            Delivery::Failed(check, finding) => vec![(check, finding)],
+            Delivery::Sound => self.judge_sound_reply(round, exchange, observation.reply()),
         };
-        self.note(SCHEMA_VALID, round, Some(exchange), finding);
+        for (check, finding) in findings {
+            self.note(check, round, Some(exchange), finding);
+        }
+    }
+
+    fn judge_sound_reply(
+        &mut self,
+        round: &Round,
+        exchange: &Exchange,
+        reply: &Reply,
+    ) -> Vec<(&'static str, Finding)> {
+        let mut findings = vec![(RESPONSIVE, Finding::Passed), (STATUS_OK, Finding::Passed)];
+        if reply.is_stream() && (reply.shows_its_end || self.view.rules == Rules::FirstRelease) {
+            findings.push((STREAM_INTACT, Finding::Passed));
+        } else if reply.is_stream() {
+            let reason = format!(
+                "no dialect knows how a stream from {} ends; check its last event yourself, and \
+                 set `stream-intact: null`",
+                exchange.path
+            );
+            findings.push((STREAM_INTACT, Finding::Unobserved(reason)));
+        }
+        if !exchange.succeeded() || exchange.method != "POST" {
+            return findings;
+        }
+        let contract = contract_of(&mut self.contracts, &self.view, exchange);
+        if self.view.rules == Rules::Current || self.view.plan.schemas.contains_key(&exchange.name)
+        {
+            findings.extend(contract.judge_schema(reply).map(|finding| (SCHEMA_VALID, finding)));
+        }
+        if let Some(fault) = delivery::judge_content(&contract.asked, reply) {
+            findings.push(fault);
+        } else if !contract.asked.is_unusual {
+            findings.extend(contract.judge(reply));
+            let names_its_id = contract.asked.names_its_id
+                || exchange.headers.keys().any(|name| name.eq_ignore_ascii_case("x-request-id"));
+            let unique = self.ids.judge(round, reply).filter(|_| !names_its_id);
+            findings.extend(unique.map(|finding| (UNIQUE_IDS, finding.added())));
+        }
+        findings
+    }
+}
+
+fn contract_of<'a>(
+    known: &'a mut HashMap<String, (String, Contract)>,
+    view: &VariantView,
+    exchange: &Exchange,
+) -> &'a Contract {
+    // Generated prompts differ in every copy, and change nothing that is asked.
+    let is_seeded =
+        || view.plan.request(&exchange.name).is_some_and(|it| it.prompt_tokens().is_some());
+    if known.get(&exchange.name).is_none_or(|(key, _)| *key != exchange.key && !is_seeded()) {
+        let body = view.record.bytes(exchange.body).unwrap_or_default();
+        let contract = Contract::new(&exchange.path, &body, &view.plan.lab);
+        known.insert(exchange.name.clone(), (exchange.key.clone(), contract));
+    }
+    &known[&exchange.name].1
+}
+
+/// The ids of one engine's last replies.
+#[derive(Default)]
+struct RecentIds {
+    engine: Option<u32>,
+    known: HashSet<String>,
+    in_order: VecDeque<String>,
+}
+
+impl RecentIds {
+    const KEPT: usize = 4096;
+
+    fn judge(&mut self, round: &Round, reply: &Reply) -> Option<Finding> {
+        if self.engine != round.engine {
+            *self = Self { engine: round.engine, ..Self::default() };
+        }
+        let twice = |what: &str, id: &str| {
+            Some(Finding::failed(Kind::Contract.of(what), format!("two {what} have the id {id:?}")))
+        };
+        for choice in &reply.choices {
+            let mut seen = HashSet::new();
+            if let Some(call) =
+                choice.calls.iter().find(|it| !it.id.is_empty() && !seen.insert(&it.id))
+            {
+                return twice("tool calls", &call.id);
+            }
+        }
+        let id = reply.id.as_ref().filter(|id| !id.is_empty())?;
+        if !self.known.insert(id.clone()) {
+            return twice("replies", id);
+        }
+        self.in_order.push_back(id.clone());
+        if self.in_order.len() > Self::KEPT {
+            self.in_order.pop_front().map(|oldest| self.known.remove(&oldest));
+        }
+        Some(Finding::Passed)
     }
 }

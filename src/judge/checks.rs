@@ -37,7 +37,7 @@ impl Visitor for Evaluation<'_> {
         for (tally, watch) in &mut self.overlaps {
             watch.take(round, &observation.exchange, &delivery, &mut self.tallies[*tally]);
         }
-        self.built_ins.judge_request(round.id, observation, delivery);
+        self.built_ins.judge_request(round, observation, delivery);
     }
 }
 
@@ -74,6 +74,7 @@ pub fn evaluate(view: &VariantView) -> Findings {
         let is_any_of = matches!(check.subject, Subject::AnyOf(_));
         for leaf in check.leaves() {
             let mut tally = Tally::new(view, if is_any_of { "" } else { name }, Per::of(leaf));
+            tally.is_added = check.added;
             tally.by_trial = is_any_of.then(HashMap::new);
             evaluation.add(view, leaf, tally);
         }

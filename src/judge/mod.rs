@@ -8,10 +8,12 @@ mod assertion;
 mod bless;
 mod built_in;
 mod checks;
+mod early;
 pub mod mask;
 pub mod oracle;
 mod outcome;
 mod overlap;
+pub mod patterns;
 mod root_causes;
 mod scan;
 mod tally;
@@ -23,6 +25,7 @@ mod verdict;
 mod view;
 
 pub use bless::blessed_goldens;
+pub use early::announce;
 pub use oracle::Failure;
 pub use outcome::*;
 
@@ -30,17 +33,32 @@ use self::view::VariantView;
 use crate::record::{Record, ScenarioRecord, VariantRecord};
 use crate::scenario::Scenario;
 
+/// Which built-in rules are applied.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rules {
+    Current,
+    /// Those that wrote record format 1, to see that its stored verdicts were not edited.
+    FirstRelease,
+}
+
 pub fn judge(record: &Record) -> Verdicts {
-    let results = record.scenarios.iter().flat_map(judge_scenario).collect();
-    Verdicts { run_dir: record.dir.clone(), results }
+    judge_by(record, Rules::Current)
 }
 
-pub fn judge_scenario(record: &ScenarioRecord) -> Vec<VariantResult> {
-    judge_variants(&record.scenario, &record.variants())
+pub fn judge_by(record: &Record, rules: Rules) -> Verdicts {
+    let judge = |it: &ScenarioRecord| judge_variants(&it.scenario, &it.variants(), rules);
+    Verdicts {
+        run_dir: record.dir.clone(),
+        results: record.scenarios.iter().flat_map(judge).collect(),
+    }
 }
 
-fn judge_variants(scenario: &Scenario, records: &[VariantRecord]) -> Vec<VariantResult> {
-    let views = VariantView::all(scenario, records);
+fn judge_variants(
+    scenario: &Scenario,
+    records: &[VariantRecord],
+    rules: Rules,
+) -> Vec<VariantResult> {
+    let views = VariantView::all(scenario, records, rules);
     let findings: Vec<_> = views.iter().map(checks::evaluate).collect();
     verdict::decide(&views, &findings)
 }

@@ -79,6 +79,16 @@ pub struct VariantResult {
     pub failed: Vec<CheckResult>,
     /// Every check that applied, the failed ones too.
     pub checks: Vec<CheckSummary>,
+    /// What is odd, and changes no verdict.
+    #[serde(default)]
+    pub remarks: Vec<CheckResult>,
+}
+
+impl VariantResult {
+    /// The failures that the verdict rests on.
+    pub fn deciding_failures(&self) -> impl Iterator<Item = &CheckResult> {
+        self.failed.iter().filter(|check| !check.also)
+    }
 }
 
 /// How often something failed.
@@ -98,9 +108,18 @@ impl Rate {
 
 impl fmt::Display for Rate {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        // With no hit, only the interval's upper end says anything, and after few trials little.
+        match (self.hits, self.trials) {
+            (0, 1) => return out.write_str("0/1 (one try only)"),
+            (0, trials @ 2..6) => return write!(out, "0/{trials} (few tries)"),
+            _ => {}
+        }
         // Rounded outwards, so that the interval never looks tighter than it is.
         let scale = if self.interval[1] < 0.05 || self.interval[0] > 0.95 { 10.0 } else { 1.0 };
         let [low, high] = self.interval.map(|share| share * 100.0 * scale);
+        if self.hits == 0 {
+            return write!(out, "0/{} (rate below {}%)", self.trials, high.ceil() / scale);
+        }
         write!(
             out,
             "{}/{} ({}–{}%)",
@@ -121,6 +140,12 @@ pub struct CheckResult {
     pub evidence: String,
     /// Whether `expect` names this failure.
     pub expected: bool,
+    /// It failed by an added rule beside an expected failure, and changed no verdict.
+    #[serde(default)]
+    pub also: bool,
+    /// Whether its trials are repeats, and not rounds.
+    #[serde(default)]
+    pub per_repeat: bool,
     /// The first few, with one that matches `expect` in front.
     pub examples: Vec<Failure>,
 }

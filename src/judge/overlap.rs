@@ -103,6 +103,6 @@ impl<'a> Watch<'a> {
                 format!("`{first_token}` was sent before `{prefill}`"),
             ),
         };
-        tally.note(round.id as usize, self.view.placed(finding, round, None));
+        tally.note(round.id as usize, self.view.placed(finding, &round, None));
     }
 }

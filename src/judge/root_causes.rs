@@ -4,51 +4,98 @@ use std::collections::{HashMap, HashSet};
 
 use super::VariantView;
 use super::oracle::delivery::{self, Delivery};
-use crate::record::{Micros, Observation, OomKill};
+use super::oracle::process;
+use crate::record::{Micros, Observation, OomKill, Round};
 use crate::scenario::Request;
+use crate::scenario::built_in::{STREAM_INTACT, SURVIVES};
+use crate::scenario::expect::ExpectedFailure;
 
 /// A request that failed longer than this before the engine ended has failed on its own account.
 const CONSEQUENCE_WINDOW: Micros = 5_000_000;
 
-/// Both by round.
-pub struct RootCauses {
+pub struct RootCauses<'a> {
+    expected: Option<&'a ExpectedFailure>,
+    /// By round: when the engine ended, when another of its processes did, and when a step
+    /// signalled it to stop.
     deaths: HashMap<u32, Micros>,
+    other_deaths: HashMap<u32, Micros>,
+    shutdowns: HashMap<u32, Micros>,
     out_of_memory: HashSet<u32>,
+    /// The starts of the engine that ended in a crash.
+    crashed_engines: HashSet<u32>,
 }
 
-impl RootCauses {
-    pub fn of(view: &VariantView) -> Self {
+impl<'a> RootCauses<'a> {
+    pub fn of(view: &VariantView<'a>) -> Self {
         let record = view.record;
         let engine = |round: u32| view.round(round).and_then(|round| round.engine);
+        let deaths: HashMap<_, _> = record.deaths.iter().map(|it| (it.round, it.at)).collect();
+        let fatal = record.process_ends.iter().filter(|end| process::other_end(end).is_some());
+        let other_deaths: HashMap<_, _> = fatal.map(|end| (end.round, end.at)).collect();
         let mut out_of_memory: HashSet<u32> =
             record.oom_kills.iter().map(|kill| kill.round).collect();
         // A kill that lands as a round ends, or that takes only a worker, shows in the next round.
-        for death in &record.deaths {
+        let unhealthy = record.unhealthy.iter().map(|it| (&it.round, &it.at));
+        for (round, at) in deaths.iter().chain(&other_deaths).chain(unhealthy) {
             let is_cause = |kill: &OomKill| {
-                engine(kill.round) == engine(death.round)
-                    && kill.at.abs_diff(death.at) <= CONSEQUENCE_WINDOW
+                engine(kill.round) == engine(*round) && kill.at.abs_diff(*at) <= CONSEQUENCE_WINDOW
             };
             if record.oom_kills.iter().any(is_cause) {
-                out_of_memory.insert(death.round);
+                out_of_memory.insert(*round);
             }
         }
-        let deaths = record.deaths.iter().map(|death| (death.round, death.at)).collect();
-        Self { deaths, out_of_memory }
+        let at_stop = record.stops.iter().filter(|stop| process::crash_at_stop(stop).is_some());
+        let crashes =
+            deaths.keys().chain(other_deaths.keys()).copied().chain(at_stop.map(|it| it.round));
+        Self {
+            expected: view.plan.expect.failure(),
+            crashed_engines: crashes.filter_map(engine).collect(),
+            shutdowns: record
+                .stops
+                .iter()
+                .filter(|it| it.is_step)
+                .map(|it| (it.round, it.at))
+                .collect(),
+            deaths,
+            other_deaths,
+            out_of_memory,
+        }
     }
 
     pub fn ran_out_of_memory(&self, round: u32) -> bool {
         self.out_of_memory.contains(&round)
     }
 
+    /// Whether the engine of this round crashed, then or later. Its last words are that crash's.
+    pub fn engine_ended(&self, round: &Round) -> bool {
+        round.engine.is_some_and(|engine| self.crashed_engines.contains(&engine))
+    }
+
     pub fn delivery(&self, round: u32, request: &Request, observation: &Observation) -> Delivery {
-        let exchange = &observation.exchange;
+        let delivery = delivery::judge(request, observation);
+        let (exchange, faults) = (&observation.exchange, &observation.reply().faults);
         let was_refused = exchange.status.is_some_and(|status| (300..500).contains(&status));
-        let died_soon =
-            self.deaths.get(&round).is_some_and(|at| *at <= exchange.ended + CONSEQUENCE_WINDOW);
-        let is_explained = !was_refused && (died_soon || self.ran_out_of_memory(round));
-        match delivery::judge(request, observation) {
-            Delivery::Failed(..) if is_explained => Delivery::Exempt,
-            delivery => delivery,
-        }
+        let came_soon = |ends: &HashMap<u32, Micros>| {
+            ends.get(&round).is_some_and(|at| *at <= exchange.ended + CONSEQUENCE_WINDOW)
+        };
+        let check = match &delivery {
+            Delivery::Failed(check, _) if !was_refused => *check,
+            // Such a reply fails by an added rule.
+            Delivery::Sound
+                if exchange.succeeded() && (faults.error.is_some() || faults.defect.is_some()) =>
+            {
+                STREAM_INTACT
+            }
+            _ => return delivery,
+        };
+        // Before the ends of other processes were seen, files had to expect the consequence.
+        let expects_consequence = self
+            .expected
+            .is_some_and(|expected| expected.has_symptom(check) || !expected.has_symptom(SURVIVES));
+        let is_explained = came_soon(&self.deaths)
+            || self.ran_out_of_memory(round)
+            || (came_soon(&self.other_deaths) && !expects_consequence)
+            || self.shutdowns.get(&round).is_some_and(|at| *at <= exchange.ended);
+        if is_explained { Delivery::Exempt } else { delivery }
     }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
+use rangemap::RangeMap;
 use regex::Regex;
 
 use super::oracle::Finding;
-use super::{Failure, VariantView};
+use super::{Failure, Rules, VariantView};
 use crate::record::Round;
+use crate::scenario::built_in::STATUS_OK;
 use crate::scenario::{Check, Subject};
 
 const MAX_EXAMPLES: usize = 3;
@@ -19,6 +21,8 @@ pub enum Outcome {
     Absent,
     Passed,
     Unobserved,
+    /// Failed by an added rule, which `expect` need not name.
+    AlsoFailed,
     Failed,
     /// Failed in the way that `expect` describes.
     Symptom,
@@ -26,7 +30,7 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn is_failure(self) -> bool {
-        self >= Self::Failed
+        self >= Self::AlsoFailed
     }
 }
 
@@ -53,42 +57,82 @@ impl Per {
 struct Expected {
     pattern: Option<String>,
     regex: Option<Regex>,
+    /// The pattern spells HTTP statuses, so it is held against the status, and not the whole text.
+    is_of_status: bool,
     seen: bool,
+}
+
+impl Expected {
+    fn new(check: &str, pattern: Option<&str>, filled: &str) -> Self {
+        let is_numeric = filled.contains(|c: char| c.is_ascii_digit())
+            && filled
+                .replace(r"\d", "")
+                .replace(r"\b", "")
+                .chars()
+                .all(|c| c.is_ascii_digit() || "|().[]{}-^$".contains(c));
+        let of_status = Regex::new(&format!("^(?:{filled})$"))
+            .ok()
+            .filter(|_| check == STATUS_OK && is_numeric)
+            .filter(|regex| (100..600).any(|status: u16| regex.is_match(&status.to_string())));
+        Self {
+            pattern: pattern.map(str::to_owned),
+            is_of_status: of_status.is_some(),
+            regex: of_status.or_else(|| Regex::new(filled).ok()),
+            seen: false,
+        }
+    }
+
+    fn is_met_by(&self, failure: &Failure) -> bool {
+        let Some(regex) = &self.regex else { return false };
+        if self.is_of_status {
+            return failure.status.is_some_and(|status| regex.is_match(&status.to_string()));
+        }
+        regex.is_match(&failure.evidence)
+    }
 }
 
 pub struct Tally {
     pub name: String,
     pub per: Per,
     pub trigger: bool,
-    pub outcomes: Vec<Outcome>,
+    pub is_built_in: bool,
+    /// Whether all its failures are by an added rule.
+    pub is_added: bool,
+    /// Neighbours that are alike take one entry, so memory doesn't grow with rounds.
+    outcomes: RangeMap<usize, Outcome>,
     pub examples: Vec<Failure>,
     pub unobserved: Option<String>,
     /// Each failed trial's first failure, kept only where `any_of` needs it.
     pub by_trial: Option<HashMap<usize, Failure>>,
     expected: Vec<Expected>,
+    /// What a failure by an added rule counts as.
+    of_added_rule: Outcome,
 }
 
 impl Tally {
     pub fn new(view: &VariantView, name: &str, per: Per) -> Self {
-        let values = view.record.values().cloned().unwrap_or_default();
-        let symptoms =
-            view.plan.expect.failure().map(|failure| failure.symptoms()).unwrap_or_default();
+        let (plan, values) = (view.plan, view.record.values().cloned().unwrap_or_default());
+        let symptoms = plan.expect.failure().map(|failure| failure.symptoms()).unwrap_or_default();
         let expected =
-            symptoms.into_iter().filter(|(check, _)| *check == name).map(|(_, pattern)| Expected {
-                pattern: pattern.map(str::to_owned),
-                regex: Regex::new(&values.fill(pattern.unwrap_or_default())).ok(),
-                seen: false,
+            symptoms.into_iter().filter(|(check, _)| *check == name).map(|(_, pattern)| {
+                Expected::new(name, pattern, &values.fill(pattern.unwrap_or_default()))
             });
-        let trials = if per == Per::Round { view.record.rounds.len() } else { view.repeats() };
         Self {
             name: name.to_owned(),
             per,
             trigger: false,
-            outcomes: vec![Outcome::Absent; trials],
+            is_built_in: false,
+            is_added: false,
+            outcomes: RangeMap::new(),
             examples: Vec::new(),
             unobserved: None,
             by_trial: None,
             expected: expected.collect(),
+            of_added_rule: match view.rules {
+                Rules::FirstRelease => Outcome::Passed,
+                _ if plan.expect.failure().is_some() => Outcome::AlsoFailed,
+                _ => Outcome::Failed,
+            },
         }
     }
 
@@ -101,18 +145,21 @@ impl Tally {
             }
             Finding::Failed(failure) => self.note_failure(trial, *failure),
         };
-        if let Some(slot) = self.outcomes.get_mut(trial) {
-            *slot = outcome.max(*slot);
+        if outcome > self.outcome(trial) {
+            self.outcomes.insert(trial..trial + 1, outcome);
         }
     }
 
-    fn note_failure(&mut self, trial: usize, failure: Failure) -> Outcome {
-        let (mut outcome, mut is_first_match) = (Outcome::Failed, false);
-        for expected in &mut self.expected {
-            if expected.regex.as_ref().is_some_and(|regex| regex.is_match(&failure.evidence)) {
-                outcome = Outcome::Symptom;
-                is_first_match |= !std::mem::replace(&mut expected.seen, true);
-            }
+    fn note_failure(&mut self, trial: usize, mut failure: Failure) -> Outcome {
+        failure.is_added |= self.is_added;
+        let mut outcome = if failure.is_added { self.of_added_rule } else { Outcome::Failed };
+        if !outcome.is_failure() {
+            return outcome;
+        }
+        let mut is_first_match = false;
+        for expected in self.expected.iter_mut().filter(|expected| expected.is_met_by(&failure)) {
+            outcome = Outcome::Symptom;
+            is_first_match |= !std::mem::replace(&mut expected.seen, true);
         }
         if let Some(by_trial) = &mut self.by_trial {
             by_trial.entry(trial).or_insert_with(|| failure.clone());
@@ -126,16 +173,26 @@ impl Tally {
         outcome
     }
 
+    pub fn outcome(&self, trial: usize) -> Outcome {
+        self.outcomes.get(&trial).copied().unwrap_or_default()
+    }
+
+    pub fn outcome_in(&self, round: &Round) -> Outcome {
+        self.outcome(self.per.trial(round))
+    }
+
+    /// The trials whose outcome is one of these, in order.
+    pub fn trials_where(&self, is_wanted: impl Fn(Outcome) -> bool) -> impl Iterator<Item = usize> {
+        let wanted = self.outcomes.iter().filter(move |(_, outcome)| is_wanted(**outcome));
+        wanted.flat_map(|(trials, _)| trials.clone())
+    }
+
     pub fn worst(&self) -> Outcome {
-        self.outcomes.iter().copied().max().unwrap_or_default()
+        self.outcomes.iter().map(|(_, outcome)| *outcome).max().unwrap_or_default()
     }
 
     /// Whether it failed with evidence that this entry of `expect` matches.
     pub fn shows(&self, pattern: Option<&str>) -> bool {
-        self.worst() == Outcome::Symptom
-            && self
-                .expected
-                .iter()
-                .any(|expected| expected.seen && expected.pattern.as_deref() == pattern)
+        self.expected.iter().any(|expected| expected.seen && expected.pattern.as_deref() == pattern)
     }
 }

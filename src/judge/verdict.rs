@@ -1,11 +1,11 @@
 //! From what the checks found, and what was expected, to a verdict.
 
 use super::checks::Findings;
-use super::tally::{Outcome, Tally};
+use super::tally::{Outcome, Per, Tally};
 use super::trials::{Steps, Trials};
 use super::{CheckResult, CheckSummary, Rate, Status, VariantResult, VariantView, Verdict};
 use crate::record::Integrity;
-use crate::scenario::check::BUILT_IN;
+use crate::scenario::built_in::{ADDED, ORIGINAL, STOPS};
 use crate::scenario::expect::ExpectedFailure;
 use crate::stats::{self, trials_to_rule_out};
 use crate::util::text::plural;
@@ -42,32 +42,34 @@ fn verdict_without_siblings(
 ) -> VariantResult {
     let (plan, record) = (view.plan, view.record);
     let expected = plan.expect.failure();
-    let is_symptom = |name: &str| {
-        expected.is_some_and(|expected| expected.symptoms().iter().any(|(check, _)| *check == name))
-    };
+    let is_symptom = |name: &str| expected.is_some_and(|expected| expected.has_symptom(name));
     // A built-in check that had nothing to do is left out, unless it was expected to fail.
-    let applies = |tally: &&Tally| {
-        tally.worst() != Outcome::Absent
-            || !BUILT_IN.contains(&&*tally.name)
-            || is_symptom(&tally.name)
+    // A record from before the added checks lists those that it always has, and any that fail.
+let least = |tally: &Tally| if record.format == 1 && !ORIGINAL.contains(&&*tally.name) { Outcome::AlsoFailed } else { Outcome::Passed };
+let applies = |tally: &&Tally| {
+        tally.worst() >= least(tally) || !tally.is_built_in || is_symptom(&tally.name)
     };
-    let tallies: Vec<&Tally> =
-        findings.tallies.iter().filter(applies).filter(|_| !record.rounds.is_empty()).collect();
-    let failed =
-        tallies.iter().filter(|tally| !tally.trigger && tally.worst().is_failure()).map(|tally| {
-            let (hits, trials) = trials.of_check(tally);
-            CheckResult {
-                check: tally.name.clone(),
-                rate: Rate::new(hits, trials),
-                evidence: tally
-                    .examples
-                    .first()
-                    .map(|failure| failure.evidence.clone())
-                    .unwrap_or_default(),
-                expected: is_named(expected, tally),
-                examples: tally.examples.clone(),
-            }
-        });
+    let (remarks, tallies): (Vec<&Tally>, Vec<&Tally>) = findings
+        .tallies
+        .iter()
+        .filter(applies)
+        .filter(|_| !record.rounds.is_empty())
+        .partition(|tally| view.is_remark(tally));
+    let failures = |tallies: &[&Tally]| {
+        let failed = tallies.iter().filter(|tally| !tally.trigger && tally.worst().is_failure());
+        let mut failed: Vec<_> = failed.map(|tally| failure(tally, trials, expected)).collect();
+        failed.sort_by_key(|check| check.also);
+        failed
+    };
+    // An added check that could see nothing is shown, and takes nothing from the verdict.
+    let is_demanded = |name: &str| match expected {
+        Some(_) => is_symptom(name),
+        None => {
+             !ADDED.contains(&name)
+                || name == STOPS
+                || plan.all_checks().any(|(own, _)| own == name)
+        }
+    };
     let failure_rate =
         trials.failure_rate(Outcome::Symptom).or_else(|| trials.failure_rate(Outcome::Failed));
     let mut result = VariantResult {
@@ -89,7 +91,11 @@ fn verdict_without_siblings(
             .iter()
             .flat_map(|scope| scope.unenforced.keys().cloned())
             .collect(),
-        failed: failed.collect(),
+        failed: failures(&tallies),
+        remarks: failures(&remarks)
+            .into_iter()
+            .map(|remark| CheckResult { also: false, ..remark })
+            .collect(),
         checks: tallies.iter().map(|tally| summary(tally, trials)).collect(),
     };
     let (verdict, reason) = match &record.integrity {
@@ -105,7 +111,9 @@ fn verdict_without_siblings(
         _ if !findings.is_whole => {
             (Verdict::Inconclusive, Some("a part of the record can't be read".into()))
         }
-        _ if result.failed.is_empty() => without_failure(&result, expected.is_some(), is_symptom),
+        _ if result.deciding_failures().next().is_none() => {
+            without_failure(&result, expected.is_some(), is_demanded)
+        }
         _ => expected.map_or((Verdict::Regressed, None), |expected| {
             with_failure(&result, expected, &tallies)
         }),
@@ -114,12 +122,25 @@ fn verdict_without_siblings(
     result
 }
 
+fn failure(tally: &Tally, trials: &Trials, expected: Option<&ExpectedFailure>) -> CheckResult {
+    CheckResult {
+        check: tally.name.clone(),
+        rate: trials.of_check(tally),
+        evidence: tally.examples.first().map(|it| it.evidence.clone()).unwrap_or_default(),
+        expected: is_named(expected, tally),
+        also: tally.worst() == Outcome::AlsoFailed,
+        per_repeat: tally.per == Per::Repeat,
+        examples: tally.examples.clone(),
+    }
+}
+
 fn summary(tally: &Tally, trials: &Trials) -> CheckSummary {
-    let (hits, trials) = trials.of_check(tally);
+    let Rate { hits, trials, .. } = trials.of_check(tally);
+    let has_held = tally.trials_where(|outcome| outcome == Outcome::Passed).next().is_some();
     let status = match tally.worst() {
-        _ if tally.trigger && tally.outcomes.contains(&Outcome::Passed) => Status::Passed,
+        _ if tally.trigger && has_held => Status::Passed,
         Outcome::Passed => Status::Passed,
-        Outcome::Failed | Outcome::Symptom => Status::Failed,
+        Outcome::AlsoFailed | Outcome::Failed | Outcome::Symptom => Status::Failed,
         Outcome::Absent | Outcome::Unobserved => Status::Unobserved,
     };
     let reason = match status {
@@ -135,7 +156,7 @@ fn summary(tally: &Tally, trials: &Trials) -> CheckSummary {
 fn without_failure(
     result: &VariantResult,
     expects_failure: bool,
-    is_symptom: impl Fn(&str) -> bool,
+    is_demanded: impl Fn(&str) -> bool,
 ) -> (Verdict, Option<String>) {
     let inconclusive = |reason| (Verdict::Inconclusive, Some(reason));
     let why = |check: &CheckSummary| check.reason.clone().unwrap_or_default();
@@ -146,11 +167,14 @@ fn without_failure(
             format!("the trigger `{}` never held: {}", trigger.check, why(trigger))
         }));
     }
-    let matters =
-        |check: &&CheckSummary| !check.trigger && (!expects_failure || is_symptom(&check.check));
+    let matters = |check: &&CheckSummary| !check.trigger && is_demanded(&check.check);
     match result.checks.iter().filter(matters).find(|check| check.status == Status::Unobserved) {
         Some(check) => inconclusive(format!("`{}` is unobserved: {}", check.check, why(check))),
-        None if expects_failure => (Verdict::NotReproduced, Some("nothing failed".into())),
+        None if expects_failure => {
+            let what =
+                if result.failed.is_empty() { "nothing" } else { "nothing that is expected" };
+            (Verdict::NotReproduced, Some(format!("{what} failed")))
+        }
         None if result.checks.iter().all(|check| check.trigger) => {
             inconclusive("no check had anything to look at".into())
         }
@@ -167,7 +191,7 @@ fn with_failure(
     let shows = |(name, pattern): &(&str, Option<&str>)| {
         tallies.iter().any(|tally| tally.name == *name && tally.shows(*pattern))
     };
-    if let Some(unnamed) = result.failed.iter().find(|check| !check.expected) {
+    if let Some(unnamed) = result.deciding_failures().find(|check| !check.expected) {
         return other(match expected.symptoms().iter().find(|(name, _)| *name == unnamed.check) {
             Some((name, pattern)) => format!(
                 "`{name}` failed, but its evidence doesn't match /{}/",
@@ -234,7 +258,7 @@ fn too_few_trials(
             continue;
         };
         let runs_here = |steps: &Steps| {
-            steps.iter().all(|step| step.is_none_or(|name| plan.step(name).is_some()))
+            steps.iter().all(|step| step.as_ref().is_none_or(|name| plan.step(name).is_some()))
         };
         if !failure_rate.steps.as_ref().is_none_or(runs_here) {
             continue;

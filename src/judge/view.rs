@@ -1,6 +1,10 @@
 //! One variant's plan and record, with a way to its siblings.
 
+use std::rc::Rc;
+
 use super::oracle::Finding;
+use super::tally::Tally;
+use super::{Rules, patterns};
 use crate::record::{Exchange, Round, VariantRecord};
 use crate::scenario::{Check, Plan, Scenario};
 
@@ -10,11 +14,12 @@ pub struct VariantView<'a> {
     pub record: &'a VariantRecord,
     scenario: &'a Scenario,
     records: &'a [VariantRecord],
+    pub rules: Rules,
 }
 
 impl<'a> VariantView<'a> {
-    pub fn all(scenario: &'a Scenario, records: &'a [VariantRecord]) -> Vec<Self> {
-        let view = |(plan, record)| Self { plan, record, scenario, records };
+    pub fn all(scenario: &'a Scenario, records: &'a [VariantRecord], rules: Rules) -> Vec<Self> {
+        let view = |(plan, record)| Self { plan, record, scenario, records, rules };
         scenario.variants.iter().zip(records).map(view).collect()
     }
 
@@ -23,21 +28,23 @@ impl<'a> VariantView<'a> {
         Some(Self { plan: &self.scenario.variants[index], record: &self.records[index], ..*self })
     }
 
-    pub fn round(&self, id: u32) -> Option<&'a Round> {
+    pub fn round(&self, id: u32) -> Option<Rc<Round>> {
         self.record.rounds.get(id as usize)
     }
 
     /// The repeats that began.
     pub fn repeats(&self) -> usize {
         let rounds = &self.record.rounds;
-        let highest = rounds.iter().map(|round| round.repeat as usize + 1).max();
-        highest.unwrap_or(0).min(rounds.len())
+        rounds.last().map_or(0, |round| round.repeat as usize + 1).min(rounds.len())
     }
 
-    /// The check with the templates that the run filled.
     pub fn as_run(&self, check: &Check) -> Result<Check, String> {
-        let values = self.record.values().cloned().unwrap_or_default();
-        values.fill_all(check).map_err(|error| error.to_string())
+        patterns::as_run(check, self.record)
+    }
+
+    /// Whether it is shown, and changes no verdict.
+    pub fn is_remark(&self, tally: &Tally) -> bool {
+        tally.is_built_in && self.plan.only_remarks_on(&tally.name)
     }
 
     /// Says where a failure happened.

@@ -20,7 +20,7 @@ use crate::progress::{Event, Interrupted, Progress};
 use crate::record::{Entry, Record, Secrets, Writer};
 use crate::runtime::{Preferences, lease};
 use crate::scenario::{Plan, Scenario};
-use crate::workload;
+use crate::{judge, workload};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -59,11 +59,9 @@ pub async fn fill(
     sweep(progress).await;
     let mut queue = Vec::new();
     for ((scenario, recorded), variants) in scenarios.iter().zip(&record.scenarios).zip(pending) {
-        queue.extend(
-            variants.iter().map(|at| (&scenario.variants[*at], &recorded.variant_dirs[*at])),
-        );
+        queue.extend(variants.iter().map(|at| (&scenario.variants[*at], recorded, *at)));
     }
-    for (index, (plan, dir)) in queue.iter().enumerate() {
+    for (index, (plan, recorded, at)) in queue.iter().enumerate() {
         let began = Instant::now();
         progress.emit(Event::VariantStarted {
             scenario: plan.scenario.clone(),
@@ -71,11 +69,15 @@ pub async fn fill(
             number: index + 1,
             of: queue.len(),
         });
-        let ran = run_variant(plan, dir, secrets, options, progress).await;
+        let ran = run_variant(plan, &recorded.variant_dirs[*at], secrets, options, progress).await;
         progress.emit(Event::VariantFinished { seconds: began.elapsed().as_secs_f64() });
         match ran {
             Err(error) if error.is::<Interrupted>() => break,
             ran => ran?,
+        }
+        // The last one's verdict is in the table that follows at once.
+        if index + 1 < queue.len() {
+            judge::announce(recorded, *at, progress);
         }
     }
     Ok(())

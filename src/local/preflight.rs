@@ -38,9 +38,9 @@ fn fits_external_server(plan: &Plan) -> Result<(), InputError> {
         Err(InputError::new(format!("{}: {what}", plan.scenario))
             .hint("run it without --url, so that the tool starts the engine"))
     };
-    if let Some(step) =
-        plan.steps.iter().find(|step| step.restarts() || matches!(step.action, Action::Signal(_)))
-    {
+    if let Some(step) = plan.steps.iter().find(|step| {
+        step.restarts() || step.shutdown().is_some() || matches!(step.action, Action::Signal(_))
+    }) {
         return refuse(format!(
             "the step `{}` restarts or signals the engine, which --url can't",
             step.name

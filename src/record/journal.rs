@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
@@ -24,6 +26,9 @@ pub enum Entry {
     Scope(Scope),
     Start(Start),
     Death(Death),
+    ProcessEnd(ProcessEnd),
+    Unhealthy(Unhealthy),
+    Stop(Stop),
     OomKill(OomKill),
     Request(Exchange),
     Exec(Exec),
@@ -96,6 +101,9 @@ pub struct Scope {
     pub unenforced: BTreeMap<String, String>,
     /// What the templates stood for.
     pub values: Values,
+    /// By a check's regex: the secrets that it would match, had they not been scrubbed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hidden_secrets: BTreeMap<String, Vec<String>>,
 }
 
 /// One start of the engine. A start with no round belongs to a reference phase.
@@ -120,6 +128,44 @@ pub struct Death {
     pub tail: String,
 }
 
+/// A process that the engine had started ended, and not with status 0.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct ProcessEnd {
+    pub round: u32,
+    pub at: Micros,
+    pub name: String,
+    /// None if the kernel didn't say.
+    pub exit: Option<Exit>,
+    pub was_there_when_ready: bool,
+    /// A request of the same round got a server error, or no whole reply.
+    pub has_broken_a_request: bool,
+    pub tail: String,
+}
+
+/// Before it was stopped, the server no longer said that it is ready.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Unhealthy {
+    pub round: u32,
+    pub at: Micros,
+    pub answer: String,
+}
+
+/// The engine was asked to end, after this round or by it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Stop {
+    pub round: u32,
+    pub signal: i32,
+    /// By a step's `stop`, and not because the tool was done with it.
+    pub is_step: bool,
+    pub was_ready: bool,
+    pub at: Micros,
+    /// When it ended, or was given up.
+    pub ended: Micros,
+    /// None if it had to be killed.
+    pub exit: Option<Exit>,
+    pub tail: String,
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct OomKill {
     pub round: u32,
@@ -135,6 +181,13 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// The signal, if it is one that a program's own fault raises.
+    pub fn crash_signal(self) -> Option<Signal> {
+        use Signal::*;
+        let faults = [SIGSEGV, SIGABRT, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS];
+        faults.into_iter().find(|signal| self.code() == 128 + *signal as i32)
+    }
+
     /// As a shell would give it.
     pub fn code(self) -> i32 {
         match self {
@@ -144,10 +197,21 @@ impl Exit {
     }
 }
 
+impl From<ExitStatus> for Exit {
+    fn from(status: ExitStatus) -> Self {
+        status.signal().map_or(Self::Code(status.code().unwrap_or(-1)), Self::Signal)
+    }
+}
+
 impl fmt::Display for Exit {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match *self {
-            Self::Code(code) => write!(out, "exited with status {code}"),
+            Self::Code(code) => match self.crash_signal() {
+                Some(signal) => {
+                    write!(out, "exited with status {code} (128 + {signal})")
+                }
+                None => write!(out, "exited with status {code}"),
+            },
             Self::Signal(number) => match Signal::try_from(number) {
                 Ok(signal) => write!(out, "killed by {signal}"),
                 Err(_) => write!(out, "killed by signal {number}"),

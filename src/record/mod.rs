@@ -6,21 +6,24 @@ mod host;
 mod journal;
 mod log;
 mod observation;
+mod paged;
 mod reader;
 mod run;
 mod secrets;
+mod source;
 mod writer;
 
 pub use host::Host;
 pub use journal::*;
 pub use log::{LogLine, LogWriter, Output, Stream, Tail};
 pub use observation::Observation;
+pub use paged::Paged;
 pub use reader::{Integrity, LOST, VariantRecord};
 pub use run::{Record, ScenarioRecord};
 pub use secrets::Secrets;
 pub use writer::{Clock, Seal, Writer};
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 pub const RUN_FILE: &str = "run.json";
 pub const SCENARIO_FILE: &str = "scenario.json";

@@ -1,17 +1,14 @@
-//! Reads one variant's files. Requests and log lines are streamed, so memory doesn't grow with
-//! them.
+//! Reads one variant's files. What a long run has much of is streamed, so memory doesn't grow.
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+use super::source::{MAX_ITEM_BYTES, Source};
 use super::*;
 use crate::scenario::Values;
-
-/// No stored line or body is longer; this bounds what a damaged record can make us allocate.
-const MAX_ITEM_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Integrity {
@@ -26,18 +23,23 @@ pub enum Integrity {
 #[derive(Default)]
 pub struct VariantRecord {
     pub dir: PathBuf,
+/// Of its run; 0 if it was opened by itself.
+pub format: u32,
     pub integrity: Integrity,
     pub seal: Seal,
     pub placement: Option<Placement>,
     pub engine: Option<BuiltEngine>,
     pub model: Option<ModelFacts>,
     pub scopes: Vec<Scope>,
-    pub starts: Vec<Start>,
+    pub starts: Paged<Start>,
     pub deaths: Vec<Death>,
+    pub process_ends: Paged<ProcessEnd>,
+    pub unhealthy: Vec<Unhealthy>,
+    pub stops: Paged<Stop>,
     pub oom_kills: Vec<OomKill>,
     /// Indexed by their ids.
-    pub rounds: Vec<Round>,
-    pub execs: Vec<Exec>,
+    pub rounds: Paged<Round>,
+    pub execs: Paged<Exec>,
     /// By the request's key.
     pub solos: HashMap<String, Exchange>,
     pub rescores: HashMap<String, Rescore>,
@@ -46,7 +48,7 @@ pub struct VariantRecord {
     pub error: Option<String>,
     replies: Option<File>,
     /// Files by name, in place of those in `dir`.
-    in_memory: HashMap<&'static str, Vec<u8>>,
+    in_memory: HashMap<&'static str, Rc<[u8]>>,
 }
 
 /// Begins the error of a variant whose result never arrived from another host.
@@ -87,38 +89,60 @@ impl VariantRecord {
 
     #[cfg(test)]
     pub fn in_memory(files: HashMap<&'static str, Vec<u8>>) -> Self {
-        Self { in_memory: files, integrity: Integrity::Sealed, ..Self::default() }.with_journal()
+        let in_memory = files.into_iter().map(|(name, bytes)| (name, bytes.into())).collect();
+        Self { in_memory, integrity: Integrity::Sealed, ..Self::default() }.with_journal()
+    }
+
+    fn file(&self, name: &str) -> Source {
+        self.in_memory
+            .get(name)
+            .cloned()
+            .map_or_else(|| Source::File(self.dir.join(name)), Source::Memory)
     }
 
     fn with_journal(mut self) -> Self {
-        let files = std::mem::take(&mut self.in_memory);
-        each_line(&self.dir.clone(), &files, JOURNAL_FILE, |line| {
-            // The requests of rounds are the bulk of a journal, and are streamed when they are
-            // needed.
+        let journal = self.file(JOURNAL_FILE);
+        macro_rules! paged {
+            ($kind:ident, $prefix:literal) => {
+                Paged::new(journal.clone(), $prefix, |entry| match entry {
+                    Entry::$kind(item) => Some(item),
+                    _ => None,
+                })
+            };
+        }
+        self.starts = paged!(Start, br#"{"start""#);
+        self.process_ends = paged!(ProcessEnd, br#"{"process_end""#);
+        self.stops = paged!(Stop, br#"{"stop""#);
+        self.rounds = paged!(Round, br#"{"round""#);
+        self.execs = paged!(Exec, br#"{"exec""#);
+        journal.each_line(|line, offset| {
+            // The requests of rounds are the bulk of a journal, and are read when they are needed.
             if line.starts_with(br#"{"request":{"purpose":{"round""#) {
                 return;
             }
             match serde_json::from_slice(line) {
-                Ok(entry) => self.add(entry),
+                Ok(entry) => self.add(entry, offset),
                 Err(_) => self.integrity = Integrity::Damaged(JOURNAL_FILE.into()),
             }
         });
-        self.in_memory = files;
         self
     }
 
-    fn add(&mut self, entry: Entry) {
+    fn add(&mut self, entry: Entry, offset: u64) {
         match entry {
             Entry::Placed(placement) => self.placement = Some(*placement),
             Entry::Built(engine) => self.engine = Some(*engine),
             Entry::Model(model) => self.model = Some(model),
             Entry::Scope(scope) => self.scopes.push(scope),
-            Entry::Start(start) => self.starts.push(start),
+            Entry::Start(start) => self.starts.push(start, offset),
+            Entry::ProcessEnd(end) => self.process_ends.push(end, offset),
+            Entry::Unhealthy(unhealthy) => self.unhealthy.push(unhealthy),
+            Entry::Stop(stop) => self.stops.push(stop, offset),
             Entry::Death(death) => self.deaths.push(death),
             Entry::OomKill(kill) => self.oom_kills.push(kill),
-            Entry::Exec(exec) => self.execs.push(exec),
+            Entry::Exec(exec) => self.execs.push(exec, offset),
             Entry::Round(round) if round.id as usize == self.rounds.len() => {
-                self.rounds.push(round)
+                self.rounds.push(round, offset)
             }
             Entry::Round(_) => self.integrity = Integrity::Damaged(JOURNAL_FILE.into()),
             Entry::Request(exchange) if exchange.purpose == Purpose::Solo => {
@@ -140,18 +164,16 @@ impl VariantRecord {
     }
 
     /// The name that the server gave its model.
-    pub fn served_model(&self) -> Option<&str> {
-        self.starts.iter().find_map(|start| start.served_model.as_deref())
+    pub fn served_model(&self) -> Option<String> {
+        self.starts.iter().find_map(|start| start.served_model.clone())
     }
 
     /// Visits every entry in order. Returns false if a line could not be read.
     pub fn each_entry(&self, mut visit: impl FnMut(Entry)) -> bool {
         let mut whole = true;
-        each_line(&self.dir, &self.in_memory, JOURNAL_FILE, |line| {
-            match serde_json::from_slice(line) {
-                Ok(entry) => visit(entry),
-                Err(_) => whole = false,
-            }
+        self.file(JOURNAL_FILE).each_line(|line, _| match serde_json::from_slice(line) {
+            Ok(entry) => visit(entry),
+            Err(_) => whole = false,
         });
         whole
     }
@@ -162,7 +184,7 @@ impl VariantRecord {
             if let Entry::Request(exchange) = entry
                 && let Some(round) = exchange.round().and_then(|id| self.rounds.get(id as usize))
             {
-                visit(round, &exchange);
+                visit(&round, &exchange);
             }
         })
     }
@@ -194,7 +216,7 @@ impl VariantRecord {
 
     pub fn each_log_line(&self, mut visit: impl FnMut(LogLine)) {
         let mut number = 0;
-        each_line(&self.dir, &self.in_memory, LOG_FILE, |line| {
+        self.file(LOG_FILE).each_line(|line, _| {
             number += 1;
             if let Some(line) = LogLine::parse(number, line) {
                 visit(line);
@@ -203,7 +225,7 @@ impl VariantRecord {
     }
 
     pub fn each_sample(&self, mut visit: impl FnMut(Sample)) {
-        each_line(&self.dir, &self.in_memory, SAMPLES_FILE, |line| {
+        self.file(SAMPLES_FILE).each_line(|line, _| {
             if let Ok(sample) = serde_json::from_slice(line) {
                 visit(sample);
             }
@@ -211,32 +233,7 @@ impl VariantRecord {
     }
 
     /// The round that a moment belongs to: the last that had begun.
-    pub fn round_at(&self, at: Micros) -> Option<&Round> {
-        self.rounds.get(self.rounds.partition_point(|round| round.began <= at).saturating_sub(1))
-    }
-}
-
-fn each_line(
-    dir: &Path,
-    in_memory: &HashMap<&str, Vec<u8>>,
-    name: &str,
-    mut visit: impl FnMut(&[u8]),
-) {
-    let source: Box<dyn Read> = match in_memory.get(name) {
-        Some(bytes) => Box::new(&bytes[..]),
-        None => match File::open(dir.join(name)) {
-            Ok(file) => Box::new(file),
-            Err(_) => return,
-        },
-    };
-    let mut reader = BufReader::with_capacity(1 << 18, source);
-    let mut line = Vec::new();
-    while (&mut reader)
-        .take(MAX_ITEM_BYTES)
-        .read_until(b'\n', &mut line)
-        .is_ok_and(|length| length > 0)
-    {
-        visit(&line);
-        line.clear();
+    pub fn round_at(&self, at: Micros) -> Option<Rc<Round>> {
+        self.rounds.last_where(|round| round.began <= at)
     }
 }

@@ -40,6 +40,7 @@ pub struct Record {
 }
 
 pub struct ScenarioRecord {
+format: u32,
     pub dir: PathBuf,
     /// Packed: its paths are relative to the record's copy of its files.
     pub scenario: Scenario,
@@ -54,7 +55,12 @@ impl ScenarioRecord {
     }
 
     pub fn variants(&self) -> Vec<VariantRecord> {
-        self.variant_dirs.iter().map(|dir| VariantRecord::open(dir)).collect()
+        let open = |dir: &PathBuf| {
+let mut variant = VariantRecord::open(dir);
+variant.format = self.format;
+variant
+};
+self.variant_dirs.iter().map(open).collect()
     }
 }
 
@@ -141,7 +147,7 @@ impl Record {
                 return Err(damaged());
             }
             let variant_dirs = dirs.variants.iter().map(|name| folder.join(name)).collect();
-            Ok(ScenarioRecord { dir: folder, scenario, variant_dirs })
+            Ok(ScenarioRecord { format: info.format, dir: folder, scenario, variant_dirs })
         };
         let scenarios = info.scenarios.iter().map(open).collect::<Result<_, _>>()?;
         Ok(Self { dir: dir.to_owned(), info, scenarios })
@@ -163,7 +169,7 @@ fn fill(
     let mut taken = HashSet::from([RUN_FILE.to_owned()]);
     let mut index = Vec::new();
     for scenario in scenarios {
-        let name = unique(&scenario.name, &mut taken);
+        let name = unique(&secrets.scrub_text(&scenario.name), &mut taken);
         let files_dir = dir.join(&name).join(FILES_DIR);
         let packed = scenario.pack(&files_dir)?;
         for file in files::list(&files_dir)?.into_iter().filter(|_| !secrets.is_empty()) {
@@ -172,11 +178,15 @@ fn fill(
         }
         write(dir.join(&name).join(SCENARIO_FILE), serde_json::to_value(packed)?)?;
         let mut taken = HashSet::from([FILES_DIR, SCENARIO_FILE].map(str::to_owned));
-        let variants =
-            scenario.variants.iter().map(|plan| unique(&plan.name, &mut taken)).collect();
+        let variants = scenario
+            .variants
+            .iter()
+            .map(|plan| unique(&secrets.scrub_text(&plan.name), &mut taken))
+            .collect();
         index.push(ScenarioDirs { dir: name, variants });
     }
-    let command = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let command =
+        std::env::args_os().map(|word| secrets.scrub_text(&word.to_string_lossy())).collect();
     let info = RunInfo {
         format: FORMAT,
         tool: env!("CARGO_PKG_VERSION").into(),
@@ -185,7 +195,7 @@ fn fill(
         command,
         scenarios: index,
     };
-    write(dir.join(RUN_FILE), serde_json::to_value(info)?)
+    files::write_json(&dir.join(RUN_FILE), &info)
 }
 
 fn unique(name: &str, taken: &mut HashSet<String>) -> String {

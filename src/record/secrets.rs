@@ -1,4 +1,7 @@
 //! The values of `{{ secret.NAME }}`, which nothing stored may hold.
+//!
+//! Requests and commands keep the template until the moment that they leave. What comes back is
+//! scrubbed.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -9,12 +12,25 @@ use serde_json::Value;
 use crate::error::InputError;
 use crate::scenario::Values;
 
+/// What stands before a key. A common word or a short number is a secret only after one of these.
+const BEFORE_A_KEY: &str = concat!(
+    r#"(?i-u:bearer +|--[a-z-]*(?:key|token)[ =]|"#,
+    r#"(?:key|[_-]token|secret|password|authorization)(?:\\?["'] ?: ?\\?["']|=|: ))"#
+);
+
 #[derive(Clone, Default)]
 pub struct Secrets {
     values: BTreeMap<String, String>,
     /// Each spelling of a value, with the name to put in its place.
     spellings: BTreeMap<Vec<u8>, String>,
     pattern: Option<Regex>,
+}
+
+/// Whether a reply or a log may hold this value by chance, as with `test` or `12345`.
+fn is_common(value: &str) -> bool {
+    let is_words = value.chars().all(|c| c.is_ascii_alphabetic() || c == ' ');
+    let is_number = value.chars().all(|c| c.is_ascii_digit());
+    value.len() < 6 || ((is_words || is_number) && value.len() < 12)
 }
 
 impl Secrets {
@@ -28,27 +44,29 @@ impl Secrets {
     }
 
     pub fn new(values: BTreeMap<String, String>) -> Self {
-        let mut spellings = BTreeMap::new();
+        let mut spellings = BTreeMap::<Vec<u8>, _>::new();
         for (name, value) in &values {
-            let json = Value::from(value.as_str()).to_string();
             let in_url = reqwest::Url::parse_with_params("s:", [("", value)])
                 .map(|url| url.as_str()[4..].to_owned());
             // Logs are stored line by line.
             let lines = value.lines().map(str::trim).filter(|line| line.len() >= 8);
-            let forms =
-                [value, &json[1..json.len() - 1]].into_iter().chain(in_url.as_deref()).chain(lines);
+            let in_json = in_json(value);
+            let forms = [&**value, &in_json].into_iter().chain(in_url.as_deref()).chain(lines);
             spellings.extend(
                 forms.filter(|form| !form.is_empty()).map(|form| (form.into(), name.clone())),
             );
         }
-        // In reverse order, a spelling comes before any that is its beginning.
-        let choices: Vec<_> = spellings
-            .keys()
-            .rev()
-            .map(|form: &Vec<u8>| regex::escape(&String::from_utf8_lossy(form)))
-            .collect();
-        let pattern = (!choices.is_empty()).then(|| {
-            regex::bytes::RegexBuilder::new(&choices.join("|"))
+        let any_of = |common: bool| {
+            // In reverse order, a spelling comes before any that is its beginning.
+            let forms =
+                spellings.iter().rev().filter(|(_, name)| is_common(&values[*name]) == common);
+            let escaped = forms.map(|(form, _)| regex::escape(&String::from_utf8_lossy(form)));
+            escaped.chain([r"[a&&b]".to_owned()]).collect::<Vec<_>>().join("|")
+        };
+        let pattern =
+            format!(r"({})|({BEFORE_A_KEY})({})(?-u:\b{{end-half}})", any_of(false), any_of(true));
+        let pattern = (!spellings.is_empty()).then(|| {
+            regex::bytes::RegexBuilder::new(&pattern)
                 .size_limit(usize::MAX)
                 .build()
                 .expect("escaped")
@@ -64,16 +82,33 @@ impl Secrets {
         self.pattern.is_none()
     }
 
-    pub fn add_to(&self, values: &Values) -> Values {
-        self.values.iter().fold(values.clone(), |values, (name, value)| {
-            values.with(&format!("secret.{name}"), value)
+    /// What stands for a secret in a record.
+    pub fn placeholder(name: &str) -> String {
+        format!("{{{{ secret.{name} }}}}")
+    }
+
+    /// Makes each secret's template stand for its placeholder, however it is spaced.
+    pub fn add_placeholders(&self, values: &Values) -> Values {
+        self.values.keys().fold(values.clone(), |values, name| {
+            values.with(&format!("secret.{name}"), Self::placeholder(name))
         })
+    }
+
+    /// The secrets that a regex would have seen, had they not been scrubbed.
+    pub fn hidden_from(&self, regex: &regex::Regex) -> Vec<String> {
+        let is_hidden = |(name, value): &(&String, &String)| {
+            !is_common(value) && regex.is_match(value) && !regex.is_match(&Self::placeholder(name))
+        };
+        self.values.iter().filter(is_hidden).map(|(name, _)| name.clone()).collect()
     }
 
     pub fn scrub<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         let Some(pattern) = &self.pattern else { return Cow::Borrowed(bytes) };
         pattern.replace_all(bytes, |found: &Captures| {
-            format!("{{{{ secret.{} }}}}", self.spellings[&found[0]])
+            let [anywhere, before, common] =
+                [1, 2, 3].map(|group| found.get(group).map_or(&[][..], |it| it.as_bytes()));
+            let name = &self.spellings[&[anywhere, common].concat()];
+            [before, Self::placeholder(name).as_bytes()].concat()
         })
     }
 
@@ -81,12 +116,28 @@ impl Secrets {
         if let Cow::Owned(scrubbed) = self.scrub(&bytes) { scrubbed } else { bytes }
     }
 
-    /// The reverse of `scrub_text`. In JSON, a value is put back with its escapes.
-    pub fn restore(&self, text: &str, in_json: bool) -> String {
+    /// Puts the values in the place of their placeholders.
+    pub fn restore(&self, text: &str) -> String {
+        self.restore_with(text, str::to_owned)
+    }
+
+    /// The same, with JSON's escapes if the body is JSON.
+    pub fn restore_in_body<'a>(&self, body: &'a [u8]) -> Cow<'a, [u8]> {
+        match std::str::from_utf8(body) {
+            _ if self.is_empty() => body.into(),
+            Ok(text)
+                if text.trim_start().starts_with(['{', '[', '"']) && !text.starts_with("{{") =>
+            {
+                self.restore_with(text, in_json).into_bytes().into()
+            }
+            Ok(text) => self.restore(text).into_bytes().into(),
+            Err(_) => body.into(),
+        }
+    }
+
+    fn restore_with(&self, text: &str, spell: fn(&str) -> String) -> String {
         self.values.iter().fold(text.to_owned(), |text, (name, value)| {
-            let quoted = Value::from(value.as_str()).to_string();
-            let spelling = if in_json { &quoted[1..quoted.len() - 1] } else { value };
-            text.replace(&format!("{{{{ secret.{name} }}}}"), spelling)
+            text.replace(&Self::placeholder(name), &spell(value))
         })
     }
 
@@ -103,4 +154,9 @@ impl Secrets {
             _ => {}
         }
     }
+}
+
+fn in_json(value: &str) -> String {
+    let quoted = Value::from(value).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
 }

@@ -1,11 +1,12 @@
 //! Writes one variant's files.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -38,6 +39,9 @@ pub struct Seal {
     pub sha256: BTreeMap<String, String>,
     /// The log lacks lines. It still has every line that matches one of these regexes.
     pub log_complete_for: Option<Vec<String>>,
+    /// Such a log also still has every line that `no-fatal-log` looks for.
+    #[serde(default)]
+    pub keeps_fatal_lines: bool,
 }
 
 impl Seal {
@@ -45,12 +49,12 @@ impl Seal {
         let own =
             [JOURNAL_FILE, REPLIES_FILE, LOG_FILE, SAMPLES_FILE].map(|name| (name, dir.join(name)));
         let sealed = own.into_iter().chain([(SCENARIO_FILE, dir.with_file_name(SCENARIO_FILE))]);
-        sealed.map(|(name, path)| Ok((name.to_owned(), digest::of_file(&path)?))).collect()
+        sealed.map(|(name, path)| Ok((name.to_owned(), digest_once(&path)?))).collect()
     }
 
-    pub fn write(dir: &Path, log_complete_for: Option<Vec<String>>) -> io::Result<()> {
-        let mut seal =
-            serde_json::to_value(Self { sha256: Self::digests(dir)?, log_complete_for })?;
+    /// Seals the files as they are now.
+pub fn write(self, dir: &Path) -> io::Result<()> {
+let mut seal = serde_json::to_value(Self { sha256: Self::digests(dir)?, ..self })?;
         // Covers the seal's own fields: dropping one must not pass a cut log off as whole.
         seal["self"] = digest::of_json(&seal).into();
         files::write_json(&dir.join(SEAL_FILE), &seal)
@@ -61,6 +65,24 @@ impl Seal {
         let own = seal.as_object_mut()?.shift_remove("self")?;
         (own == digest::of_json(&seal)).then(|| serde_json::from_value(seal).ok())?
     }
+}
+
+/// A run is judged just after it is sealed, and hashing its replies is a large part of its cost. So
+/// a large file is hashed again only if it has changed.
+fn digest_once(path: &Path) -> io::Result<String> {
+    const LARGE: u64 = 1 << 20;
+    type Version = (u64, u64, u64, i64, i64);
+    static KNOWN: Mutex<BTreeMap<Version, String>> = Mutex::new(BTreeMap::new());
+    let file = path.metadata()?;
+    if file.len() < LARGE {
+        return digest::of_file(path);
+    }
+    let version = (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok(match known.entry(version) {
+        btree_map::Entry::Occupied(entry) => entry.get().clone(),
+        btree_map::Entry::Vacant(entry) => entry.insert(digest::of_file(path)?).clone(),
+    })
 }
 
 struct Files {
@@ -170,7 +192,7 @@ impl Writer {
         self.flush()?;
         self.log
             .check()
-            .and_then(|()| Seal::write(&self.dir, self.log.dropped_lines().then(Vec::new)))
+            .and_then(|()| Seal { log_complete_for: self.log.dropped_lines().then(Vec::new), ..Seal::default() }.write(&self.dir))
             .with_context(|| unwritable(&self.dir))
     }
 }

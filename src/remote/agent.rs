@@ -18,9 +18,9 @@ use crate::local;
 use crate::progress::{Event, Progress};
 use crate::record::{FILES_DIR, Host, SCENARIO_FILE, SEAL_FILE, Secrets};
 use crate::runtime::lease::Lease;
-use crate::scenario::template::map_strings;
 use crate::scenario::{FilePath, Plan, Scenario, Source};
 use crate::util::files;
+use crate::util::json::map_strings;
 
 const SEND_EVERY: Duration = Duration::from_secs(1);
 /// A shutdown signals every process, and the engine may get its signal before the agent does.

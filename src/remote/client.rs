@@ -157,6 +157,9 @@ impl<'a> Client<'a> {
             let ran = self.run_variant(variant, link, connection).await;
             self.progress.emit(Event::VariantFinished { seconds: began.elapsed().as_secs_f64() });
             ran?;
+            if self.shared.total.get() > 1 {
+                crate::judge::announce(self.job.recorded, variant, &self.progress);
+            }
             self.job.pending.remove(0);
         }
         Ok(())

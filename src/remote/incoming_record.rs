@@ -27,7 +27,7 @@ pub fn accept(dir: &Path, seal: &str, plan: &Plan, source_digest: Option<&str>) 
     if source_digest.is_some() || plan.model.as_ref().is_some_and(|model| model.path.is_some()) {
         name_origins(dir, plan, source_digest)?;
     }
-    Ok(Seal::write(dir, seal.log_complete_for)?)
+    Ok(seal.write(dir)?)
 }
 
 /// The agent knew a source or model that was sent only as a folder of its cache.

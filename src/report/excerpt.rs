@@ -64,14 +64,14 @@ impl Answer {
             return Self { ending: ending.join(", "), text: String::new(), is_generated: false };
         };
         let reply = Reply::parse(&exchange.path, exchange.content_type.as_deref(), bytes);
-        let (text, is_generated) = match &reply.error {
+        let (text, is_generated) = match &reply.faults.error {
             _ if !exchange.succeeded() => (reply.body().into_owned(), false),
             Some(error) => {
                 ending.push("error frame".into());
-                (error.clone(), false)
+                (error.to_string(), false)
             }
             None => {
-                if reply.defect.is_some() && exchange.ending == Ending::Complete {
+                if reply.faults.defect.is_some() && exchange.ending == Ending::Complete {
                     ending.push("malformed".into());
                 }
                 let text = match reply.generated() {

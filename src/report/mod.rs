@@ -6,5 +6,5 @@ mod facts;
 pub mod html;
 pub mod junit;
 pub mod markdown;
-mod summary;
+pub mod summary;
 pub mod terminal;

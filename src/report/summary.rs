@@ -1,6 +1,6 @@
 //! The sentences that every format of a report shares.
 
-use crate::judge::{CheckResult, Failure, Status, VariantResult, Verdicts};
+use crate::judge::{CheckResult, Failure, Rate, Status, VariantResult, Verdicts};
 use crate::util::text::{clip, plural, printable};
 
 const MAX_EVIDENCE_CHARS: usize = 2000;
@@ -34,12 +34,38 @@ pub fn rate(result: &VariantResult) -> String {
     if result.rate.trials == 0 { "–".into() } else { result.rate.to_string() }
 }
 
+/// `failed in 3/10 (6–66%)`. A check of whole repeats says so, where the verdict counts rounds.
+pub fn how_often(result: &VariantResult, check: &CheckResult) -> String {
+    let also = if check.also { "also " } else { "" };
+    let unit = if check.per_repeat && check.rate != result.rate { " repeats" } else { "" };
+    format!("{also}failed in {}{unit}", check.rate)
+}
+
+/// A line for each remark.
+pub fn remarks(result: &VariantResult) -> impl Iterator<Item = String> {
+    result.remarks.iter().map(|remark| {
+        let Rate { hits, trials, .. } = remark.rate;
+        let place = remark
+            .examples
+            .first()
+            .map(|first| format!(", at {}", first.place))
+            .filter(|it| it != ", at ")
+            .unwrap_or_default();
+        format!(
+            "remark {} in {hits}/{trials}{place}: {}",
+            remark.check,
+            clip(&remark.evidence, 200)
+        )
+    })
+}
+
 /// Why the verdict is what it is, and what weakens it.
-pub fn remarks(result: &VariantResult) -> Vec<String> {
-    let mut remarks: Vec<String> = result.reason.iter().map(|text| clip(text, 6000)).collect();
-    remarks.extend(unobserved(result).take(MAX_FAILURES).map(|remark| clip(&remark, 500)));
-    remarks.extend(caveats(result));
-    remarks
+pub fn notes(result: &VariantResult) -> Vec<String> {
+    let mut notes: Vec<String> = result.reason.iter().map(|text| clip(text, 6000)).collect();
+    notes.extend(unobserved(result).take(MAX_FAILURES).map(|note| clip(&note, 500)));
+    notes.extend(caveats(result));
+    notes.extend(remarks(result));
+    notes
 }
 
 /// A sentence for each unobserved check that the verdict's reason doesn't name.
@@ -84,21 +110,21 @@ pub fn detail(failure: &Failure, max_lines: usize) -> Vec<String> {
     lines
 }
 
-/// A variant's remarks and failures as plain, printable text. Empty if there are none.
+/// A variant's notes and failures as plain, printable text. Empty if there are none.
 pub fn explanation(result: &VariantResult) -> String {
-    let mut parts = remarks(result);
+    let mut parts = notes(result);
     if !is_as_expected(result) {
         parts.push(format!("expected: {}", clip(&result.expect, 500)));
     }
-    parts.extend(result.failed.iter().take(MAX_FAILURES).map(failure));
+    parts.extend(result.failed.iter().take(MAX_FAILURES).map(|check| failure(result, check)));
     if result.failed.len() > MAX_FAILURES {
         parts.push(format!("… and {}", plural(result.failed.len() - MAX_FAILURES, "more check")));
     }
     printable(&parts.join("\n"))
 }
 
-fn failure(check: &CheckResult) -> String {
-    let mut text = format!("{} failed in {}", check.check, check.rate);
+fn failure(result: &VariantResult, check: &CheckResult) -> String {
+    let mut text = format!("{} {}", check.check, how_often(result, check));
     let Some(first) = check.examples.first() else { return text };
     if !first.place.is_empty() {
         text += &format!(", at {}", first.place);

@@ -32,6 +32,11 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
 }
 
 pub fn render(verdicts: &Verdicts) -> String {
+    let record = printable(&verdicts.run_dir.to_string_lossy());
+    format!("{}\nrecord: {record}\n", render_results(&verdicts.results))
+}
+
+pub fn render_results(results: &[VariantResult]) -> String {
     let row = |result: &VariantResult| {
         let failed: Vec<&str> = result.failed.iter().map(|check| check.check.as_str()).collect();
         let rate = if result.rate.trials == 0 { "-".into() } else { result.rate.to_string() };
@@ -45,12 +50,12 @@ pub fn render(verdicts: &Verdicts) -> String {
     };
     let mut out = table(
         &["scenario", "variant", "verdict", "hits/trials (95%)", "failed"],
-        verdicts.results.iter().map(row),
+        results.iter().map(row),
     );
-    for result in &verdicts.results {
+    for result in results {
         out += &evidence(result);
     }
-    out + &format!("\nrecord: {}\n", printable(&verdicts.run_dir.to_string_lossy()))
+    out
 }
 
 fn evidence(result: &VariantResult) -> String {
@@ -58,10 +63,11 @@ fn evidence(result: &VariantResult) -> String {
     if matches!(result.verdict, Verdict::OtherFailure | Verdict::NotReproduced) {
         body += &indented(&format!("expected: {}", result.expect), 2);
     }
-    result.failed.iter().for_each(|check| body += &failure(check));
-    if result.verdict == Verdict::Inconclusive {
-        summary::unobserved(result).for_each(|remark| body += &indented(&remark, 2));
+    result.failed.iter().for_each(|check| body += &failure(result, check));
+    if matches!(result.verdict, Verdict::Inconclusive | Verdict::Clean) {
+        summary::unobserved(result).for_each(|note| body += &indented(&note, 2));
     }
+    summary::remarks(result).for_each(|remark| body += &indented(&remark, 2));
     summary::caveats(result).iter().for_each(|caveat| body += &indented(caveat, 2));
     if body.is_empty() {
         return body;
@@ -73,10 +79,14 @@ fn evidence(result: &VariantResult) -> String {
     )
 }
 
-fn failure(check: &CheckResult) -> String {
-    let mark = if check.expected { style("✗").yellow() } else { style("✗").red() };
-    let mut out =
-        format!("  {mark} {} failed in {}", style(printable(&check.check)).bold(), check.rate);
+fn failure(result: &VariantResult, check: &CheckResult) -> String {
+    let mark =
+        if check.expected || check.also { style("✗").yellow() } else { style("✗").red() };
+    let mut out = format!(
+        "  {mark} {} {}",
+        style(printable(&check.check)).bold(),
+        summary::how_often(result, check)
+    );
     let Some(first) = check.examples.first() else { return out + "\n" };
     if !first.place.is_empty() {
         write!(out, "{}", style(printable(&format!(", at {}", first.place))).dim()).ok();

@@ -2,6 +2,7 @@
 
 mod capture;
 pub mod cgroup;
+mod descendants;
 pub mod devices;
 pub mod docker;
 pub mod docker_api;
@@ -15,6 +16,7 @@ mod sandbox;
 mod select;
 
 pub use capture::Capture;
+pub use descendants::Descendants;
 pub use job::{FailedCommand, Job};
 pub use process::ProcessRuntime;
 pub use sampler::Sampler;

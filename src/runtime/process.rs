@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Instant;
@@ -188,12 +188,14 @@ impl Sandbox for ProcessSandbox {
         let (report, ended) = watch::channel(None);
         std::thread::spawn(move || {
             let status = process.wait().map_err(|error| error.to_string());
-            let exit = status.map(|status| {
-                status.signal().map_or(Exit::Code(status.code().unwrap_or(-1)), Exit::Signal)
-            });
+            let exit = status.map(Exit::from);
             report.send_replace(Some(exit.map(|exit| (exit, Instant::now()))));
         });
         Ok(Child { pid, ended, readers })
+    }
+
+    fn pid_on_host(&self, child: &Child) -> Option<i32> {
+        Some(child.pid)
     }
 
     async fn signal(&self, child: &Child, signal: Signal) -> Result<()> {

@@ -87,6 +87,9 @@ pub trait Sandbox {
     /// Fails if the command can't be executed.
     async fn spawn(&self, command: &Command, output: Arc<dyn Output>) -> Result<Child>;
 
+    /// The child's process id as this machine numbers it, if it can be seen from here.
+    fn pid_on_host(&self, child: &Child) -> Option<i32>;
+
     /// Signals the child's process group.
     async fn signal(&self, child: &Child, signal: Signal) -> Result<()>;
 

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::template::map_strings;
 use super::{Check, Plan, Request, Scenario};
 use crate::error::InputError;
+use crate::util::json::map_strings;
 use crate::util::{digest, files, text};
 
 /// Stands for the folder that a packed scenario's files are in.
@@ -91,6 +91,17 @@ impl Plan {
         }
         self.goldens = goldens;
         Ok(())
+    }
+
+    /// A sentence for each body that is meant as JSON and is none. A server may take it all the
+    /// same, as with a bare NaN, but then its reply can't be held to it.
+    pub fn unreadable_bodies(&self) -> impl Iterator<Item = String> {
+        self.requests().filter_map(|(name, request)| {
+            let (file, text) = (request.body_file()?, request.verbatim_body()?);
+            let is_meant = text.trim_start().starts_with('{') && request.dialect().is_known();
+            let error = serde_json::from_str::<serde_json::Value>(&text).err().filter(|_| is_meant)?;
+            Some(format!("{} is not JSON ({error}), so the reply to `{name}` is not held to its schema or its limits", file.name()))
+        })
     }
 
     /// Files that are named by a key of their own, and so may lie anywhere.

@@ -7,17 +7,6 @@ use serde_json::Value;
 use super::yaml::by_shape;
 use super::{FilePath, Size, Time, is_default, syntax};
 
-pub const STARTS: &str = "starts";
-pub const SURVIVES: &str = "survives";
-pub const WITHIN_MEMORY: &str = "within-memory";
-pub const RESPONSIVE: &str = "responsive";
-pub const STATUS_OK: &str = "status-ok";
-pub const STREAM_INTACT: &str = "stream-intact";
-pub const SCHEMA_VALID: &str = "schema-valid";
-pub const EXEC_OK: &str = "exec-ok";
-pub const BUILT_IN: [&str; 8] =
-    [STARTS, SURVIVES, WITHIN_MEMORY, RESPONSIVE, STATUS_OK, STREAM_INTACT, SCHEMA_VALID, EXEC_OK];
-
 /// How many nats a token may lie below the best one, unless the check says otherwise.
 const DEFAULT_MARGIN: f64 = 1.0;
 
@@ -31,6 +20,8 @@ pub struct Check {
     pub within: Option<f64>,
     /// A trigger never fails. It decides which passing rounds count as trials.
     pub trigger: bool,
+    /// It is newer than the scenarios that use its lab, so `expect` need not name it.
+pub added: bool,
     /// The variants that it is limited to. Empty once the plan is narrowed to one variant.
     pub variants: Vec<String>,
 }
@@ -62,6 +53,8 @@ pub enum Subject {
 pub enum ReplyPart {
     /// The generated text, or the body of a raw request's reply.
     Default,
+    /// The generated text, of a raw request too.
+    Text,
     Status,
     Body,
     Ttft,
@@ -158,6 +151,15 @@ impl Check {
         if let Subject::Log { pattern, .. } = &self.subject { Some(pattern) } else { None }
     }
 
+    /// The regexes that are searched for in its subject.
+    pub fn patterns(&self) -> impl Iterator<Item = &str> {
+        let of_predicates = self.predicates.iter().filter_map(|predicate| match predicate {
+            Predicate::Matches(pattern) | Predicate::NotMatches(pattern) => Some(&**pattern),
+            _ => None,
+        });
+        of_predicates.chain(self.log_pattern())
+    }
+
     pub fn stat(&self) -> Option<Stat> {
         self.filters
             .iter()
@@ -194,7 +196,10 @@ impl Check {
     /// Whether a reply that differs from its solo twin is re-scored, and not failed outright.
     pub fn forgives_drift(&self) -> bool {
         matches!(self.same_as(), Some(Reference::Solo { exact: false, .. }))
-            && matches!(self.subject, Subject::Reply { part: ReplyPart::Default, .. })
+            && matches!(
+                self.subject,
+                Subject::Reply { part: ReplyPart::Default | ReplyPart::Text, .. }
+            )
             && self.filters.is_empty()
             && self.within.is_none()
     }

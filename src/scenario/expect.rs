@@ -65,6 +65,10 @@ pub struct ExpectedFailure {
 }
 
 impl ExpectedFailure {
+    pub fn has_symptom(&self, check: &str) -> bool {
+        self.symptoms().iter().any(|(name, _)| *name == check)
+    }
+
     /// The checks of `fails` and `fails_any`, each with the regex for its evidence.
     pub fn symptoms(&self) -> Vec<(&str, Option<&str>)> {
         [self.fails.entries(), self.fails_any.entries()].concat()

@@ -64,7 +64,11 @@ fn merge(base: Node, over: Node, within: Option<&str>) -> Node {
     for mut change in changes {
         match entries.iter().position(|entry| entry.key == change.key) {
             // A null variable is a required one.
-            Some(index) if change.value.is_null() && within != Some("vars") => {
+            Some(index)
+                if change.value.is_null()
+                    && within != Some("vars")
+                    && !entries[index].value.is_null() =>
+            {
                 entries.remove(index);
             }
             Some(index) => {

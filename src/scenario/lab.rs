@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::yaml::by_shape;
 use super::{Check, Timeouts, is_default, syntax};
-use crate::dialect::Api;
+use crate::dialect::{Api, HEALTH_PATH};
 
 pub type Argv = Vec<String>;
 pub type Env = IndexMap<String, String>;
@@ -26,6 +26,15 @@ pub struct Lab {
     pub upstream: Option<String>,
     /// The command that starts the server.
     pub serve: Argv,
+    /// The path that gives 200 once the server is ready. Default: /health.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ready: Option<String>,
+    /// Values of a JSON Schema's `format` that the engine is documented not to enforce.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignored_formats: Vec<String>,
+    /// Whether the engine holds every tool call to its schema, `strict` or not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub constrains_tool_calls: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub source: Option<syntax::Source>,
     /// The build string for a `conda` source that has none, such as `cpu*`.
@@ -53,8 +62,14 @@ pub struct Lab {
     pub needs: Vec<Need>,
     /// Known fatal log lines, and a trigger that proves that the device was used.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
-    #[schemars(with = "IndexMap<String, syntax::Check>")]
+    #[schemars(with = "IndexMap<String, Option<syntax::Check>>")]
     pub checks: IndexMap<String, Check>,
+}
+
+impl Lab {
+    pub fn ready_path(&self) -> &str {
+        self.ready.as_deref().unwrap_or(HEALTH_PATH)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -44,17 +44,20 @@ impl LibraryKind {
         let entries =
             self.folders(from).into_iter().flat_map(std::fs::read_dir).flatten().flatten();
         entries
-            .filter_map(|entry| Some(entry.file_name().to_str()?.strip_suffix(".yaml")?.to_owned()))
+            .map(|entry| entry.path())
+            .filter(|path| files::is_yaml(path))
+            .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()))
             .collect()
     }
 
     /// The file for a name, or for a path relative to `from`.
     pub fn find(self, name: &str, from: &Path) -> Result<PathBuf, InputError> {
-        if is_yaml(Path::new(name)) {
+        if files::is_yaml(Path::new(name)) {
             return Ok(from.join(name));
         }
-        let mut candidates =
-            self.folders(from).into_iter().map(|folder| folder.join(format!("{name}.yaml")));
+        let mut candidates = self.folders(from).into_iter().flat_map(|folder| {
+            ["yaml", "yml", "YAML", "YML"].map(|kind| folder.join(format!("{name}.{kind}")))
+        });
         candidates.find(|file| file.is_file()).ok_or_else(|| {
             let (what, hint) = match self {
                 Self::Models if name.contains(['/', '.']) => (
@@ -69,10 +72,6 @@ impl LibraryKind {
                 .unwrap_or_else(|| InputError::new(format!("unknown {what} `{name}`")).hint(hint))
         })
     }
-}
-
-fn is_yaml(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml")
 }
 
 /// The scenario files that a command-line PATH stands for.
@@ -111,7 +110,10 @@ pub fn find_scenarios(path: &Path) -> Result<Vec<PathBuf>, InputError> {
         .filter_entry(searched)
         .flatten()
         .map(walkdir::DirEntry::into_path)
-        .filter(|file| is_yaml(file) && file.file_stem().is_some_and(|stem| stem == "scenario"))
+        .filter(|file| {
+            files::is_yaml(file)
+                && file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("scenario"))
+        })
         .collect();
     if found.is_empty() {
         return Err(InputError::new(format!("no scenario.yaml below {}", path.display()))

@@ -64,6 +64,9 @@ pub struct Timeouts {
     /// For silence in a stream that has begun. Default: 60s.
     #[serde(skip_serializing_if = "is_default")]
     pub stall: Option<Time>,
+    /// For a late crash, between the last request and the engine's stop. Default: 600ms.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settle: Option<Time>,
 }
 
 impl Timeouts {
@@ -72,6 +75,7 @@ impl Timeouts {
             start: self.start.or(other.start),
             request: self.request.or(other.request),
             stall: self.stall.or(other.stall),
+            settle: self.settle.or(other.settle),
         }
     }
 
@@ -81,6 +85,10 @@ impl Timeouts {
 
     pub fn request(&self) -> Duration {
         self.request.map_or(Duration::from_secs(120), |time| time.0)
+    }
+
+    pub fn settle(&self) -> Duration {
+        self.settle.map_or(Duration::from_millis(600), |time| time.0)
     }
 
     pub fn stall(&self) -> Duration {

@@ -11,7 +11,7 @@ use super::syntax::{self, ScenarioFile, VariantFile};
 use super::template::{self, Vars};
 use super::validate::{self, Written};
 use super::yaml::{self, Kind, Node};
-use super::{Lab, Model, Need, Plan, Scenario, Source};
+use super::{Lab, Model, Need, Plan, Scenario, Source, built_in};
 use crate::error::InputError;
 
 const MAX_VARIANTS: usize = 1000;
@@ -65,7 +65,7 @@ pub fn resolve(
             .error("this reprolab reads version 1 of the scenario language")
             .hint("write `version: 1`, or upgrade reprolab"));
     }
-    let variants = match root.take("variants") {
+let variants = match root.take("variants") {
         Some(variants) => {
             variants.require_map("`variants`")?;
             variants
@@ -259,13 +259,7 @@ impl Loader {
         let model_choice = variant.take("model").or(model);
         let root = fill_sections(&root, &vars)?;
         let variant = fill_sections(&variant, &vars)?;
-        let mut lab_in_force = lab_node.clone();
-        if let Some(checks) = lab_in_force.get_mut("checks") {
-            // A scenario's check replaces the lab's check of the same name.
-            for entry in root.get("checks").map_or(&[][..], Node::entries) {
-                checks.take(&entry.key);
-            }
-        }
+        let (lab_in_force, switched_off) = with_scenario_checks(&lab_node, &root);
         validate::shapes(&root, &lab_in_force)?;
         let mut lab: Lab = lab_in_force.typed()?;
         lab.needs.retain(|need| *need != Need::None);
@@ -342,7 +336,9 @@ impl Loader {
                 .into_iter()
                 .filter_map(|(name, check)| Some((name, check?)))
                 .collect(),
-            expect: own.expect,
+            switched_off,
+            fail_on: file.fail_on,
+                        expect: own.expect,
             lab,
             schemas: BTreeMap::new(),
             goldens: BTreeMap::new(),
@@ -371,6 +367,23 @@ impl Loader {
             }
         }
     }
+}
+
+/// The lab without the checks that the scenario replaces, and the built-ins that either sets to
+/// null.
+fn with_scenario_checks(lab: &Node, root: &Node) -> (Node, Vec<String>) {
+    let [own, of_lab] = [root, lab].map(|node| node.get("checks").map_or(&[][..], Node::entries));
+    let turns_off =
+        |entry: &&yaml::Entry| entry.value.is_null() && built_in::can_be_switched_off(&entry.key);
+    let switched_off: Vec<String> =
+        own.iter().chain(of_lab).filter(turns_off).map(|entry| entry.key.clone()).collect();
+    let mut lab = lab.clone();
+    if let Some(checks) = lab.get_mut("checks") {
+        for name in own.iter().map(|entry| &entry.key).chain(&switched_off) {
+            checks.take(name);
+        }
+    }
+    (lab, switched_off)
 }
 
 /// Fills each top-level key with the names that will be known when that key is used.

@@ -1,6 +1,7 @@
 //! Scenario and lab files are parsed, checked and resolved into one plan for each variant.
 
 mod assets;
+pub mod built_in;
 pub mod check;
 mod edit;
 pub mod expect;
@@ -14,6 +15,7 @@ pub mod model;
 mod narrow;
 mod plan;
 pub mod request;
+pub mod shutdown;
 pub mod source;
 pub mod step;
 mod stored;
@@ -37,6 +39,7 @@ pub use load::{Setting, load};
 pub use model::Model;
 pub use plan::{Plan, Scenario};
 pub use request::{After, Body, Prompt, Request};
+pub use shutdown::Shutdown;
 pub use source::Source;
 pub use step::{Action, Rounds, Step};
 pub use template::Values;

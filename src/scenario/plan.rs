@@ -15,7 +15,7 @@ use super::{
 };
 use crate::stats::trials_to_rule_out;
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(from = "StoredScenario", into = "StoredScenario")]
 pub struct Scenario {
     pub name: String,
@@ -61,7 +61,11 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// The scenario's; the lab's are in `lab`.
     pub checks: IndexMap<String, Check>,
-    pub expect: Expect,
+    /// Built-in checks and remarks that are set to null.
+    pub switched_off: Vec<String>,
+    /// Remarks that count as checks.
+    pub fail_on: Vec<String>,
+        pub expect: Expect,
     /// By request: the schema that its reply must follow.
     pub schemas: BTreeMap<String, Value>,
     /// By path: the text of each golden file that exists.

@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use super::yaml::by_shape;
 use super::{Env, FilePath, Rate, Time, syntax};
-use crate::dialect::{self, CHAT_PATH, Dialect};
+use crate::dialect::{self, Asked, CHAT_PATH, Dialect};
+use crate::util::text;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(from = "syntax::Request", into = "syntax::Request")]
@@ -78,7 +79,7 @@ impl Request {
     pub fn streams(&self) -> bool {
         let Some(body) = self.composed() else { return false };
         let in_fields = body.fields.as_ref().and_then(|fields| fields.get("stream")?.as_bool());
-        in_fields.or(body.stream).unwrap_or(false)
+        in_fields.or(body.stream).unwrap_or(self.dialect().streams_by_default())
     }
 
     /// A body that is sent as it is may ask for anything.
@@ -111,15 +112,22 @@ impl Request {
         }
     }
 
-    /// The schema that its reply must follow. This reads a `body_file`.
+    /// The text of a body that is sent as it is. This reads a `body_file`.
+    pub fn verbatim_body(&self) -> Option<String> {
+        match &self.body {
+            Body::Text(text) => Some(text.clone()),
+            Body::File(file) => text::decode(&std::fs::read(&**file).ok()?).ok(),
+            Body::Composed(_) | Body::Json(_) => None,
+        }
+    }
+
+    /// The schema that its reply must follow.
     pub fn read_schema(&self) -> Option<Value> {
-        let body = match &self.body {
-            Body::Composed(composed) => composed.fields.clone().map(Value::Object),
-            Body::Text(text) => serde_json::from_str(text).ok(),
-            Body::Json(_) => None,
-            Body::File(file) => serde_json::from_slice(&std::fs::read(&**file).ok()?).ok(),
+        let body = match self.composed() {
+            Some(composed) => composed.fields.clone().map(Value::Object),
+            None => serde_json::from_str(&self.verbatim_body()?).ok(),
         };
-        let in_body = body.and_then(|body| self.dialect().schema_in(&body));
+        let in_body = body.and_then(|body| Asked::read(self.path(), &body).schema);
         in_body.or_else(|| self.composed()?.schema.clone())
     }
 }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::yaml::by_shape;
-use super::{Argv, Env, Request, Time, syntax, template};
+use super::{Argv, Env, Request, Shutdown, Time, syntax, template};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(try_from = "syntax::Step", into = "syntax::Step")]
@@ -29,7 +29,7 @@ pub enum Action {
     Signal(Signal),
 }
 
-/// Requests that are sent concurrently.
+/// Requests that are sent concurrently. With `stop` there may be none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Load {
     pub requests: IndexMap<String, Request>,
@@ -39,6 +39,7 @@ pub struct Load {
     /// Restarts the engine for each round.
     pub fresh: bool,
     pub timeout: Option<Time>,
+    pub stop: Option<Shutdown>,
 }
 
 /// A program that runs in the engine's sandbox.
@@ -62,6 +63,10 @@ impl Step {
 
     pub fn load(&self) -> Option<&Load> {
         if let Action::Send(load) = &self.action { Some(load) } else { None }
+    }
+
+    pub fn shutdown(&self) -> Option<&Shutdown> {
+        self.load()?.stop.as_ref()
     }
 
     pub fn probe(&self) -> Option<&Probe> {
@@ -92,6 +97,7 @@ impl Step {
     /// Whether each of its rounds begins with a new engine.
     pub fn restarts(&self) -> bool {
         matches!(self.action, Action::Restart | Action::Send(Load { fresh: true, .. }))
+            || self.shutdown().is_some_and(|shutdown| shutdown.during_start)
     }
 
     /// Whether it talks to the server, or acts on it.

@@ -56,7 +56,13 @@ pub struct StoredPlan {
     schemas: BTreeMap<String, Value>,
     goldens: BTreeMap<PathBuf, String>,
     folders: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    switched_off: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    fail_on: Vec<String>,
+    
 }
+
 
 /// Converts both ways, for as long as the two types have the same fields.
 macro_rules! convert {
@@ -79,5 +85,5 @@ convert! { Scenario, StoredScenario, name, about, links, tags, files, settings, 
 convert! {
     Plan, StoredPlan, scenario, name, variant, about, cell, vars, unset, lab_name, lab, source,
     patches, model_name, model, args, env, limits, timeouts, repeat, flaky, tools, setup, steps,
-    checks, expect, schemas, goldens, folders
+    checks, expect, schemas, goldens, folders, switched_off, fail_on
 }

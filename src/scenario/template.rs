@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::yaml::{Entry, Kind, Node};
 use crate::error::{InputError, Place};
+use crate::util::json::map_strings;
 use crate::util::text::{clip, suggest};
 
 static TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
@@ -212,21 +213,6 @@ pub fn names_in(value: &impl Serialize) -> BTreeSet<String> {
 /// The environment variables that `value` reads as secrets.
 pub fn secrets_in(value: &impl Serialize) -> BTreeSet<String> {
     names_in(value).iter().filter_map(|name| secret_name(name)).map(str::to_owned).collect()
-}
-
-/// Rewrites every string, keys too.
-pub fn map_strings(value: &mut Value, rewrite: &mut impl FnMut(&str) -> String) {
-    match value {
-        Value::String(text) => *text = rewrite(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| map_strings(item, rewrite)),
-        Value::Object(map) => {
-            for (key, mut item) in std::mem::take(map) {
-                map_strings(&mut item, rewrite);
-                map.insert(rewrite(&key), item);
-            }
-        }
-        _ => {}
-    }
 }
 
 /// What a run fills in. A name with no value is left as it is.

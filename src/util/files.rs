@@ -99,3 +99,9 @@ pub fn which(program: &str) -> Option<PathBuf> {
         path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0)
     })
 }
+
+/// By its name, in any case.
+pub fn is_yaml(path: impl AsRef<Path>) -> bool {
+    let extension = path.as_ref().extension().unwrap_or_default();
+    ["yaml", "yml"].iter().any(|kind| extension.eq_ignore_ascii_case(kind))
+}

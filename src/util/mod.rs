@@ -2,6 +2,7 @@
 
 pub mod digest;
 pub mod files;
+pub mod json;
 pub mod locks;
 pub mod text;
 

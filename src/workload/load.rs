@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::Prompts;
 use crate::engine::{Case, HttpRequest, LiveEngine, Timeouts};
 use crate::record::{Ending, Purpose};
-use crate::scenario::{After, Request};
+use crate::scenario::{After, Request, Shutdown};
 
 /// A `rate` that the engine can't keep up with must not pile up without end.
 const MAX_IN_FLIGHT: usize = 10_000;
@@ -31,6 +31,7 @@ pub struct SendRound<'a> {
     pub ordinal: u64,
     /// When sustained requests stop.
     pub deadline: Option<Instant>,
+    pub stop: Option<&'a Shutdown>,
 }
 
 struct InProgress<'a> {
@@ -42,8 +43,23 @@ struct InProgress<'a> {
     finished: Cell<u64>,
 }
 
+impl InProgress<'_> {
+    /// When something that comes `after` is due. It waits if that isn't known yet.
+    async fn moment(&self, after: Option<&After>) -> Instant {
+        match after {
+            Some(After::Delay(delay)) => self.began + delay.0,
+            Some(After::Event(event)) => {
+                self.first_tokens[event.first_token.as_str()].cancelled().await;
+                Instant::now()
+            }
+            None => self.began,
+        }
+    }
+}
+
 impl SendRound<'_> {
-    pub async fn run(&self) -> Result<()> {
+    /// Returns whether the engine was signalled to stop.
+    pub async fn run(&self) -> Result<bool> {
         // Composed first, so that requests that are meant to leave together do.
         let fixed = |request: &Request| {
             request
@@ -64,14 +80,19 @@ impl SendRound<'_> {
             refused: Cell::new(false),
             finished: Cell::new(0),
         };
-        try_join_all(
-            self.requests
-                .iter()
-                .zip(&composed)
-                .map(|((name, request), fixed)| self.copies(name, request, fixed.as_ref(), &state)),
-        )
-        .await?;
-        Ok(())
+        let requests =
+            try_join_all(self.requests.iter().zip(&composed).map(|((name, request), fixed)| {
+                self.copies(name, request, fixed.as_ref(), &state)
+            }));
+        let stop = async {
+            let Some(shutdown) = self.stop else { return Ok(false) };
+            // During start-up, the delay has been waited for already.
+            if !shutdown.during_start {
+                sleep_until(state.moment(shutdown.after.as_ref()).await).await;
+            }
+            self.engine.shut_down(shutdown).await
+        };
+        Ok(tokio::try_join!(requests, stop)?.1)
     }
 
     async fn copies(
@@ -82,14 +103,7 @@ impl SendRound<'_> {
         state: &InProgress<'_>,
     ) -> Result<()> {
         let _release_waiters = state.first_tokens[name].clone().drop_guard();
-        let start = match &request.after {
-            Some(After::Delay(delay)) => state.began + delay.0,
-            Some(After::Event(event)) => {
-                state.first_tokens[event.first_token.as_str()].cancelled().await;
-                Instant::now()
-            }
-            None => state.began,
-        };
+        let start = state.moment(request.after.as_ref()).await;
         let deadline = self.deadline.filter(|_| request.is_sustained());
         let count = if deadline.is_some() {
             request.count.map_or(u32::MAX, |count| count.get())

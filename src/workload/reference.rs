@@ -62,9 +62,6 @@ impl Caller for LiveEngine {
             observed.exchange.status.ok_or_else(|| anyhow!("{path} gave no reply: {ending:?}"))?;
         let text = String::from_utf8_lossy(&observed.bytes);
         ensure!(status == 200, "{path} answered {status}: {}", crate::util::text::clip(&text, 200));
-        // The observation has its secrets scrubbed, and the engine must be asked about the real
-        // text.
-        let text = self.record.secrets.restore(&text, true);
         serde_json::from_str(&text).with_context(|| format!("{path} gave no JSON"))
     }
 }

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 
 use super::{reference, rescore};
-use crate::dialect::scoring;
+use crate::dialect::{Choice, scoring};
 use crate::engine::{Case, HttpRequest, LiveEngine, Timeouts};
-use crate::record::{Ending, Entry, Exchange, Purpose, Secrets, VariantRecord, Writer};
+use crate::record::{Ending, Entry, Exchange, Purpose, VariantRecord, Writer};
 use crate::scenario::{Check, Plan};
 
 /// The requests of the steps that a `same_as: solo` looks at.
@@ -42,7 +42,7 @@ impl<'a> Compared<'a> {
     }
 
     pub async fn send_alone_and_rescore(&self, engine: &LiveEngine) -> Result<()> {
-        let solo_texts = self.send_alone(engine).await?;
+        let solos = self.send_alone(engine).await?;
         engine.progress.running("re-scoring the replies that differ");
         let mut scored = HashSet::new();
         for (index, exchange) in self.exchanges.iter().enumerate() {
@@ -50,25 +50,36 @@ impl<'a> Compared<'a> {
             let observed =
                 self.record.observation(exchange).context("can't read the record back")?;
             let [choice] = &observed.reply().choices[..] else { continue };
-            let key = scoring::reply_key(&exchange.key, choice);
-            let differs =
-                solo_texts[&*exchange.key].as_ref().is_some_and(|text| *text != choice.text);
+            let Some(solo) = solos[&*exchange.key].as_ref() else { continue };
             let can_be_scored =
-                !choice.has_extras && !self.plan.schemas.contains_key(&exchange.name);
-            if differs && can_be_scored && scored.insert(key.clone()) {
-                let request = self.as_sent(exchange, &engine.record.secrets)?;
-                let margin =
-                    solo_checks(self.plan, &exchange.name).map(Check::margin).fold(0.0, f64::max);
-                let scorer = reference::scorer(engine);
-                let rescore = rescore::rescore(&scorer, &request, choice, margin, key).await;
+                choice.has_only_text() && !self.plan.schemas.contains_key(&exchange.name);
+            if solo.text == choice.text || !can_be_scored {
+                continue;
+            }
+            let margins = || solo_checks(self.plan, &exchange.name).map(Check::margin);
+            let margin = margins().fold(0.0, f64::max);
+            let strictest = margins().fold(margin, f64::min);
+            let (request, scorer) = (self.as_sent(exchange)?, reference::scorer(engine));
+            // A reply that looks corrupt may only show that the server's sampler has a bias of its
+            // own. The solo reply would show that too, so it is then scored as a control.
+            for reply in [choice, solo] {
+                let key = scoring::reply_key(&exchange.key, reply);
+                if !scored.insert(key.clone()) {
+                    break;
+                }
+                let rescore = rescore::rescore(&scorer, &request, reply, margin, key).await;
+                let is_doubtful = rescore.tokens.iter().any(|token| token.gap > strictest);
                 engine.record.write(Entry::Rescore(rescore))?;
+                if !is_doubtful {
+                    break;
+                }
             }
         }
         Ok(())
     }
 
-    /// Returns the text of each distinct request's reply, by the request's key.
-    async fn send_alone(&self, engine: &LiveEngine) -> Result<IndexMap<&str, Option<String>>> {
+    /// Returns the first choice of each distinct request's reply, by the request's key.
+    async fn send_alone(&self, engine: &LiveEngine) -> Result<IndexMap<&str, Option<Choice>>> {
         engine.progress.running("sending each request alone");
         let mut distinct = IndexMap::new();
         for exchange in &self.exchanges {
@@ -83,7 +94,7 @@ impl<'a> Compared<'a> {
                 purpose: Purpose::Solo,
                 name,
                 copy: 0,
-                request: &self.as_sent(exchange, &engine.record.secrets)?,
+                request: &self.as_sent(exchange)?,
                 timeouts: Timeouts::new(self.plan, timeout),
             };
             let solo = engine.send(case, || ()).await?;
@@ -92,25 +103,17 @@ impl<'a> Compared<'a> {
                 *ending == Ending::Complete,
                 "`{name}` failed when it was sent alone: {ending:?}"
             );
-            texts.insert(*key, solo.reply().text().map(str::to_owned));
+            texts.insert(*key, solo.reply().choices.first().cloned());
         }
         Ok(texts)
     }
 
-    /// A recorded request, with its secrets put back.
-    fn as_sent(&self, exchange: &Exchange, secrets: &Secrets) -> Result<HttpRequest> {
-        let body = self.record.bytes(exchange.body).context("can't read the record back")?;
-        let body = match String::from_utf8(body) {
-            Ok(text) => secrets.restore(&text, true).into_bytes(),
-            Err(binary) => binary.into_bytes(),
-        };
-        let header =
-            |(name, value): (&String, &String)| (name.clone(), secrets.restore(value, false));
+    fn as_sent(&self, exchange: &Exchange) -> Result<HttpRequest> {
         Ok(HttpRequest {
             method: exchange.method.clone(),
-            path: secrets.restore(&exchange.path, false),
-            headers: exchange.headers.iter().map(header).collect(),
-            body: body.into(),
+            path: exchange.path.clone(),
+            headers: exchange.headers.clone(),
+            body: self.record.bytes(exchange.body).context("can't read the record back")?.into(),
         })
     }
 }

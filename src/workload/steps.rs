@@ -38,8 +38,8 @@ async fn run_step(
             engine.stop().await?;
         }
         let starts = needs_engine && !engine.is_up();
-        let round = engine.begin_round(&step.name, index, needs_engine).await?;
-        if needs_engine && !engine.is_up() {
+        let round = engine.begin_round(step, index, needs_engine).await?;
+        if needs_engine && !engine.is_running() {
             engine.end_round(round, true).await?;
             return Ok(false);
         }
@@ -62,8 +62,10 @@ async fn run_step(
                     round: round.id,
                     ordinal: u64::from(round.repeat) * rounds_per_repeat + u64::from(index),
                     deadline,
+                    stop: load.stop.as_ref(),
                 };
-                send.run().await?;
+                let was_stopped = send.run().await?;
+                engine.end_shutdown(was_stopped).await?;
             }
             Action::Exec(probe) => engine.exec(probe, round.id).await?,
             Action::Wait(pause) => tokio::time::sleep(pause.0).await,

@@ -64,7 +64,9 @@ steps:
             &format!("POST /v1/chat/completions {chat}"),
             "POST /echo {{ not a template }}",
             "POST /echo {{ x }}",
-            "GET /env"
+            "GET /env",
+// Only after the last step.
+"GET /health"
         ]
     );
 }

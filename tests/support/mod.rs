@@ -13,6 +13,9 @@ use serde_json::Value;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_reprolab");
 
+/// The scripted server crashes at once or not at all, unless a test says otherwise.
+const SCRIPTED: &str = "api: llama-cpp\ntimeouts: {settle: 1ms}";
+
 pub fn repository(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
@@ -94,11 +97,11 @@ impl Project {
             r#"[{}, "{{{{ here }}}}/server.py", "{{{{ port }}}}", --host, "{{{{ host }}}}"]"#,
             python()
         );
-        project.write("labs/scripted.yaml", format!("api: llama-cpp\nserve: {serve}\n"));
+        project.write("labs/scripted.yaml", format!("{SCRIPTED}\nserve: {serve}\n"));
         let in_image = r#"[python3, "{{ here }}/server.py", "{{ port }}", --host, "{{ host }}"]"#;
         project.write(
             "labs/contained.yaml",
-            format!("api: llama-cpp\nimage: reprolab-base:bookworm\nserve: {in_image}\n"),
+            format!("{SCRIPTED}\nimage: reprolab-base:bookworm\nserve: {in_image}\n"),
         );
         project
     }

@@ -1,8 +1,8 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::sse::{Frame, Parser};
-use super::{CHAT_PATH, FirstToken, Reply};
+use super::framing::{Frame, Framing, Parser};
+use super::{CHAT_PATH, Reply, StreamWatch};
 
 fn stream(events: impl IntoIterator<Item = Value>, newline: &str) -> String {
     let events = events.into_iter().map(|event| event.to_string()).chain(["[DONE]".to_owned()]);
@@ -22,7 +22,7 @@ fn parse(path: &str, text: &str) -> Reply {
 }
 
 fn frames(pieces: &[&[u8]]) -> (Vec<String>, bool) {
-    let (mut parser, mut frames) = (Parser::default(), Vec::new());
+    let (mut parser, mut frames) = (Parser::new(Framing::ServerSentEvents), Vec::new());
     let mut keep = |frame: Frame| frames.push(format!("{frame:?}"));
     pieces.iter().for_each(|piece| parser.feed(piece, &mut keep));
     let whole = parser.finish(&mut keep);
@@ -44,14 +44,14 @@ proptest! {
         }
         prop_assert_eq!(frames(&bytes.chunks(1).collect::<Vec<_>>()), whole);
         let reply = parse(CHAT_PATH, &text);
-        prop_assert_eq!((reply.text(), &reply.defect), (Some(&*pieces.concat()), &None));
+        prop_assert_eq!((&reply.choices[0].text, &reply.faults.defect), (&pieces.concat(), &None));
     }
 
     #[test]
     fn a_stream_that_is_cut_before_its_end_is_never_intact(pieces in prop::collection::vec("[a-c猫]{1,3}", 1..3)) {
         let text = stream(pieces.iter().map(|piece| delta(json!({"content": piece}))).chain([end("stop")]), "\n");
         for at in 0..text.trim_end().len() {
-            prop_assert!(Reply::parse(CHAT_PATH, Some("text/event-stream"), text.as_bytes()[..at].to_vec()).defect.is_some());
+            prop_assert!(Reply::parse(CHAT_PATH, Some("text/event-stream"), text.as_bytes()[..at].to_vec()).faults.defect.is_some());
         }
     }
 }
@@ -80,7 +80,9 @@ fn damaged_streams_never_panic_and_split_alike() {
         }
         let (head, tail) = bytes.split_at(rng.usize(..bytes.len()));
         assert_eq!(frames(&[head, tail]), frames(&[&bytes]));
-        for path in [CHAT_PATH, "/completion", "/other"] {
+        for path in
+            [CHAT_PATH, "/completion", "/v1/messages", "/v1/responses", "/api/chat", "/other"]
+        {
             Reply::parse(path, None, bytes.clone()).generated();
         }
     }
@@ -117,7 +119,10 @@ fn tool_calls_and_reasoning_come_together_as_in_a_whole_reply() {
     let choices = json!([{"index": 0, "finish_reason": "tool_calls", "message": message}]);
     let whole =
         json!({"object": "chat.completion", "choices": choices, "usage": {"completion_tokens": 9}});
-    assert_eq!((reply.json(), reply.tokens(), &reply.defect), (Some(&whole), Some(9), &None));
+    assert_eq!(
+        (reply.json(), reply.tokens(), &reply.faults.defect),
+        (Some(&whole), Some(9), &None)
+    );
     assert_eq!(
         reply.generated(),
         Reply::parse(CHAT_PATH, None, whole.to_string().into_bytes()).generated()
@@ -128,7 +133,7 @@ fn tool_calls_and_reasoning_come_together_as_in_a_whole_reply() {
 fn native_streams_end_with_stop_and_need_no_done() {
     let text = "data: {\"content\":\"a\",\"stop\":false}\n\n: ping\n\ndata: {\"content\":\"b\",\"stop\":true,\"stop_type\":\"limit\"}\n\n";
     let reply = parse("/completion", text);
-    assert!(reply.defect.is_none() && reply.choices[0].was_cut_off());
+    assert!(reply.faults.defect.is_none() && reply.choices[0].was_cut_off());
     assert_eq!(reply.json().unwrap()["content"], "ab");
 }
 
@@ -137,10 +142,13 @@ fn both_spellings_of_an_error_frame_are_known() {
     for text in
         ["data: {\"error\": {\"code\": 500}}\n\ndata: [DONE]\n\n", "error: {\"code\": 500}\n\n"]
     {
-        assert_eq!(parse(CHAT_PATH, text).error.as_deref(), Some("{\"code\": 500}"));
+        assert_eq!(parse(CHAT_PATH, text).faults.error.unwrap().excerpt, "{\"code\": 500}");
     }
-    let marks =
-        |event: Value| FirstToken::new(CHAT_PATH).is_in(format!("data: {event}\n\n").as_bytes());
+    let marks = |event: Value| {
+        StreamWatch::new(CHAT_PATH, None)
+            .read(format!("data: {event}\n\n").as_bytes())
+            .has_first_token
+    };
     assert!(!marks(delta(json!({"role": "assistant", "content": ""}))));
     assert!(marks(delta(json!({"reasoning": "a"}))) && marks(json!({"error": {}})));
 }

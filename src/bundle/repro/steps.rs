@@ -30,9 +30,10 @@ pub fn plan(
         let name = round.step.as_deref().unwrap_or_default();
         json!({"step": name, "index": round.index, "sends": sends.unwrap_or_default()})
     };
-    let repeats = record.rounds.chunk_by(|a, b| a.repeat == b.repeat);
+    let rounds: Vec<_> = record.rounds.iter().collect();
+    let repeats = rounds.chunk_by(|a, b| a.repeat == b.repeat);
     let repeats: Vec<Vec<Value>> =
-        repeats.map(|rounds| rounds.iter().map(round).collect()).collect();
+        repeats.map(|rounds| rounds.iter().map(|it| round(it)).collect()).collect();
     let just_start = [Step::just_start()];
     let steps = if plan.steps.is_empty() { &just_start } else { &plan.steps[..] };
     let steps: IndexMap<_, _> = steps.iter().map(|one| (&one.name, step(subject, one))).collect();
@@ -44,7 +45,9 @@ pub fn plan(
         Some(expected) if result.verdict == Verdict::Reproduced => {
             (expected.fails.entries(), expected.fails_any.entries())
         }
-        _ => (Vec::new(), result.failed.iter().map(|failed| (&*failed.check, None)).collect()),
+        _ => {
+            (Vec::new(), result.deciding_failures().map(|failed| (&*failed.check, None)).collect())
+        }
     };
     let evidence: IndexMap<_, _> =
         result.failed.iter().map(|failed| (&failed.check, &failed.evidence)).collect();

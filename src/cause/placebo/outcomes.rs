@@ -20,7 +20,7 @@ pub fn of(plan: &Plan, record: &VariantRecord, result: &VariantResult) -> Option
         return None;
     }
     let mut outcomes = Outcomes::new();
-    for check in &result.failed {
+    for check in result.deciding_failures() {
         outcomes.insert(format!("the check `{}`", check.check), "failed".into());
     }
     let mut note = |what: String, text: &str| {
@@ -28,7 +28,7 @@ pub fn of(plan: &Plan, record: &VariantRecord, result: &VariantResult) -> Option
         *seen = digest::of_json(&(&seen, text));
     };
     // Later rounds would only add noise of their own to the first's.
-    for exec in &record.execs {
+    for exec in record.execs.iter() {
         let Some(round) = record.rounds.get(exec.round as usize) else { continue };
         if round.index > 0 || round.repeat > 0 {
             continue;

@@ -10,10 +10,14 @@ use crate::cause::runner::Runner;
 use crate::engine::{Installation, LiveEngine, Role};
 use crate::judge::VariantResult;
 use crate::record::{Record, Writer};
-use crate::scenario::check::{SCHEMA_VALID, STATUS_OK, STREAM_INTACT, SURVIVES};
+use crate::scenario::built_in::{
+    self, EXEC_OK, RESPONSIVE, SLOW_STOP, STARTS, SURVIVES, WITHIN_MEMORY,
+};
 use crate::scenario::{Action, Check, Step};
 use crate::workload::{self, Prompts};
 use crate::{local, run};
+
+const NEED_A_NEW_ENGINE: [&str; 5] = [STARTS, WITHIN_MEMORY, RESPONSIVE, EXEC_OK, SLOW_STOP];
 
 /// Whether the failure shows in replies, the log or a crash, and the steps leave the engine
 /// running.
@@ -23,13 +27,16 @@ pub fn suits(subject: &ChosenVariant, runner: &Runner) -> bool {
         (check.request().is_some() && !check.is_solo()) || check.log_pattern().is_some()
     };
     let shows = |(name, _): &(&str, Option<&str>)| {
-        [STATUS_OK, STREAM_INTACT, SCHEMA_VALID, SURVIVES].contains(name)
+        (built_in::all().any(|it| it == *name) && !NEED_A_NEW_ENGINE.contains(name))
             || plan
                 .all_checks()
                 .any(|(own, check)| own == name && check.leaves().into_iter().all(is_seen))
     };
-    let only_sends =
-        |step: &Step| matches!(step.action, Action::Send(_) | Action::Wait(_)) && !step.restarts();
+    let only_sends = |step: &Step| {
+        matches!(step.action, Action::Send(_) | Action::Wait(_))
+            && !step.restarts()
+            && step.shutdown().is_none()
+    };
     runner.executor.target.is_none()
         && subject.scenario.variants.len() == 1
         && plan.setup.is_empty()
@@ -82,6 +89,9 @@ impl ReusedEngine {
         installation.facts.iter().try_for_each(|fact| writer.write(fact.clone()))?;
         engine.record_into(&writer)?;
         workload::run_steps(engine, subject.plan(), &prompts).await?;
+        if subject.plan().expect.failure().is_some_and(|it| it.has_symptom(SURVIVES)) {
+            engine.confirm_alive().await?;
+        }
         engine.record_into(idle_record)?;
         writer.seal()?;
         let result = run::conclude(&record)?.results.pop().context("the run has no result")?;

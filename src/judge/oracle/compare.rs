@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::select::{Selection, number};
 use super::show::{as_lines, diff, show, show_number};
 use super::{Finding, Kind};
+use crate::dialect::End;
 use crate::scenario::Unit;
 use crate::util::text::clip;
 
@@ -54,21 +55,51 @@ fn read(value: &Value) -> Value {
     parsed.or_else(|| numbers().map(Value::from)).unwrap_or_else(|| value.clone())
 }
 
-/// Whether two lists of values are the same, for `same_as`. `other` names the second.
-pub fn same(ours: &Selection, theirs: &[Value], within: Option<f64>, other: &str) -> Finding {
+/// Whether two selections are the same, for `same_as`. `other` names the second.
+pub fn same(ours: &Selection, theirs: &Selection, within: Option<f64>, other: &str) -> Finding {
+    let read_text = ours.is_text && within.is_some();
+    same_values(ours.compared(), theirs.compared(), read_text, within, other).and(|| {
+        match (&ours.comparable, &theirs.comparable) {
+            (Some((_, ours)), Some((_, theirs))) => same_ends(ours, theirs, other),
+            _ => Finding::Passed,
+        }
+    })
+}
+
+/// A reply with tool calls has different reasons in different dialects, so only limits are told
+/// from the rest.
+pub fn same_ends(ours: &[Option<End>], theirs: &[Option<End>], other: &str) -> Finding {
+    let is_cut = |end: &Option<End>| end.map(|end| end == End::Limit);
+    let mut pairs = ours.iter().map(is_cut).zip(theirs.iter().map(is_cut));
+    let Some((ours, _)) = pairs.find(|(a, b)| a.zip(*b).is_some_and(|(a, b)| a != b)) else {
+        return Finding::Passed;
+    };
+    let how = if ours == Some(true) { "a limit ended it" } else { "it ended by itself" };
+    Finding::failed(
+        Kind::Differs.of("finish reason"),
+        format!("differs from {other} in its finish reason: {how}"),
+    )
+    .added()
+}
+
+fn same_values(
+    ours: &[Value],
+    theirs: &[Value],
+    read_text: bool,
+    within: Option<f64>,
+    other: &str,
+) -> Finding {
     let whole = |values: &[Value]| if let [one] = values { one.clone() } else { values.into() };
-    if ours.values.is_empty() || theirs.is_empty() {
+    if ours.is_empty() || theirs.is_empty() {
         return Finding::Unobserved(format!("no value to compare with {other}"));
     }
-    let apart = |(a, b)| distance(a, b, ours.is_text && within.is_some());
     let distances = ours
-        .values
         .iter()
         .zip(theirs)
-        .map(apart)
+        .map(|(a, b)| distance(a, b, read_text))
         .collect::<Option<Vec<f64>>>()
-        .filter(|_| ours.values.len() == theirs.len());
-    let (ours, theirs) = (whole(&ours.values), whole(theirs));
+        .filter(|_| ours.len() == theirs.len());
+    let (ours, theirs) = (whole(ours), whole(theirs));
     match distances.map(|distances| distances.into_iter().fold(0.0, f64::max)) {
         Some(distance) if distance <= within.unwrap_or(0.0) => Finding::Passed,
         Some(distance) => {

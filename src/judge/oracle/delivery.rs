@@ -1,9 +1,10 @@
 //! Whether a reply arrived at all: in time, with a status that is wanted, and whole.
 
 use super::{Finding, Kind};
+use crate::dialect::{Asked, End, Reply};
 use crate::record::{Ending, Observation, seconds};
 use crate::scenario::Request;
-use crate::scenario::check::{RESPONSIVE, STATUS_OK, STREAM_INTACT};
+use crate::scenario::built_in::{RESPONSIVE, STATUS_OK, STREAM_INTACT};
 use crate::util::text::plural;
 
 pub enum Delivery {
@@ -15,6 +16,7 @@ pub enum Delivery {
     Failed(&'static str, Finding),
 }
 
+/// By the rules that the first release had. What fails them is hidden from other checks.
 pub fn judge(request: &Request, observation: &Observation) -> Delivery {
     let exchange = &observation.exchange;
     let reply = observation.reply();
@@ -22,16 +24,16 @@ pub fn judge(request: &Request, observation: &Observation) -> Delivery {
         let time = seconds(exchange.ended.saturating_sub(exchange.sent));
         format!("{time:.1}s and {}", plural(reply.bytes.len(), "byte"))
     };
-    let error = reply.error.as_ref().filter(|_| exchange.succeeded());
+    let error = reply.faults.error.as_ref().filter(|it| exchange.succeeded() && !it.is_added);
     let (check, signature, evidence) = match (&exchange.ending, exchange.status, error) {
         (Ending::Disconnected, ..) => return Delivery::Exempt,
         (_, Some(status), _) if !request.accepts(status) => {
-            (STATUS_OK, Kind::HttpStatus.of(status), format!("HTTP {status}: {}", reply.excerpt()))
+            let evidence = format!("HTTP {status}: {}", reply.excerpt());
+            let finding =
+                Finding::failed(Kind::HttpStatus.of(status), evidence.trim_end_matches([':', ' ']));
+            return Delivery::Failed(STATUS_OK, finding.with(|it| it.status = Some(status)));
         }
-        (.., Some(error)) => {
-            let place = if reply.is_stream { "error frame" } else { "error in a successful reply" };
-            (STATUS_OK, Kind::ErrorInReply.of_message(error), format!("{place}: {error}"))
-        }
+        (.., Some(error)) => return Delivery::Failed(STATUS_OK, error_in(reply, &error.excerpt)),
         (Ending::TimedOut, ..) => {
             (RESPONSIVE, Kind::Timeout.of(""), format!("timed out after {}", after()))
         }
@@ -43,7 +45,7 @@ pub fn judge(request: &Request, observation: &Observation) -> Delivery {
                 format!("the reply doesn't end: it passed the size limit after {}", after());
             (RESPONSIVE, Kind::EndlessReply.of(""), evidence)
         }
-        (Ending::Broken(reason), ..) if exchange.succeeded() && reply.is_stream => (
+        (Ending::Broken(reason), ..) if exchange.succeeded() && reply.is_stream() => (
             STREAM_INTACT,
             Kind::BrokenConnection.of(""),
             format!("the stream has an early end: {reason}"),
@@ -53,24 +55,64 @@ pub fn judge(request: &Request, observation: &Observation) -> Delivery {
         }
         (_, None, _) => (STATUS_OK, Kind::BrokenConnection.of(""), "no reply".into()),
         _ if !exchange.succeeded() => return Delivery::Sound,
-        _ if request.streams() && !reply.is_stream && !reply.choices.is_empty() => {
-            let evidence = format!("a whole reply came in place of a stream: {}", reply.excerpt());
-            (STREAM_INTACT, Kind::MalformedReply.of("no stream"), evidence)
+        _ => {
+            let streams = request.streams() && request.dialect().is_original();
+            let has_original_defect = reply.faults.defect.as_ref().is_some_and(|it| !it.is_added);
+            let is_demanded = reply.is_stream() || streams || !request.is_raw();
+            let is_no_stream = streams && !reply.is_stream() && !reply.choices.is_empty();
+            let fault = malformed(streams, reply)
+                .filter(|_| is_no_stream || (has_original_defect && is_demanded));
+            return fault
+                .map_or(Delivery::Sound, |(check, finding)| Delivery::Failed(check, finding));
         }
-        _ => match &reply.defect {
-            Some(defect) if reply.is_stream || request.streams() => (
-                STREAM_INTACT,
-                Kind::MalformedReply.of(&defect.kind),
-                format!("the stream has {defect}"),
-            ),
-            // A raw request's body is whatever the user's checks say it should be.
-            Some(defect) if !request.is_raw() => (
-                STATUS_OK,
-                Kind::MalformedReply.of(&defect.kind),
-                format!("the reply has {defect}"),
-            ),
-            _ => return Delivery::Sound,
-        },
     };
     Delivery::Failed(check, Finding::failed(signature, evidence.trim_end_matches([':', ' '])))
+}
+
+/// For a 2xx reply that `judge` found sound: what else makes it no reply to its request. Written
+/// checks still see such a reply, as they always have.
+pub fn judge_content(asked: &Asked, reply: &Reply) -> Option<(&'static str, Finding)> {
+    let aborted = reply.choices.iter().find(|choice| choice.end() == Some(End::Aborted));
+    let (check, finding) = if let Some(error) = &reply.faults.error {
+        (STATUS_OK, error_in(reply, &error.excerpt))
+    } else if let Some(reason) = aborted.and_then(|choice| choice.finish.as_ref()) {
+        let evidence = format!("the server gave the request up, with the finish reason {reason:?}");
+        (STATUS_OK, Finding::failed(Kind::ErrorInReply.of(reason), evidence))
+    } else if asked.is_unusual {
+        return None;
+    } else if let Some(fault) = malformed(asked.streams, reply) {
+        fault
+    } else if reply.is_stream() && !asked.streams && !asked.is_unread {
+        let evidence = format!("a stream came in place of a whole reply: {}", reply.excerpt());
+        (STATUS_OK, Finding::failed(Kind::MalformedReply.of("a stream"), evidence))
+    } else {
+        return None;
+    };
+    Some((check, finding.added()))
+}
+
+fn malformed(wants_stream: bool, reply: &Reply) -> Option<(&'static str, Finding)> {
+    if wants_stream && !reply.is_stream() && !reply.choices.is_empty() {
+        let evidence = format!("a whole reply came in place of a stream: {}", reply.excerpt());
+        return Some((
+            STREAM_INTACT,
+            Finding::failed(Kind::MalformedReply.of("no stream"), evidence),
+        ));
+    }
+    let defect = reply.faults.defect.as_ref()?;
+    let (check, what) = if reply.is_stream() || wants_stream {
+        (STREAM_INTACT, "stream")
+    } else {
+        (STATUS_OK, "reply")
+    };
+    let evidence = format!("the {what} has {defect}");
+    Some((check, Finding::failed(Kind::MalformedReply.of(&defect.kind), evidence)))
+}
+
+fn error_in(reply: &Reply, error: &str) -> Finding {
+    let place = if reply.is_stream() { "error frame" } else { "error in a successful reply" };
+    let code = regex::Regex::new(r#""code": ?([0-9]{3})\b"#).expect("valid");
+    let status = code.captures(error).and_then(|found| found[1].parse().ok());
+    Finding::failed(Kind::ErrorInReply.of_message(error), format!("{place}: {error}"))
+        .with(|failure| failure.status = status)
 }

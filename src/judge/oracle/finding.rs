@@ -32,6 +32,12 @@ pub struct Failure {
     pub log_line: Option<u64>,
     /// None in verdicts that an older release stored.
     pub signature: Option<Signature>,
+    /// The HTTP status, or an error frame's code.
+    #[serde(skip)]
+    pub status: Option<u16>,
+    /// By a rule that the first release did not have.
+    #[serde(skip)]
+    pub is_added: bool,
 }
 
 /// What makes two failures the same one, whatever their ids, times and counts.
@@ -59,6 +65,9 @@ pub enum Kind {
     Predicate,
     Differs,
     NoOverlap,
+    Contract,
+    FatalLine,
+    Unhealthy,
 }
 
 impl Kind {
@@ -96,6 +105,11 @@ impl Finding {
         self.with(|failure| failure.wanted = Some(clip(wanted.as_ref(), 400)))
     }
 
+    /// Marks a failure as one by a rule that the first release did not have.
+    pub fn added(self) -> Self {
+        self.with(|failure| failure.is_added = true)
+    }
+
     pub fn at(self, time: Micros) -> Self {
         self.with(|failure| failure.at = failure.at.or(Some(time)))
     }
@@ -103,6 +117,10 @@ impl Finding {
     /// The worse of the two; the first, if they are alike.
     pub fn and(self, next: impl FnOnce() -> Self) -> Self {
         match self {
+            Self::Failed(ref failure) if failure.is_added => match next() {
+                Self::Failed(original) if !original.is_added => Self::Failed(original),
+                _ => self,
+            },
             Self::Failed(_) => self,
             Self::Passed => next(),
             Self::Unobserved(_) => match next() {

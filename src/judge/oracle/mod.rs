@@ -4,6 +4,7 @@
 //! holds a live engine may call them on what it has just observed.
 
 pub mod compare;
+pub mod contract;
 pub mod delivery;
 mod finding;
 mod partial_json;

@@ -9,7 +9,7 @@ use super::select::{Selection, as_text, number};
 use super::show::{as_lines, diff, show, show_number, with_final_newline};
 use super::{Finding, Kind};
 use crate::judge::mask;
-use crate::scenario::{Bound, Check, JsonType, Predicate, Unit, Values};
+use crate::scenario::{Bound, Check, Filter, JsonType, Predicate, Unit, Values};
 use crate::util::text::{self, clip};
 
 /// A predicate on one value, ready to apply.
@@ -24,10 +24,30 @@ enum Test {
     Type(JsonType),
     Schema {
         judge: Box<SchemaJudge>,
-        wants_string: bool,
+        wants: Wants,
     },
     /// What it compares with is missing, for this reason.
     Undecidable(String),
+}
+
+/// What a schema is written for.
+#[derive(Clone, Copy, PartialEq)]
+enum Wants {
+    String,
+    /// It has no `type`, and keywords that mean something only for objects.
+    Object,
+    Other,
+}
+
+impl Wants {
+    fn of(schema: &Value) -> Self {
+        let has = |keyword: &&str| schema.get(keyword).is_some();
+        match &schema["type"] {
+            kind if kind == "string" => Self::String,
+            Value::Null if ["required", "properties"].iter().any(has) => Self::Object,
+            _ => Self::Other,
+        }
+    }
 }
 
 struct Limit {
@@ -46,6 +66,7 @@ pub struct Predicates {
     needs_value: bool,
     /// Whether a number is one of matching log lines.
     is_of_log_lines: bool,
+reads_json: bool,
     within: Option<f64>,
     unit: Unit,
     run_values: Option<Values>,
@@ -65,9 +86,13 @@ impl Predicates {
             exists: None,
             tests: Vec::new(),
             golden: None,
-            needs_value: check.predicates.iter().any(|it| !matches!(it, Predicate::Exists(_))),
+            needs_value: check
+                .predicates
+                .iter()
+                .any(|it| !matches!(it, Predicate::Exists(_) | Predicate::SameAs(_))),
             is_of_log_lines: check.log_pattern().is_some() && check.stat().is_none(),
-            within: check.within,
+            reads_json: check.filters.iter().any(|it| matches!(it, Filter::Json(_) | Filter::EachEvent(_))),
+within: check.within,
             unit: check.unit(),
             run_values: run_values.cloned(),
         };
@@ -87,7 +112,7 @@ impl Predicates {
                 Predicate::Type(kind) => Test::Type(*kind),
                 Predicate::Schema(schema) => Test::Schema {
                     judge: Box::new(SchemaJudge::new(schema)?),
-                    wants_string: schema["type"] == "string",
+                    wants: Wants::of(schema),
                 },
                 Predicate::Exists(exists) => {
                     compiled.exists = Some(*exists);
@@ -125,15 +150,30 @@ impl Predicates {
         }
         let judge_value =
             |value| Finding::all(&self.tests, |test| self.apply(test, value, selection));
-        existence.and(|| Finding::all(values, judge_value)).and(|| self.against_golden(selection))
+        existence
+            .and(|| Finding::all(values, judge_value))
+            .and(|| self.forbidden_in_spelt(selection))
+            .and(|| self.against_golden(selection))
+    }
+
+    fn forbidden_in_spelt(&self, selection: &Selection) -> Finding {
+        Finding::all(&self.tests, |test| match test {
+            Test::NotMatches(regex) => {
+                Finding::all(&selection.spelt, |text| forbidden(regex, &as_text(text)).added())
+            }
+            _ => Finding::Passed,
+        })
     }
 
     fn apply(&self, test: &Test, value: &Value, selection: &Selection) -> Finding {
         let shown = || self.show(value, selection);
-        let equals = |other: &Value| alike(value, other, self.within, selection.is_text);
+        let as_number = |other: &Value| number(other).filter(|_| value.is_number()).map(Value::from);
+let spells = |other: &Value| as_number(other).is_some_and(|it| alike(value, &it, self.within, false));
+// A count or a status has no type to get wrong, so a number in quotes is that number.
+let equals = |other: &Value| alike(value, other, self.within, selection.is_text) || (!self.reads_json && spells(other));
         let (key, wanted) = match test {
             Test::Equals(other) if !equals(other) => ("equals", other.to_string()),
-            Test::NotEquals(other) if equals(other) => {
+            Test::NotEquals(other) if equals(other) || spells(other) => {
                 ("not_equals", format!("anything but {other}"))
             }
             Test::OneOf(others) if !others.iter().any(equals) => {
@@ -143,6 +183,11 @@ impl Predicates {
                 ("matches", format!("a match for /{regex}/"))
             }
             Test::NotMatches(regex) => return forbidden(regex, &as_text(value)),
+            Test::AtLeast(_) | Test::AtMost(_) if is_broken_number(value) => {
+                return Finding::failed(Kind::Predicate.of("number"), shown())
+                    .wanted("a finite number")
+                    .added();
+            }
             Test::AtLeast(_) | Test::AtMost(_) if number(value).is_none() => {
                 return Finding::Unobserved(format!("{} is not a number", shown()));
             }
@@ -155,8 +200,8 @@ impl Predicates {
             Test::Type(kind) if !is_or_spells(value, *kind, selection.is_text) => {
                 ("type", format!("a value of type {kind:?}").to_lowercase())
             }
-            Test::Schema { judge, wants_string } => {
-                let complaint = schema_complaint(judge, *wants_string, value, selection.is_text);
+            Test::Schema { judge, wants } => {
+                let complaint = schema_complaint(judge, *wants, value, selection.is_text);
                 return complaint.map_or(Finding::Passed, |complaint| complaint.about(&shown()));
             }
             Test::Undecidable(reason) => return Finding::Unobserved(reason.clone()),
@@ -169,17 +214,33 @@ impl Predicates {
         let golden = match &self.golden {
             None => return Finding::Passed,
             Some(Err(reason)) => return Finding::Unobserved(reason.clone()),
-            Some(Ok(golden)) => with_final_newline(&mask::mask(golden)),
+            Some(Ok(golden)) => with_final_newline(golden),
         };
+        let masked = masked_text(&selection.values, self.run_values.as_ref());
         let actual = golden_text(selection, self.run_values.as_ref());
-        if golden == actual {
+        // A golden of generated text may have masks in it, from when all text was masked.
+        let is_same_when_masked = with_final_newline(&mask::mask(&golden)) == masked;
+        if golden == actual || golden == masked || (is_same_when_masked && !selection.is_generated)
+        {
             return Finding::Passed;
         }
-        let diff = diff(&golden, &actual, "golden", "actual");
-        Finding::failed(
-            Kind::Predicate.of("golden"),
-            format!("differs from the golden file\n{diff}"),
-        )
+        if let [first, _, ..] = &selection.values[..]
+            && selection.is_generated
+            && golden == with_final_newline(&as_lines(first))
+        {
+            let are_alike = selection.values.iter().all(|other| other == first);
+            let reason = "the golden file has only the first choice; --bless writes them all";
+            return if are_alike { Finding::Passed } else { Finding::Unobserved(reason.into()) };
+        }
+        let golden = if selection.is_generated { golden } else { mask::mask(&golden) };
+        let is_spacing = golden.split_whitespace().eq(actual.split_whitespace());
+        let how = if is_spacing { " only in white space" } else { "" };
+        let evidence = format!(
+            "differs from the golden file{how}\n{}",
+            diff(&golden, &actual, "golden", "actual")
+        );
+        Finding::failed(Kind::Predicate.of("golden"), evidence)
+            .with(|it| it.is_added = is_same_when_masked)
     }
 
     fn show(&self, value: &Value, selection: &Selection) -> String {
@@ -192,6 +253,12 @@ impl Predicates {
             None => show(value),
         }
     }
+}
+
+/// JSON has no NaN or infinity, so servers write null for them.
+fn is_broken_number(value: &Value) -> bool {
+    let spelt = value.as_str().and_then(|text| text.trim().parse::<f64>().ok());
+    value.is_null() || spelt.is_some_and(|number| !number.is_finite())
 }
 
 fn limit(
@@ -215,17 +282,17 @@ fn limit(
 /// Keywords for objects accept any string, so text is read as JSON unless a string is asked for.
 fn schema_complaint(
     judge: &SchemaJudge,
-    wants_string: bool,
+    wants: Wants,
     value: &Value,
     is_text: bool,
 ) -> Option<Complaint> {
     let Some(text) = value.as_str() else { return judge.complaint(value) };
     match serde_json::from_str::<Value>(text) {
         Ok(inner @ Value::String(_)) if is_text => judge.complaint(&inner),
-        _ if wants_string => judge.complaint(value),
+        _ if wants == Wants::String => judge.complaint(value),
         // A JSONPath may lead to text that holds JSON, as a tool call's arguments do.
         Ok(inner) if is_text || inner.is_object() || inner.is_array() => judge.complaint(&inner),
-        Err(_) if is_text => Some(Complaint::new("json", "not JSON")),
+        Err(_) if is_text || wants == Wants::Object => Some(Complaint::new("json", "not JSON")),
         _ => judge.complaint(value),
     }
 }
@@ -260,8 +327,19 @@ fn has_type(value: &Value, kind: JsonType) -> bool {
     }
 }
 
-/// What a golden file holds for these values.
+/// What a golden file holds for these values. In generated text, a time or an id is content.
 pub fn golden_text(selection: &Selection, run_values: Option<&Values>) -> String {
-    let lines: Vec<String> = selection.values.iter().map(as_lines).collect();
-    with_final_newline(&mask::mask_with(&lines.join("\n"), run_values))
+    if selection.is_generated {
+        joined(&selection.values)
+    } else {
+        masked_text(&selection.values, run_values)
+    }
+}
+
+fn masked_text(values: &[Value], run_values: Option<&Values>) -> String {
+    with_final_newline(&mask::mask_with(&joined(values), run_values))
+}
+
+fn joined(values: &[Value]) -> String {
+    with_final_newline(&values.iter().map(as_lines).collect::<Vec<_>>().join("\n"))
 }

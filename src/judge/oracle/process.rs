@@ -1,8 +1,12 @@
 //! How the engine, or a probe, started and ended.
 
+use nix::sys::signal::Signal;
+
 use super::{Finding, Kind};
-use crate::record::{Death, Exec, Exit, OomKill, Start, seconds};
-use crate::scenario::Size;
+use crate::record::{
+    Death, Exec, Exit, Micros, OomKill, ProcessEnd, Start, Stop, Unhealthy, seconds,
+};
+use crate::scenario::{Shutdown, Size};
 use crate::util::text::{clip, plural};
 
 const QUOTED_LINES: usize = 15;
@@ -15,9 +19,76 @@ pub fn start(start: &Start) -> Finding {
 }
 
 pub fn death(death: &Death) -> Finding {
-    Finding::failed(Kind::Exit.of(death.exit), death.exit.to_string())
-        .at(death.at)
-        .with(|failure| failure.detail = (!death.tail.is_empty()).then(|| death.tail.clone()))
+    with_tail(
+        Finding::failed(Kind::Exit.of(death.exit), death.exit.to_string()),
+        death.at,
+        &death.tail,
+    )
+}
+
+fn with_tail(finding: Finding, at: Micros, tail: &str) -> Finding {
+    finding.at(at).with(|failure| failure.detail = (!tail.is_empty()).then(|| tail.to_owned()))
+}
+
+/// None for an end that may be in order: helpers come and go, and a parent may kill its own.
+pub fn other_end(end: &ProcessEnd) -> Option<Finding> {
+    let polite = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGPIPE];
+    let is_fatal = match end.exit {
+        Some(exit) if exit.crash_signal().is_some() => true,
+        Some(exit) if polite.iter().any(|it| exit.code() == 128 + *it as i32) => false,
+        Some(_) => end.was_there_when_ready || end.has_broken_a_request,
+        None => end.was_there_when_ready && end.has_broken_a_request,
+    };
+    let how = end.exit.map_or("ended".into(), |exit| exit.to_string());
+    let finding = Finding::failed(
+        Kind::Exit.of(&how),
+        format!("its process `{}` {}", end.name, how.replace("killed", "was killed")),
+    );
+    is_fatal.then(|| with_tail(finding, end.at, &end.tail).added())
+}
+
+pub fn unhealthy(unhealthy: &Unhealthy) -> Finding {
+    let evidence = format!("it was no longer ready after its last request: {}", unhealthy.answer);
+    Finding::failed(Kind::Unhealthy.of(""), evidence).at(unhealthy.at).added()
+}
+
+/// For a stop that no step judges.
+pub fn crash_at_stop(stop: &Stop) -> Option<Finding> {
+    let exit = stop.exit.filter(|exit| exit.crash_signal().is_some())?;
+    let how = format!("{exit} while it was being stopped");
+    Some(with_tail(Finding::failed(Kind::Exit.of(&how), how), stop.ended, &stop.tail).added())
+}
+
+pub fn slow_stop(stop: &Stop) -> Finding {
+    if stop.exit.is_some() {
+        return Finding::Passed;
+    }
+    let time = seconds(stop.ended.saturating_sub(stop.at));
+    let evidence = format!("still running {time:.1}s after {}, and was killed", signal_name(stop));
+    Finding::failed(Kind::Timeout.of("stop"), evidence).at(stop.ended).added()
+}
+
+fn signal_name(stop: &Stop) -> &'static str {
+    Signal::try_from(stop.signal).map_or("the signal", Signal::as_str)
+}
+
+/// For a step's `stop`.
+pub fn shutdown(stop: &Stop, wanted: &Shutdown) -> Finding {
+    let codes = wanted.wanted_codes();
+    let finding = match stop.exit {
+        None => slow_stop(stop),
+        Some(exit) if !codes.contains(&exit.code()) => {
+            Finding::failed(Kind::Exit.of(exit), format!("{exit} after {}", signal_name(stop)))
+        }
+        Some(_) if wanted.during_start && stop.was_ready => {
+            Finding::Unobserved("the engine was ready before the signal; lower `after`".into())
+        }
+        Some(_) => Finding::Passed,
+    };
+    let codes: Vec<String> = codes.iter().map(i32::to_string).collect();
+    let time = humantime::format_duration(wanted.grace());
+    with_tail(finding, stop.ended, &stop.tail)
+        .wanted(format!("status {} within {time}", codes.join(" or ")))
 }
 
 pub fn oom_kill(kill: &OomKill, memory_max: Option<Size>) -> Finding {

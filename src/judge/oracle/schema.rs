@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use jsonschema::Validator;
+use regex::Regex;
 use serde_json::{Value, json};
 
 use super::partial_json::{self, Member, Partial};
@@ -22,6 +23,8 @@ const MAX_DEPTH: u32 = 400;
 pub struct SchemaJudge {
     schema: Value,
     whole: Validator,
+    /// Also asserts `format`. None if the schema has none.
+    with_formats: Option<Validator>,
     /// By JSON pointer. None where a part can't stand alone.
     parts: RefCell<HashMap<String, Option<Validator>>>,
     visits: Cell<u32>,
@@ -32,11 +35,12 @@ pub struct Complaint {
     /// The schema's keyword that is broken, or `json` for text that is none.
     keyword: String,
     text: String,
+    is_added: bool,
 }
 
 impl Complaint {
     pub fn new(keyword: &str, text: impl Into<String>) -> Self {
-        Self { keyword: keyword.into(), text: text.into() }
+        Self { keyword: keyword.into(), text: text.into(), is_added: false }
     }
 
     pub fn about(self, shown: &str) -> Finding {
@@ -44,33 +48,49 @@ impl Complaint {
             Kind::Schema.of(self.keyword),
             format!("{}: {shown}", clip(&self.text, 300)),
         )
+        .with(|failure| failure.is_added = self.is_added)
     }
 }
 
 impl SchemaJudge {
     pub fn new(schema: &Value) -> Result<Self, String> {
+        Self::ignoring(schema, &[])
+    }
+
+    /// `formats` are not asserted.
+    pub fn ignoring(schema: &Value, formats: &[String]) -> Result<Self, String> {
         let whole = jsonschema::validator_for(schema)
             .map_err(|error| format!("the schema is invalid: {error}"))?;
-        Ok(Self { schema: schema.clone(), whole, parts: RefCell::default(), visits: Cell::new(0) })
+        let with_formats = schema
+            .to_string()
+            .contains("\"format\"")
+            .then(|| asserting_formats(schema, formats))
+            .flatten();
+        Ok(Self {
+            schema: schema.clone(),
+            whole,
+            with_formats,
+            parts: RefCell::default(),
+            visits: Cell::new(0),
+        })
     }
 
     /// Whether every choice of a reply follows the schema.
-    pub fn judge(&self, reply: &Reply) -> Finding {
+    pub fn judge(&self, reply: &Reply, was_cut_off: impl Fn(&Choice) -> bool) -> Finding {
         if reply.choices.is_empty() {
             return Finding::Unobserved("the reply has no generated text".into());
         }
-        Finding::all(&reply.choices, |choice| self.judge_choice(choice))
+        Finding::all(&reply.choices, |choice| self.judge_choice(choice, was_cut_off(choice)))
     }
 
-    fn judge_choice(&self, choice: &Choice) -> Finding {
-        let never_got_to_text =
-            choice.was_cut_off() || choice.finish.as_deref() == Some("tool_calls");
-        if choice.text.is_empty() && choice.has_extras && never_got_to_text {
+    fn judge_choice(&self, choice: &Choice, was_cut_off: bool) -> Finding {
+        let never_got_to_text = was_cut_off || !choice.calls.is_empty();
+        if choice.text.is_empty() && !choice.has_only_text() && never_got_to_text {
             let reason = "the reply has only reasoning or tool calls, and no text to hold against \
                 the schema";
             return Finding::Unobserved(reason.into());
         }
-        match self.complaint_about_text(&choice.text, choice.was_cut_off()) {
+        match self.complaint_about_text(&choice.text, was_cut_off) {
             Some(complaint) => complaint.about(&format!("{:?}", clip(&choice.text, 300))),
             None => Finding::Passed,
         }
@@ -78,12 +98,15 @@ impl SchemaJudge {
 
     /// What is wrong with a value.
     pub fn complaint(&self, value: &Value) -> Option<Complaint> {
-        let error = self.whole.validate(value).err()?;
+        let of_format =
+            || self.with_formats.as_ref()?.validate(value).err().map(|error| (error, true));
+        let (error, is_added) =
+            self.whole.validate(value).err().map(|error| (error, false)).or_else(of_format)?;
         let text = match error.instance_path().to_string() {
             path if path.is_empty() => error.to_string(),
             path => format!("at {path}, {error}"),
         };
-        Some(Complaint::new(error.kind().keyword(), text))
+        Some(Complaint { is_added, ..Complaint::new(error.kind().keyword(), text) })
     }
 
     /// What is wrong with a reply's text.
@@ -226,6 +249,27 @@ impl SchemaJudge {
     fn fits_if_given(&self, pointer: &str, value: &Value) -> bool {
         self.schema.pointer(pointer).is_none() || self.fits(pointer, value)
     }
+}
+
+/// Engines constrain dates and times by their shape, and know no calendar, so only that is asked.
+fn asserting_formats(schema: &Value, ignored: &[String]) -> Option<Validator> {
+    const DATE: &str = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])";
+    const TIME: &str =
+        r"([01][0-9]|2[0-3]):[0-5][0-9]:([0-5][0-9]|60)(\.[0-9]+)?([Zz]|[+-][0-9]{2}:[0-9]{2})?";
+    let shapes = [
+        ("date", DATE.to_owned()),
+        ("time", TIME.to_owned()),
+        ("date-time", format!("{DATE}[Tt ]{TIME}")),
+    ];
+    let mut options = jsonschema::options().should_validate_formats(true);
+    for (format, shape) in shapes {
+        let shape = Regex::new(&format!("^{shape}$")).expect("valid");
+        options = options.with_format(format, move |text: &str| shape.is_match(text));
+    }
+    for format in ignored {
+        options = options.with_format(format.clone(), |_: &str| true);
+    }
+    options.build(schema).ok()
 }
 
 fn has_type(types: &Value, partial: &Partial) -> bool {

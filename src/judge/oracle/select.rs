@@ -4,9 +4,10 @@ use regex::Regex;
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
+use crate::dialect::{Choice, End};
 use crate::record::{Exec, Extent, Observation, seconds};
 use crate::scenario::check::{ProbePart, ReplyPart};
-use crate::scenario::{Check, Filter, Predicate, Request, Subject};
+use crate::scenario::{Check, Filter, Request, Subject};
 use crate::util::text::clip;
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,12 @@ pub struct Selection {
     pub is_text: bool,
     /// For a log: the first lines that matched, with their numbers.
     pub lines: Vec<(u64, String)>,
+    /// The values are what a model wrote, one for each choice.
+    pub is_generated: bool,
+    /// Where the value is a reply's body: the text that it spells, which may be split or escaped.
+    pub spelt: Vec<Value>,
+    /// What `same_as` compares in place of the values, and why each choice ended.
+    pub comparable: Option<(Value, Vec<Option<End>>)>,
 }
 
 /// The error says why there was nothing to look at.
@@ -30,6 +37,11 @@ impl Selection {
 
     fn text(text: impl Into<Value>) -> Self {
         Self { is_text: true, ..Self::one(text) }
+    }
+
+    /// The values that `same_as` compares.
+    pub fn compared(&self) -> &[Value] {
+        self.comparable.as_ref().map_or(&self.values, |(value, _)| std::slice::from_ref(value))
     }
 
     fn lacking(what: String) -> Self {
@@ -78,10 +90,8 @@ impl Selector {
             return Err("the subject is no request".into());
         };
         let since_sent = |at: u64| Selection::one(seconds(at.saturating_sub(exchange.sent)));
-        // With `same_as` alone, ids and times are left out, and reasoning and tool calls count.
-        let only_compares =
-            matches!(self.check.predicates[..], [Predicate::SameAs(_)]) && self.capture.is_none();
-        Ok(self.captured(match part {
+        let texts = || reply.choices.iter().map(|choice| Value::from(&*choice.text)).collect();
+        let mut selection = match part {
             ReplyPart::Status => Selection::one(exchange.status),
             ReplyPart::Duration => since_sent(exchange.ended),
             ReplyPart::Ttft => {
@@ -89,15 +99,25 @@ impl Selector {
             }
             ReplyPart::TokensPerSecond => Selection::one(tokens_per_second(observation)?),
             ReplyPart::Body => Selection::text(reply.body()),
-            ReplyPart::Default if only_compares && exchange.succeeded() => {
-                Selection::text(reply.generated())
+            ReplyPart::Default if request.is_raw() => {
+                Selection { spelt: texts(), ..Selection::text(reply.body()) }
             }
-            ReplyPart::Default if request.is_raw() => Selection::text(reply.body()),
-            ReplyPart::Default => match reply.text() {
-                Some(text) => Selection::text(text),
-                None => Selection::lacking(format!("no text in {}", reply.excerpt())),
+            ReplyPart::Default | ReplyPart::Text if reply.choices.is_empty() => {
+                Selection::lacking(format!("no text in {}", reply.excerpt()))
+            }
+            ReplyPart::Default | ReplyPart::Text => Selection {
+                values: texts(),
+                is_text: true,
+                is_generated: true,
+                ..Selection::default()
             },
-        }))
+        };
+        // Ids and times are left out of a comparison, and reasoning and tool calls count.
+        if part == ReplyPart::Default && self.check.same_as().is_some() && exchange.succeeded() {
+            selection.comparable =
+                Some((reply.generated(), reply.choices.iter().map(Choice::end).collect()));
+        }
+        Ok(self.captured(selection))
     }
 
     /// `read` gives the probe's stdout or stderr.
@@ -128,8 +148,9 @@ impl Selector {
 
     fn captured(&self, whole: Selection) -> Selection {
         let Some(capture) = &self.capture else { return whole };
+        let Selection { lacking, is_generated, .. } = whole;
         let mut captured =
-            Selection { lacking: whole.lacking, is_text: true, ..Selection::default() };
+            Selection { lacking, is_generated, is_text: true, ..Selection::default() };
         for text in whole.values.iter().map(as_text) {
             let before = captured.values.len();
             captured.values.extend(first_groups(capture, &text));

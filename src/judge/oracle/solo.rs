@@ -1,12 +1,13 @@
 //! `same_as: solo`: a reply under load against the reply to the same request alone.
 
-use super::compare::same;
+use super::compare::{same, same_ends};
+use super::delivery::{self, Delivery};
 use super::schema::SchemaJudge;
 use super::select::{Selection, Selector};
 use super::show::diff;
 use super::{Finding, Kind};
 use crate::dialect::Choice;
-use crate::record::{Ending, Observation, Rescore};
+use crate::record::{Observation, Rescore};
 use crate::scenario::Request;
 
 pub struct Twins<'a> {
@@ -22,7 +23,7 @@ pub fn judge<'a>(
     twins: &Twins,
     selector: &Selector,
     selection: &Selection,
-    rescore: impl FnOnce(&Choice) -> Result<&'a Rescore, String>,
+    rescore: impl Fn(&Choice) -> Result<&'a Rescore, String>,
 ) -> Result<Finding, String> {
     let check = &selector.check;
     let (reply, solo) = (twins.loaded.reply(), twins.solo.reply());
@@ -32,20 +33,28 @@ pub fn judge<'a>(
     let texts = reply.choices.first().zip(solo.choices.first());
     let Some((ours, theirs)) = texts.filter(|_| check.forgives_drift()) else {
         let alone = selector.in_reply(twins.request, twins.solo)?;
-        return Ok(same(selection, &alone.values, check.within, "solo"));
+        return Ok(same(selection, &alone, check.within, "solo"));
     };
     if reply.generated() == solo.generated() {
-        return Ok(Finding::Passed);
+        return Ok(same_ends(&[ours.end()], &[theirs.end()], "solo"));
     }
     let finding = if let Some(schema) = twins.schema {
         // llama.cpp gives likelihoods from before the grammar's mask, so a forced token looks
         // corrupt.
-        SchemaJudge::new(schema)?.judge(reply)
-    } else if reply.choices.len() > 1 || ours.has_extras || theirs.has_extras {
+        SchemaJudge::new(schema)?.judge(reply, Choice::was_cut_off)
+    } else if reply.choices.len() > 1 || !ours.has_only_text() || !theirs.has_only_text() {
         let what = "reasoning, tool calls or several choices";
         return Err(format!("the reply differs from solo, and {what} can't be re-scored"));
     } else {
-        by_gaps(rescore(ours)?, check.margin())?.and(|| kept_its_end(ours, theirs))
+        let finding = by_gaps(rescore(ours)?, check.margin())?;
+        let control = rescore(theirs).and_then(|scores| by_gaps(scores, check.margin()));
+        if let (Finding::Failed(_), Ok(Finding::Failed(alone))) = (&finding, control) {
+            return Err(format!(
+                "the reply differs from solo, and likelihoods can't judge it, since the server's sampler has a bias of its own: even alone, {}",
+                alone.evidence
+            ));
+        }
+        finding.and(|| kept_its_end(ours, theirs))
     };
     Ok(finding.with(|failure| {
         failure.detail = Some(diff(&theirs.text, &ours.text, "solo", "under load"))
@@ -53,11 +62,7 @@ pub fn judge<'a>(
 }
 
 fn is_sound(request: &Request, solo: &Observation) -> bool {
-    let (exchange, reply) = (&solo.exchange, solo.reply());
-    let is_malformed = reply.defect.is_some() && (reply.is_stream || !request.is_raw());
-    exchange.ending == Ending::Complete
-        && exchange.status.is_some_and(|status| request.accepts(status))
-        && !(exchange.succeeded() && (reply.error.is_some() || is_malformed))
+    matches!(delivery::judge(request, solo), Delivery::Sound)
 }
 
 /// Every token may be likely, and some still have been lost from the end.

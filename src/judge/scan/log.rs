@@ -2,9 +2,10 @@
 
 use regex::{Regex, RegexSet};
 
-use super::{Reading, Visitor, looks_at, rounds_by_repeat};
-use crate::judge::VariantView;
+use super::lines::{self, Echoes};
+use super::{Reading, Span, Visitor, looks_at, spans};
 use crate::judge::oracle::select::{Selected, Selection, Selector, first_groups};
+use crate::judge::{VariantView, patterns};
 use crate::scenario::{Bound, Predicate};
 use crate::util::text::clip;
 
@@ -16,6 +17,8 @@ struct Search<'a> {
     index: usize,
     selector: &'a Selector,
     regex: Regex,
+    /// Only for a check that forbids the engine's words about a fault.
+    echoes: Option<Echoes<'a>>,
     by_repeat: Vec<Matches>,
 }
 
@@ -30,7 +33,15 @@ pub fn scan(view: &VariantView, selectors: &[Selector], visitor: &mut impl Visit
     let search = |index: usize| {
         let selector = &selectors[index];
         let regex = Regex::new(selector.check.log_pattern()?).ok()?;
-        Some(Search { index, selector, regex, by_repeat: vec![Matches::default(); view.repeats()] })
+        let echoes = (forbids_every_line(selector) && names_a_fault(view, selector))
+            .then(|| Echoes::new(view, &regex));
+        Some(Search {
+            index,
+            selector,
+            regex,
+            echoes,
+            by_repeat: vec![Matches::default(); view.repeats()],
+        })
     };
     let mut searches: Vec<Search> = (0..selectors.len()).filter_map(search).collect();
     if searches.is_empty() {
@@ -42,26 +53,25 @@ pub fn scan(view: &VariantView, selectors: &[Selector], visitor: &mut impl Visit
     let expected: Vec<Regex> =
         symptoms.iter().filter_map(|(_, pattern)| Regex::new((*pattern)?).ok()).collect();
     view.record.each_log_line(|line| {
-        // The strict check is many times faster than the lossy one.
-        let text = std::str::from_utf8(line.text)
-            .map_or_else(|_| String::from_utf8_lossy(line.text), Into::into);
-        if any.as_ref().is_some_and(|any| !any.is_match(&text)) {
+        let text = lines::decode(line.text);
+        if any.as_ref().is_some_and(|any| !patterns::any_matches(any, &text)) {
             return;
         }
         let Some(round) = view.record.round_at(line.at) else { return };
-        for search in searches.iter_mut().filter(|search| looks_at(&search.selector.check, round)) {
-            if let Some(found) = search.regex.find(&text)
+        for search in searches.iter_mut().filter(|search| looks_at(&search.selector.check, &round))
+        {
+            if let Some((text, start)) = lines::find(&search.regex, &text)
+                && !search.echoes.as_ref().is_some_and(|echoes| echoes.explain(&text))
                 && let Some(matches) = search.by_repeat.get_mut(round.repeat as usize)
             {
                 matches.first_round.get_or_insert(round.id);
-                matches.quote(line.number, &text, found.start(), &expected);
+                matches.quote(line.number, &text, start, &expected);
                 matches.add(search.selector, &text);
             }
         }
     });
     for mut search in searches {
-        for rounds in rounds_by_repeat(view, &search.selector.check) {
-            let last = rounds[rounds.len() - 1];
+        for Span { last, .. } in spans(view, &search.selector.check) {
             let matches = search
                 .by_repeat
                 .get_mut(last.repeat as usize)
@@ -69,7 +79,7 @@ pub fn scan(view: &VariantView, selectors: &[Selector], visitor: &mut impl Visit
                 .unwrap_or_default();
             let round = matches.first_round.and_then(|id| view.round(id)).unwrap_or(last);
             let selected = matches.into_selection(view, search.selector);
-            visitor.reading(search.index, Reading { round, observation: None, selected });
+            visitor.reading(search.index, Reading { round: &round, observation: None, selected });
         }
     }
 }
@@ -108,9 +118,13 @@ impl Matches {
         if view.record.is_external() && !is_of_probe {
             return Err("a server under --url gives no log".into());
         }
+        // A bundle of an earlier release has the pattern as it was before it was widened.
+        let is_kept = |kept: &String| {
+            let rest = check.log_pattern().and_then(|pattern| pattern.strip_prefix(kept));
+            rest.is_some_and(|rest| rest.is_empty() || rest == format!("|{}", regex::escape(kept)))
+        };
         let complete_for = view.record.seal.log_complete_for.as_ref();
-        let is_cut =
-            complete_for.is_some_and(|kept| kept.iter().all(|it| check.log_pattern() != Some(it)));
+        let is_cut = complete_for.is_some_and(|kept| !kept.iter().any(is_kept));
         if is_cut && !(count > 0 && forbids_every_line(selector)) {
             return Err("the record holds only a part of the log".into());
         }
@@ -125,6 +139,15 @@ impl Matches {
         }
         Ok(selection)
     }
+}
+
+/// Any other check may be looking for the prompt itself, to see that it is not logged.
+fn names_a_fault(view: &VariantView, selector: &Selector) -> bool {
+    let words =
+        "(?i)assert|abort|error|fatal|fail|traceback|exception|panic|segv|segfault|sanitizer";
+    let pattern = selector.check.log_pattern().unwrap_or_default();
+    view.plan.lab.checks.values().any(|check| check.log_pattern() == Some(pattern))
+        || Regex::new(words).expect("valid").is_match(pattern)
 }
 
 /// Such a check fails on one matching line, even if the rest of the log is missing.

@@ -1,7 +1,11 @@
 //! One pass over a variant's record, which gives each check the values of its subject.
 
+pub mod fatal_lines;
+pub mod lines;
 mod log;
 mod resources;
+
+use std::rc::Rc;
 
 use super::VariantView;
 use super::oracle::delivery::Delivery;
@@ -64,7 +68,7 @@ fn probes(
     selectors: &[Selector],
     visitor: &mut impl Visitor,
 ) {
-    for exec in &view.record.execs {
+    for exec in view.record.execs.iter() {
         let was_cut_short =
             exec.exit.is_none_or(|exit| exit.code() != 0 && causes.ran_out_of_memory(exec.round));
         let Some(round) = view.round(exec.round).filter(|_| !was_cut_short) else { continue };
@@ -72,8 +76,8 @@ fn probes(
             if let Subject::Probe { step, .. } = &selector.check.subject
                 && round.step.as_ref() == Some(step)
             {
-                let selected = selector.in_probe(exec, |extent| view.record.bytes(extent));
-                visitor.reading(index, Reading { round, observation: None, selected });
+                let selected = selector.in_probe(&exec, |extent| view.record.bytes(extent));
+                visitor.reading(index, Reading { round: &round, observation: None, selected });
             }
         }
     }
@@ -83,10 +87,19 @@ fn looks_at(check: &Check, round: &Round) -> bool {
     check.step().is_none() || check.step() == round.step.as_deref()
 }
 
-/// The rounds that a check of the log or of a resource looks at, repeat by repeat. None is empty.
-fn rounds_by_repeat<'a>(view: &VariantView<'a>, check: &Check) -> Vec<Vec<&'a Round>> {
-    let repeats = view.record.rounds.chunk_by(|a, b| a.repeat == b.repeat);
-    let within =
-        |rounds: &'a [Round]| Vec::from_iter(rounds.iter().filter(|round| looks_at(check, round)));
-    repeats.map(within).filter(|rounds| !rounds.is_empty()).collect()
+/// The rounds of one repeat that a check of the log or of a resource looks at.
+struct Span {
+    first: Rc<Round>,
+    last: Rc<Round>,
+}
+
+fn spans(view: &VariantView, check: &Check) -> Vec<Span> {
+    let mut spans: Vec<Span> = Vec::new();
+    for round in view.record.rounds.iter().filter(|round| looks_at(check, round)) {
+        match spans.last_mut().filter(|span| span.first.repeat == round.repeat) {
+            Some(span) => span.last = round,
+            None => spans.push(Span { first: round.clone(), last: round }),
+        }
+    }
+    spans
 }

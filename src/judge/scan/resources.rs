@@ -1,83 +1,77 @@
 //! The values of `resource` checks.
 
+use std::rc::Rc;
+
 use serde_json::Value;
 
-use super::{Reading, Visitor, rounds_by_repeat};
+use super::{Reading, Span, Visitor, spans};
 use crate::judge::VariantView;
 use crate::judge::oracle::select::{Selected, Selection, Selector};
 use crate::record::{Round, VariantRecord, seconds};
-use crate::scenario::{Resource, Subject};
+use crate::scenario::{Check, Resource, Subject};
+
+const NO_SCOPE: &str = "the engine had no cgroup to measure it in";
 
 pub fn scan(view: &VariantView, selectors: &[Selector], visitor: &mut impl Visitor) {
     for (index, Selector { check, .. }) in selectors.iter().enumerate() {
         let Subject::Resource { resource, .. } = check.subject else { continue };
-        for rounds in rounds_by_repeat(view, check) {
+        for span in spans(view, check) {
             let selected = match view.record.is_external() {
                 true => Err("a server under --url has no scope to measure".into()),
-                false => in_rounds(check.stat().is_some(), resource, &rounds, view.record),
+                false => in_span(check, resource, &span, view.record),
             };
-            visitor.reading(
-                index,
-                Reading { round: rounds[rounds.len() - 1], observation: None, selected },
-            );
+            visitor.reading(index, Reading { round: &span.last, observation: None, selected });
         }
     }
 }
 
-/// `rounds` are those of one repeat, within the check's step.
-fn in_rounds(
-    has_stat: bool,
-    resource: Resource,
-    rounds: &[&Round],
-    record: &VariantRecord,
-) -> Selected {
-    const NO_SCOPE: &str = "the engine had no cgroup to measure it in";
-    let each = |value: &dyn Fn(&Round) -> Option<f64>| {
-        rounds.iter().map(|round| value(round)).collect::<Option<Vec<f64>>>().ok_or(NO_SCOPE)
+fn in_span(check: &Check, resource: Resource, span: &Span, record: &VariantRecord) -> Selected {
+    let Span { first, last } = span;
+    let ids = first.id..=last.id;
+    // Without `stat` the rounds are folded as they come, so that none is kept.
+    let each = |value: fn(&Round) -> Option<f64>, fold: fn(f64, f64) -> f64| {
+        let rounds = ids.clone().filter_map(|id| record.rounds.get(id as usize));
+        let mut values = rounds.map(|round: Rc<Round>| value(&round));
+        let folded = match check.stat() {
+            Some(_) => values.collect(),
+            None => values.try_fold(0.0, |all, next| Some(fold(all, next?))).map(|all| vec![all]),
+        };
+        folded.ok_or(NO_SCOPE)
     };
-    let mut values = match resource {
-        Resource::StartTime => {
-            let starts = record.starts.iter().filter(|start| {
-                rounds.binary_search_by_key(&start.round, |round| Some(round.id)).is_ok()
-            });
-            starts
-                .filter_map(|start| Some(seconds(start.ready?.saturating_sub(start.at))))
-                .collect()
-        }
-        Resource::CpuTime => {
-            each(&|round| Some(seconds(round.after.cpu?.saturating_sub(round.before.cpu?))))?
-        }
-        Resource::MemoryPeak => each(&|round| {
-            // The kernel's own mark is exact, but belongs to this round only if it rose here.
-            let mark = round
-                .after
-                .memory_peak
-                .filter(|_| round.after.memory_peak > round.before.memory_peak);
-            Some(mark.max(round.memory_sampled).max(round.after.memory)? as f64)
-        })?,
-        Resource::MemoryGrowth => {
-            let [first, .., last] = rounds else {
-                return Err("memory growth needs two rounds or more".into());
-            };
-            if first.engine != last.engine
-                || first.engine.is_none()
-                || record.deaths.iter().any(|death| death.round == last.id)
-            {
-                return Err("no one engine ran from the first round to the last".into());
-            }
-            vec![
-                last.after.anonymous.ok_or(NO_SCOPE)? as f64
-                    - first.after.anonymous.ok_or(NO_SCOPE)? as f64,
-            ]
-        }
+    let values: Vec<f64> = match resource {
+        Resource::StartTime => (record.starts.iter())
+            .filter(|start| start.round.is_some_and(|id| ids.contains(&id)))
+            .filter_map(|start| Some(seconds(start.ready?.saturating_sub(start.at))))
+            .collect(),
+        Resource::CpuTime => each(cpu_time, |sum, next| sum + next)?,
+        Resource::MemoryPeak => each(memory_peak, f64::max)?,
+        Resource::MemoryGrowth => vec![memory_growth(span, record)?],
     };
     if values.is_empty() {
         return Err("the engine did not start there".into());
     }
-    match resource {
-        Resource::CpuTime if !has_stat => values = vec![values.iter().sum()],
-        Resource::MemoryPeak if !has_stat => values = vec![values.into_iter().fold(0.0, f64::max)],
-        _ => {}
-    }
     Ok(Selection { values: values.into_iter().map(Value::from).collect(), ..Selection::default() })
+}
+
+fn cpu_time(round: &Round) -> Option<f64> {
+    Some(seconds(round.after.cpu?.saturating_sub(round.before.cpu?)))
+}
+
+fn memory_peak(round: &Round) -> Option<f64> {
+    // The kernel's own mark is exact, but belongs to this round only if it rose here.
+    let mark =
+        round.after.memory_peak.filter(|_| round.after.memory_peak > round.before.memory_peak);
+    Some(mark.max(round.memory_sampled).max(round.after.memory)? as f64)
+}
+
+fn memory_growth(Span { first, last }: &Span, record: &VariantRecord) -> Result<f64, &'static str> {
+    if first.id == last.id {
+        return Err("memory growth needs two rounds or more");
+    }
+    let has_died = record.deaths.iter().any(|death| death.round == last.id);
+    if first.engine != last.engine || first.engine.is_none() || has_died {
+        return Err("no one engine ran from the first round to the last");
+    }
+    let [before, after] = [first, last].map(|round| round.after.anonymous.ok_or(NO_SCOPE));
+    Ok(after? as f64 - before? as f64)
 }

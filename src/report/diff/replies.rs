@@ -100,10 +100,10 @@ fn each_answer(
         let answer = || Answer::to_request(record, exchange);
         offer(format!("request {}", exchange.name), round, exchange.copy, &answer);
     });
-    for exec in &record.execs {
+    for exec in record.execs.iter() {
         if let Some(round) = record.rounds.get(exec.round as usize) {
             let name = format!("probe {}", round.step.as_deref().unwrap_or_default());
-            offer(name, round, 0, &|| Answer::to_probe(record, exec));
+            offer(name, &round, 0, &|| Answer::to_probe(record, &exec));
         }
     }
 }

@@ -83,7 +83,7 @@ pub fn gather(result: &VariantResult, record: &VariantRecord) -> Evidence {
         let has_detail = check.check != "survives" || log.is_empty();
         FailedCheck {
             name: clip(&check.check, 200),
-            rate: check.rate.to_string(),
+            rate: summary::how_often(result, check),
             expected: check.expected,
             examples: (check.examples.iter().enumerate())
                 .map(|(index, failure)| example(failure, has_detail || index > 0))

@@ -154,7 +154,7 @@ impl Section {
     fn new(index: usize, opened: &Opened, baseline: Option<&Opened>) -> Self {
         let (plan, record) = (opened.variant.plan(), &opened.record);
         let result: &VariantResult = opened.variant.result;
-        let mut remarks = summary::remarks(result);
+        let mut remarks = summary::notes(result);
         if result.reason.is_none() {
             remarks.extend(opened.caveat());
         }

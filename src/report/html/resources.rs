@@ -194,7 +194,8 @@ fn area(series: &Series, top: f64) -> Option<String> {
 /// Each stretch of a step, with the engine's starts laid over them.
 fn phases(record: &VariantRecord, scale: Scale) -> Vec<Phase> {
     let starts = || record.starts.iter().filter(|start| start.round.is_some());
-    let stretches = record.rounds.chunk_by(|a, b| (a.repeat, &a.step) == (b.repeat, &b.step));
+    let rounds: Vec<_> = record.rounds.iter().collect();
+    let stretches = rounds.chunk_by(|a, b| (a.repeat, &a.step) == (b.repeat, &b.step));
     let steps = stretches.take(MAX_PHASES).map(|rounds| {
         let ready = starts().find(|start| start.round == Some(rounds[0].id)).and_then(|s| s.ready);
         Phase {

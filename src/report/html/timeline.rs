@@ -78,9 +78,9 @@ impl Chosen {
 /// By id: the rounds in which each check first failed, one that was cut short, and the first of
 /// each other step.
 fn choose(plan: &Plan, result: &VariantResult, record: &VariantRecord) -> IndexMap<u32, Chosen> {
-    let step_of = |id: u32| record.rounds.get(id as usize)?.step.as_ref();
+    let step_of = |id: u32| record.rounds.get(id as usize)?.step.clone();
     let is_work =
-        |id: u32| step_of(id).and_then(|name| plan.step(name)).is_some_and(|step| step.is_work());
+        |id: u32| step_of(id).and_then(|name| plan.step(&name)).is_some_and(|step| step.is_work());
     let mut chosen = IndexMap::new();
     let firsts = result.failed.iter().filter_map(|check| check.examples.first());
     for (id, focus) in firsts.filter_map(|first| first.round.zip(first.at)) {
@@ -88,8 +88,8 @@ fn choose(plan: &Plan, result: &VariantResult, record: &VariantRecord) -> IndexM
             chosen.entry(id).or_insert(Chosen { focus, ..Chosen::default() });
         }
     }
-    for round in &record.rounds {
-        let is_new_step = || chosen.keys().all(|id| step_of(*id) != round.step.as_ref());
+    for round in record.rounds.iter() {
+        let is_new_step = || chosen.keys().all(|id| step_of(*id) != round.step.clone());
         if chosen.len() < MAX_ROUNDS && is_new_step() && is_work(round.id) {
             chosen.insert(round.id, Chosen::default());
         }
@@ -126,6 +126,7 @@ impl Drawing<'_> {
         chosen.trim();
         chosen.exchanges.sort_by_key(|exchange| exchange.sent);
         let probe = self.record.execs.iter().find(|exec| exec.round == self.id);
+        let probe = probe.as_deref();
         let death = self.record.deaths.iter().find(|death| death.round == self.id);
         let spans = || {
             let requests = chosen.exchanges.iter().map(|exchange| (exchange.sent, exchange.ended));

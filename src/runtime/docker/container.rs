@@ -154,6 +154,12 @@ impl Sandbox for Container {
         exec::spawn(&self.api, self.name(), command, output).await
     }
 
+    fn pid_on_host(&self, child: &Child) -> Option<i32> {
+        let inside =
+            |pid: i32| procfs::process::Process::new(pid).ok()?.status().ok()?.nspid?.pop();
+        self.cgroup.as_ref()?.pids().into_iter().find(|pid| inside(*pid) == Some(child.pid))
+    }
+
     async fn signal(&self, child: &Child, signal: Signal) -> Result<()> {
         let args = [(signal as i32).to_string(), child.pid.to_string()];
         self.script(r#"kill "-$1" "-$2" || kill "-$1" "$2""#, &args).await

@@ -93,6 +93,9 @@ pub struct Check {
     /// A precondition: it decides which passing rounds count as trials.
     #[serde(skip_serializing_if = "is_default")]
     pub trigger: bool,
+    /// For a lab's new check: where `expect` doesn't name it, it is shown as also failing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub added: bool,
     /// Limits the check to these variants.
     #[serde(skip_serializing_if = "is_default")]
     pub variants: Vec<String>,
@@ -101,6 +104,8 @@ pub struct Check {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
+    /// What was generated, in every choice.
+    Text,
     Status,
     Body,
     Ttft,
@@ -157,7 +162,8 @@ impl Check {
     }
 }
 
-const REPLY_PARTS: [(Option<Part>, ReplyPart); 6] = [
+const REPLY_PARTS: [(Option<Part>, ReplyPart); 7] = [
+    (Some(Part::Text), ReplyPart::Text),
     (None, ReplyPart::Default),
     (Some(Part::Status), ReplyPart::Status),
     (Some(Part::Body), ReplyPart::Body),
@@ -217,6 +223,7 @@ impl TryFrom<Check> for typed::Check {
             predicates,
             within: check.within,
             trigger: check.trigger,
+            added: check.added,
             variants: check.variants,
         })
     }
@@ -224,8 +231,8 @@ impl TryFrom<Check> for typed::Check {
 
 impl From<typed::Check> for Check {
     fn from(typed: typed::Check) -> Self {
-        let typed::Check { subject, filters, predicates, within, trigger, variants } = typed;
-        let blank = Self { within, trigger, variants, ..Self::default() };
+        let typed::Check { subject, filters, predicates, within, trigger, added, variants } = typed;
+        let blank = Self { within, trigger, added, variants, ..Self::default() };
         let mut check = match subject {
             Subject::Reply { request, part } => {
                 Self { request: Some(request), part: written_part(&REPLY_PARTS, part), ..blank }

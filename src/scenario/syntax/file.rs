@@ -57,6 +57,8 @@ pub struct ScenarioFile {
     pub steps: Vec<Step>,
     #[schemars(with = "IndexMap<String, Option<super::Check>>")]
     pub checks: IndexMap<String, Option<Check>>,
+    /// Remarks that count as failed checks, such as `garbage-text`.
+    pub fail_on: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

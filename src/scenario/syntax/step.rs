@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use crate::scenario::request::{After, Body, Composed, Prompt, Statuses};
 use crate::scenario::step::{Action, Load, Probe, Rounds};
-use crate::scenario::{self as typed, Argv, Env, FilePath, Rate, Time, is_default};
+use crate::scenario::{self as typed, Argv, Env, FilePath, Rate, Shutdown, Time, is_default};
 
-/// One of `send`, `exec`, `restart`, `wait` and `signal`.
+/// One of `send`, `exec`, `restart`, `wait`, `signal` and `stop`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Step {
@@ -50,6 +50,9 @@ pub struct Step {
     /// A signal for the engine, such as SIGSTOP.
     #[serde(skip_serializing_if = "is_default")]
     pub signal: Option<String>,
+    /// Stops the engine and judges its end. Beside `send`, it does so under that load.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stop: Option<Shutdown>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -58,8 +61,7 @@ pub struct Restart {}
 
 impl Step {
     pub fn parsed_signal(&self) -> Option<Signal> {
-        let name = self.signal.as_ref()?.to_uppercase();
-        format!("SIG{}", name.trim_start_matches("SIG")).parse().ok()
+        typed::shutdown::parse_signal(self.signal.as_ref()?)
     }
 }
 
@@ -69,9 +71,9 @@ impl TryFrom<Step> for typed::Step {
     fn try_from(step: Step) -> Result<Self, Self::Error> {
         let signal = step.parsed_signal();
         let Step { name, variants, rounds, duration, fresh, send, env, timeout, .. } = step;
-        let action = if !send.is_empty() {
+        let action = if !send.is_empty() || step.stop.is_some() {
             let requests = send.into_iter().map(|(name, request)| (name, request.into())).collect();
-            Action::Send(Load { requests, rounds, duration, fresh, timeout })
+            Action::Send(Load { requests, rounds, duration, fresh, timeout, stop: step.stop })
         } else if let Some(argv) = step.exec {
             Action::Exec(Probe { argv, env, rounds, timeout })
         } else if let Some(time) = step.wait {
@@ -82,7 +84,7 @@ impl TryFrom<Step> for typed::Step {
             Action::Restart
         } else {
             return Err(
-                "the step does nothing; give it `send`, `exec`, `restart`, `wait` or `signal`",
+                "the step does nothing; give it `send`, `exec`, `restart`, `wait`, `signal` or `stop`",
             );
         };
         Ok(Self { name, variants, action })
@@ -93,10 +95,10 @@ impl From<typed::Step> for Step {
     fn from(step: typed::Step) -> Self {
         let blank = Self { name: step.name, variants: step.variants, ..Self::default() };
         match step.action {
-            Action::Send(Load { requests, rounds, duration, fresh, timeout }) => {
+            Action::Send(Load { requests, rounds, duration, fresh, timeout, stop }) => {
                 let send =
                     requests.into_iter().map(|(name, request)| (name, request.into())).collect();
-                Self { send, rounds, duration, fresh, timeout, ..blank }
+                Self { send, rounds, duration, fresh, timeout, stop, ..blank }
             }
             Action::Exec(Probe { argv, env, rounds, timeout }) => {
                 Self { exec: Some(argv), env, rounds, timeout, ..blank }

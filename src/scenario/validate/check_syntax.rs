@@ -2,10 +2,10 @@
 
 use serde::de::Error;
 
-use super::{Checked, exactly_one, only_with, regex, require, require_schema};
+use super::{Checked, exactly_one, only_with, patterns, regex, require, require_schema};
 use crate::error::InputError;
 use crate::scenario::syntax::{Check, Part};
-use crate::scenario::yaml::Node;
+use crate::scenario::yaml::{Entry, Node};
 use crate::scenario::{self as typed, Bound};
 
 pub fn check(found: &Check, node: &Node) -> Checked {
@@ -24,6 +24,7 @@ pub fn check(found: &Check, node: &Node) -> Checked {
         ("stat", valued),
     ];
     only_with(node, kind, &narrowing)?;
+    no_empty_predicate(found, node)?;
     if valued.contains(&kind) {
         require(
             !found.predicates().is_empty(),
@@ -59,6 +60,32 @@ pub fn check(found: &Check, node: &Node) -> Checked {
     predicates(found, node, kind)
 }
 
+/// Such a predicate would be dropped, or hold for everything.
+fn no_empty_predicate(check: &Check, node: &Node) -> Checked {
+    let is_empty = |entry @ Entry { key, value, .. }: &&Entry| match key.as_str() {
+        "matches" | "not_matches" => value.is_null() || value.spelling() == Some(""),
+        "one_of" => value.items().is_empty(),
+        "schema" => {
+            value.is_null() || check.schema == Some(serde_json::json!({})) && !reads_text(check)
+        }
+        "exists" | "at_least" | "at_most" | "golden" | "same_as" => value.is_null(),
+        "equals" | "not_equals" | "type" => entry.is_left_blank(),
+        _ => false,
+    };
+    match node.entries().iter().find(is_empty) {
+        Some(entry) => Err(entry
+            .key_place
+            .error(format!("`{}` is empty", entry.key))
+            .hint("give it a value; one that starts with # needs quotes, or it is a comment")),
+        None => Ok(()),
+    }
+}
+
+/// Of text, an empty schema still asks that it is JSON.
+fn reads_text(check: &Check) -> bool {
+    check.capture.is_some() || (check.json.is_none() && check.each_event.is_none())
+}
+
 fn selectors(check: &Check, node: &Node) -> Checked {
     let of_probe = matches!(check.part, Some(Part::Stdout | Part::Stderr | Part::ExitCode));
     let fits =
@@ -67,7 +94,7 @@ fn selectors(check: &Check, node: &Node) -> Checked {
         fits,
         node.near("part"),
         "the subject has no such part",
-        "a request has status, body, ttft, duration and tokens_per_second; a probe has stdout, \
+        "a request has text, status, body, ttft, duration and tokens_per_second; a probe has stdout, \
          stderr, exit_code and duration",
     )?;
     let textual = matches!(check.part, None | Some(Part::Body | Part::Stdout | Part::Stderr));
@@ -93,7 +120,11 @@ fn selectors(check: &Check, node: &Node) -> Checked {
         ("not_matches", &check.not_matches),
     ] {
         if let Some(pattern) = pattern {
-            let groups = regex(pattern, node.near(key))?.captures_len() - 1;
+            let compiled = regex(pattern, node.near(key))?;
+            if key == "log" {
+                patterns::require_one_line(&compiled, node.near(key))?;
+            }
+            let groups = compiled.captures_len() - 1;
             require(
                 key != "capture" || groups > 0,
                 node.near(key),

@@ -1,7 +1,8 @@
 //! Rules for the names that checks and expectations use.
 
 use super::{Checked, Written, regex, require, require_known, require_variants};
-use crate::scenario::check::{BUILT_IN, Overlap, STARTS};
+use crate::scenario::built_in::{self, STARTS};
+use crate::scenario::check::Overlap;
 use crate::scenario::yaml::Node;
 use crate::scenario::{Check, Filter, Plan, Request, Subject, template};
 
@@ -9,7 +10,7 @@ pub fn validate(plan: &Plan, written: &Written, variants: &[String]) -> Checked 
     for (name, found) in plan.all_checks() {
         let node = written.check(name);
         require(
-            !BUILT_IN.contains(&name.as_str()),
+            !built_in::ORIGINAL.contains(&name.as_str()),
             node,
             &format!("`{name}` is a built-in check"),
             "give yours another name",
@@ -24,7 +25,14 @@ pub fn validate(plan: &Plan, written: &Written, variants: &[String]) -> Checked 
         names(found, node, plan, variants)?;
     }
     for entry in written.root.get("checks").map_or(&[][..], Node::entries) {
-        let switches_off = written.lab.near("checks").get(&entry.key).is_some();
+        let switches_off = written.lab.near("checks").get(&entry.key).is_some()
+            || plan.switched_off.contains(&entry.key);
+        require(
+            !entry.value.is_null() || switches_off || !built_in::ORIGINAL.contains(&&*entry.key),
+            &entry.value,
+            &format!("`{}` can't be switched off", entry.key),
+            "name it in `expect`, or give the request the `status` that is fine",
+        )?;
         require(
             !entry.value.is_null() || switches_off,
             &entry.value,
@@ -32,7 +40,8 @@ pub fn validate(plan: &Plan, written: &Written, variants: &[String]) -> Checked 
             "give it a subject and a predicate",
         )?;
     }
-    Ok(())
+    let node = written.root.near("fail_on");
+    plan.fail_on.iter().try_for_each(|name| require_known("remark", name, &built_in::REMARKS, node))
 }
 
 fn names(check: &Check, node: &Node, plan: &Plan, variants: &[String]) -> Checked {
@@ -122,7 +131,7 @@ pub fn expectation(plan: &Plan, written: &Written) -> Checked {
         .all_checks()
         .filter(|(_, check)| !check.trigger)
         .map(|(name, _)| name.as_str())
-        .chain(BUILT_IN)
+        .chain(plan.built_ins().map(|name| -> &str { name }))
         .collect();
     for (name, pattern) in symptoms.iter().copied() {
         let is_trigger = plan.all_checks().any(|(other, check)| other == name && check.trigger);

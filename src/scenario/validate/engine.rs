@@ -10,6 +10,12 @@ use crate::util::files::stays_inside;
 pub fn validate(plan: &Plan, written: &Written) -> Checked {
     let lab = &plan.lab;
     require_commands([&lab.serve], written.lab.near("serve"))?;
+    require(
+        lab.ready_path().starts_with('/'),
+        written.lab.near("ready"),
+        "`ready` must start with `/`",
+        "write it like /v1/models",
+    )?;
     require_commands([&plan.serve_command()], written.root.near("args"))?;
     require_commands(lab.build.iter().flat_map(|build| &build.run), written.lab.near("build"))?;
     require_commands(&plan.setup, written.root.near("setup"))?;

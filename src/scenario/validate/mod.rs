@@ -3,15 +3,15 @@
 mod check_syntax;
 mod checks;
 mod engine;
+mod patterns;
 mod step_syntax;
 mod steps;
 
 use std::collections::HashSet;
 
-use regex::Regex;
-
+use self::patterns::regex;
 use super::yaml::Node;
-use super::{Plan, Scenario, Values, template};
+use super::{Plan, Scenario};
 use crate::error::InputError;
 use crate::util::text::suggest;
 
@@ -178,15 +178,5 @@ fn require_schema(schema: &serde_json::Value, node: &Node) -> Checked {
         node.error(format!("invalid JSON Schema: {error}")).hint(
             "remote `$ref`s are not followed; to send a broken schema on purpose, put it in `body`",
         )
-    })
-}
-
-fn regex(pattern: &str, node: &Node) -> Result<Regex, InputError> {
-    let stand_ins =
-        template::RUN_NAMES.iter().fold(Values::default(), |values, name| values.with(name, "0"));
-    Regex::new(&stand_ins.fill(pattern)).map_err(|error| {
-        let reason = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        node.error(format!("invalid regex: {reason}"))
-            .hint("put `\\` before a literal ( [ { . * + or ?, inside single quotes")
     })
 }

@@ -1,23 +1,29 @@
 //! Rules for one step by itself, as it is written.
 
 use super::{
-    Checked, exactly_one, only_with, require, require_commands, require_env, require_schema,
+    Checked, exactly_one, only_with, require, require_commands, require_env, require_known,
+    require_schema,
 };
 use crate::scenario::request::Prompt;
+use crate::scenario::shutdown::parse_signal;
 use crate::scenario::syntax::{Request, Step};
 use crate::scenario::yaml::Node;
+use crate::scenario::{After, Shutdown};
 
 const MAX_PROMPT_TOKENS: u32 = 4_000_000;
 const MAX_BODY_FILE_BYTES: u64 = 64 << 20;
 
 pub fn step(step: &Step, node: &Node) -> Checked {
-    let kind = exactly_one(node, "a step", &["send", "exec", "restart", "wait", "signal"])?;
+    let sends_or_stops =
+        if step.stop.is_some() && node.get("send").is_none() { "stop" } else { "send" };
+    let kind = exactly_one(node, "a step", &[sends_or_stops, "exec", "restart", "wait", "signal"])?;
     let work: &[&str] = &["send", "exec"];
     only_with(
         node,
         kind,
         &[
-            ("rounds", work),
+            ("rounds", &["send", "exec", "stop"]),
+            ("stop", &["send", "stop"]),
             ("timeout", work),
             ("duration", &["send"]),
             ("fresh", &["send"]),
@@ -42,9 +48,34 @@ pub fn step(step: &Step, node: &Node) -> Checked {
         "unknown signal",
         "write it like SIGSTOP, SIGCONT or SIGTERM",
     )?;
+    step.stop.iter().try_for_each(|stop| shutdown(stop, step, node.near("stop")))?;
     require_commands(&step.exec, node.near("exec"))?;
     require_env(&step.env, node)?;
     step.send.iter().try_for_each(|(name, found)| request(found, node.near("send").near(name)))
+}
+
+fn shutdown(stop: &Shutdown, step: &Step, node: &Node) -> Checked {
+    require(
+        stop.signal.as_deref().is_none_or(|name| parse_signal(name).is_some()),
+        node.near("signal"),
+        "unknown signal",
+        "write it like SIGTERM or SIGINT",
+    )?;
+    require(
+        stop.status.as_ref().is_none_or(|it| it.codes().is_some_and(|codes| !codes.is_empty())),
+        node.near("status"),
+        "this is no status or signal",
+        "write it like 0, SIGTERM or [0, 130]",
+    )?;
+    require(
+        !stop.during_start || step.send.is_empty(),
+        node.near("during_start"),
+        "an engine that is starting takes no request",
+        "move `send` to a step of its own",
+    )?;
+    let Some(After::Event(event)) = &stop.after else { return Ok(()) };
+    let names: Vec<_> = step.send.keys().collect();
+    require_known("request of this step", &event.first_token, &names, node.near("after"))
 }
 
 fn request(request: &Request, node: &Node) -> Checked {

@@ -42,6 +42,17 @@ pub struct Entry {
     pub value: Node,
 }
 
+impl Entry {
+    /// A null that is not spelt out, as when a comment stands in the value's place.
+    pub fn is_left_blank(&self) -> bool {
+        let Place { file, line, column } = &self.key_place;
+        let line = file.text.lines().nth(line - 1).unwrap_or_default();
+        let from_key: String = line.chars().skip(column - 1).collect();
+        let rest = from_key.split_once(':').map_or("", |(_, rest)| rest.trim_start());
+        self.value.is_null() && (rest.is_empty() || rest.starts_with(['#', ',', '}']))
+    }
+}
+
 impl Node {
     pub fn null(place: &Place) -> Self {
         Self { kind: Kind::Null, place: place.clone() }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::dialect::CHAT_PATH;
-use crate::judge::{VariantResult, judge_variants};
+use crate::judge::{Rules, VariantResult, judge_variants};
 use crate::record::*;
 use crate::scenario::{self, yaml};
 
@@ -131,5 +131,9 @@ pub fn judge(yaml: &str, variants: &[Made]) -> Vec<VariantResult> {
     let text = format!("lab: {{api: openai, serve: [unused]}}\n{steps}\n{yaml}");
     let root = yaml::parse(Path::new("/s.yaml"), text).unwrap();
     let scenario = scenario::resolve(root, vec![PathBuf::from("/s.yaml")], &[]).unwrap();
-    judge_variants(&scenario, &variants.iter().map(Made::record).collect::<Vec<_>>())
+    judge_variants(
+        &scenario,
+        &variants.iter().map(Made::record).collect::<Vec<_>>(),
+        Rules::Current,
+    )
 }

@@ -32,7 +32,7 @@ async fn score(text: &str, finish: &str, temperature: f64) -> Rescore {
         headers: Default::default(),
         body,
     };
-    let reply = Choice { text: text.into(), has_extras: false, finish: Some(finish.into()) };
+    let reply = Choice { text: text.into(), finish: Some(finish.into()), ..Choice::default() };
     rescore(
         &Scorer { api: Api::LlamaCpp, caller: &Bigrams, model: None },
         &request,

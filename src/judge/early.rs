@@ -1,0 +1,35 @@
+//! A variant's verdict as soon as it has ended, while others are still to run.
+
+use super::{Rules, Verdict, judge_variants};
+use crate::progress::Progress;
+use crate::record::{ScenarioRecord, VariantRecord};
+use crate::scenario::{Check, Scenario};
+
+pub fn announce(recorded: &ScenarioRecord, index: usize, progress: &Progress) {
+    let (scenario, plan) = (&recorded.scenario, &recorded.scenario.variants[index]);
+    let compared = plan.leaf_checks().flat_map(Check::other_variants);
+    let mut needed: Vec<usize> = compared.filter_map(|name| scenario.sibling(plan, name)).collect();
+    needed.sort();
+    needed.dedup();
+    if let Some(later) = needed.iter().find(|other| **other > index) {
+        return progress
+            .note(format!("verdict: it waits for `{}`", scenario.variants[*later].name));
+    }
+    needed.push(index);
+    let part = Scenario {
+        variants: needed.iter().map(|at| scenario.variants[*at].clone()).collect(),
+        ..Scenario::default()
+    };
+    let open = |at: &usize| VariantRecord::open(&recorded.variant_dirs[*at]);
+    let records: Vec<_> = needed.iter().map(open).collect();
+    let Some(result) = judge_variants(&part, &records, Rules::Current).pop() else { return };
+    // How often a sibling shows the bug decides whether these trials are enough.
+    let has_control =
+        || scenario.variants.iter().any(|it| it.expect.failure().is_some() && it.shares_cell(plan));
+    let failed: Vec<&str> = result.failed.iter().map(|check| &*check.check).collect();
+    progress.note(match result.verdict {
+        Verdict::Clean if has_control() => "verdict: clean so far".into(),
+        verdict if failed.is_empty() => format!("verdict: {verdict}"),
+        verdict => format!("verdict: {verdict} ({})", failed.join(", ")),
+    });
+}

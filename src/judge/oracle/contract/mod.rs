@@ -1,0 +1,140 @@
+//! Holds a reply to what its own request asked for.
+//!
+//! Each rule gives no finding where the request asks nothing of it. A reply that a limit cut off is
+//! judged only as far as it went.
+
+mod counts;
+mod format;
+mod grammar;
+mod numbers;
+mod remarks;
+mod tools;
+
+use serde_json::Value;
+
+use self::format::FormatJudge;
+use self::tools::ToolJudge;
+use super::schema::SchemaJudge;
+use super::{Finding, Kind};
+use crate::dialect::{Asked, Choice, Reply};
+use crate::scenario::Lab;
+use crate::scenario::built_in::*;
+use crate::util::text::clip;
+
+/// What one request asked for, ready to be held against its replies.
+pub struct Contract {
+    pub asked: Asked,
+    schema: Option<Result<SchemaJudge, String>>,
+    format: Option<Result<FormatJudge, String>>,
+    tools: ToolJudge,
+    /// Special tokens that the prompt itself has, and that the model may so repeat.
+    quoted_tokens: Vec<String>,
+}
+
+/// One reply, with what was asked of it.
+#[derive(Clone, Copy)]
+struct Pair<'a> {
+    asked: &'a Asked,
+    reply: &'a Reply,
+}
+
+impl Pair<'_> {
+    /// The worst finding of a rule in any choice. None if it applies to none.
+    fn in_choices(&self, rule: impl Fn(&Choice) -> Option<Finding>) -> Option<Finding> {
+        worst(self.reply.choices.iter().filter_map(rule))
+    }
+
+    fn was_cut_off(&self, choice: &Choice) -> bool {
+        self.asked.was_cut_off(self.reply, choice)
+    }
+}
+
+fn worst(findings: impl Iterator<Item = Finding>) -> Option<Finding> {
+    findings.reduce(|worst, next| worst.and(|| next))
+}
+
+/// `what` tells this breach from the check's others, and has no text of the reply.
+fn breach(what: &str, evidence: impl Into<String>) -> Finding {
+    Finding::failed(Kind::Contract.of(what), evidence)
+}
+
+fn quoted(text: &str) -> String {
+    format!("{:?}", clip(text, 300))
+}
+
+impl Contract {
+    pub fn new(path: &str, body: &[u8], lab: &Lab) -> Self {
+        let text = String::from_utf8_lossy(body);
+        let body = match serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')) {
+            Ok(body) => body,
+            Err(error) => return Self::of_unreadable(path, &text, &error, lab),
+        };
+        let asked = Asked::read(path, &body);
+        Self {
+            schema: asked.schema.as_ref().map(|it| SchemaJudge::ignoring(it, &lab.ignored_formats)),
+            format: asked.format.as_ref().map(FormatJudge::new),
+            tools: ToolJudge::new(&asked, lab),
+            quoted_tokens: remarks::special_tokens_in(&Asked::prompts(&body)),
+            asked,
+        }
+    }
+
+    /// A server may take what is not quite JSON, such as a bare NaN.
+    fn of_unreadable(path: &str, body: &str, error: &serde_json::Error, lab: &Lab) -> Self {
+        let mut contract = Self::new(path, b"null", lab);
+        contract.asked = Asked { is_unread: true, ..Asked::default() };
+        let reason =
+            format!("the request's body is not JSON ({error}), so its schema is not known");
+        contract.schema = Asked::mentions_schema(body).then_some(Err(reason));
+        contract
+    }
+
+    /// For `schema-valid`.
+    pub fn judge_schema(&self, reply: &Reply) -> Option<Finding> {
+        let pair = Pair { asked: &self.asked, reply };
+        let finding = match self.schema.as_ref()? {
+            Err(reason) => return Some(Finding::Unobserved(reason.clone())),
+            Ok(schema) => schema.judge(reply, |choice| pair.was_cut_off(choice)),
+        };
+        let finding = finding.and(|| format::json_mode(pair).unwrap_or(Finding::Passed).added());
+        Some(if self.asked.is_schema_added { finding.added() } else { finding })
+    }
+
+    /// For the other built-in checks and the remarks. The reply must have arrived whole.
+    pub fn judge(&self, reply: &Reply) -> impl Iterator<Item = (&'static str, Finding)> {
+        let pair = Pair { asked: &self.asked, reply };
+        let format = self.format.as_ref().and_then(|format| match format {
+            Ok(format) => pair.in_choices(|choice| format.judge(pair, choice)),
+            Err(reason) => Some(Finding::Unobserved(reason.clone())),
+        });
+        let findings = [
+            (STREAM_ORDER, stream_order(reply)),
+            (TOKEN_LIMIT, counts::token_limit(pair)),
+            (STOP_STRINGS, counts::stop_strings(pair)),
+            (RESULT_COUNT, counts::result_count(pair)),
+            (FINISH_REASON, counts::finish_reason(pair)),
+            (USAGE_VALID, counts::usage(pair)),
+            (LOGPROBS_VALID, numbers::logprobs(pair)),
+            (VECTORS_VALID, numbers::vectors(pair)),
+            (TOOL_CHOICE, tools::choice(pair)),
+            (TOOL_NAMES, tools::names(pair)),
+            (TOOL_ARGUMENTS, self.tools.arguments(pair)),
+            (OUTPUT_FORMAT, format),
+            (EMPTY_TEXT, remarks::empty(pair)),
+            (REPEATING_TEXT, remarks::in_text(pair, remarks::repeating)),
+            (GARBAGE_TEXT, remarks::in_text(pair, remarks::garbage)),
+            (REPLACEMENT_CHARACTER, remarks::in_text(pair, remarks::replacement_character)),
+            (SPECIAL_TOKEN, remarks::special_token(pair, &self.quoted_tokens)),
+            (LOOSE_ARGUMENTS, self.tools.loose_arguments(pair)),
+            (EARLY_LIMIT, remarks::early_limit(pair)),
+        ];
+        findings.into_iter().filter_map(|(check, finding)| Some((check, finding?.added())))
+    }
+}
+
+fn stream_order(reply: &Reply) -> Option<Finding> {
+    reply.is_stream().then(|| match &reply.faults.disorder {
+        Some(fault) => breach(&fault.kind, format!("the stream has {fault}")),
+        None => Finding::Passed,
+    })
+}

@@ -1,0 +1,143 @@
+//! Tool calls: whether they come, whom they call, and with what.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::{Finding, Pair, SchemaJudge, breach, quoted, worst};
+use crate::dialect::{Asked, Choice, End, ToolCall, ToolChoice};
+use crate::scenario::Lab;
+use crate::util::text::plural;
+
+/// A few words may come before a call. A cut-off reply with more than these has answered in prose.
+const MAX_PREAMBLE_WORDS: usize = 15;
+
+pub fn choice(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
+    if asked.tools.is_empty() {
+        return None;
+    }
+    pair.in_choices(|choice| {
+        let calls = &choice.calls;
+        if asked.allows_one_call_only && calls.len() > 1 {
+            let evidence = format!("{} came, with parallel calls off", plural(calls.len(), "call"));
+            return Some(breach("several calls", evidence));
+        }
+        let (what, wanted) = match &asked.tool_choice {
+            ToolChoice::Auto => return asked.allows_one_call_only.then_some(Finding::Passed),
+            ToolChoice::None => {
+                return Some(calls.first().map_or(Finding::Passed, |call| {
+                    breach("call despite none", format!("{:?} was called, for none", call.name))
+                }));
+            }
+            ToolChoice::Required => ("no required call", "a tool call".to_owned()),
+            ToolChoice::Named(name) => {
+                let is_other = |call: &&ToolCall| !fits(pair, choice, call, name);
+                if let Some(other) = calls.iter().find(is_other) {
+                    let evidence = format!("{:?} was called, for {name:?}", other.name);
+                    return Some(breach("other tool than the named one", evidence));
+                }
+                ("no named call", format!("a call of {name:?}"))
+            }
+        };
+        Some(if !calls.is_empty() {
+            Finding::Passed
+        } else if might_still_call(pair, choice) {
+            Finding::Unobserved("the reply ended early, before any tool call".into())
+        } else {
+            let evidence = format!("no tool was called; the text is {}", quoted(&choice.text));
+            breach(what, evidence).wanted(wanted)
+        })
+    })
+}
+
+fn might_still_call(pair: Pair, choice: &Choice) -> bool {
+    let is_unfinished = pair.was_cut_off(choice)
+        || choice.end() == Some(End::Other)
+        || !pair.asked.stops.is_empty();
+    // Markup may be the start of a call, or reasoning, that the server didn't get to parse.
+    let is_prose = !choice.text.contains(['<', '{', '['])
+        && choice.text.split_whitespace().count() > MAX_PREAMBLE_WORDS;
+    is_unfinished && !is_prose
+}
+
+/// Whether a limit or a stop string may have ended the reply inside this call.
+fn may_be_cut(pair: Pair, choice: &Choice, call: &ToolCall) -> bool {
+    let is_at_limit =
+        pair.asked.max_tokens.is_some() && pair.reply.tokens() >= pair.asked.max_tokens;
+    (pair.was_cut_off(choice) || is_at_limit || !pair.asked.stops.is_empty())
+        && choice.calls.last().is_some_and(|last| std::ptr::eq(last, call))
+}
+
+fn fits(pair: Pair, choice: &Choice, call: &ToolCall, name: &str) -> bool {
+    let is_begun = call.arguments.is_empty() && name.starts_with(&call.name);
+    call.name == name || (is_begun && may_be_cut(pair, choice, call))
+}
+
+pub fn names(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
+    in_calls(pair, |choice, call| {
+        // A tool that the server provides itself has no name in the request.
+        let is_offered = |name: &str| name.is_empty() || fits(pair, choice, call, name);
+        if asked.tools.iter().any(|tool| is_offered(&tool.name)) {
+            return Some(Finding::Passed);
+        }
+        let offered: Vec<_> = asked.tools.iter().map(|tool| &tool.name).collect();
+        let finding =
+            breach("unknown tool", format!("{:?} was called, and not offered", call.name));
+        Some(finding.wanted(format!("one of {offered:?}")))
+    })
+}
+
+fn in_calls(pair: Pair, rule: impl Fn(&Choice, &ToolCall) -> Option<Finding>) -> Option<Finding> {
+    pair.in_choices(|choice| worst(choice.calls.iter().filter_map(|call| rule(choice, call))))
+}
+
+pub struct ToolJudge {
+    /// By tool: its schema, and whether the server must hold a call to it.
+    schemas: HashMap<String, (SchemaJudge, bool)>,
+    any_object: Option<SchemaJudge>,
+}
+
+impl ToolJudge {
+    pub fn new(asked: &Asked, lab: &Lab) -> Self {
+        let is_forced = matches!(asked.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+        let schemas = asked.tools.iter().filter_map(|tool| {
+            let judge = SchemaJudge::ignoring(&tool.parameters, &lab.ignored_formats).ok()?;
+            let is_binding = tool.is_strict || is_forced || lab.constrains_tool_calls;
+            Some((tool.name.clone(), (judge, is_binding)))
+        });
+        let any_object = (!asked.tools.is_empty())
+            .then(|| SchemaJudge::new(&serde_json::json!({"type": "object"})).ok());
+        Self { schemas: schemas.collect(), any_object: any_object.flatten() }
+    }
+
+    pub fn arguments(&self, pair: Pair) -> Option<Finding> {
+        in_calls(pair, |choice, call| {
+            let binding = self.schemas.get(&call.name).filter(|(_, is_binding)| *is_binding);
+            let schema = binding.map(|(schema, _)| schema).or(self.any_object.as_ref())?;
+            Some(against(schema, call, may_be_cut(pair, choice, call)))
+        })
+    }
+
+    /// Where the server only passes on what the model wrote, a miss is the model's.
+    pub fn loose_arguments(&self, pair: Pair) -> Option<Finding> {
+        in_calls(pair, |choice, call| {
+            let (schema, _) = self.schemas.get(&call.name).filter(|(_, is_binding)| !is_binding)?;
+            let is_object =
+                serde_json::from_str::<Value>(&call.arguments).is_ok_and(|it| it.is_object());
+            is_object.then(|| against(schema, call, may_be_cut(pair, choice, call)))
+        })
+    }
+}
+
+fn against(schema: &SchemaJudge, call: &ToolCall, may_be_cut: bool) -> Finding {
+    // A call with no arguments may have no text for them.
+    let text = if call.arguments.trim().is_empty() && !may_be_cut { "{}" } else { &call.arguments };
+    // Some servers close the braces of a call that was cut off.
+    let open = text.trim_end().strip_suffix('}').filter(|_| may_be_cut);
+    let complaint = schema
+        .complaint_about_text(text, may_be_cut)
+        .filter(|_| open.is_none_or(|open| schema.complaint_about_text(open, true).is_some()));
+    complaint.map_or(Finding::Passed, |complaint| {
+        complaint.about(&format!("{}({})", call.name, quoted(&call.arguments)))
+    })
+}
