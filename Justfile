@@ -27,7 +27,7 @@ labs:
 release-suite previous candidate:
     cargo run -- run scenarios/release --set {{ quote("previous=" + previous) }} --set {{ quote("candidate=" + candidate) }}
 
-# Measure the speed and memory targets; name some to run only those
+# Measure speed and memory; name some to run only those
 bench *names:
     cargo build --release --locked
     python3 benches/bench.py target/release/reprolab {{ names }}

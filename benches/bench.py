@@ -128,6 +128,9 @@ def scaling() -> None:
     def with_requests(count: int) -> Cost:
         return run(canned(sustained(count)))
 
+    def with_rounds(count: int) -> Cost:
+        return run(canned({"rounds": count, "send": {"chat": CHAT}}, "--chunks", 4))
+
     def with_log(megabytes: int) -> Cost:
         scenario = canned(sustained(64), "--log-megabytes", megabytes)
         scenario["checks"]["quiet"] = {"log": "GGML_ASSERT|Traceback", "equals": 0}
@@ -135,6 +138,7 @@ def scaling() -> None:
 
     for what, small, large in [
         ("10,000 and 100,000 requests", with_requests(10_000), with_requests(100_000)),
+        ("10,000 and 100,000 rounds", with_rounds(10_000), with_rounds(100_000)),
         ("100 MB and 1 GB of log", with_log(100), with_log(1000)),
     ]:
         memory, slower = large.peak_megabytes / small.peak_megabytes, large.seconds / small.seconds

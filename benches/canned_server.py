@@ -1,6 +1,7 @@
 """Answers every chat request at once with the same stream, so that only the client is measured."""
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -10,6 +11,7 @@ import struct
 
 # Asks the kernel to stamp each request as it arrives; Python has no name for it.
 SO_TIMESTAMPNS = 35
+FIRST_ID = "chatcmpl-00000000"
 
 
 def whole(body: bytes) -> bytes:
@@ -20,7 +22,7 @@ def whole(body: bytes) -> bytes:
 def stream(chunks: int) -> bytes:
     def event(delta: dict[str, str], finish: str | None) -> str:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        fixed = {"id": "chatcmpl-0", "object": "chat.completion.chunk", "created": 0}
+        fixed = {"id": FIRST_ID, "object": "chat.completion.chunk", "created": 0}
         return json.dumps(fixed | {"model": "canned", "choices": [choice]}, separators=(",", ":"))
 
     events = [event({"content": " word"}, None)] * chunks + [event({}, "stop"), "[DONE]"]
@@ -45,6 +47,7 @@ def serve(port: int, reply: bytes) -> None:
     poller.register(listener, select.EPOLLIN)
     clients: dict[int, tuple[socket.socket, bytes]] = {}
     arrivals: list[float] = []
+    between_ids, numbers = reply.split(FIRST_ID.encode()), itertools.count()
     while True:
         for descriptor, _ in poller.poll():
             if descriptor == listener.fileno():
@@ -66,7 +69,7 @@ def serve(port: int, reply: bytes) -> None:
                         if stamps and len(arrivals) < 10_000:
                             seconds, nanoseconds = struct.unpack("qq", stamps[0][2])
                             arrivals.append(seconds + nanoseconds / 1e9)
-                        client.sendall(reply)
+                        client.sendall((b"chatcmpl-%08d" % next(numbers)).join(between_ids))
                     request = b""
             except OSError:
                 data = b""

@@ -11,6 +11,8 @@ for prefix; do
         sleep 0.01
     done
     curl -s "127.0.0.1:$port/v1/chat/completions" -H 'Content-Type: application/json' -d "$body" >/dev/null
+    # The time that a late crash is given, unless the server has died already.
+    for _ in {1..12}; do kill -0 $! 2>/dev/null && sleep 0.05; done
     kill $! 2>/dev/null
     wait
 done

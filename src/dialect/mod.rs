@@ -8,6 +8,7 @@ mod asked;
 mod chat;
 mod completions;
 mod embeddings;
+mod fault;
 mod framing;
 mod logprobs;
 mod merge;
@@ -31,7 +32,8 @@ use serde_json::{Value, json};
 pub use api::{Api, HEALTH_PATH, MODELS_PATH, model_field, served_model};
 pub use asked::{Asked, Format, SCHEMA_PLACES, ToolChoice};
 pub use logprobs::Scored;
-pub use reply::{Choice, End, Fault, Reply, ToolCall, Usage, Vector};
+pub use fault::Fault;
+pub use reply::{Choice, End, Reply, ToolCall, Usage, Vector};
 pub use watch::{StreamWatch, ends_well};
 
 use self::stream::Stream;

@@ -1,15 +1,14 @@
 //! What a reply says, in any dialect, whether it was streamed or not.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::fault::{Fault, Faults, excerpt};
 use super::framing::{Frame, Framing, Parser};
 use super::stream::{self, Stream};
 use super::{Dialect, Scored, WRONG_SHAPE};
-use crate::util::text::clip;
 
 #[derive(Default)]
 pub struct Reply {
@@ -86,58 +85,10 @@ pub enum End {
     Other,
 }
 
-/// The first fault of each kind.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Faults {
-    /// An error frame, or an error in a whole reply.
-    pub error: Option<Fault>,
-    /// Why a stream is malformed or unfinished, or why a whole reply can't be read.
-    pub defect: Option<Fault>,
-    pub disorder: Option<Fault>,
-}
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Fault {
-    /// The same for every reply with this fault. Empty for an error.
-    pub kind: Cow<'static, str>,
-    pub excerpt: String,
-    /// Whether the first release overlooked it.
-    pub is_added: bool,
-}
 
-impl Fault {
-    pub(super) fn new(kind: impl Into<Cow<'static, str>>, data: &[u8]) -> Self {
-        Self { kind: kind.into(), excerpt: excerpt(data), is_added: false }
-    }
 
-    pub(super) fn added_if(self, is_added: bool) -> Self {
-        Self { is_added, ..self }
-    }
 
-    /// An original fault goes before an added one, so that it keeps its effect.
-    fn keep_in(self, slot: &mut Option<Self>) {
-        if slot.as_ref().is_none_or(|first| first.is_added && !self.is_added) {
-            *slot = Some(self);
-        }
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let colon = if self.kind.is_empty() || self.excerpt.is_empty() { "" } else { ": " };
-        write!(out, "{}{colon}{}", self.kind, self.excerpt)
-    }
-}
-
-impl Faults {
-    pub(super) fn note_error(&mut self, error: Fault) {
-        error.keep_in(&mut self.error);
-    }
-
-    pub(super) fn note_defect(&mut self, defect: Fault) {
-        defect.keep_in(&mut self.defect);
-    }
-}
 
 impl Choice {
     /// None if there is no finish reason, or one that no API has.
@@ -183,9 +134,6 @@ impl Usage {
     }
 }
 
-fn excerpt(bytes: &[u8]) -> String {
-    clip(String::from_utf8_lossy(&bytes[..bytes.len().min(2000)]).trim(), 400)
-}
 
 impl Reply {
     pub fn parse(path: &str, content_type: Option<&str>, bytes: impl Into<Bytes>) -> Self {

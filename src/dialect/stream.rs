@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::framing::{Frame, Framing};
-use super::reply::{Fault, Faults};
+use super::fault::{Fault, Faults};
 use super::{Dialect, WRONG_SHAPE};
 use crate::util::json::map_strings;
 

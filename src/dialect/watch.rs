@@ -51,7 +51,7 @@ impl StreamWatch {
 /// few events.
 pub fn ends_well(path: &str, content_type: Option<&str>, bytes: &[u8]) -> bool {
     let Some(framing) = Framing::of(content_type, bytes) else { return true };
-    let start = memchr::memmem::rfind_iter(bytes, framing.separator()).nth(2).unwrap_or(0);
+    let start = memchr::memmem::rfind_iter(bytes, framing.separator()).nth(3).unwrap_or(0);
     let mut end = Stream::new(of_path(path), framing);
     Parser::each_frame(framing, &bytes[start..], &mut |frame| end.add(frame));
     end.faults.error.is_none() && of_path(path).is_closed(&end)

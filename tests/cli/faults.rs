@@ -40,6 +40,7 @@ fn an_engine_that_never_finishes_is_unresponsive() {
     for (fault, timeouts, evidence) in [
         ("hang", "request: 1s", "timed out"),
         ("stall", "stall: 1s", "stalled"),
+        ("keep-alive", "stall: 1s", "stalled"),
         ("drip", "request: 2s", "timed out"),
         ("endless", "", "size limit"),
     ] {

@@ -8,6 +8,7 @@ mod cleanup;
 mod devices;
 mod diff;
 mod docs;
+mod ending;
 mod faults;
 mod input;
 mod layers;

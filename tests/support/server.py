@@ -10,6 +10,7 @@ Flags script its start. Keys in a request's body script the reply:
 """
 
 import argparse
+import gzip
 import json
 import os
 import re
@@ -23,7 +24,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 FAULTS = (
     "crash oom hang stall drip endless cut garbage no-done error-frame error-then-die "
-    "http-500 http-400 hang-up not-json prose"
+    "http-500 http-400 hang-up not-json prose die-later kill-worker wedge keep-alive"
 ).split()
 
 parser = argparse.ArgumentParser()
@@ -32,6 +33,9 @@ parser.add_argument("--host", default="127.0.0.1")
 parser.add_argument("--fail-start", help="print this and exit 1")
 parser.add_argument("--never-ready", action="store_true")
 parser.add_argument("--ignore-term", action="store_true")
+parser.add_argument("--crash-on-term", action="store_true")
+parser.add_argument("--worker", action="store_true", help="start a child that must live")
+parser.add_argument("--health", default="/health", help="the path")
 parser.add_argument("--fork-away", help="start a detached worker, and write its pid to this file")
 parser.add_argument("--name", default="scripted", help="the model's")
 parser.add_argument("--pid-file")
@@ -73,6 +77,9 @@ class Handler(BaseHTTPRequestHandler):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
+        if "gzip" in self.headers.get("Accept-Encoding", ""):
+            data = gzip.compress(data)
+            self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
@@ -87,7 +94,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if options.trace:
             append(options.trace, f"GET {self.path}")
-        if self.path == "/health":
+        if self.path == options.health:
             self.reply(503 if options.never_ready else 200, {})
         elif self.path == "/v1/models":
             self.reply(200, {"data": [{"id": options.name}]})
@@ -133,6 +140,13 @@ class Handler(BaseHTTPRequestHandler):
         match fault:
             case "crash":
                 die()
+            case "die-later":
+                threading.Timer(0.3, die).start()
+            case "kill-worker":
+                worker.send_signal(signal.SIGSEGV)
+                worker.wait()
+            case "wedge":
+                options.never_ready = True
             case "oom":
                 kept.extend(b"x" * (16 << 20) for _ in range(64))
             case "hang":
@@ -169,6 +183,10 @@ class Handler(BaseHTTPRequestHandler):
             case "drip":
                 while True:
                     self.chunk(b":")
+                    time.sleep(0.05)
+            case "keep-alive":
+                while True:
+                    self.chunk(b": alive\n\n")
                     time.sleep(0.05)
             case "endless":
                 while True:
@@ -215,6 +233,10 @@ if options.fail_start:
     sys.exit(options.fail_start)
 if options.ignore_term:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if options.crash_on_term:
+    signal.signal(signal.SIGTERM, lambda *_: die())
+if options.worker:
+    worker = subprocess.Popen(["sleep", "600"])
 if options.fork_away:
     append(options.fork_away, subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
 if options.flood:

@@ -59,26 +59,39 @@ impl Made {
         self
     }
 
+    fn store(&mut self, bytes: &[u8]) -> Extent {
+        let offset = self.replies.len() as u64;
+        self.replies.extend(bytes);
+        Extent { offset, length: bytes.len() as u64 }
+    }
+
+    pub fn reply(self, name: &str, status: u16, body: &Value) -> Self {
+        self.exchange(name, CHAT_PATH, "{}", status, &body.to_string())
+    }
+
     /// It ends a second into the round.
-    pub fn reply(mut self, name: &str, status: u16, body: &Value) -> Self {
+    pub fn exchange(mut self, name: &str, path: &str, sent: &str, status: u16, got: &str) -> Self {
         let (round, ended) = self.at(1);
-        let body = body.to_string();
-        let reply = Extent { offset: self.replies.len() as u64, length: body.len() as u64 };
-        self.replies.extend(body.bytes());
+        let (body, reply) = (self.store(sent.as_bytes()), self.store(got.as_bytes()));
+        let content_type = if got.contains("data:") {
+            Some("text/event-stream".into())
+        } else {
+            got.ends_with("}\n").then(|| "application/x-ndjson".into())
+        };
         self.entry(Entry::Request(Exchange {
             purpose: Purpose::Round(round),
             name: name.into(),
             copy: 0,
             method: "POST".into(),
-            path: CHAT_PATH.into(),
+            path: path.into(),
             headers: Default::default(),
-            body: Extent::default(),
+            body,
             key: name.into(),
             sent: ended - SECOND,
             first_token: None,
             ended,
             status: Some(status),
-            content_type: None,
+            content_type,
             reply,
             ending: Ending::Complete,
         }))

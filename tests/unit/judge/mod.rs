@@ -1,3 +1,5 @@
+mod contracts;
 mod made_up;
 mod oracles;
+mod replies;
 mod verdicts;

@@ -3,17 +3,10 @@
 use regex_automata::hybrid::dfa::DFA;
 use regex_automata::{Anchored, Input, MatchKind};
 
-use super::grammar::Grammar;
+use super::grammar::{Fit, Grammar};
 use super::{Finding, Pair, breach, quoted};
 use crate::dialect::{Choice, Format};
 
-/// How far a text agrees with a format.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fit {
-    Whole,
-    Beginning,
-    Neither,
-}
 
 pub enum FormatJudge {
     Regex(Box<DFA>),

@@ -2,12 +2,18 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::format::Fit;
-
 /// These bound the work and the stack, for any grammar and text.
 const MAX_STEPS: u32 = 2_000_000;
 const MAX_DEPTH: u32 = 1500;
 const MAX_NESTING: u32 = 100;
+
+/// How far a text agrees with a format.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fit {
+    Whole,
+    Beginning,
+    Neither,
+}
 
 pub struct Grammar(HashMap<String, Part>);
 
