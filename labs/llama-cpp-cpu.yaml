@@ -8,6 +8,8 @@ conda_build: cpu*
 vars:
   # For all but ggml's kernels, which are always optimised. Use -O3 to measure speed.
   opt: -O0
+  # address, undefined, or both with a comma. A report fails the run, and is its evidence.
+  sanitize: none
 tools:
   pip: [cmake==3.31.6, ninja==1.13.0]
 build:
@@ -23,6 +25,8 @@ build:
       - -GNinja
       - -DCMAKE_BUILD_TYPE=Release
       - -DCMAKE_CXX_FLAGS_RELEASE={{ opt }} -DNDEBUG
+      - -DCMAKE_PROJECT_TOP_LEVEL_INCLUDES={{ here }}/llama-cpp-cpu/diagnostics.cmake
+      - -DREPROLAB_SANITIZE={{ sanitize }}
       - -DCMAKE_PROJECT_INCLUDE={{ here }}/llama-cpp-cpu/quick-build.cmake
       - -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON
       - -DCMAKE_INSTALL_RPATH=$ORIGIN/../lib
@@ -38,6 +42,7 @@ build:
     - [cmake, --build, "{{ build }}", --target, llama-server, -j, "{{ jobs }}"]
     - [sh, "{{ here }}/llama-cpp-cpu/install.sh", "{{ source }}", "{{ build }}", "{{ prefix }}"]
 serve: ["{{ prefix }}/bin/llama-server", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}"]
+print_version: ["{{ prefix }}/bin/llama-server", --version]
 constrains_tool_calls: true
 ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6, iri, iri-reference,
                   json-pointer, regex, relative-json-pointer, uri, uri-reference, uri-template]

@@ -7,6 +7,7 @@ source:
 vars:
   device: CPU # llama-cpp-openvino-gpu and -npu set this, and add the device and its driver
   opt: -O0 # builds quickly; set -O2 before measuring speed
+  sanitize: none # or address, undefined, or both with a comma
 tools:
   # The backend links OpenCL whatever the device. Intel's wheel has OpenVINO's headers and CMake files.
   conda: [ocl-icd=2.3.4, opencl-headers=2025.06.13, clhpp=2.0.16]
@@ -25,6 +26,8 @@ build:
       - "-DCMAKE_C_FLAGS_RELEASE={{ opt }} -DNDEBUG"
       - "-DCMAKE_CXX_FLAGS_RELEASE={{ opt }} -DNDEBUG"
       - "-DCMAKE_PROJECT_llama.cpp_INCLUDE={{ here }}/llama-cpp-openvino/quick-build.cmake"
+      - -DCMAKE_PROJECT_TOP_LEVEL_INCLUDES={{ here }}/llama-cpp-cpu/diagnostics.cmake
+      - -DREPROLAB_SANITIZE={{ sanitize }}
       - -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON # so that a copy of bin/ uses its own libraries
       - "-DCMAKE_INSTALL_RPATH=$ORIGIN;{{ tools }}/pip/openvino/libs;{{ tools }}/lib"
       - -DGGML_OPENVINO=ON
@@ -43,6 +46,7 @@ build:
     - [cp, -a, "{{ build }}/bin", "{{ prefix }}/"]
 # The buffer sizes that a trigger reads are logged from verbosity 4 up.
 serve: ["{{ prefix }}/bin/llama-server", -lv, "4", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}", -ngl, "99", -dev, OPENVINO0]
+print_version: ["{{ prefix }}/bin/llama-server", --version]
 env:
   GGML_OPENVINO_DEVICE: "{{ device }}"
 timeouts: {start: 300s}

@@ -19,6 +19,11 @@ env:
   VLLM_SKIP_WARMUP: "{{ skip_warmup }}"
   OMPI_MCA_btl_vader_single_copy_mechanism: none
   HABANA_LOGS: "{{ state }}/habana-logs"
+print_version:
+  - python3
+  - -c
+  - from importlib.metadata import version; print('vllm', version('vllm'), 'vllm-gaudi', version('vllm_gaudi'))
+keep_on_failure: [habana-logs]
 # Without warm-up, the first request of each shape waits for the graph compiler.
 timeouts: {start: 1800s, request: 900s, stall: 600s}
 checks:

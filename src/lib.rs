@@ -21,6 +21,7 @@ mod report;
 mod run;
 mod runtime;
 mod scenario;
+mod stacks;
 mod stats;
 mod util;
 mod workload;

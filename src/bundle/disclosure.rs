@@ -91,6 +91,7 @@ impl Disclosure {
         self.tools(plan.tools.as_ref());
         self.commands(IN_RUNTIME, &plan.env, &plan.setup);
         self.commands(IN_RUNTIME, &plan.env, plan.serves().then(|| plan.serve_command()).iter());
+        self.commands(IN_RUNTIME, &plan.env, &plan.lab.print_version);
         for probe in plan.probes() {
             let env = plan.env.clone().into_iter().chain(probe.env.clone()).collect();
             self.commands(IN_RUNTIME, &env, [&probe.argv]);

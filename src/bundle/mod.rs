@@ -74,7 +74,10 @@ pub fn create(record: &Record, name: &str, options: &Options) -> Result<Made> {
         let (packed, rejudged) = rejudge(root, &verdicts)?;
         let subjects = BundledVariant::all(&packed, &rejudged);
 
-        fs::write(root.join("issue.md"), issue::render(&packed, &subjects, chosen, &copy.cuts))?;
+        for failed in subjects.iter().filter(|subject| !subject.result.failed.is_empty()) {
+            failed.record.lay_out_kept_files()?;
+        }
+        issue::write(root, &packed, &subjects, chosen, &copy.cuts)?;
         fs::write(
             root.join("report.html"),
             report::html::render(&packed, &rejudged)?.replace(&*root.to_string_lossy(), "."),

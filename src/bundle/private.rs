@@ -2,21 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use nix::unistd::{User, getuid};
-use regex::Regex;
 use reqwest::Url;
 
 use super::Options;
-use crate::record::{Host, Record};
-use crate::scenario::Plan;
+use crate::record::{FILES_DIR, Host, Record};
+use crate::scenario::{Body, Plan};
+use crate::util::keys::{self, IN_JSON};
+use crate::util::{files, text};
 
-/// The name of a variable, header or flag whose value is a key.
-static HOLDS_KEY: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)(^|[-_])(api[-_]?key|(access|secret)[-_]key|(hf|hub|auth|access|api|github|gh|session)[-_]token|secret|password|passwd|authorization|cookie)$|^(token|key)$")
-        .expect("valid")
-});
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Private {
@@ -41,13 +37,18 @@ pub fn find(record: &Record, options: &Options) -> Private {
     private.add_host(&Host::this().name);
     variable("HF_TOKEN").iter().for_each(|token| private.add_key(token));
 
+    let command: Vec<&str> = record.info.command.iter().map(String::as_str).collect();
+    private.add_pairs(keys::pairs_in(&command));
+
     // The run may have been made by another user, or on another host.
     for word in &record.info.command {
         let remote = word.find("ssh://").and_then(|start| Url::parse(&word[start..]).ok());
         remote.iter().for_each(|url| private.add_url(url));
     }
     for recorded in &record.scenarios {
-        recorded.scenario.variants.iter().for_each(|plan| private.add_keys_of(plan));
+        let scenario = recorded.runnable().unwrap_or_else(|_| recorded.scenario.clone());
+        scenario.variants.iter().for_each(|plan| private.add_keys_of(plan));
+        private.add_keys_in_files(&recorded.dir.join(FILES_DIR));
         for variant in recorded.variants() {
             if let Some(placement) = &variant.placement {
                 private.add_host(&placement.host.name);
@@ -60,6 +61,13 @@ pub fn find(record: &Record, options: &Options) -> Private {
         }
     }
     private
+}
+
+/// Empty unless it is a small text file.
+fn read_small(path: &Path) -> String {
+    let is_small = path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_BYTES);
+    let bytes = is_small.then(|| std::fs::read(path).ok()).flatten().unwrap_or_default();
+    text::decode(&bytes).unwrap_or_default()
 }
 
 fn home_in(path: &str) -> Option<&str> {
@@ -98,28 +106,78 @@ impl Private {
     /// Keys that were written out, where `{{ secret.NAME }}` should have been.
     fn add_keys_of(&mut self, plan: &Plan) {
         let headers = plan.requests().flat_map(|(_, request)| &request.headers);
+        let build = plan.lab.build.iter();
         let variables = plan.env.iter().chain(plan.probes().flat_map(|probe| &probe.env));
-        let mut pairs: Vec<(&str, &str)> =
-            headers.chain(variables).map(|(name, value)| (&**name, &**value)).collect();
-        pairs.extend(plan.vars.iter().filter_map(|(name, value)| Some((&**name, value.as_str()?))));
+        for (name, value) in headers.chain(variables).chain(build.clone().flat_map(|it| &it.env)) {
+            self.add_pairs(keys::pairs_in_text(value).into_iter().chain([(&**name, &**value)]));
+        }
+        self.add_pairs(plan.vars.iter().filter_map(|(name, it)| Some((&**name, it.as_str()?))));
+
         let serve = plan.serve_command();
         let probes = plan.probes().map(|probe| &probe.argv);
-        for argv in plan.setup.iter().chain(probes).chain([&serve]) {
-            pairs.extend(argv.iter().filter_map(|word| word.split_once('=')));
-            let flags = argv.windows(2).filter(|pair| pair[0].starts_with("--"));
-            pairs.extend(flags.map(|pair| (&*pair[0], &*pair[1])));
+        for argv in
+            plan.setup.iter().chain(probes).chain([&serve]).chain(build.flat_map(|it| &it.run))
+        {
+            self.add_pairs(keys::pairs_in(&argv.iter().map(String::as_str).collect::<Vec<_>>()));
         }
-        for (_, value) in pairs.into_iter().filter(|(name, _)| HOLDS_KEY.is_match(name)) {
-            let schemes = ["Bearer ", "bearer ", "Basic ", "Token "];
-            self.add_key(
-                schemes.iter().find_map(|scheme| value.strip_prefix(scheme)).unwrap_or(value),
-            );
+        let model_url = plan.model.as_ref().and_then(|model| model.url.clone());
+        for url in model_url.into_iter().chain(plan.source.as_ref().map(ToString::to_string)) {
+            self.add_pairs(keys::pairs_in_text(&url));
+        }
+        for (_, request) in plan.requests() {
+            self.add_pairs(keys::pairs_in_text(request.path()));
+            self.add_keys_in_json(&match &request.body {
+                Body::File(file) => read_small(file),
+                Body::Text(text) => text.clone(),
+                Body::Json(json) => json.to_string(),
+                Body::Composed(composed) => serde_json::json!(composed.fields).to_string(),
+            });
+        }
+    }
+
+    fn add_keys_in_json(&mut self, text: &str) {
+        IN_JSON.captures_iter(text).for_each(|found| self.add_key(&found[3]));
+    }
+
+    /// Code is full of names like `key`, so here the value must look like one too.
+    fn add_keys_in_files(&mut self, folder: &Path) {
+        let looks_random = |value: &str| {
+            value.len() >= 12
+                && value.contains(|c: char| c.is_ascii_digit())
+                && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_+/=".contains(c))
+        };
+        for name in files::list(folder).unwrap_or_default() {
+            if name.extension().is_none_or(|kind| kind != "patch" && kind != "diff") {
+                let text = read_small(&folder.join(name));
+                let pairs = keys::pairs_in_text(&text).into_iter();
+                let pairs =
+                    pairs.map(|(name, value)| (name, value.trim_end_matches([',', '}', ']'])));
+                self.add_pairs(pairs.filter(|(_, value)| looks_random(value)));
+            }
+        }
+    }
+
+    fn add_pairs<'a>(&mut self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        for (name, value) in pairs {
+            if keys::names_a_key_file(name) {
+                let text = read_small(Path::new(value));
+                let lines = text.lines().map(str::trim).filter(|it| !it.starts_with(['#', '-']));
+                lines.for_each(|key| self.add_key(key));
+            } else if keys::names_a_key(name) {
+                let is_scheme =
+                    |word: &str| ["bearer", "basic", "token"].contains(&&*word.to_lowercase());
+                let value =
+                    value.split_once(' ').filter(|it| is_scheme(it.0)).map_or(value, |it| it.1);
+                // llama.cpp takes a list.
+                value.split(',').chain([value]).for_each(|key| self.add_key(key.trim()));
+            }
         }
     }
 
     fn add_key(&mut self, key: &str) {
         // A shorter one would be found in all sorts of text.
-        if key.len() >= 6 && !key.contains("{{") && !key.starts_with("--") {
+        let is_path = key.starts_with('/') && Path::new(key).exists();
+        if key.len() >= 6 && !key.contains("{{") && !key.starts_with(['$', '-']) && !is_path {
             self.keys.insert(key.to_owned());
         }
     }

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::manifest::Removal;
 use super::private::Private;
 use crate::util::json::map_strings;
+use crate::util::keys::SHAPES;
 
 /// `replay` and repro.sh read this as the home folder of whoever runs them.
 pub const HOME: &str = "/redacted-home";
@@ -21,24 +22,6 @@ pub const HOST: &str = "redacted-host";
 /// What comes before a word. In JSON, that may be an escape that ends in a letter.
 const BEFORE: &str = r"(?:^|[^A-Za-z0-9]|\\[nrt]|\[[0-9;]+m|%2[0F])";
 const AFTER: &str = r"(?:$|[^A-Za-z0-9])";
-
-const SHAPES: [(&str, &str); 9] = [
-    ("a Hugging Face token", r"(hf_[A-Za-z0-9]{30,})"),
-    ("a GitHub token", r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_[A-Za-z0-9_]{30,})"),
-    ("an API key", r"(sk-[A-Za-z0-9_-]{20,}|AIza[A-Za-z0-9_-]{35}|nvapi-[A-Za-z0-9_-]{30,})"),
-    (
-        "an access token",
-        r"(glpat-[A-Za-z0-9_-]{20,}|xox[abprs]-[A-Za-z0-9-]{10,}|pypi-Ag[A-Za-z0-9_-]{30,})",
-    ),
-    ("an AWS key", r"((?:AKIA|ASIA)[A-Z0-9]{16})"),
-    ("a JSON web token", r"(eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,})"),
-    ("a bearer token", r"[Bb]earer ([A-Za-z0-9._~+/=-]{16,})"),
-    ("a password in a URL", r#"[a-z]+://([^\s/:@"'\\{}]*:[^\s/@"'\\{}]+)@"#),
-    (
-        "a private key",
-        r"(-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\[nr])*(?:-----END [A-Z ]*PRIVATE KEY-----)?)",
-    ),
-];
 
 /// Names that tell nothing of anyone, and that records are full of as ordinary words.
 const COMMON_NAMES: [&str; 36] = [

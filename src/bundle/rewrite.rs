@@ -162,7 +162,10 @@ impl Copier<'_> {
             self.journal(variant, dir)?;
         }
         let patterns = patterns::of_logs(log_checks, &VariantRecord::open_unchecked(&to));
-        let (used, none) = (RegexSet::new(patterns.iter().map(String::as_str).chain([patterns::FATAL_LINES]))?, RegexSet::empty());
+        let (used, none) = (
+            RegexSet::new(patterns.iter().map(String::as_str).chain([patterns::FATAL_LINES]))?,
+            RegexSet::empty(),
+        );
         let deaths: Vec<Micros> = variant.deaths.iter().map(|death| death.at).collect();
 
         let mut complete_for: Option<BTreeSet<String>> = (variant.seal.log_complete_for.as_ref())
@@ -192,8 +195,14 @@ impl Copier<'_> {
                     Seal::digests(&variant.dir)? == variant.seal.sha256,
                     "it changed while it was being read"
                 );
-                let keeps_fatal_lines = variant.seal.log_complete_for.is_none() || variant.seal.keeps_fatal_lines;
-Seal { log_complete_for: complete_for.map(Vec::from_iter), keeps_fatal_lines, ..Seal::default() }.write(&to)?;
+                let keeps_fatal_lines =
+                    variant.seal.log_complete_for.is_none() || variant.seal.keeps_fatal_lines;
+                Seal {
+                    log_complete_for: complete_for.map(Vec::from_iter),
+                    keeps_fatal_lines,
+                    ..Seal::default()
+                }
+                .write(&to)?;
             }
             _ => self.warn(dir, "did not finish, and stays without a verdict"),
         }
@@ -235,6 +244,7 @@ Seal { log_complete_for: complete_for.map(Vec::from_iter), keeps_fatal_lines, ..
                     replies.carry(&mut exec.stdout, self.redactor)?;
                     replies.carry(&mut exec.stderr, self.redactor)?;
                 }
+                Entry::Kept(file) => drop(replies.carry(&mut file.content, self.redactor)?),
                 Entry::Rescore(rescore) => {
                     rescore_keys
                         .get(&rescore.key)

@@ -1,6 +1,7 @@
 //! The variant whose failure is looked into, and what a run says about that failure.
 
 use crate::error::InputError;
+use crate::judge::oracle::{Kind, Signature};
 use crate::judge::{VariantResult, Verdict};
 use crate::scenario::{Plan, Scenario};
 
@@ -72,6 +73,27 @@ impl RunOutcome {
                 Self::Obstructed
             }
         }
+    }
+}
+
+/// The crash that a search follows, since `expect` may fit others too.
+#[derive(Default)]
+pub struct FollowedCrash(Option<Signature>);
+
+impl FollowedCrash {
+    /// The first crash that it is shown is the one to follow. Returns this run's, if it is another.
+    pub fn other_in(&mut self, result: &VariantResult) -> Option<String> {
+        let failures =
+            result.failed.iter().filter(|check| check.expected).flat_map(|it| &it.examples);
+        let crashes: Vec<&Signature> = failures
+            .filter(|failure| failure.stack.is_some())
+            .filter_map(|failure| failure.signature.as_ref())
+            .filter(|signature| matches!(signature.kind, Kind::Exit | Kind::FailedStart))
+            .collect();
+        let first = *crashes.first().filter(|_| result.verdict == Verdict::Reproduced)?;
+        let followed = self.0.get_or_insert_with(|| first.clone());
+        (!crashes.iter().any(|crash| crash.may_be(followed)))
+            .then(|| format!("another crash: {}", first.detail))
     }
 }
 

@@ -131,7 +131,7 @@ fn row(row: &Row) -> Vec<String> {
         state.bold().to_string(),
         row.verdict.to_string(),
         if row.runs == 0 { "-".into() } else { format!("{}/{}", row.hits, row.runs) },
-        printable(&clip(remark.map_or("", String::as_str), 70)),
+        printable(&clip(remark.map_or("", String::as_str), 100)),
     ]
 }
 

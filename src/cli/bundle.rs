@@ -1,6 +1,6 @@
 //! `reprolab bundle`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::flags::Artifacts;
 use super::{Outcome, output};
@@ -51,10 +51,8 @@ pub fn main(args: Args) -> Outcome {
         max_bytes: args.max_size.map_or(bundle::MAX_BYTES, |size| size.0.min(bundle::MAX_BYTES)),
     };
     let made = bundle::create(&record, &text::slug(&file_name), &options)?;
-    save(&file, &made.zip).map_err(|error| {
-        InputError::new(format!("can't write {}: {error}", file.display()))
-            .hint("-o chooses another file")
-    })?;
+    output::write_file(&file, &made.zip)
+        .map_err(|error| InputError::new(format!("{error:#}")).hint("-o chooses another file"))?;
 
     let size = text::bytes(made.zip.len() as u64);
     output::print(&printable(&format!(
@@ -79,12 +77,6 @@ fn keep_only(record: &mut Record, name: &str) -> Result<(), InputError> {
     record.scenarios = vec![record.scenarios.swap_remove(index)];
     record.info.scenarios = vec![record.info.scenarios.swap_remove(index)];
     Ok(())
-}
-
-fn save(file: &Path, zip: &[u8]) -> std::io::Result<()> {
-    let file = std::path::absolute(file)?;
-    file.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
-    crate::util::files::write_atomically(&file, zip)
 }
 
 /// The verdicts, and what the bundle lacks of the run.

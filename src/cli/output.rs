@@ -13,6 +13,7 @@ use tracing_subscriber::prelude::*;
 use crate::judge::Verdicts;
 use crate::record::Record;
 use crate::report::{junit, terminal};
+use crate::util::files;
 use crate::util::text::printable;
 
 pub fn print(text: &str) {
@@ -62,10 +63,21 @@ pub fn write_junit(file: &Path, record: &Record, verdicts: &Verdicts) -> Result<
     write_file(file, &junit::render(record, verdicts)?)
 }
 
-/// In place, since it may be a pipe or a file that a CI system holds open.
-pub fn write_file(file: &Path, text: &str) -> Result<()> {
-    file.parent()
-        .map_or(Ok(()), std::fs::create_dir_all)
-        .and_then(|()| std::fs::write(file, text))
-        .with_context(|| format!("can't write {}", file.display()))
+/// A write that fails leaves the old file whole. A pipe or a device is written in place.
+pub fn write_file(file: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let write = || {
+        if file.starts_with("/dev/fd")
+            || file.parent() == Some(Path::new("/dev"))
+            || file.metadata().is_ok_and(|it| !it.is_file())
+        {
+            return std::fs::write(file, &content);
+        }
+        // Through a link, and with the old file's permissions.
+        let target = file.canonicalize().or_else(|_| std::path::absolute(file))?;
+        let before = target.metadata();
+        target.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        files::write_atomically(&target, content.as_ref())?;
+        before.map_or(Ok(()), |before| std::fs::set_permissions(&target, before.permissions()))
+    };
+    write().with_context(|| format!("can't write {}", file.display()))
 }

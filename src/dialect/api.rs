@@ -10,6 +10,12 @@ use super::Field;
 
 pub const HEALTH_PATH: &str = "/health";
 pub const MODELS_PATH: &str = "/v1/models";
+/// Fields that differ between two replies that say the same.
+pub const VARYING_FIELDS: [&str; 14] = [
+    "id", "item_id", "call_id", "created", "created_at", "completed_at", "model", "timings",
+    "system_fingerprint", "id_slot", "total_duration", "load_duration", "prompt_eval_duration",
+    "eval_duration",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -29,10 +29,10 @@ mod watch;
 
 use serde_json::{Value, json};
 
-pub use api::{Api, HEALTH_PATH, MODELS_PATH, model_field, served_model};
+pub use api::{Api, HEALTH_PATH, MODELS_PATH, VARYING_FIELDS, model_field, served_model};
 pub use asked::{Asked, Format, SCHEMA_PLACES, ToolChoice};
-pub use logprobs::Scored;
 pub use fault::Fault;
+pub use logprobs::Scored;
 pub use reply::{Choice, End, Reply, ToolCall, Usage, Vector};
 pub use watch::{StreamWatch, ends_well};
 

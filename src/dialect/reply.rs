@@ -85,11 +85,6 @@ pub enum End {
     Other,
 }
 
-
-
-
-
-
 impl Choice {
     /// None if there is no finish reason, or one that no API has.
     pub fn end(&self) -> Option<End> {
@@ -133,7 +128,6 @@ impl Usage {
         Some(Self { prompt, completion, total, cached }).filter(|usage| *usage != Self::default())
     }
 }
-
 
 impl Reply {
     pub fn parse(path: &str, content_type: Option<&str>, bytes: impl Into<Bytes>) -> Self {

@@ -8,8 +8,8 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::framing::{Frame, Framing};
 use super::fault::{Fault, Faults};
+use super::framing::{Frame, Framing};
 use super::{Dialect, WRONG_SHAPE};
 use crate::util::json::map_strings;
 

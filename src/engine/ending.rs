@@ -8,10 +8,12 @@ use nix::sys::signal::Signal;
 use super::LiveEngine;
 use super::process::Process;
 use super::rounds::CrashHint;
-use crate::record::{Death, Entry, OomKill, ProcessEnd, Stop, Unhealthy};
+use crate::record::{Death, Entry, Exit, Hang, OomKill, ProcessEnd, Stop, Tail, Unhealthy};
+use crate::runtime::EndedProcess;
 use crate::runtime::cgroup::Cgroup;
 use crate::scenario::Shutdown;
 use crate::scenario::shutdown::DEFAULT_GRACE;
+use crate::stacks::Owner;
 
 /// How long a server that was ready may answer otherwise, as while it drops a cancelled request.
 const RECOVERY: Duration = Duration::from_secs(3);
@@ -23,11 +25,29 @@ impl LiveEngine {
         self.confirm_alive().await?;
         if self.process.is_some() {
             self.require_own_port()?;
-            self.signal_and_wait(Signal::SIGTERM, DEFAULT_GRACE, false).await?;
+            if !self.note_hang().await? {
+                self.signal_and_wait(Signal::SIGTERM, DEFAULT_GRACE, false).await?;
+            }
             self.kill().await?;
         }
         self.is_up = false;
         self.note_fate(Duration::ZERO).await
+    }
+
+    /// Takes the stacks of a server that has hung, and returns whether it had. That may disturb it,
+    /// so it waits until the server is no longer needed, and its end is not judged.
+    async fn note_hang(&self) -> Result<bool> {
+        let hung = self.process.as_ref().filter(|_| self.has_hung.get());
+        let Some((process, round)) = hung.zip(self.watch.round) else { return Ok(false) };
+        let at = self.record.clock.now();
+        let stack = self.stack_of_hang(&process.child, Owner::Engine).await;
+        self.record.write(Entry::Hang(Hang { round, at, stack }))?;
+        // It may still write its caches and last lines.
+        for signal in [Signal::SIGTERM, Signal::SIGCONT] {
+            self.sandbox.signal(&process.child, signal).await?;
+        }
+        process.child.wait_up_to(DEFAULT_GRACE).await?;
+        Ok(true)
     }
 
     /// Gives a crash that the last request set off the time to come, and asks the server whether it
@@ -54,6 +74,7 @@ impl LiveEngine {
         self.sandbox.confirm().await?;
         self.note_fate(Duration::ZERO).await?;
         if self.is_up {
+            self.has_hung.set(true);
             let at = self.record.clock.now();
             self.record.write(Entry::Unhealthy(Unhealthy { round, at, answer: answer.text }))?;
         }
@@ -97,7 +118,15 @@ impl LiveEngine {
         if exit.is_none_or(|exit| exit.crash_signal().is_some()) || is_step {
             self.await_quiet_log().await;
         }
+        let stack = match exit {
+            None => Some(self.stack_of_hang(child, Owner::Engine).await),
+            Some(exit) if exit.crash_signal().is_some() => {
+                self.stack_of_engine(exit, &self.log_of_round()).await
+            }
+            Some(_) => None,
+        };
         self.record.write(Entry::Stop(Stop {
+            stack,
             round,
             signal: signal as i32,
             is_step,
@@ -117,20 +146,13 @@ impl LiveEngine {
         if let Some(process) = &self.process {
             let (ended, tail) = (process.child.wait_up_to(grace).await?, process.tail.clone());
             for other in process.descendants.iter().flat_map(|watch| watch.take_ended()) {
-                record.write(Entry::ProcessEnd(ProcessEnd {
-                    round,
-                    at: record.clock.at(other.at),
-                    name: other.name,
-                    exit: other.exit,
-                    was_there_when_ready: other.is_from_the_start,
-                    has_broken_a_request: self.crash_hint.get().is_from_a_request(),
-                    tail: tail.text(),
-                }))?;
+                self.note_other_end(round, other, &tail).await?;
             }
             if let Some((exit, at)) = ended {
                 self.kill().await?;
                 let at = record.clock.at(at);
-                record.write(Entry::Death(Death { round, at, exit, tail: tail.text() }))?;
+                let stack = self.stack_of_engine(exit, &self.log_of_round()).await;
+                record.write(Entry::Death(Death { round, at, exit, tail: tail.text(), stack }))?;
             }
         }
         let seen = self.cgroup().and_then(Cgroup::oom_kills);
@@ -140,5 +162,25 @@ impl LiveEngine {
             record.write(Entry::OomKill(OomKill { round, at: record.clock.now(), count }))?;
         }
         Ok(())
+    }
+
+    async fn note_other_end(&self, round: u32, other: EndedProcess, tail: &Tail) -> Result<()> {
+        let mut crashes = self.crashes.take();
+        crashes.extend(self.take_crashes(Owner::Engine));
+        let own: Vec<_> = crashes.iter().filter(|dump| dump.process == other.name).collect();
+        // An older kernel doesn't say how another's child ended.
+        let exit = other.exit.or(own.last().map(|dump| Exit::Signal(dump.signal)));
+        let stack = self.stack_of_end(exit, &own, &self.log_of_round()).await;
+        self.crashes.replace(crashes);
+        self.record.write(Entry::ProcessEnd(ProcessEnd {
+            round,
+            at: self.record.clock.at(other.at),
+            name: other.name,
+            exit,
+            was_there_when_ready: other.is_from_the_start,
+            has_broken_a_request: self.crash_hint.get().is_from_a_request(),
+            tail: tail.text(),
+            stack,
+        }))
     }
 }

@@ -11,6 +11,7 @@ use crate::record::Entry;
 use crate::runtime::lease::Lease;
 use crate::runtime::{Runtime, Spec};
 use crate::scenario::{Plan, Values};
+use crate::stacks::Stacks;
 
 pub enum Kind {
     /// The tool starts it, and sees its log, its resources and its end.
@@ -42,11 +43,14 @@ pub struct Installation {
     /// Cache entries and devices, which stay locked for as long as this lives.
     pub _held: Vec<Box<dyn Any>>,
     pub state: StateFolders,
+    /// Or why there are none.
+    pub stacks: Result<Stacks, String>,
 }
 
 pub struct StateFolders {
     subject: PathBuf,
     reference: PathBuf,
+    pub for_stacks: PathBuf,
     lease: Cell<Option<Lease>>,
 }
 
@@ -56,6 +60,7 @@ impl StateFolders {
         Ok(Self {
             subject: lease.folder()?,
             reference: lease.folder()?,
+            for_stacks: lease.folder()?,
             lease: Cell::new(Some(lease)),
         })
     }

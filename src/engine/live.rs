@@ -1,6 +1,6 @@
 //! A live engine's sandbox, and the cases and probes that go into it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,6 +18,7 @@ use crate::runtime::cgroup::Cgroup;
 use crate::runtime::{Capture, Child, Command, Mount, Sandbox};
 use crate::scenario::step::Probe;
 use crate::scenario::{Argv, Env, Plan, Values};
+use crate::stacks::{Dump, Owner};
 use crate::util::{files, text};
 
 pub struct LiveEngine {
@@ -42,6 +43,10 @@ pub struct LiveEngine {
     pub(super) settled_at: Cell<Option<Instant>>,
     /// A step has paused or signalled it, or a request has hung, so silence would be no news.
     pub(super) may_not_answer: Cell<bool>,
+    /// It has left a request unanswered, or is no longer ready.
+    pub(super) has_hung: Cell<bool>,
+    /// Of its other processes, in this round.
+    pub(super) crashes: RefCell<Vec<Dump>>,
     pub(super) watch: Watch,
 }
 
@@ -94,6 +99,8 @@ impl LiveEngine {
             ready_status: None,
             settled_at: Cell::default(),
             may_not_answer: Cell::default(),
+            has_hung: Cell::default(),
+            crashes: RefCell::default(),
             watch: Watch::default(),
         };
         match progress.unless_stopped(engine.set_up()).await {
@@ -118,7 +125,8 @@ impl LiveEngine {
             self.progress.running(format!("setup: {line}"));
             let tail = self.record.build_log.attach();
             let command = self.command(argv, &Env::new());
-            let mut child = self.spawn(&command, tail.clone()).await.context("setup failed")?;
+            let mut child =
+                self.spawn(&command, None, tail.clone()).await.context("setup failed")?;
             let (exit, _) = child.wait().await?;
             child.drain().await;
             if exit != Exit::Code(0) {
@@ -178,6 +186,7 @@ impl LiveEngine {
         self.settled_at.update(|earlier| earlier.max(settled_at));
         if matches!(ending, Ending::TimedOut | Ending::Stalled) {
             self.may_not_answer.set(true);
+            self.has_hung.set(true);
         }
     }
 
@@ -187,16 +196,23 @@ impl LiveEngine {
         let command = self.command(&probe.argv, &probe.env);
         let output = Capture::before(record.log.attach());
         let began = record.clock.now();
-        let mut child = self.spawn(&command, output.clone()).await?;
+        let mut child = self.spawn(&command, Some(Owner::Probe), output.clone()).await?;
         let limit = probe.timeout.map_or(self.plan().timeouts.request(), |time| time.0);
         let ended = child.wait_up_to(limit).await?;
         let ended_at = ended.map_or(record.clock.now(), |(_, at)| record.clock.at(at));
+        let mut stack = None;
         if ended.is_none() {
+            stack = Some(self.stack_of_hang(&child, Owner::Probe).await);
             self.sandbox.signal(&child, Signal::SIGKILL).await?;
             child.wait_up_to(Duration::from_secs(5)).await?;
         }
         child.drain().await;
         let output = output.take();
+        if let Some((exit, _)) = ended.filter(|(exit, _)| *exit != Exit::Code(0)) {
+            let crashes = self.take_crashes(Owner::Probe);
+            let said = String::from_utf8_lossy(&output.stderr);
+            stack = self.stack_of_end(Some(exit), &Vec::from_iter(&crashes), &said).await;
+        }
         if self.is_up {
             self.note_ending(&Ending::Complete);
         }
@@ -210,6 +226,7 @@ impl LiveEngine {
             stdout: record.store(&output.stdout)?,
             stderr: record.store(&output.stderr)?,
             overflowed: output.overflowed,
+            stack,
         }))
     }
 
@@ -232,13 +249,21 @@ impl LiveEngine {
     }
 
     /// Only here does a command get its secrets.
-    pub(super) async fn spawn(&self, command: &Command, output: Arc<dyn Output>) -> Result<Child> {
+    pub(super) async fn spawn(
+        &self,
+        command: &Command,
+        owner: Option<Owner>,
+        output: Arc<dyn Output>,
+    ) -> Result<Child> {
         let mut command = command.clone();
         for text in command.argv.iter_mut().chain(command.env.values_mut()) {
             *text = self.record.secrets.restore(text);
         }
         // On a pipe, Python would hold its lines back until it is killed, and then lose them.
         command.env.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
+        if let Some((stacks, owner)) = self.installation.stacks.as_ref().ok().zip(owner) {
+            stacks.attach(&mut command, owner);
+        }
         self.sandbox.spawn(&command, output).await
     }
 
@@ -248,7 +273,7 @@ impl LiveEngine {
         Command {
             argv: argv.iter().map(|word| self.values.fill(word)).collect(),
             env: env.map(|(name, value)| (name.clone(), self.values.fill(value))).collect(),
-            path: Vec::new(),
+            prepended: Vec::new(),
             cwd: self.installation.state.of(self.role).clone(),
         }
     }

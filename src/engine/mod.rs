@@ -7,7 +7,9 @@ mod case;
 mod ending;
 mod http;
 mod installation;
+mod leftovers;
 mod live;
+mod post_mortem;
 mod process;
 mod rounds;
 

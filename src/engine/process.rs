@@ -14,6 +14,7 @@ use crate::error::LabError;
 use crate::record::{Entry, Start, Tail};
 use crate::runtime::{Child, Descendants};
 use crate::scenario::Env;
+use crate::stacks::Owner;
 use crate::util::text::clip;
 
 const OK: Option<u16> = Some(200);
@@ -64,6 +65,7 @@ impl LiveEngine {
         patience: Option<Duration>,
     ) -> Result<Option<String>> {
         self.may_not_answer.set(false);
+        self.has_hung.set(false);
         if let Kind::External(_) = self.installation.kind {
             self.ready_status = self.await_external().await?;
             self.note_ready().await;
@@ -76,14 +78,14 @@ impl LiveEngine {
         };
         self.progress.running(activity);
         let command = self.command(&self.plan().serve_command(), &Env::new());
-        let tail = log.attach();
+        let (tail, log_at_start) = (log.attach(), log.bytes());
         let at = record.clock.now();
-        let child = self.spawn(&command, tail.clone()).await?;
+        let child = self.spawn(&command, Some(Owner::Engine), tail.clone()).await?;
         let readiness = self.await_ready(&child);
         let readiness = tokio::time::timeout(patience.unwrap_or(Duration::MAX), readiness).await;
         self.process = Some(Process { child, tail: tail.clone(), descendants: None });
         self.require_own_port()?;
-        let (mut ready, mut failure) = (None, None);
+        let (mut ready, mut failure, mut stack, mut timed_out) = (None, None, None, false);
         match readiness.ok().transpose()? {
             Some(None) => {
                 ready = Some(record.clock.now());
@@ -91,7 +93,16 @@ impl LiveEngine {
                 self.note_ready().await;
             }
             Some(Some(why)) => {
+                let child = &self.process.as_ref().context("it was just started")?.child;
+                let exit = child.ended()?.map(|(exit, _)| exit);
+                timed_out = exit.is_none();
+                if timed_out {
+                    stack = Some(self.stack_of_hang(child, Owner::Engine).await);
+                }
                 self.kill().await?;
+                if let Some(exit) = exit {
+                    stack = self.stack_of_engine(exit, &log.text_since(log_at_start)).await;
+                }
                 failure = Some(format!("{why}\n{}", tail.text()).trim_end().to_owned());
             }
             None => {}
@@ -103,7 +114,9 @@ impl LiveEngine {
             at,
             ready,
             failure: failure.clone(),
+            timed_out,
             served_model: self.model.clone(),
+            stack,
         }))?;
         Ok(failure)
     }

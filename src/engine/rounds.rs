@@ -48,6 +48,8 @@ pub struct Watch {
     pub oom_kills: Option<u64>,
     /// The newest round in the record.
     pub round: Option<u32>,
+    /// The length of the log when that round began.
+    pub log_at_round: u64,
     /// Which start of the engine this is.
     start: u32,
 }
@@ -75,11 +77,12 @@ impl LiveEngine {
             unenforced,
             values: self.values.without_secrets(),
             hidden_secrets: self.hidden_secrets(),
+            takes_stacks: self.installation.stacks.is_ok(),
         }))?;
         let samples = self.record.samples()?;
         let sampler = cgroup.map(|cgroup| Sampler::start(cgroup, samples, self.record.clock));
         let start = if self.is_up { self.record.next_start() } else { 0 };
-        self.watch = Watch { sampler, oom_kills, round: None, start };
+        self.watch = Watch { sampler, oom_kills, start, ..Watch::default() };
         Ok(())
     }
 
@@ -104,6 +107,8 @@ impl LiveEngine {
         self.most_memory();
         let id = self.record.next_round();
         self.watch.round = Some(id);
+        self.watch.log_at_round = self.record.log.bytes();
+        self.crashes.take();
         let began = self.record.clock.now();
         let before = self.usage();
         if needs_server && !self.is_up {

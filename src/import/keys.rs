@@ -10,25 +10,17 @@ use serde_json::Value;
 use crate::error::InputError;
 use crate::scenario::template::secrets_in;
 use crate::util::json::map_strings;
+use crate::util::keys::{SHAPES, names_a_key};
 
 /// What documentation tells people to send to a server that checks no key.
 const PLACEHOLDERS: [&str; 6] = ["", "empty", "none", "dummy", "no-key", "sk-no-key-required"];
 /// A shorter key may be an ordinary word, so it is replaced only where it stands as a key.
 const DISTINCT_LENGTH: usize = 12;
 
-static KEY_NAME: LazyLock<Regex> = LazyLock::new(|| {
-    let words = "key|apikey|token|secret|password|passwd|auth|authorization|cookie|signature|sig";
-    Regex::new(&format!("(?i)(^|[-_])({words})$")).expect("valid")
-});
 static KEY_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\b(sk-[\w-]{20,}|hf_\w{30,}|gh[pousr]_\w{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})")
-        .expect("valid")
+    let shapes = SHAPES.map(|(_, shape)| shape).join("|");
+    Regex::new(&format!(r"(?-u:\b{{start-half}})(?:{shapes})")).expect("valid")
 });
-
-/// Whether a header, a flag or a variable of this name holds a key.
-pub fn names_a_key(name: &str) -> bool {
-    KEY_NAME.is_match(name)
-}
 
 #[derive(Default)]
 pub struct Keys {
@@ -64,8 +56,10 @@ impl Keys {
     /// Hides the keys that stand anywhere else, and returns the secrets that `value` reads.
     pub fn sweep(&mut self, value: &mut Value) -> Result<BTreeSet<String>, InputError> {
         map_strings(value, &mut |text| {
-            let text =
-                KEY_SHAPE.replace_all(text, |found: &Captures| self.hide("TOKEN", &found[0]));
+            let text = KEY_SHAPE.replace_all(text, |found: &Captures| {
+                let key = found.iter().skip(1).flatten().next().map_or("", |key| key.as_str());
+                found[0].replacen(key, &self.hide("TOKEN", key), 1)
+            });
             let distinct = self.names.iter().filter(|(key, _)| key.len() >= DISTINCT_LENGTH);
             distinct.fold(text.into_owned(), |text, (key, name)| {
                 text.replace(key, &format!("{{{{ secret.{name} }}}}"))

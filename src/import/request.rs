@@ -7,9 +7,10 @@ use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::Notes;
-use super::keys::{Keys, names_a_key};
+use super::keys::Keys;
 use crate::error::InputError;
 use crate::scenario::Time;
+use crate::util::keys::{IN_JSON, names_a_key};
 
 /// The client sets these itself, or they say nothing to an engine.
 const INCIDENTAL_HEADERS: [&str; 14] = [
@@ -130,10 +131,7 @@ fn hide_in_header(name: &str, value: &str, keys: &mut Keys) -> String {
 
 /// A map where that sends the same JSON, so that it can be read and edited; else the text itself.
 fn body(text: &str, keys: &mut Keys, notes: &mut Notes) -> Value {
-    static KEY_FIELD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i)("(api_?key|access_token|hf_token)"\s*:\s*")([^"\\]+)"#).expect("valid")
-    });
-    let text = KEY_FIELD.replace_all(text, |found: &regex::Captures| {
+    let text = IN_JSON.replace_all(text, |found: &regex::Captures| {
         format!("{}{}", &found[1], keys.hide(&found[2], &found[3]))
     });
     match serde_json::from_str::<Value>(&text) {

@@ -4,12 +4,13 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::keys::{Keys, names_a_key};
+use super::keys::Keys;
 use super::shell::{self, program};
 use super::shorthand::{self, Folder};
 use super::{Notes, Paste};
 use crate::dialect::Api;
 use crate::error::InputError;
+use crate::util::keys::names_a_key;
 use crate::util::text::clip;
 
 /// They describe the reporter's machine, or would load code from it.

@@ -11,7 +11,7 @@ use crate::record::ScenarioRecord;
 pub fn blessed_goldens(record: &ScenarioRecord) -> BTreeMap<PathBuf, String> {
     let records = record.variants();
     let mut goldens = BTreeMap::new();
-    for view in VariantView::all(&record.scenario, &records, Rules::Current) {
+    for view in VariantView::all(&record.scenario, &record.siblings, &records, Rules::Current) {
         for check in view.plan.leaf_checks().filter(|_| view.plan.expect.failure().is_none()) {
             let Some(file) = check.golden().filter(|file| !goldens.contains_key(&file.0)) else {
                 continue;

@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::oracle::contract::Contract;
 use super::oracle::delivery::{self, Delivery};
-use super::oracle::{Finding, Kind, process};
+use super::oracle::{Finding, Kind, process, stack};
 use super::root_causes::RootCauses;
 use super::scan::fatal_lines;
 use super::tally::{Per, Tally};
 use super::{Rules, VariantView};
 use crate::dialect::Reply;
-use crate::record::{Exchange, Exit, Observation, Round};
+use crate::record::{Exchange, Exit, Hang, Observation, Round};
 use crate::scenario::Step;
 use crate::scenario::built_in::*;
 
@@ -55,6 +55,15 @@ impl<'a> BuiltIns<'a> {
         if let Some(tally) = self.tallies.iter_mut().find(|tally| tally.name == check) {
             tally.note(round.id as usize, self.view.placed(finding, round, exchange));
         }
+    }
+
+    /// Adds the threads of the round's engine, if they were taken.
+    fn with_threads(&self, finding: Finding, round: &Round) -> Finding {
+        let view = self.view;
+        let engine = |hang: &Hang| view.round(hang.round).and_then(|round| round.engine);
+        let hang = view.record.hangs.last_where(|hang| engine(hang) <= round.engine);
+        let own = hang.filter(|hang| engine(hang) == round.engine);
+        stack::of_hang(finding, own.as_ref().map(|hang| &hang.stack))
     }
 
     fn note_in(&mut self, check: &str, round: u32, finding: Finding) {
@@ -113,7 +122,10 @@ impl<'a> BuiltIns<'a> {
             .unhealthy
             .iter()
             .filter(|it| has_no_cause(it.round))
-            .map(|it| (it.round, process::unhealthy(it)));
+            .filter_map(|it| {
+                Some((it.round, self.with_threads(process::unhealthy(it), &*view.round(it.round)?)))
+            })
+            .collect::<Vec<_>>();
         for (round, finding) in deaths.chain(of_others).chain(unhealthy) {
             if !causes.ran_out_of_memory(round) {
                 self.note_in(SURVIVES, round, finding);
@@ -143,6 +155,9 @@ impl<'a> BuiltIns<'a> {
         let exchange = &observation.exchange;
         let findings = match delivery {
             Delivery::Exempt => return,
+            Delivery::Failed(RESPONSIVE, finding) => {
+                vec![(RESPONSIVE, self.with_threads(finding, round))]
+            }
             Delivery::Failed(check, finding) => vec![(check, finding)],
             Delivery::Sound => self.judge_sound_reply(round, exchange, observation.reply()),
         };

@@ -8,7 +8,8 @@ use crate::scenario::{Check, Scenario};
 pub fn announce(recorded: &ScenarioRecord, index: usize, progress: &Progress) {
     let (scenario, plan) = (&recorded.scenario, &recorded.scenario.variants[index]);
     let compared = plan.leaf_checks().flat_map(Check::other_variants);
-    let mut needed: Vec<usize> = compared.filter_map(|name| scenario.sibling(plan, name)).collect();
+    let mut needed: Vec<usize> =
+        compared.filter_map(|name| recorded.siblings.find(&plan.cell, name)).collect();
     needed.sort();
     needed.dedup();
     if let Some(later) = needed.iter().find(|other| **other > index) {

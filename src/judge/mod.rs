@@ -58,7 +58,8 @@ fn judge_variants(
     records: &[VariantRecord],
     rules: Rules,
 ) -> Vec<VariantResult> {
-    let views = VariantView::all(scenario, records, rules);
+    let siblings = scenario.siblings();
+    let views = VariantView::all(scenario, &siblings, records, rules);
     let findings: Vec<_> = views.iter().map(checks::evaluate).collect();
     verdict::decide(&views, &findings)
 }

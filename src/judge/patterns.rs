@@ -17,7 +17,6 @@ pub const FATAL_LINES: &str = concat!(
     r"\*\*\* (?:stack smashing|buffer overflow) detected|Fatal glibc error"
 );
 
-
 /// The check with the templates that the run filled, and its regexes widened to what they mean.
 pub fn as_run(check: &Check, record: &VariantRecord) -> Result<Check, String> {
     let values = record.values().cloned().unwrap_or_default();

@@ -87,7 +87,10 @@ impl Expected {
         if self.is_of_status {
             return failure.status.is_some_and(|status| regex.is_match(&status.to_string()));
         }
-        regex.is_match(&failure.evidence)
+        // A pattern may end in `$`, and have been written for evidence without frames.
+        let evidence = &failure.evidence;
+        regex.is_match(evidence)
+            || regex.is_match(&evidence[..evidence.len() - failure.frames_length])
     }
 }
 

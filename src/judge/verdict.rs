@@ -45,8 +45,14 @@ fn verdict_without_siblings(
     let is_symptom = |name: &str| expected.is_some_and(|expected| expected.has_symptom(name));
     // A built-in check that had nothing to do is left out, unless it was expected to fail.
     // A record from before the added checks lists those that it always has, and any that fail.
-let least = |tally: &Tally| if record.format == 1 && !ORIGINAL.contains(&&*tally.name) { Outcome::AlsoFailed } else { Outcome::Passed };
-let applies = |tally: &&Tally| {
+    let least = |tally: &Tally| {
+        if record.format == 1 && !ORIGINAL.contains(&&*tally.name) {
+            Outcome::AlsoFailed
+        } else {
+            Outcome::Passed
+        }
+    };
+    let applies = |tally: &&Tally| {
         tally.worst() >= least(tally) || !tally.is_built_in || is_symptom(&tally.name)
     };
     let (remarks, tallies): (Vec<&Tally>, Vec<&Tally>) = findings
@@ -65,9 +71,7 @@ let applies = |tally: &&Tally| {
     let is_demanded = |name: &str| match expected {
         Some(_) => is_symptom(name),
         None => {
-             !ADDED.contains(&name)
-                || name == STOPS
-                || plan.all_checks().any(|(own, _)| own == name)
+            !ADDED.contains(&name) || name == STOPS || plan.all_checks().any(|(own, _)| own == name)
         }
     };
     let failure_rate =

@@ -6,25 +6,31 @@ use super::oracle::Finding;
 use super::tally::Tally;
 use super::{Rules, patterns};
 use crate::record::{Exchange, Round, VariantRecord};
-use crate::scenario::{Check, Plan, Scenario};
+use crate::scenario::{Check, Plan, Scenario, Siblings};
 
 #[derive(Clone, Copy)]
 pub struct VariantView<'a> {
     pub plan: &'a Plan,
     pub record: &'a VariantRecord,
     scenario: &'a Scenario,
+    siblings: &'a Siblings,
     records: &'a [VariantRecord],
     pub rules: Rules,
 }
 
 impl<'a> VariantView<'a> {
-    pub fn all(scenario: &'a Scenario, records: &'a [VariantRecord], rules: Rules) -> Vec<Self> {
-        let view = |(plan, record)| Self { plan, record, scenario, records, rules };
+    pub fn all(
+        scenario: &'a Scenario,
+        siblings: &'a Siblings,
+        records: &'a [VariantRecord],
+        rules: Rules,
+    ) -> Vec<Self> {
+        let view = |(plan, record)| Self { plan, record, scenario, siblings, records, rules };
         scenario.variants.iter().zip(records).map(view).collect()
     }
 
     pub fn sibling(&self, variant: &str) -> Option<Self> {
-        let index = self.scenario.sibling(self.plan, variant)?;
+        let index = self.siblings.find(&self.plan.cell, variant)?;
         Some(Self { plan: &self.scenario.variants[index], record: &self.records[index], ..*self })
     }
 

@@ -14,6 +14,7 @@ use crate::record::{Entry, Host, Placement, Writer};
 use crate::runtime::docker::{self, DockerRuntime};
 use crate::runtime::{self, Job, Mount, ProcessRuntime, Runtime, Spec, devices};
 use crate::scenario::{Plan, Values};
+use crate::stacks::Stacks;
 use crate::util::files;
 
 /// Writes what was obtained to `record`. The caller must release the installation's `state`.
@@ -47,6 +48,12 @@ pub async fn install(
         }
     };
     parts.facts.iter().try_for_each(|fact| record.write(fact.clone()))?;
+    let state = StateFolders::new()?;
+    let stacks = match plan.stacks {
+        Some(false) => Err("the scenario has `stacks: false`".into()),
+        _ => Stacks::prepare(state.for_stacks.clone())?,
+    };
+    parts.spec.mounts.extend(stacks.iter().flat_map(Stacks::mounts));
     Ok(Rc::new(Installation {
         plan: plan.clone(),
         kind,
@@ -59,7 +66,8 @@ pub async fn install(
         allow_unenforced_limits: options.allow_unenforced_limits,
         facts: parts.facts,
         _held: parts.held,
-        state: StateFolders::new()?,
+        state,
+        stacks,
     }))
 }
 

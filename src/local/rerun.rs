@@ -19,7 +19,9 @@ pub fn with_compared(
     let looks_at = |from: usize, to: usize| {
         let plan = &scenario.variants[from];
         let leaves = plan.leaf_checks();
-        leaves.flat_map(Check::other_variants).any(|name| scenario.sibling(plan, name) == Some(to))
+        leaves
+            .flat_map(Check::other_variants)
+            .any(|name| recorded.siblings.find(&plan.cell, name) == Some(to))
     };
     let ran_elsewhere = |index: usize| {
         let placement = VariantRecord::open_unchecked(&recorded.variant_dirs[index]).placement;

@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::Host;
+use super::{Host, Stack};
 use crate::scenario::{Argv, Env, RuntimeKind, Values};
 
 pub type Micros = u64;
@@ -28,6 +28,7 @@ pub enum Entry {
     Death(Death),
     ProcessEnd(ProcessEnd),
     Unhealthy(Unhealthy),
+    Hang(Hang),
     Stop(Stop),
     OomKill(OomKill),
     Request(Exchange),
@@ -35,6 +36,9 @@ pub enum Entry {
     /// Written when the round ends, after its requests.
     Round(Round),
     Rescore(Rescore),
+    /// What the lab's `print_version` printed.
+    Version(String),
+    Kept(KeptFile),
     /// Why a reference phase gave less than was asked of it.
     ReferenceFailed(String),
     Skipped(String),
@@ -104,6 +108,9 @@ pub struct Scope {
     /// By a check's regex: the secrets that it would match, had they not been scrubbed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub hidden_secrets: BTreeMap<String, Vec<String>>,
+    /// Whether the signal handler that takes stacks was preloaded.
+    #[serde(default)]
+    pub takes_stacks: bool,
 }
 
 /// One start of the engine. A start with no round belongs to a reference phase.
@@ -116,7 +123,12 @@ pub struct Start {
     pub ready: Option<Micros>,
     /// Why it never became ready, with the tail of its log.
     pub failure: Option<String>,
+    /// It was still running when it was given up.
+    #[serde(default)]
+    pub timed_out: bool,
     pub served_model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Stack>,
 }
 
 /// The engine ended by itself, after it was ready.
@@ -126,6 +138,8 @@ pub struct Death {
     pub at: Micros,
     pub exit: Exit,
     pub tail: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Stack>,
 }
 
 /// A process that the engine had started ended, and not with status 0.
@@ -140,6 +154,8 @@ pub struct ProcessEnd {
     /// A request of the same round got a server error, or no whole reply.
     pub has_broken_a_request: bool,
     pub tail: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Stack>,
 }
 
 /// Before it was stopped, the server no longer said that it is ready.
@@ -148,6 +164,15 @@ pub struct Unhealthy {
     pub round: u32,
     pub at: Micros,
     pub answer: String,
+}
+
+/// The threads of an engine that had left a request unanswered, just before it was stopped.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Hang {
+    /// Its last round.
+    pub round: u32,
+    pub at: Micros,
+    pub stack: Stack,
 }
 
 /// The engine was asked to end, after this round or by it.
@@ -164,6 +189,8 @@ pub struct Stop {
     /// None if it had to be killed.
     pub exit: Option<Exit>,
     pub tail: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Stack>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -333,6 +360,17 @@ pub struct Exec {
     pub stderr: Extent,
     /// Whether output was dropped at the size limit.
     pub overflowed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Stack>,
+}
+
+/// A file that the lab's `keep_on_failure` names, or the end of a long one.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct KeptFile {
+    pub repeat: u32,
+    /// Below `{{ state }}`.
+    pub name: String,
+    pub content: Extent,
 }
 
 /// A reply that differed from its solo twin, scored token by token on an idle engine.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -74,7 +75,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl LogWriter {
     pub fn create(path: &Path, clock: Clock, secrets: Secrets) -> io::Result<Arc<Self>> {
-        let file = LogFile { file: File::create(path)?, bytes: 0, dropped: false, failure: None };
+        let file = LogFile {
+            file: File::options().read(true).write(true).create(true).truncate(true).open(path)?,
+            bytes: 0,
+            dropped: false,
+            failure: None,
+        };
         Ok(Arc::new(Self { file: Mutex::new(file), clock, secrets }))
     }
 
@@ -92,6 +98,17 @@ impl LogWriter {
 
     pub fn bytes(&self) -> u64 {
         lock(&self.file).bytes
+    }
+
+    /// The text of the lines since `bytes` gave `offset`, or the last part of them.
+    pub fn text_since(&self, offset: u64) -> String {
+        const MOST: u64 = 1 << 20;
+        let log = lock(&self.file);
+        let start = offset.max(log.bytes.saturating_sub(MOST));
+        let mut bytes = vec![0; log.bytes.saturating_sub(start) as usize];
+        log.file.read_exact_at(&mut bytes, start).ok();
+        let lines = bytes.split(|byte| *byte == b'\n').filter_map(|line| LogLine::parse(0, line));
+        lines.map(|line| String::from_utf8_lossy(line.text) + "\n").collect()
     }
 
     pub fn dropped_lines(&self) -> bool {

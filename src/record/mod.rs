@@ -11,6 +11,7 @@ mod reader;
 mod run;
 mod secrets;
 mod source;
+mod stack;
 mod writer;
 
 pub use host::Host;
@@ -21,6 +22,7 @@ pub use paged::Paged;
 pub use reader::{Integrity, LOST, VariantRecord};
 pub use run::{Record, ScenarioRecord};
 pub use secrets::Secrets;
+pub use stack::{Frame, Stack, Thread};
 pub use writer::{Clock, Seal, Writer};
 
 pub const FORMAT: u32 = 2;
@@ -33,6 +35,8 @@ pub const REPLIES_FILE: &str = "replies.dat";
 pub const LOG_FILE: &str = "engine.log";
 pub const SAMPLES_FILE: &str = "samples.jsonl";
 pub const SEAL_FILE: &str = "seal.json";
+/// Copies of what the journal has kept of a failed variant's files.
+pub const KEPT_DIR: &str = "kept";
 /// The output of builds, downloads and `setup`. It is not judged.
 pub const BUILD_LOG_FILE: &str = "build.log";
 /// The output of the engine during reference phases. It is not judged.

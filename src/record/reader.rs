@@ -9,6 +9,7 @@ use std::rc::Rc;
 use super::source::{MAX_ITEM_BYTES, Source};
 use super::*;
 use crate::scenario::Values;
+use crate::util::files;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Integrity {
@@ -23,8 +24,8 @@ pub enum Integrity {
 #[derive(Default)]
 pub struct VariantRecord {
     pub dir: PathBuf,
-/// Of its run; 0 if it was opened by itself.
-pub format: u32,
+    /// Of its run; 0 if it was opened by itself.
+    pub format: u32,
     pub integrity: Integrity,
     pub seal: Seal,
     pub placement: Option<Placement>,
@@ -35,6 +36,7 @@ pub format: u32,
     pub deaths: Vec<Death>,
     pub process_ends: Paged<ProcessEnd>,
     pub unhealthy: Vec<Unhealthy>,
+    pub hangs: Paged<Hang>,
     pub stops: Paged<Stop>,
     pub oom_kills: Vec<OomKill>,
     /// Indexed by their ids.
@@ -44,6 +46,8 @@ pub format: u32,
     pub solos: HashMap<String, Exchange>,
     pub rescores: HashMap<String, Rescore>,
     pub reference_failure: Option<String>,
+    pub version: Option<String>,
+    pub kept: Vec<KeptFile>,
     pub skipped: Option<String>,
     pub error: Option<String>,
     replies: Option<File>,
@@ -112,6 +116,7 @@ impl VariantRecord {
         }
         self.starts = paged!(Start, br#"{"start""#);
         self.process_ends = paged!(ProcessEnd, br#"{"process_end""#);
+        self.hangs = paged!(Hang, br#"{"hang""#);
         self.stops = paged!(Stop, br#"{"stop""#);
         self.rounds = paged!(Round, br#"{"round""#);
         self.execs = paged!(Exec, br#"{"exec""#);
@@ -137,6 +142,7 @@ impl VariantRecord {
             Entry::Start(start) => self.starts.push(start, offset),
             Entry::ProcessEnd(end) => self.process_ends.push(end, offset),
             Entry::Unhealthy(unhealthy) => self.unhealthy.push(unhealthy),
+            Entry::Hang(hang) => self.hangs.push(hang, offset),
             Entry::Stop(stop) => self.stops.push(stop, offset),
             Entry::Death(death) => self.deaths.push(death),
             Entry::OomKill(kill) => self.oom_kills.push(kill),
@@ -153,6 +159,8 @@ impl VariantRecord {
                 self.rescores.insert(rescore.key.clone(), rescore);
             }
             Entry::ReferenceFailed(reason) => self.reference_failure = Some(reason),
+            Entry::Version(text) => self.version = Some(text),
+            Entry::Kept(file) => self.kept.push(file),
             Entry::Skipped(reason) => self.skipped = Some(reason),
             Entry::Error(message) => self.error = Some(message),
         }
@@ -202,6 +210,17 @@ impl VariantRecord {
     /// None if the reply is not in the record.
     pub fn observation(&self, exchange: &Exchange) -> Option<Observation> {
         Some(Observation::new(exchange.clone(), self.bytes(exchange.reply)?))
+    }
+
+    /// Writes the files that the lab keeps to a folder, for people to read.
+    pub fn lay_out_kept_files(&self) -> std::io::Result<()> {
+        for file in self.kept.iter().filter(|file| files::stays_inside(Path::new(&file.name))) {
+            let folder = self.dir.join(KEPT_DIR).join(format!("repeat-{}", file.repeat + 1));
+            let path = folder.join(&file.name);
+            std::fs::create_dir_all(path.parent().unwrap_or(&folder))?;
+            std::fs::write(path, self.bytes(file.content).unwrap_or_default())?;
+        }
+        Ok(())
     }
 
     /// What the run's templates stood for.

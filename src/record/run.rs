@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 use crate::error::InputError;
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, Siblings};
 use crate::util::{files, text};
 
 /// The contents of run.json.
@@ -40,12 +40,13 @@ pub struct Record {
 }
 
 pub struct ScenarioRecord {
-format: u32,
+    format: u32,
     pub dir: PathBuf,
     /// Packed: its paths are relative to the record's copy of its files.
     pub scenario: Scenario,
     /// In the order of the scenario's variants.
     pub variant_dirs: Vec<PathBuf>,
+    pub siblings: Siblings,
 }
 
 impl ScenarioRecord {
@@ -56,11 +57,11 @@ impl ScenarioRecord {
 
     pub fn variants(&self) -> Vec<VariantRecord> {
         let open = |dir: &PathBuf| {
-let mut variant = VariantRecord::open(dir);
-variant.format = self.format;
-variant
-};
-self.variant_dirs.iter().map(open).collect()
+            let mut variant = VariantRecord::open(dir);
+            variant.format = self.format;
+            variant
+        };
+        self.variant_dirs.iter().map(open).collect()
     }
 }
 
@@ -147,7 +148,13 @@ impl Record {
                 return Err(damaged());
             }
             let variant_dirs = dirs.variants.iter().map(|name| folder.join(name)).collect();
-            Ok(ScenarioRecord { format: info.format, dir: folder, scenario, variant_dirs })
+            Ok(ScenarioRecord {
+                format: info.format,
+                dir: folder,
+                siblings: scenario.siblings(),
+                scenario,
+                variant_dirs,
+            })
         };
         let scenarios = info.scenarios.iter().map(open).collect::<Result<_, _>>()?;
         Ok(Self { dir: dir.to_owned(), info, scenarios })

@@ -53,8 +53,8 @@ impl Seal {
     }
 
     /// Seals the files as they are now.
-pub fn write(self, dir: &Path) -> io::Result<()> {
-let mut seal = serde_json::to_value(Self { sha256: Self::digests(dir)?, ..self })?;
+    pub fn write(self, dir: &Path) -> io::Result<()> {
+        let mut seal = serde_json::to_value(Self { sha256: Self::digests(dir)?, ..self })?;
         // Covers the seal's own fields: dropping one must not pass a cut log off as whole.
         seal["self"] = digest::of_json(&seal).into();
         files::write_json(&dir.join(SEAL_FILE), &seal)
@@ -68,13 +68,13 @@ let mut seal = serde_json::to_value(Self { sha256: Self::digests(dir)?, ..self }
 }
 
 /// A run is judged just after it is sealed, and hashing its replies is a large part of its cost. So
-/// a large file is hashed again only if it has changed.
+/// a large file is hashed again only if it has changed. Every variant's seal covers the scenario.
 fn digest_once(path: &Path) -> io::Result<String> {
     const LARGE: u64 = 1 << 20;
     type Version = (u64, u64, u64, i64, i64);
     static KNOWN: Mutex<BTreeMap<Version, String>> = Mutex::new(BTreeMap::new());
     let file = path.metadata()?;
-    if file.len() < LARGE {
+    if file.len() < LARGE && !(path.ends_with(SCENARIO_FILE) && file.len() >= LARGE / 32) {
         return digest::of_file(path);
     }
     let version = (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec());
@@ -192,7 +192,13 @@ impl Writer {
         self.flush()?;
         self.log
             .check()
-            .and_then(|()| Seal { log_complete_for: self.log.dropped_lines().then(Vec::new), ..Seal::default() }.write(&self.dir))
+            .and_then(|()| {
+                Seal {
+                    log_complete_for: self.log.dropped_lines().then(Vec::new),
+                    ..Seal::default()
+                }
+                .write(&self.dir)
+            })
             .with_context(|| unwritable(&self.dir))
     }
 }

@@ -95,6 +95,9 @@ fn failure(result: &VariantResult, check: &CheckResult) -> String {
     if let Some(wanted) = &first.wanted {
         out += &indented(&format!("wanted: {wanted}"), 6);
     }
+    if let Some(stack) = first.stack.as_ref().filter(|stack| stack.threads.is_empty()) {
+        out += &indented(&stack.to_string(), 6);
+    }
     let lines: Vec<&str> = first.detail.iter().flat_map(|detail| detail.lines()).collect();
     // A diff says most at its start, and a log at its end.
     let start = if lines.first().is_some_and(|line| line.starts_with("--- ")) {

@@ -11,7 +11,7 @@ use crate::error::InputError;
 use crate::judge::{self, Verdicts};
 use crate::local::{self, Options};
 use crate::progress::Progress;
-use crate::record::{Record, Secrets};
+use crate::record::{Record, Secrets, VariantRecord};
 use crate::remote::Target;
 use crate::scenario::{Plan, Scenario};
 use crate::util::files;
@@ -61,6 +61,13 @@ impl Executor {
 /// Judges a record, and stores the verdicts in it.
 pub fn conclude(record: &Record) -> Result<Verdicts> {
     let verdicts = judge::judge(record);
+    let variants =
+        record.scenarios.iter().flat_map(|it| it.scenario.variants.iter().zip(&it.variant_dirs));
+    for ((plan, dir), result) in variants.zip(&verdicts.results) {
+        if !result.failed.is_empty() && !plan.lab.keep_on_failure.is_empty() {
+            VariantRecord::open_unchecked(dir).lay_out_kept_files()?;
+        }
+    }
     let stored = serde_json::json!({"results": verdicts.results});
     files::write_json(&record.dir.join(judge::VERDICTS_FILE), &stored).map_err(|error| {
         anyhow::anyhow!("can't write the verdicts in {}: {error}", record.dir.display())

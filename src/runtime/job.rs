@@ -56,7 +56,10 @@ impl Job {
             let command = Command {
                 argv: argv.clone(),
                 env: self.env.clone(),
-                path: self.path.clone(),
+                prepended: (!self.path.is_empty())
+                    .then(|| ("PATH", self.path.join(":")))
+                    .into_iter()
+                    .collect(),
                 cwd: self.cwd.clone(),
             };
             let mut child = sandbox.spawn(&command, output.clone()).await?;

@@ -16,7 +16,7 @@ mod sandbox;
 mod select;
 
 pub use capture::Capture;
-pub use descendants::Descendants;
+pub use descendants::{Descendants, EndedProcess};
 pub use job::{FailedCommand, Job};
 pub use process::ProcessRuntime;
 pub use sampler::Sampler;

@@ -6,6 +6,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Instant;
@@ -121,12 +122,11 @@ impl ProcessSandbox {
             .envs(&command.env)
             .env(MARK, &self.lease.id)
             .current_dir(&command.cwd);
-        if !command.path.is_empty() {
-            let rest = command.env.get("PATH").cloned().or_else(|| std::env::var("PATH").ok());
-            process.env(
-                "PATH",
-                command.path.iter().cloned().chain(rest).collect::<Vec<_>>().join(":"),
-            );
+        for (name, entry) in &command.prepended {
+            let is_inherited = self.kind == ProcessRuntime::Trusted || INHERITED.contains(name);
+            let inherited = std::env::var(name).ok().filter(|_| is_inherited);
+            let rest = command.env.get(*name).cloned().or(inherited).filter(|it| !it.is_empty());
+            process.env(name, rest.map_or(entry.clone(), |rest| format!("{entry}:{rest}")));
         }
         process.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut join_files =
@@ -196,6 +196,10 @@ impl Sandbox for ProcessSandbox {
 
     fn pid_on_host(&self, child: &Child) -> Option<i32> {
         Some(child.pid)
+    }
+
+    async fn readable(&self, path: &Path) -> Result<Box<dyn AsRef<Path> + Send>> {
+        Ok(Box::new(path.to_owned()))
     }
 
     async fn signal(&self, child: &Child, signal: Signal) -> Result<()> {

@@ -49,8 +49,8 @@ impl Mount {
 pub struct Command {
     pub argv: Argv,
     pub env: Env,
-    /// Folders to put before `PATH`.
-    pub path: Vec<String>,
+    /// Entries to put before lists such as `PATH`, whose value only the sandbox knows.
+    pub prepended: Vec<(&'static str, String)>,
     pub cwd: PathBuf,
 }
 
@@ -89,6 +89,9 @@ pub trait Sandbox {
 
     /// The child's process id as this machine numbers it, if it can be seen from here.
     fn pid_on_host(&self, child: &Child) -> Option<i32>;
+
+    /// A file of the sandbox, at a path that can be read from here for as long as it is held.
+    async fn readable(&self, path: &Path) -> Result<Box<dyn AsRef<Path> + Send>>;
 
     /// Signals the child's process group.
     async fn signal(&self, child: &Child, signal: Signal) -> Result<()>;

@@ -59,6 +59,34 @@ pub fn can_be_switched_off(name: &str) -> bool {
     [STREAM_INTACT, SCHEMA_VALID].iter().chain(&ADDED).chain(&REMARKS).any(|it| *it == name)
 }
 
+/// What a check asks for, where its failure doesn't say.
+pub fn wanted_by(name: &str) -> &'static str {
+    match name {
+        STARTS => "a server that gets ready",
+        SURVIVES => "a server that goes on running",
+        WITHIN_MEMORY => "no kill for lack of memory",
+        RESPONSIVE => "a reply in time",
+        STATUS_OK => "a whole reply, with a success status and no error",
+        STREAM_INTACT | STREAM_ORDER => "a well-formed stream, in order and to its end",
+        SCHEMA_VALID => "JSON that follows the request's schema",
+        EXEC_OK => "exit status 0",
+        NO_FATAL_LOG => "no such line in the log",
+        TOKEN_LIMIT => "no more tokens than the request allows",
+        STOP_STRINGS => "text that ends before the first stop string",
+        RESULT_COUNT => "as many results as were asked for",
+        FINISH_REASON => "a finish reason that fits the reply",
+        USAGE_VALID => "token counts that add up",
+        LOGPROBS_VALID => "a finite log-probability for each token",
+        VECTORS_VALID => "finite vectors of one length",
+        UNIQUE_IDS => "ids that differ",
+        TOOL_CHOICE => "the tool calls that `tool_choice` demands",
+        TOOL_NAMES => "calls of the request's own tools",
+        TOOL_ARGUMENTS => "arguments that follow the tool's schema",
+        OUTPUT_FORMAT => "text in the format that was asked for",
+        _ => "that the check holds",
+    }
+}
+
 impl Plan {
     /// Those that are neither switched off nor replaced.
     pub fn built_ins(&self) -> impl Iterator<Item = &'static str> {

@@ -18,7 +18,7 @@ pub fn with_edited_checks(recorded: &Scenario, edited: &Scenario) -> Result<Scen
         plan.lab.checks = new.lab.checks.clone();
         plan.expect = new.expect.clone();
         plan.flaky = new.flaky;
-                plan.switched_off = new.switched_off.clone();
+        plan.switched_off = new.switched_off.clone();
         plan.fail_on = new.fail_on.clone();
         plan.lab.ignored_formats = new.lab.ignored_formats.clone();
         plan.goldens = new.goldens.clone();

@@ -60,6 +60,12 @@ pub struct Lab {
     /// Devices without which the variant is skipped.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs: Vec<Need>,
+    /// A command that prints the engine's build and commit, for issue drafts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub print_version: Option<Argv>,
+    /// Files and folders in `{{ state }}` that the record keeps when the engine fails.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep_on_failure: Vec<String>,
     /// Known fatal log lines, and a trigger that proves that the device was used.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     #[schemars(with = "IndexMap<String, Option<syntax::Check>>")]

@@ -65,7 +65,7 @@ pub fn resolve(
             .error("this reprolab reads version 1 of the scenario language")
             .hint("write `version: 1`, or upgrade reprolab"));
     }
-let variants = match root.take("variants") {
+    let variants = match root.take("variants") {
         Some(variants) => {
             variants.require_map("`variants`")?;
             variants
@@ -338,7 +338,8 @@ impl Loader {
                 .collect(),
             switched_off,
             fail_on: file.fail_on,
-                        expect: own.expect,
+            stacks: file.stacks,
+            expect: own.expect,
             lab,
             schemas: BTreeMap::new(),
             goldens: BTreeMap::new(),

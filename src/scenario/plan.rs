@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::step::Probe;
 use super::stored::{StoredPlan, StoredScenario};
 use super::{
-    Argv, Check, Env, Expect, FilePath, Lab, Limits, Model, Request, Rounds, Source, Step,
-    Timeouts, Tools, template,
+    Argv, Check, Env, Expect, FilePath, Lab, Limits, Model, Request, Rounds, Siblings, Source,
+    Step, Timeouts, Tools, template,
 };
 use crate::stats::trials_to_rule_out;
 
@@ -65,7 +65,9 @@ pub struct Plan {
     pub switched_off: Vec<String>,
     /// Remarks that count as checks.
     pub fail_on: Vec<String>,
-        pub expect: Expect,
+    /// Stacks are taken unless this is false.
+    pub stacks: Option<bool>,
+    pub expect: Expect,
     /// By request: the schema that its reply must follow.
     pub schemas: BTreeMap<String, Value>,
     /// By path: the text of each golden file that exists.
@@ -75,11 +77,8 @@ pub struct Plan {
 }
 
 impl Scenario {
-    /// The variant of that name which shares `plan`'s matrix cell.
-    pub fn sibling(&self, plan: &Plan, variant: &str) -> Option<usize> {
-        let fits = |other: &Plan| other.variant == variant && other.shares_cell(plan);
-        let mut found = self.variants.iter().enumerate().filter(|(_, other)| fits(other));
-        found.next().filter(|_| found.next().is_none()).map(|(index, _)| index)
+    pub fn siblings(&self) -> Siblings {
+        Siblings::new(self.variants.iter().map(|plan| (&plan.variant, &plan.cell)))
     }
 
     /// Keeps the named variants, and those that their checks compare with.
@@ -87,12 +86,12 @@ impl Scenario {
         let named = |plan: &Plan| names.iter().any(|name| plan.is_named(name));
         let mut wanted: Vec<usize> =
             (0..self.variants.len()).filter(|&i| named(&self.variants[i])).collect();
-        let mut kept = BTreeSet::new();
+        let (mut kept, siblings) = (BTreeSet::new(), self.siblings());
         while let Some(index) = wanted.pop() {
             if kept.insert(index) {
                 let plan = &self.variants[index];
                 let others = plan.leaf_checks().flat_map(Check::other_variants);
-                wanted.extend(others.filter_map(|other| self.sibling(plan, other)));
+                wanted.extend(others.filter_map(|other| siblings.find(&plan.cell, other)));
             }
         }
         self.variants = kept.into_iter().map(|index| self.variants[index].clone()).collect();

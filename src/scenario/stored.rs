@@ -60,9 +60,9 @@ pub struct StoredPlan {
     switched_off: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     fail_on: Vec<String>,
-    
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stacks: Option<bool>,
 }
-
 
 /// Converts both ways, for as long as the two types have the same fields.
 macro_rules! convert {
@@ -85,5 +85,5 @@ convert! { Scenario, StoredScenario, name, about, links, tags, files, settings, 
 convert! {
     Plan, StoredPlan, scenario, name, variant, about, cell, vars, unset, lab_name, lab, source,
     patches, model_name, model, args, env, limits, timeouts, repeat, flaky, tools, setup, steps,
-    checks, expect, schemas, goldens, folders, switched_off, fail_on
+    checks, expect, schemas, goldens, folders, switched_off, fail_on, stacks
 }

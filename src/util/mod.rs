@@ -3,6 +3,7 @@
 pub mod digest;
 pub mod files;
 pub mod json;
+pub mod keys;
 pub mod locks;
 pub mod text;
 

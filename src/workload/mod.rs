@@ -40,7 +40,8 @@ pub async fn run(
         let work = async {
             run_steps(&mut engine, plan, &prompts).await?;
             engine.stop().await?;
-            engine.end_watching()
+            engine.end_watching()?;
+            engine.note_leftovers().await
         };
         let result = progress.unless_stopped(work).await;
         engine.close(result).await?;

@@ -1,5 +1,8 @@
 //! `bundle`, `verify` and `replay`, with the scripted server.
 
+mod draft;
+mod keys;
+mod repro_agrees;
 mod repro_sh;
 
 use std::collections::BTreeMap;

@@ -31,7 +31,9 @@ fn a_dead_server_under_a_live_launcher_does_not_survive() {
 fn a_fatal_line_fails_unless_the_prompt_had_it() {
     let (project, line) = (Project::new(), "==1==ERROR: AddressSanitizer: heap-use-after-free");
     let logging = |prompt: &str| {
-        project.run(&format!("steps: [{{send: {{a: {{prompt: '{prompt}', body: {{log: '{line}'}}}}}}}}]"))
+        project.run(&format!(
+            "steps: [{{send: {{a: {{prompt: '{prompt}', body: {{log: '{line}'}}}}}}}}]"
+        ))
     };
     logging("hi").fails(&["no-fatal-log"]);
     let echo = format!("steps: [{{send: {{a: {{path: /echo, body: {{prompt: '{line}'}}}}}}}}]");
@@ -96,7 +98,8 @@ fn a_check_that_can_never_fail_is_refused() {
 
 #[test]
 fn a_record_of_many_rounds_is_read_whole() {
-    let steps = "steps: [{rounds: 600, send: {a: {prompt: hi, body: {fault: http-400, every: 200}}}}]";
+    let steps =
+        "steps: [{rounds: 600, send: {a: {prompt: hi, body: {fault: http-400, every: 200}}}}]";
     let result = Project::new().run(steps).fails(&["status-ok"]).result(0);
     assert_eq!((result["hits"].as_u64(), result["trials"].as_u64()), (Some(3), Some(600)));
 }

@@ -18,6 +18,7 @@ mod records;
 mod remote;
 mod report;
 mod snapshots;
+mod stacks;
 mod steps;
 #[path = "../support/mod.rs"]
 mod support;

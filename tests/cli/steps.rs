@@ -65,8 +65,8 @@ steps:
             "POST /echo {{ not a template }}",
             "POST /echo {{ x }}",
             "GET /env",
-// Only after the last step.
-"GET /health"
+            // Only after the last step.
+            "GET /health"
         ]
     );
 }

@@ -43,6 +43,8 @@ parser.add_argument("--share-port", action="store_true")
 parser.add_argument("--flood", choices=["lines", "one-line", "binary"])
 parser.add_argument("--trace", help="append each request's method, path and body to this file")
 parser.add_argument("--letters", action="store_true", help="tokenize in threes of letters")
+parser.add_argument("--log-requests", action="store_true", help="and a last line at SIGTERM")
+parser.add_argument("--script", help="a JSON file whose keys are added to every body")
 options = parser.parse_args()
 
 lock = threading.Lock()
@@ -70,8 +72,9 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def log_message(self, *_):
-        pass
+    def log_message(self, *words):
+        if options.log_requests:
+            super().log_message(*words)
 
     def reply(self, status, body):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -112,6 +115,9 @@ class Handler(BaseHTTPRequestHandler):
             print(echo, flush=True)
             return self.reply(200, echo)
         body = json.loads(raw)
+        if options.script:
+            with open(options.script) as script:
+                body |= json.load(script)
         if self.path == "/tokenize":
             text = body.get("content", body.get("prompt"))
             pieces = re.findall(".{1,3}" if options.letters else r"\S+", text)
@@ -235,6 +241,8 @@ if options.ignore_term:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if options.crash_on_term:
     signal.signal(signal.SIGTERM, lambda *_: die())
+if options.log_requests:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("asked to stop"))
 if options.worker:
     worker = subprocess.Popen(["sleep", "600"])
 if options.fork_away:

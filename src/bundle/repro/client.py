@@ -29,7 +29,7 @@ def has_token(event: Any) -> bool:
         return False
     parts = [event, *choices_of(event), *(each.get("delta") or {} for each in choices_of(event))]
     keys = "content text reasoning reasoning_content tool_calls finish_reason stop error".split()
-    return any(part.get(key) for part in parts for key in keys)
+    return bool(event.get("delta")) or any(part.get(key) for part in parts for key in keys)
 
 
 def choices_of(event: dict[str, Any]) -> list[dict[str, Any]]:
@@ -50,27 +50,6 @@ class Reply:
     body: bytes = b""
     # "complete", "disconnected", "timed out", "stalled", or how the connection broke.
     ending: str = "complete"
-
-    def data(self) -> list[bytes]:
-        return [line[5:].strip() for line in self.body.splitlines() if line.startswith(b"data:")]
-
-    def events(self) -> list[dict[str, Any]]:
-        parsed = map(parse, self.data() if self.is_stream else [self.body])
-        return [event for event in parsed if isinstance(event, dict)]
-
-    def completion(self) -> tuple[str | None, str | None]:
-        """The first choice's text, and its finish reason."""
-        pieces, finish = [], None
-        for event in self.events():
-            if isinstance(event.get("content"), str):
-                pieces.append(event["content"])
-                finish = event.get("stop_type", "stop") if event.get("stop") else finish
-            for choice in choices_of(event):
-                if not choice.get("index"):
-                    message = choice.get("delta") or choice.get("message") or {}
-                    pieces.append(str(message.get("content") or choice.get("text") or ""))
-                    finish = choice.get("finish_reason") or finish
-        return "".join(pieces) if pieces else None, finish
 
     def excerpt(self) -> str:
         return self.body[:400].decode(errors="replace").strip()

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import argparse
 import json
-import pickle
 import re
 import signal
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
 
-from checks import Judge, Probe, Round, Undecided, against_schema, fault_in, fault_in_probe, show
-from client import Client, Reply, Request, parse
+from client import Client, Request, parse
 from engine import Place, Process, SetupError, describe_exit
 from fetch import free_port
+from judge import Result, Seen, apply, fails
 
 # lib.sh takes 100 off, having made sure that no crash of a tool can pass for one of these.
 AS_RECORDED, NOT_AS_RECORDED, SETUP_FAILED, CANNOT_TELL = 0, 101, 103, 104
 # vLLM's API process outlives its engine core by about a second.
 DYING = 2.5
-SHOWN_REPLIES = 8
+SHOWN_REPLIES, SHOWN_PAIRS = 8, 3
 PATHS = ("files", "model", "prefix", "tools", "probe_tools")
+
+# Its status, or None if it timed out, and its output by stream.
+Probe = tuple["int | None", dict[str, str]]
 
 
 def say(text: str) -> None:
@@ -32,8 +35,8 @@ def say(text: str) -> None:
     print("".join(safe), flush=True)
 
 
-def quote(text: str) -> None:
-    say("\n".join(f"      {line[:500]}" for line in text.splitlines()[:25]))
+def quote(text: str, width: int = 500) -> None:
+    say("\n".join(f"      {line[:width]}" for line in text.splitlines()[:25]))
 
 
 class Run:
@@ -44,7 +47,7 @@ class Run:
             tempfile.mkdtemp(prefix=time.strftime("%H%M%S-"), dir=options.work / "runs")
         )
         self.log = (self.folder / "engine.log").open("ab")
-        self.unread = (self.folder / "engine.log").open(errors="replace")
+        self.unread = (self.folder / "engine.log").open(errors="replace", newline="\n")
         port = options.port or str(free_port())
         self.url = re.sub(r"(/v1)?/*$", "", options.url, count=1) or f"http://127.0.0.1:{port}"
         values = {name: getattr(options, name) for name in PATHS}
@@ -56,11 +59,21 @@ class Run:
         )
         self.engine: Process | None = None
         self.served_model: str | None = None
-        self.rounds: list[Round] = []
-        self.failures: dict[str, list[str]] = {}
+        self.step = ""
+        self.seen = Seen(self.recorded, plan["varying"], has_log=not options.url)
 
-    def fail(self, check: str, evidence: str) -> None:
-        self.failures.setdefault(check, []).append(evidence)
+    def recorded(self, extent: dict[str, int]) -> str:
+        with open(self.options.plan.parents[1] / self.plan["bodies"], "rb") as bodies:
+            bodies.seek(extent["offset"])
+            return bodies.read(extent["length"]).decode(errors="surrogateescape")
+
+    def note_end(self, what: str, how: str) -> None:
+        self.seen.ends.append((what, self.step, how))
+        self.fault(f"the {'probe' if what == 'probe' else 'engine'} ended: {how}")
+
+    def fault(self, text: str) -> None:
+        self.seen.faults.append(text)
+        say(f"  {text}")
 
     def client(self, timeout: float) -> Client:
         return Client(self.url, timeout, self.plan["stall_timeout"])
@@ -73,12 +86,17 @@ class Run:
             self.engine.stop()
         self.engine = None
 
-    def start(self) -> str | None:
+    def start(self, waits: bool) -> str | None:
         """Returns why the engine didn't start."""
         if not self.options.url:
             self.engine = Process(self.place, self.plan["serve"], {}, self.log, self.log)
+        if not waits:
+            return None
+        sends = (send for all_ in self.plan["repeats"] for each in all_ for send in each["sends"])
+        headers = next((self.headers(send) for send in sends if send["headers"]), {})
+        poll = Request("", 0, "GET", self.plan["ready"], headers)
         deadline = time.monotonic() + self.plan["start_timeout"]
-        while (status := self.client(5).send(Request("", 0, "GET", "/health")).status) != 200:
+        while (status := self.client(5).send(poll).status) != 200:
             if not self.engine and status is None:
                 raise SetupError(f"no server answers at {self.url}")
             if not self.engine and status != 503:
@@ -86,17 +104,10 @@ class Run:
             ended = self.engine.wait(0) if self.engine else None
             if ended is not None or time.monotonic() > deadline:
                 self.stop()
-                why = (
-                    "not ready after its time"
-                    if ended is None
-                    else f"{describe_exit(ended)} before it was ready"
-                )
-                return f"{why}\n{self.tail()}"
+                if ended is None:
+                    return "not ready after its time"
+                return f"{describe_exit(ended)} before it was ready"
             time.sleep(0.05)
-        sends = (
-            send for rounds in self.plan["repeats"] for each in rounds for send in each["sends"]
-        )
-        headers = next((self.headers(send) for send in sends if send["headers"]), {})
         listing = parse(self.client(30).send(Request("", 0, "GET", "/v1/models", headers)).body)
         try:
             self.served_model = listing["data"][0]["id"]
@@ -114,9 +125,7 @@ class Run:
 
     def request(self, send: dict[str, Any]) -> Request:
         """The recorded bytes, with this machine's name for the model and its secrets."""
-        with open(self.options.plan.parents[1] / self.plan["bodies"], "rb") as bodies:
-            bodies.seek(send["body"]["offset"])
-            body = bodies.read(send["body"]["length"]).decode(errors="surrogateescape")
+        body = self.recorded(send["body"])
         if self.plan["served_model"] and self.served_model:
             names = (self.plan["served_model"], self.served_model)
             old, new = (f'"model":{json.dumps(name, ensure_ascii=False)}' for name in names)
@@ -127,195 +136,166 @@ class Run:
 
     def probe(self, argv: list[str], env: dict[str, str], timeout: float | None) -> Probe:
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-            began, process = time.monotonic(), Process(self.place, argv, env, out, err)
+            process = Process(self.place, argv, env, out, err)
             try:
                 status = process.wait(timeout)
             finally:
                 if process.wait(0) is None:
                     process.stop()
-            duration, texts = time.monotonic() - began, []
-            for file in (out, err):
+            texts = {}
+            for name, file in (("stdout", out), ("stderr", err)):
                 file.seek(0)
-                texts.append(file.read().decode(errors="replace"))
-        return Probe(status, texts[0], texts[1], duration)
-
-    def new_state(self, name: str) -> None:
-        self.place.values["state"] = str(self.folder / name)
-        (self.folder / name).mkdir()
-        for argv in self.plan["setup"]:
-            if fault := fault_in_probe(self.probe(argv, {}, None)):
-                raise SetupError(f"setup failed: {argv[0]} {fault}")
+                texts[name] = file.read().decode(errors="surrogateescape")
+        return status, texts
 
     def repeat(self, number: int, rounds: list[dict[str, Any]]) -> None:
-        self.new_state(f"state-{number + 1}")
+        self.place.values["state"] = str(self.folder / f"state-{number + 1}")
+        Path(self.place.values["state"]).mkdir()
+        for argv in self.plan["setup"]:
+            status, texts = self.probe(argv, {}, None)
+            if status:
+                raise SetupError(f"setup failed: {argv[0]} {describe_exit(status)}\n{texts['stderr']}")
         for recorded in rounds:
             step = self.plan["steps"][recorded["step"]]
             if step["restart"]:
-                self.stop()
-                self.read_log()
-            self.rounds.append(Round(number, recorded["step"], recorded["index"]))
-            say(f"step {recorded['step'] or 'start'}, round {recorded['index'] + 1}")
-            if step["needs_engine"] and not self.engine and (failure := self.start()):
-                self.fail("starts", failure)
-                quote(failure)
+                self.finish()
+            self.step = recorded["step"]
+            say(f"step {self.step or 'start'}, round {recorded['index'] + 1}")
+            waits = not (step["stop"] and step["stop"]["during_start"])
+            if step["needs_engine"] and not self.engine and (failure := self.start(waits)):
+                self.note_end("start", failure)
+                quote(self.tail())
+                self.seen.is_whole = False
                 break
-            self.round(step, [self.request(send) for send in recorded["sends"]])
+            self.round(step, recorded)
             self.read_log()
+        self.finish()
+
+    def finish(self) -> None:
+        self.note_death(3 * self.plan["settle"])
         self.stop()
         self.read_log()
 
     def read_log(self) -> None:
         time.sleep(0.02)
-        if self.rounds:
-            self.rounds[-1].log += self.unread.read().splitlines()
+        self.seen.log += [(self.step, line.rstrip("\r\n")) for line in self.unread.readlines()]
 
-    def round(self, step: dict[str, Any], requests: list[Request]) -> None:
-        now, patience = self.rounds[-1], 0.0
-        replies = self.client(step["timeout"]).fire(requests, step["requests"])
-        if len(replies) != len(requests):
-            raise SetupError("a request could not be sent")
-        for reply in replies[:SHOWN_REPLIES]:
-            text = reply.completion()[0]
-            said = reply.excerpt() if text is None else show(text)
-            say(f"  {reply.name}: {reply.status or reply.ending} {said[:200]}")
-        replies = [reply for reply in replies if reply.ending != "disconnected"]
-        faults = [(reply, fault_in(reply, step["requests"][reply.name])) for reply in replies]
-        if step["exec"]:
-            now.probe = probe = self.probe(step["exec"], step["env"], step["timeout"])
-            self.log.write((probe.stdout + probe.stderr).encode())
-            self.log.flush()
-            say(f"  {' '.join(probe.stdout.split())[:150] or '(no output)'}")
-            if fault := fault_in_probe(probe):
-                self.fail("exec-ok", fault)
-        time.sleep(step["wait"] or 0)
-        if step["signal"] and self.engine:
-            self.engine.send(signal.Signals[step["signal"]])
-            patience = DYING
-        if any(fault for _, fault in faults):
-            patience = DYING
+    def note_death(self, patience: float) -> None:
         status = self.engine.wait(patience) if self.engine else None
         if status is not None:
             self.stop()
-            self.fail("survives", describe_exit(status))
-            say(f"  the engine ended: {describe_exit(status)}")
+            self.note_end("engine", describe_exit(status))
             quote(self.tail())
-        for reply, failed in faults:
-            if not failed:
-                now.replies.append(reply)
-                self.hold_to_schema(reply, step["requests"][reply.name]["schema"])
-            elif status is None:
-                # A crash hides its consequences.
-                self.fail(*failed)
-                if reply in replies[:SHOWN_REPLIES]:
-                    say(f"  {reply.name} fails {failed[0]}: {failed[1][:200]}")
 
-    def hold_to_schema(self, reply: Reply, schema: Any) -> None:
-        text, finish = reply.completion()
-        if schema is not None and text is not None and finish != "tool_calls":
-            if complaint := against_schema(text, finish in ("length", "limit"), schema):
-                self.fail("schema-valid", complaint)
+    def round(self, step: dict[str, Any], recorded: dict[str, Any]) -> None:
+        faults, stop = len(self.seen.faults), step["stop"]
+        if stop and self.engine:
+            number, delay = signal.Signals[stop["signal"]], recorded["stop_after"] or 0
+            timer = threading.Timer(delay, self.engine.send, [number, True])
+            timer.start()
+        self.send(step, recorded["sends"])
+        if step["exec"]:
+            self.execute(step, recorded["probe"])
+        time.sleep(step["wait"] or 0)
+        if step["signal"] and self.engine:
+            self.engine.send(signal.Signals[step["signal"]], group=True)
+        if stop and self.engine:
+            timer.join()
+            status = self.engine.wait(stop["within"])
+            if status is None or as_shell(status) not in stop["statuses"]:
+                how = "still running" if status is None else describe_exit(status)
+                self.note_end("stop", f"{how} after {stop['signal']}")
+            self.stop()
+        may_die = recorded["died"] or step["signal"] or len(self.seen.faults) > faults
+        self.note_death(DYING if may_die else 0)
 
-    def send_alone(self) -> None:
-        """For `same_as: solo`, on an engine of its own."""
-        checks = list(self.plan["checks"].values())
-        leaves = checks + [leaf for check in checks for leaf in check.get("any_of", [])]
-        names = {leaf.get("request") for leaf in leaves if leaf.get("same_as") == "solo"}
-        if not names:
-            return
-        say("sending each request alone")
-        self.new_state("state-solo")
-        if self.start():
-            return
-        answers: dict[tuple[str, bytes], Reply] = {}
-        for each in self.rounds:
-            place = (each.step, each.index)
-            recorded = next(
-                r for r in self.plan["repeats"][each.repeat] if (r["step"], r["index"]) == place
-            )
-            client = self.client(self.plan["steps"][each.step]["timeout"])
-            for request in (
-                self.request(send) for send in recorded["sends"] if send["name"] in names
-            ):
-                key = (request.path, request.body)
-                answers[key] = answers.get(key) or client.send(request)
-                twin = {**vars(answers[key]), "name": request.name, "copy": request.copy}
-                each.solos.append(Reply(**twin))
+    def send(self, step: dict[str, Any], sends: list[dict[str, Any]]) -> None:
+        replies = self.client(step["timeout"]).fire([*map(self.request, sends)], step["requests"])
+        if len(replies) != len(sends):
+            raise SetupError("a request could not be sent")
+        by_name = {(send["name"], send["copy"]): send for send in sends}
+        for index, reply in enumerate(replies):
+            send = by_name[reply.name, reply.copy]
+            asked, ending = self.recorded(send["body"]) or "-", "complete" * send["is_complete"]
+            then = Result(reply.name, send["status"], ending, self.recorded(send["reply"]), asked)
+            text = reply.body.decode(errors="surrogateescape")
+            now = Result(reply.name, reply.status, reply.ending, text, asked)
+            self.seen.results.append((then, now))
+            if index < SHOWN_REPLIES:
+                say(f"  {reply.name}: {reply.status or ''} {' '.join(reply.excerpt().split())[:200]}")
+            accepted = step["requests"][reply.name]["statuses"] or range(200, 300)
+            if reply.ending == "disconnected" or step["stop"]:
+                continue
+            if reply.ending != "complete":
+                self.fault(f"{reply.name} has no whole reply: {reply.ending}")
+            elif reply.status not in accepted:
+                self.fault(f"{reply.name} got HTTP {reply.status}")
+
+    def execute(self, step: dict[str, Any], recorded: dict[str, Any]) -> None:
+        status, texts = self.probe(step["exec"], step["env"], step["timeout"])
+        self.log.write("".join(texts.values()).encode(errors="surrogateescape"))
+        self.log.flush()
+        say(f"  {' '.join(texts['stdout'].split())[:150] or '(no output)'}")
+        for stream, text in texts.items():
+            name = f"{self.step} {stream}"
+            then = Result(name, recorded["status"], "complete", self.recorded(recorded[stream]))
+            code, ending = (None, "timed out") if status is None else (as_shell(status), "complete")
+            self.seen.results.append((then, Result(name, code, ending, text)))
+        if status != 0:
+            self.note_end("probe", "timed out" if status is None else describe_exit(status))
+            quote("\n".join(texts["stderr"].splitlines()[-15:]))
 
     def saved(self, number: int) -> Path:
         """Where a variant leaves its results for the one that repro.sh runs next."""
-        return Path(self.options.work, "runs", f"{self.options.session}-{number}.pickle")
+        return Path(self.options.work, "runs", f"{self.options.session}-{number}.json")
 
-    def judge(self) -> tuple[dict[str, str], list[str]]:
-        """Runs the scenario's checks. Returns those undecided, and the unmet triggers."""
-        peers = {}
-        for name, number in self.plan["peers"].items():
-            if self.saved(number).exists():
-                peers[name] = pickle.loads(self.saved(number).read_bytes())
-                self.saved(number).unlink()
-        steps = self.plan["steps"].values()
-        raw = {name for step in steps for name, each in step["requests"].items() if each["raw"]}
-        judge, undecided, unmet = Judge(self.rounds, raw, peers), {}, []
-        for name, check in self.plan["checks"].items():
-            try:
-                if self.options.url and "log" in check:
-                    raise Undecided("a server at REPRO_URL gives no log")
-                failures = judge.failures(json.loads(json.dumps(check), object_hook=self.filled))
-            except (Undecided, re.error) as why:
-                undecided[name] = str(why)
-                continue
-            if not check.get("trigger"):
-                for evidence in failures.values():
-                    self.fail(name, evidence)
-            elif failures:
-                unmet.append(f"the precondition {name} did not hold {len(failures)} time(s)")
-        return undecided, unmet
 
-    def filled(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return {k: self.place.fill(v) if isinstance(v, str) else v for k, v in fields.items()}
+def as_shell(status: int) -> int:
+    return status if status >= 0 else 128 - status
 
 
 def conclude(run: Run) -> int:
-    recorded, (undecided, unmet) = run.plan["recorded"], run.judge()
-    if "within-memory" in recorded["evidence"]:
-        undecided["within-memory"] = "an OOM kill shows here as SIGKILL; see the kernel's log"
-    say("")
-    for check, evidence in run.failures.items():
-        say(f"FAILED {check}, {len(evidence)} time(s):")
-        quote(evidence[0])
-    for check, why in undecided.items():
-        say(f"not judged, {check}: {why}")
-    for note in unmet:
-        say(note)
-    say(f"the engine's log: {run.log.name}")
+    rules, seen, name = run.plan["rules"], run.seen, run.plan["name"]
+    for saved in map(run.saved, run.plan["peers"]):
+        seen.peers.append(json.loads(saved.read_text()) if saved.exists() else None)
+        saved.unlink(missing_ok=True)
+    say(f"\nthe engine's log: {run.log.name}")
 
-    def shows(symptom: list[Any]) -> bool:
-        check, pattern = symptom
-        return any(re.search(pattern or "", evidence) for evidence in run.failures.get(check, []))
+    def answers(group: str) -> list[bool | None]:
+        found = []
+        for rule in rules[group]:
+            answer, why = (apply if rule["evidence"] else fails)(rule, seen)
+            if answer is not False or rule["evidence"]:
+                word = {True: "FAILS", False: "does not fail so", None: "is not judged"}[answer]
+                say(f"{rule['check']} {word}: {why}")
+            if rule["evidence"]:
+                say("  in the recorded run:")
+                quote(rule["evidence"])
+            found.append(answer)
+        return found
 
-    all_of, any_of, name = recorded["all_of"], recorded["any_of"], run.plan["name"]
-    if not all_of and not any_of:
-        if run.failures:
+    if rules["all_of"] or rules["any_of"]:
+        all_of, any_of = answers("all_of"), answers("any_of")
+        if all(all_of) and (any(any_of) or not any_of):
+            say(f"SYMPTOM SHOWN: {name} fails as it did in the recorded run")
+            return AS_RECORDED
+        if (False in all_of or set(any_of) == {False}) and set(answers("triggers")) <= {False}:
+            say(f"SYMPTOM NOT SHOWN: {name} did not fail as it did in the recorded run")
+            return NOT_AS_RECORDED
+    else:
+        checks = answers("checks")
+        if seen.faults or any(checks):
             say(f"NOT AS RECORDED: no check failed in the recorded run of {name}")
             return NOT_AS_RECORDED
-        if undecided or unmet:
-            say(f"CAN'T TELL: nothing failed in {name}, but see the lines above")
-            return CANNOT_TELL
-        say(f"AS RECORDED: nothing failed in {name}")
-        return AS_RECORDED
-    missing = [check for check, pattern in all_of if not shows([check, pattern])]
-    alternatives = [] if any(map(shows, any_of)) else [check for check, _ in any_of]
-    if not missing and not alternatives:
-        say(f"SYMPTOM SHOWN: {name} fails as it did in the recorded run")
-        return AS_RECORDED
-    for check in filter(recorded["evidence"].get, missing + alternatives):
-        say(f"in the recorded run, {check} failed with:")
-        quote(recorded["evidence"][check])
-    is_open = not alternatives or set(alternatives) & set(undecided)
-    if unmet or (is_open and set(missing) <= set(undecided)):
-        say(f"CAN'T TELL: compare the output of {name} with the recorded failure")
-        return CANNOT_TELL
-    say(f"SYMPTOM NOT SHOWN: {name} did not fail as it did in the recorded run")
-    return NOT_AS_RECORDED
+        if set(checks + answers("triggers")) <= {False}:
+            say(f"AS RECORDED: nothing failed in {name}")
+            return AS_RECORDED
+    for then, now in (seen.differing() or seen.results)[:SHOWN_PAIRS]:
+        for when, result in (("recorded", then), ("live", now)):
+            say(f"{result.name}, {when}: status {result.status}")
+            quote(result.text.replace("\n\n", "\n"), width=2000)
+    say(f"CAN'T TELL: compare the live output of {name} with the recorded, or use `reprolab replay`")
+    return CANNOT_TELL
 
 
 def main() -> int:
@@ -335,15 +315,14 @@ def main() -> int:
     try:
         if not plan["repeats"]:
             raise SetupError(
-                f"the recorded run has no steps to repeat ({plan['recorded']['verdict']})"
+                f"the recorded run has no steps to repeat ({plan['verdict']})"
             )
         for repeat, rounds in enumerate(plan["repeats"]):
             run.repeat(repeat, rounds)
         if options.reference:
-            run.saved(plan["number"]).write_bytes(pickle.dumps(run.rounds))
+            differing = [then.name for then, _ in run.seen.differing()]
+            run.saved(plan["number"]).write_text(json.dumps(differing if run.seen.is_whole else None))
             return AS_RECORDED
-        run.send_alone()
-        run.stop()
         return conclude(run)
     except SetupError as error:
         say(f"repro: {error}")

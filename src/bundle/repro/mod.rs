@@ -1,9 +1,11 @@
 //! repro.sh, and the repro/ folder that it runs from. They need sh and Python, and no reprolab.
 //!
 //! The script obtains the engine and the model in plain commands. Steps go through a small driver,
-//! since a shell can't send at a first token, or tell that a reply breaks its schema.
+//! since a shell can't send at a first token, or hang up at a set time.
 
 mod obtain;
+mod python_regex;
+mod rules;
 mod shell;
 mod steps;
 
@@ -27,7 +29,7 @@ const SUPPORT: [(&str, &str); 6] = [
     ("drive.py", include_str!("drive.py")),
     ("engine.py", include_str!("engine.py")),
     ("client.py", include_str!("client.py")),
-    ("checks.py", include_str!("checks.py")),
+    ("judge.py", include_str!("judge.py")),
 ];
 
 const USAGE: &str = r#"# Usage: sh repro.sh [VARIANT]
@@ -63,9 +65,19 @@ pub fn write(root: &Path, subjects: &[BundledVariant], chosen: usize) -> Result<
     }
     script += &format!("#\n{USAGE}");
 
-    let mut cases = String::new();
+    let (mut cases, mut first) = (String::new(), 0);
     for (index, subject) in subjects.iter().enumerate() {
-        let peers = peers(subjects, index);
+        if !std::ptr::eq(subjects[first].scenario, subject.scenario) {
+            first = index;
+        }
+        let others = subject.plan.leaf_checks().flat_map(Check::other_variants);
+        // The variants that its checks compare with must run first.
+        let peers: IndexSet<usize> = others
+            .filter_map(|name| {
+                Some(first + subject.scenario.siblings.find(&subject.plan.cell, name)?)
+            })
+            .filter(|peer| *peer != index)
+            .collect();
         let plan_file = format!("{DIR}/variant-{}.json", index + 1);
         files::write_json(&root.join(&plan_file), &steps::plan(root, subject, index, &peers)?)?;
         let own_files = subject.scenario.dir.strip_prefix(root)?.join(FILES_DIR);
@@ -74,9 +86,9 @@ pub fn write(root: &Path, subjects: &[BundledVariant], chosen: usize) -> Result<
         script.extend(obtain::commands(subject)?.iter().map(|line| format!("    {line}\n")));
         script += &format!("    drive \"$here/{plan_file}\" \"$@\"\n)\n");
 
-        let first: String =
-            peers.iter().map(|(_, peer)| format!("variant_{} --reference; ", peer + 1)).collect();
-        cases += &format!("    {}) {first}variant_{} ;;\n", quote(&subject.name()), index + 1);
+        let before: String =
+            peers.iter().map(|peer| format!("variant_{} --reference; ", peer + 1)).collect();
+        cases += &format!("    {}) {before}variant_{} ;;\n", quote(&subject.name()), index + 1);
     }
     let names: Vec<String> = subjects.iter().map(|subject| quote(&subject.name())).collect();
     script += &format!(
@@ -86,16 +98,4 @@ pub fn write(root: &Path, subjects: &[BundledVariant], chosen: usize) -> Result<
     );
     fs::write(root.join("repro.sh"), script)?;
     Ok(fs::set_permissions(root.join("repro.sh"), fs::Permissions::from_mode(0o755))?)
-}
-
-/// The variants that this one's checks compare with, by name and index. They must run first.
-fn peers<'a>(subjects: &[BundledVariant<'a>], index: usize) -> IndexSet<(&'a str, usize)> {
-    let BundledVariant { scenario, plan, .. } = subjects[index];
-    let first =
-        subjects.iter().position(|other| std::ptr::eq(other.scenario, scenario)).unwrap_or(0);
-    let names = plan.leaf_checks().flat_map(Check::other_variants);
-    names
-        .filter_map(|name| Some((name, first + scenario.scenario.sibling(plan, name)?)))
-        .filter(|(_, peer)| *peer != index)
-        .collect()
 }

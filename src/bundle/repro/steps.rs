@@ -7,28 +7,44 @@ use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
+use super::rules;
 use crate::bundle::variant::BundledVariant;
-use crate::judge::Verdict;
-use crate::record::{Exchange, Micros, REPLIES_FILE, Round, seconds};
-use crate::scenario::{
-    After, Bound, Check, Limits, Predicate, Request, Step, Subject, Time, syntax,
-};
+use crate::dialect::VARYING_FIELDS;
+use crate::record::{Ending, Exchange, Exec, Micros, REPLIES_FILE, Round, seconds};
+use crate::scenario::{After, Limits, Request, Step, Time, syntax};
 
 pub fn plan(
     root: &Path,
     subject: &BundledVariant,
     index: usize,
-    peers: &IndexSet<(&str, usize)>,
+    peers: &IndexSet<usize>,
 ) -> Result<Value> {
     let BundledVariant { plan, record, result, .. } = subject;
     let mut sent: BTreeMap<u32, Vec<Exchange>> = BTreeMap::new();
     record
         .each_exchange(|round, exchange| sent.entry(round.id).or_default().push(exchange.clone()));
+    let probe = |exec: &Exec| {
+        let status = exec.exit.map(|exit| exit.code());
+        (exec.round, json!({"status": status, "stdout": exec.stdout, "stderr": exec.stderr}))
+    };
+    let probes: BTreeMap<_, _> = record.execs.iter().map(|exec| probe(&exec)).collect();
+    let stops: BTreeMap<_, _> =
+        record.stops.iter().filter(|stop| stop.is_step).map(|it| (it.round, it.at)).collect();
     let round = |round: &Round| {
         let step = round.step.as_ref().and_then(|name| plan.step(name));
         let sends = step.zip(sent.get(&round.id)).map(|(step, sent)| sends(step, sent));
         let name = round.step.as_deref().unwrap_or_default();
-        json!({"step": name, "index": round.index, "sends": sends.unwrap_or_default()})
+        let probe = probes.get(&round.id);
+        let stop = stops.get(&round.id).map(|at| {
+            let first = sent.get(&round.id).and_then(|all| all.iter().map(|it| it.sent).min());
+            let planned = step.and_then(Step::shutdown).map(|stop| stop.delay().as_secs_f64());
+            first.map_or(planned, |first| Some(seconds(at.saturating_sub(first))))
+        });
+        json!({
+            "step": name, "index": round.index, "sends": sends.unwrap_or_default(),
+            "probe": probe, "stop_after": stop,
+            "died": record.deaths.iter().any(|death| death.round == round.id),
+        })
     };
     let rounds: Vec<_> = record.rounds.iter().collect();
     let repeats = rounds.chunk_by(|a, b| a.repeat == b.repeat);
@@ -37,26 +53,12 @@ pub fn plan(
     let just_start = [Step::just_start()];
     let steps = if plan.steps.is_empty() { &just_start } else { &plan.steps[..] };
     let steps: IndexMap<_, _> = steps.iter().map(|one| (&one.name, step(subject, one))).collect();
-    let checks: IndexMap<_, _> =
-        plan.all_checks().map(|(name, check)| (name, with_plain_bounds(check))).collect();
-
-    // Where the run failed otherwise than expected, any of its failures is the symptom.
-    let (all_of, any_of) = match plan.expect.failure() {
-        Some(expected) if result.verdict == Verdict::Reproduced => {
-            (expected.fails.entries(), expected.fails_any.entries())
-        }
-        _ => {
-            (Vec::new(), result.deciding_failures().map(|failed| (&*failed.check, None)).collect())
-        }
-    };
-    let evidence: IndexMap<_, _> =
-        result.failed.iter().map(|failed| (&failed.check, &failed.evidence)).collect();
     Ok(json!({
         "name": subject.name(),
         "number": index + 1,
-        "recorded": {
-            "verdict": result.verdict, "evidence": evidence, "all_of": all_of, "any_of": any_of,
-        },
+        "verdict": result.verdict,
+        "rules": rules::of(subject),
+        "varying": VARYING_FIELDS,
         "bodies": record.dir.strip_prefix(root)?.join(REPLIES_FILE),
         "served_model": record.served_model(),
         "serve": plan.serve_command(),
@@ -66,8 +68,9 @@ pub fn plan(
         "start_timeout": plan.timeouts.start().as_secs_f64(),
         "stall_timeout": plan.timeouts.stall().as_secs_f64(),
         "steps": steps,
-        "checks": checks,
-        "peers": peers.iter().map(|(name, peer)| (name, peer + 1)).collect::<IndexMap<_, _>>(),
+        "ready": plan.lab.ready_path(),
+        "settle": plan.timeouts.settle().as_secs_f64(),
+        "peers": peers.iter().map(|peer| peer + 1).collect::<Vec<_>>(),
         "repeats": repeats,
     }))
 }
@@ -89,9 +92,7 @@ fn step(subject: &BundledVariant, step: &Step) -> Value {
             _ => None,
         };
         let settings = json!({
-            "raw": request.is_raw(),
             "statuses": statuses,
-            "schema": plan.schemas.get(name),
             "after_first_token": after,
             "concurrency": request.concurrency,
             "disconnect": in_seconds(request.disconnect),
@@ -105,6 +106,10 @@ fn step(subject: &BundledVariant, step: &Step) -> Value {
         "env": written.env,
         "wait": in_seconds(written.wait),
         "signal": written.signal,
+        "stop": step.shutdown().map(|stop| json!({
+            "signal": stop.signal().as_str(), "during_start": stop.during_start,
+            "within": stop.grace().as_secs_f64(), "statuses": stop.wanted_codes(),
+        })),
         "timeout": in_seconds(written.timeout).unwrap_or(plan.timeouts.request().as_secs_f64()),
         "requests": step.requests().map(request).collect::<IndexMap<_, _>>(),
     })
@@ -142,26 +147,12 @@ fn sends(step: &Step, sent: &[Exchange]) -> Vec<Value> {
             "path": exchange.path,
             "headers": exchange.headers,
             "body": exchange.body,
+            "status": exchange.status,
+            "is_complete": exchange.ending == Ending::Complete,
+            "reply": exchange.reply,
         }))
     };
     sent.iter().filter_map(send).collect()
-}
-
-/// With `200ms` and `64M` as numbers.
-fn with_plain_bounds(check: &Check) -> Check {
-    let mut plain = check.clone();
-    for predicate in &mut plain.predicates {
-        if let Predicate::AtLeast(bound) | Predicate::AtMost(bound) = predicate
-            && let Bound::Quantity(text) = bound
-            && let Ok(number) = check.unit().parse(text)
-        {
-            *bound = Bound::Number(number);
-        }
-    }
-    if let Subject::AnyOf(checks) = &mut plain.subject {
-        *checks = checks.iter().map(with_plain_bounds).collect();
-    }
-    plain
 }
 
 /// The limits, as `systemd-run --property` takes them.

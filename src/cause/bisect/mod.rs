@@ -20,7 +20,7 @@ use self::evidence::{Edge, RunCounts, StoppingRule};
 use self::history::History;
 use self::search::{Change, NextStep, Search};
 use self::state::{Run, SearchState};
-use super::chosen::explain;
+use super::chosen::FollowedCrash;
 use super::runner::Runner;
 use super::{ChosenVariant, RunOutcome};
 use crate::build::{JobRunner, patch};
@@ -65,6 +65,7 @@ pub async fn bisect(
         all_counts: vec![RunCounts::default(); history.revisions.len()],
         history,
         folder,
+        crash: FollowedCrash::default(),
     };
     bisection.resume();
     let rule = StoppingRule { confidence: request.confidence, flaky: subject.plan().flaky };
@@ -125,6 +126,7 @@ struct Bisection<'a> {
     folder: PathBuf,
     state: SearchState,
     all_counts: Vec<RunCounts>,
+    crash: FollowedCrash,
 }
 
 impl Bisection<'_> {
@@ -132,7 +134,8 @@ impl Bisection<'_> {
         for run in &self.state.runs {
             let revisions = &self.history.revisions;
             if let Some(index) = revisions.iter().position(|one| one.name == run.revision) {
-                self.all_counts[index].add(RunOutcome::of(&run.result), run.result.rate.trials);
+                self.crash.other_in(&run.result);
+                self.all_counts[index].add(run.outcome(), run.result.rate.trials);
             }
         }
         if !self.state.runs.is_empty() {
@@ -155,16 +158,20 @@ impl Bisection<'_> {
             }
         }
         let (dir, result) = self.runner.trial(&subject).await?;
-        let outcome = RunOutcome::of(&result);
-        self.all_counts[index].add(outcome, result.rate.trials);
-        let said = match outcome {
+        let run = Run {
+            revision: revision.name.clone(),
+            dir: dir.file_name().unwrap_or_default().into(),
+            other_crash: self.crash.other_in(&result),
+            result,
+        };
+        self.all_counts[index].add(run.outcome(), run.result.rate.trials);
+        let said = match run.outcome() {
             RunOutcome::Seen => "shows the failure".into(),
             RunOutcome::Absent => "passes".into(),
-            RunOutcome::Unclear => format!("tells nothing: {}", explain(&result)),
-            RunOutcome::Obstructed => format!("is skipped: {}", explain(&result)),
+            RunOutcome::Unclear => format!("tells nothing: {}", run.explain()),
+            RunOutcome::Obstructed => format!("is skipped: {}", run.explain()),
         };
-        let dir = dir.file_name().unwrap_or_default().into();
-        self.state.add(Run { revision: revision.name.clone(), dir, result })?;
+        self.state.add(run)?;
         let (number, label) = (self.state.runs.len(), self.named(index).label());
         self.runner.progress.note(format!("run {number}: {label} {said}"));
         Ok(())
@@ -194,6 +201,12 @@ impl Bisection<'_> {
     }
 
     async fn survey(&mut self, rule: StoppingRule) -> Result<BisectResult> {
+        // The scenario's own version goes first, since its crash is the one that is meant.
+        let own = &self.subject.plan().source;
+        let own = self.history.revisions.iter().position(|one| Some(&one.source) == own.as_ref());
+        if let Some(version) = own.filter(|_| self.state.runs.is_empty()) {
+            self.run(version).await?;
+        }
         while let Some(version) = survey::next(&self.all_counts, rule).filter(|_| self.may_go_on())
         {
             self.run(version).await?;
@@ -320,7 +333,7 @@ impl Bisection<'_> {
     fn row(&self, index: usize) -> Option<Row> {
         let (name, counts) = (self.named(index), self.all_counts[index]);
         let runs = || self.state.runs.iter().filter(|run| run.revision == name.revision);
-        let seen = runs().find(|run| RunOutcome::of(&run.result) == RunOutcome::Seen);
+        let seen = runs().find(|run| run.outcome() == RunOutcome::Seen);
         let run = seen.or(runs().next_back())?;
         let state = match counts {
             RunCounts { hits: 1.., .. } => State::Bad,
@@ -332,7 +345,7 @@ impl Bisection<'_> {
             verdict: run.result.verdict,
             hits: counts.hits,
             runs: counts.runs(),
-            reason: (state == State::Skipped).then(|| explain(&run.result)),
+            reason: (state == State::Skipped).then(|| run.explain()),
             run_dir: self.folder.join(&run.dir),
             name: self.named(index),
         })

@@ -95,7 +95,14 @@ impl BisectResult {
             Conclusion::Range | Conclusion::Undecided => 4,
             Conclusion::Untestable => (self.revisions.iter())
                 .filter(|row| row.reason.is_some())
-                .map(|row| row.verdict.exit_code(allow_skips))
+                // A run with another crash has the verdict `reproduced`.
+                .map(|row| {
+                    if row.verdict == Verdict::Reproduced {
+                        1
+                    } else {
+                        row.verdict.exit_code(allow_skips)
+                    }
+                })
                 .min()
                 .unwrap_or(4),
         }

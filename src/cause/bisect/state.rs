@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::cause::chosen::{RunOutcome, explain};
 use crate::error::InputError;
 use crate::judge::{VariantResult, Verdict};
 use crate::util::files;
@@ -18,6 +19,22 @@ pub struct Run {
     /// Its name in the search's folder.
     pub dir: PathBuf,
     pub result: VariantResult,
+    /// It fits `expect`, and is not the crash that the search follows.
+    pub other_crash: Option<String>,
+}
+
+impl Run {
+    pub fn outcome(&self) -> RunOutcome {
+        if self.other_crash.is_some() {
+            RunOutcome::Obstructed
+        } else {
+            RunOutcome::of(&self.result)
+        }
+    }
+
+    pub fn explain(&self) -> String {
+        self.other_crash.clone().unwrap_or_else(|| explain(&self.result))
+    }
 }
 
 pub struct SearchState {

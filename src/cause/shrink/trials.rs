@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::Refusal;
 use super::reuse::ReusedEngine;
-use crate::cause::chosen::explain;
+use crate::cause::chosen::{FollowedCrash, explain};
 use crate::cause::runner::Runner;
 use crate::cause::{ChosenVariant, RunOutcome};
 use crate::judge::{VariantResult, Verdict};
@@ -29,6 +29,7 @@ pub struct Trials {
     /// A cut may make the engine very slow, as dropping a limit on threads does.
     time_limit: Duration,
     kept: Option<ReusedEngine>,
+    crash: FollowedCrash,
 }
 
 impl Trials {
@@ -43,13 +44,14 @@ impl Trials {
             ),
             code: verdict.exit_code(false),
         };
+        let mut crash = FollowedCrash::default();
         let shown = loop {
             let began = Instant::now();
             let (dir, result) = runner.trial(subject).await?;
             (runs, rounds) = (runs + 1, rounds + result.rate.trials.max(1));
             quickest = quickest.min(began.elapsed());
-            is_steady &= fails_throughout(&result);
-            let outcome = RunOutcome::of(&result);
+            let outcome = outcome_of(&result, &mut crash, &runner);
+            is_steady &= outcome == RunOutcome::Seen && fails_throughout(&result);
             if outcome == RunOutcome::Seen {
                 (hits, shown) = (hits + 1, Some(dir));
             }
@@ -78,6 +80,7 @@ impl Trials {
             is_steady,
             time_limit,
             kept: None,
+            crash,
         };
         Ok((trials, shown))
     }
@@ -96,7 +99,9 @@ impl Trials {
                 self.runner.trial_within(subject, self.time_limit).await?
             };
             self.runs += 1;
-            match ran.map(|(dir, result)| (RunOutcome::of(&result), dir, result)) {
+            match ran.map(|(dir, result)| {
+                (outcome_of(&result, &mut self.crash, &self.runner), dir, result)
+            }) {
                 Some((RunOutcome::Seen, dir, result)) => {
                     return Ok((!self.is_steady || fails_throughout(&result)).then_some(dir));
                 }
@@ -158,4 +163,10 @@ impl Trials {
 
 fn fails_throughout(result: &VariantResult) -> bool {
     result.verdict == Verdict::Reproduced && result.rate.hits == result.rate.trials
+}
+
+fn outcome_of(result: &VariantResult, crash: &mut FollowedCrash, runner: &Runner) -> RunOutcome {
+    let Some(other) = crash.other_in(result) else { return RunOutcome::of(result) };
+    runner.quiet.note(format!("met {other}; it is not followed"));
+    RunOutcome::Obstructed
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::record::Micros;
+use crate::record::{Micros, Stack};
 use crate::util::text::clip;
 
 #[derive(Debug)]
@@ -32,6 +32,12 @@ pub struct Failure {
     pub log_line: Option<u64>,
     /// None in verdicts that an older release stored.
     pub signature: Option<Signature>,
+    /// Of a crash or a hang. Its top frames end the evidence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Stack>,
+    /// How many bytes at the end of the evidence are those frames.
+    #[serde(skip)]
+    pub frames_length: usize,
     /// The HTTP status, or an error frame's code.
     #[serde(skip)]
     pub status: Option<u16>,
@@ -68,6 +74,17 @@ pub enum Kind {
     Contract,
     FatalLine,
     Unhealthy,
+}
+
+impl Signature {
+    /// Whether two crashes may be the same one. One with no stack could be any of its signal.
+    pub fn may_be(&self, other: &Self) -> bool {
+        let is_vaguer = |a: &Self, b: &Self| {
+            let rest = b.detail.strip_prefix(&a.detail);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', ':']))
+        };
+        self.kind == other.kind && (is_vaguer(self, other) || is_vaguer(other, self))
+    }
 }
 
 impl Kind {

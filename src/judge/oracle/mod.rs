@@ -14,5 +14,6 @@ pub mod schema;
 pub mod select;
 mod show;
 pub mod solo;
+pub mod stack;
 
-pub use finding::{Failure, Finding, Kind};
+pub use finding::{Failure, Finding, Kind, Signature};

@@ -66,7 +66,7 @@ pub struct Predicates {
     needs_value: bool,
     /// Whether a number is one of matching log lines.
     is_of_log_lines: bool,
-reads_json: bool,
+    reads_json: bool,
     within: Option<f64>,
     unit: Unit,
     run_values: Option<Values>,
@@ -91,8 +91,11 @@ impl Predicates {
                 .iter()
                 .any(|it| !matches!(it, Predicate::Exists(_) | Predicate::SameAs(_))),
             is_of_log_lines: check.log_pattern().is_some() && check.stat().is_none(),
-            reads_json: check.filters.iter().any(|it| matches!(it, Filter::Json(_) | Filter::EachEvent(_))),
-within: check.within,
+            reads_json: check
+                .filters
+                .iter()
+                .any(|it| matches!(it, Filter::Json(_) | Filter::EachEvent(_))),
+            within: check.within,
             unit: check.unit(),
             run_values: run_values.cloned(),
         };
@@ -167,10 +170,16 @@ within: check.within,
 
     fn apply(&self, test: &Test, value: &Value, selection: &Selection) -> Finding {
         let shown = || self.show(value, selection);
-        let as_number = |other: &Value| number(other).filter(|_| value.is_number()).map(Value::from);
-let spells = |other: &Value| as_number(other).is_some_and(|it| alike(value, &it, self.within, false));
-// A count or a status has no type to get wrong, so a number in quotes is that number.
-let equals = |other: &Value| alike(value, other, self.within, selection.is_text) || (!self.reads_json && spells(other));
+        let as_number =
+            |other: &Value| number(other).filter(|_| value.is_number()).map(Value::from);
+        let spells = |other: &Value| {
+            as_number(other).is_some_and(|it| alike(value, &it, self.within, false))
+        };
+        // A count or a status has no type to get wrong, so a number in quotes is that number.
+        let equals = |other: &Value| {
+            alike(value, other, self.within, selection.is_text)
+                || (!self.reads_json && spells(other))
+        };
         let (key, wanted) = match test {
             Test::Equals(other) if !equals(other) => ("equals", other.to_string()),
             Test::NotEquals(other) if equals(other) || spells(other) => {

@@ -2,9 +2,9 @@
 
 use nix::sys::signal::Signal;
 
-use super::{Finding, Kind};
+use super::{Finding, Kind, stack};
 use crate::record::{
-    Death, Exec, Exit, Micros, OomKill, ProcessEnd, Start, Stop, Unhealthy, seconds,
+    Death, Exec, Exit, Micros, OomKill, ProcessEnd, Stack, Start, Stop, Unhealthy, seconds,
 };
 use crate::scenario::{Shutdown, Size};
 use crate::util::text::{clip, plural};
@@ -14,16 +14,21 @@ const QUOTED_LINES: usize = 15;
 pub fn start(start: &Start) -> Finding {
     match &start.failure {
         None => Finding::Passed,
-        Some(failure) => Finding::failed(Kind::FailedStart.of_message(failure), failure),
+        Some(failure) => {
+            let finding = Finding::failed(Kind::FailedStart.of_message(failure), failure);
+            let has_ended = !start.timed_out;
+            with_stack(finding, has_ended, start.stack.as_ref())
+        }
     }
 }
 
 pub fn death(death: &Death) -> Finding {
-    with_tail(
-        Finding::failed(Kind::Exit.of(death.exit), death.exit.to_string()),
-        death.at,
-        &death.tail,
-    )
+    let finding = Finding::failed(Kind::Exit.of(death.exit), death.exit.to_string());
+    with_tail(stack::of_crash(finding, death.stack.as_ref()), death.at, &death.tail)
+}
+
+fn with_stack(finding: Finding, has_ended: bool, taken: Option<&Stack>) -> Finding {
+    if has_ended { stack::of_crash(finding, taken) } else { stack::of_hang(finding, taken) }
 }
 
 fn with_tail(finding: Finding, at: Micros, tail: &str) -> Finding {
@@ -44,7 +49,8 @@ pub fn other_end(end: &ProcessEnd) -> Option<Finding> {
         Kind::Exit.of(&how),
         format!("its process `{}` {}", end.name, how.replace("killed", "was killed")),
     );
-    is_fatal.then(|| with_tail(finding, end.at, &end.tail).added())
+    is_fatal
+        .then(|| with_tail(stack::of_crash(finding, end.stack.as_ref()), end.at, &end.tail).added())
 }
 
 pub fn unhealthy(unhealthy: &Unhealthy) -> Finding {
@@ -56,7 +62,8 @@ pub fn unhealthy(unhealthy: &Unhealthy) -> Finding {
 pub fn crash_at_stop(stop: &Stop) -> Option<Finding> {
     let exit = stop.exit.filter(|exit| exit.crash_signal().is_some())?;
     let how = format!("{exit} while it was being stopped");
-    Some(with_tail(Finding::failed(Kind::Exit.of(&how), how), stop.ended, &stop.tail).added())
+    let finding = stack::of_crash(Finding::failed(Kind::Exit.of(&how), how), stop.stack.as_ref());
+    Some(with_tail(finding, stop.ended, &stop.tail).added())
 }
 
 pub fn slow_stop(stop: &Stop) -> Finding {
@@ -65,7 +72,8 @@ pub fn slow_stop(stop: &Stop) -> Finding {
     }
     let time = seconds(stop.ended.saturating_sub(stop.at));
     let evidence = format!("still running {time:.1}s after {}, and was killed", signal_name(stop));
-    Finding::failed(Kind::Timeout.of("stop"), evidence).at(stop.ended).added()
+    let finding = Finding::failed(Kind::Timeout.of("stop"), evidence).at(stop.ended).added();
+    stack::of_hang(finding, stop.stack.as_ref())
 }
 
 fn signal_name(stop: &Stop) -> &'static str {
@@ -78,7 +86,8 @@ pub fn shutdown(stop: &Stop, wanted: &Shutdown) -> Finding {
     let finding = match stop.exit {
         None => slow_stop(stop),
         Some(exit) if !codes.contains(&exit.code()) => {
-            Finding::failed(Kind::Exit.of(exit), format!("{exit} after {}", signal_name(stop)))
+            let evidence = format!("{exit} after {}", signal_name(stop));
+            stack::of_crash(Finding::failed(Kind::Exit.of(exit), evidence), stop.stack.as_ref())
         }
         Some(_) if wanted.during_start && stop.was_ready => {
             Finding::Unobserved("the engine was ready before the signal; lower `after`".into())
@@ -112,5 +121,5 @@ pub fn probe(exec: &Exec, stderr: &str) -> Finding {
     for line in stderr.lines().skip(skipped) {
         evidence += &format!("\n{}", clip(line, 400));
     }
-    Finding::failed(signature, evidence)
+    with_stack(Finding::failed(signature, evidence), exec.exit.is_some(), exec.stack.as_ref())
 }

@@ -2,13 +2,12 @@
 
 use regex::Regex;
 
-use crate::judge::patterns::FATAL_LINES;
 use super::lines::{self, Echoes};
 use crate::judge::VariantView;
 use crate::judge::oracle::{Finding, Kind};
+use crate::judge::patterns::FATAL_LINES;
 use crate::record::{Round, VariantRecord};
 use crate::util::text::clip;
-
 
 /// False if the log was cut in a way that may have lost such lines.
 pub fn is_in_record(record: &VariantRecord) -> bool {

@@ -15,6 +15,7 @@ const LINES_AFTER: u64 = 4;
 /// Of the lines before, how many are shown without a click.
 const LINES_UNFOLDED: u64 = 6;
 const MAX_LINE_CHARS: usize = 500;
+const MAX_STACK_LINES: usize = 300;
 const MAX_DETAIL_LINES: usize = 60;
 
 #[derive(Serialize)]
@@ -38,6 +39,7 @@ struct Example {
     place: String,
     evidence: String,
     wanted: Option<String>,
+    stack: Vec<String>,
     /// As (CSS class, text).
     detail: Vec<(&'static str, String)>,
 }
@@ -141,6 +143,7 @@ fn around(anchor: Anchor, lines: &BTreeMap<u64, (Micros, String)>) -> (Vec<Line>
 
 fn example(failure: &Failure, with_detail: bool) -> Example {
     let detail = if with_detail { summary::detail(failure, MAX_DETAIL_LINES) } else { Vec::new() };
+    let stack = failure.stack.as_ref().map(ToString::to_string).unwrap_or_default();
     let is_diff = detail.first().is_some_and(|line| line.starts_with("--- "));
     let classed = |line: String| match line.bytes().next() {
         Some(b'+') if is_diff => ("added", line),
@@ -151,6 +154,7 @@ fn example(failure: &Failure, with_detail: bool) -> Example {
         place: clip(&failure.place, 300),
         evidence: summary::evidence(failure),
         wanted: failure.wanted.as_ref().map(|wanted| clip(wanted, 500)),
+        stack: stack.lines().take(MAX_STACK_LINES).map(|line| clip(line, MAX_LINE_CHARS)).collect(),
         detail: detail.into_iter().map(classed).collect(),
     }
 }

@@ -1,12 +1,17 @@
 //! A container as a sandbox.
 
 use std::collections::BTreeMap;
+use std::io::{Seek, Write};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use bollard::Docker;
-use bollard::query_parameters::CreateContainerOptionsBuilder;
+use bollard::query_parameters::{
+    CreateContainerOptionsBuilder, DownloadFromContainerOptionsBuilder,
+};
+use futures_util::StreamExt;
 use nix::sys::signal::Signal;
 
 use super::{DockerRuntime, docker_host, exec, request};
@@ -158,6 +163,21 @@ impl Sandbox for Container {
         let inside =
             |pid: i32| procfs::process::Process::new(pid).ok()?.status().ok()?.nspid?.pop();
         self.cgroup.as_ref()?.pids().into_iter().find(|pid| inside(*pid) == Some(child.pid))
+    }
+
+    /// Docker makes the copy, so that it doesn't count as the container's memory.
+    async fn readable(&self, path: &Path) -> Result<Box<dyn AsRef<Path> + Send>> {
+        let options =
+            DownloadFromContainerOptionsBuilder::new().path(&path.to_string_lossy()).build();
+        let mut chunks = self.api.download_from_container(self.name(), Some(options));
+        let (mut archive, mut copy) = (tempfile::tempfile()?, tempfile::NamedTempFile::new()?);
+        while let Some(chunk) = chunks.next().await {
+            archive.write_all(&chunk?)?;
+        }
+        archive.rewind()?;
+        let mut archive = tar::Archive::new(archive);
+        std::io::copy(&mut archive.entries()?.next().context("no such file")??, &mut copy)?;
+        Ok(Box::new(copy))
     }
 
     async fn signal(&self, child: &Child, signal: Signal) -> Result<()> {

@@ -15,9 +15,10 @@ use crate::error::LabError;
 use crate::record::{Exit, Output, Stream};
 use crate::runtime::{Child, Command};
 
+/// Takes pairs of a list's name and an entry to put before it, up to `--`.
 /// Prints the command's process id as the first line, or `missing`, and then becomes the command.
 /// Docker itself gives 126 or 127 for a missing program, which a program could give too.
-const LAUNCH: &str = r#"PATH="$1$PATH"; export PATH; shift
+const LAUNCH: &str = r#"while [ "$1" != -- ]; do eval "export $1=\"\$2\${$1:+:\$$1}\""; shift 2; done; shift
 program=$(command -v "$1") && case $program in */*) [ -f "$program" ] && [ -x "$program" ];; esac || { echo missing; exit 127; }
 echo $$; exec "$@""#;
 
@@ -59,9 +60,9 @@ pub async fn spawn(
     command: &Command,
     output: Arc<dyn Output>,
 ) -> Result<Child> {
-    let path: String = command.path.iter().map(|folder| format!("{folder}:")).collect();
+    let pairs = command.prepended.iter().flat_map(|(name, entry)| [(*name).into(), entry.clone()]);
     let options = CreateExecOptions {
-        cmd: shell(LAUNCH, [path].into_iter().chain(command.argv.iter().cloned())),
+        cmd: shell(LAUNCH, pairs.chain(["--".into()]).chain(command.argv.iter().cloned())),
         env: Some(command.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
         working_dir: Some(command.cwd.to_string_lossy().into_owned()),
         ..CreateExecOptions::default()

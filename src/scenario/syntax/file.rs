@@ -59,6 +59,8 @@ pub struct ScenarioFile {
     pub checks: IndexMap<String, Option<Check>>,
     /// Remarks that count as failed checks, such as `garbage-text`.
     pub fail_on: Vec<String>,
+    /// Set it to false to preload nothing, and so get no stacks.
+    pub stacks: Option<bool>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -75,7 +75,7 @@ pub fn plan(plan: &Plan, written: &Written, variants: &[String]) -> Checked {
 }
 
 pub fn across_variants(scenario: &Scenario, written: &[Written]) -> Checked {
-    let mut names = HashSet::new();
+    let (mut names, siblings) = (HashSet::new(), scenario.siblings());
     for (plan, written) in scenario.variants.iter().zip(written) {
         let twice = format!("the variant `{}` comes twice", plan.name);
         require(
@@ -87,7 +87,7 @@ pub fn across_variants(scenario: &Scenario, written: &[Written]) -> Checked {
         for (name, check) in plan.all_checks() {
             for other in check.leaves().into_iter().flat_map(|leaf| leaf.other_variants()) {
                 require(
-                    scenario.sibling(plan, other).is_some(),
+                    siblings.find(&plan.cell, other).is_some(),
                     written.check(name),
                     &format!(
                         "`{other}` is not exactly one variant in the matrix cell of `{}`",

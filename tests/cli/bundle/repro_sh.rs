@@ -36,37 +36,6 @@ steps:
     assert_eq!(sent(), recorded);
 }
 
-#[test]
-fn repro_sh_shows_each_kind_of_failure_and_says_what_it_cannot_judge() {
-    let cases = [
-        ("status", "{fault: http-500}", "{status-ok: '500'}"),
-        ("frame", "{fault: error-frame, stream: true}", "{status-ok: error frame}"),
-        ("cut", "{fault: cut, stream: true}", "[stream-intact]"),
-        ("prose", "{fault: prose, json_schema: {type: object}}", "[schema-valid]"),
-        ("log", "{log: FATAL here}", "{calm: FATAL here}"),
-        ("short", "{finish: length}", "{ends: length}"),
-    ];
-    let variants = cases.map(|(name, body, fails)| {
-        format!("  {name}: {{vars: {{body: {body}}}, expect: {{fails: {fails}}}}}\n")
-    });
-    let project = Project::new();
-    let yaml = format!(
-        "variants:\n{}  filtered: {{vars: {{body: {{}}}}, expect: {{fails: [exotic]}}}}
-steps: [{{send: {{ask: {{prompt: Hi, body: '{{{{ body }}}}'}}}}}}]
-checks:
-  calm: {{log: FATAL, equals: 0}}
-  ends: {{request: ask, json: '$.choices[0].finish_reason', equals: stop, variants: [short]}}
-  exotic: {{request: ask, json: $..role, equals: nobody, variants: [filtered]}}",
-        variants.concat()
-    );
-    project.run(&yaml).verdicts(&["reproduced"; 7]);
-    bundle(&project, &[]).exits(0);
-    for (name, ..) in cases {
-        project.repro_sh(&[name], &[]).exits(0).says("SYMPTOM SHOWN");
-    }
-    project.repro_sh(&["filtered"], &[]).exits(4).says("CAN'T TELL");
-}
-
 const ENGINE: &str = "#include <stdio.h>\nint main(void) {\n    puts(\"42\");\n}\n";
 const PATCH: &str = "--- a/main.c\n+++ b/main.c\n@@ -1,4 +1,4 @@\n #include <stdio.h>\n int main(void) {\n-    puts(\"42\");\n+    puts(\"41\");\n }\n";
 

@@ -90,7 +90,8 @@ fn a_stream_without_its_last_event_is_not_intact() {
 #[test]
 fn legal_but_unusual_streams_pass() {
     let (body, stream) = (json!({"stream": true}), PLAIN.streamed(CHAT));
-    for before in ["\u{feff}", ": hi\n\n", "event: ping\ndata: alive\n\n", "data:\n\n", "x: y\n\n"] {
+    for before in ["\u{feff}", ": hi\n\n", "event: ping\ndata: alive\n\n", "data:\n\n", "x: y\n\n"]
+    {
         expect(CHAT, body.clone(), format!("{before}{stream}"), &[]);
     }
     let split = stream.replace("Hello ", r"\ud83d").replace("there", r"\udc31");
@@ -99,9 +100,7 @@ fn legal_but_unusual_streams_pass() {
 
 #[test]
 fn events_out_of_order_fail() {
-    let event = |id, text, finish: Option<&str>| {
-        json!({"id": id, "choices": [{"delta": {"content": text}, "finish_reason": finish}]})
-    };
+    let event = |id, text, finish: Option<&str>| json!({"id": id, "choices": [{"delta": {"content": text}, "finish_reason": finish}]});
     let (word, end) = (event("a", "Hi", None), event("a", "", Some("stop")));
     for events in [
         [word.clone(), end.clone(), word.clone()],
@@ -193,12 +192,14 @@ fn vectors_and_scores_are_counted_and_finite() {
         (json!([[1, 2], [3, null]]), &["vectors-valid"]),
     ] {
         let body = json!({"input": ["a", "b"]});
-        let data: Value = vectors.as_array().unwrap().iter().map(|it| json!({"embedding": it})).collect();
+        let data: Value =
+            vectors.as_array().unwrap().iter().map(|it| json!({"embedding": it})).collect();
         expect("/v1/embeddings", body.clone(), json!({"data": data}), wanted);
         expect("/embedding", body.clone(), data, wanted);
         expect("/api/embed", body, json!({"embeddings": vectors}), wanted);
     }
-    let ranked = |index, score: Value| json!({"results": [{"index": index, "relevance_score": score}]});
+    let ranked =
+        |index, score: Value| json!({"results": [{"index": index, "relevance_score": score}]});
     let body = json!({"documents": ["a", "b"], "top_n": 1});
     expect("/v1/rerank", body.clone(), ranked(1, json!(0)), &[]);
     expect("/v1/rerank", body.clone(), ranked(2, json!(0)), &["result-count"]);
@@ -263,7 +264,8 @@ fn regexes_choices_and_grammars_are_held_to() {
         }
     }
     for unreadable in ["root ::= missing", "root ::= (", "root ::= root \"a\""] {
-        let outcome = outcome_with("", CHAT, &json!({"grammar": unreadable}), &PLAIN.whole(CHAT).to_string());
+        let outcome =
+            outcome_with("", CHAT, &json!({"grammar": unreadable}), &PLAIN.whole(CHAT).to_string());
         assert_ne!(outcome, [""; 0], "{unreadable}");
     }
 }

@@ -110,7 +110,13 @@ impl Made {
     pub fn dies(mut self, seconds: u64, signal: i32) -> Self {
         let (round, at) = self.at(seconds);
         self.engine += 1;
-        self.entry(Entry::Death(Death { round, at, exit: Exit::Signal(signal), tail: "".into() }))
+        self.entry(Entry::Death(Death {
+            round,
+            at,
+            exit: Exit::Signal(signal),
+            tail: "".into(),
+            stack: None,
+        }))
     }
 
     pub fn out_of_memory(self) -> Self {

@@ -134,7 +134,9 @@ impl Answer {
     fn message_events(&self, last: Value) -> Vec<Value> {
         let mut events = vec![json!({"type": "message_start", "message": {"content": []}})];
         for (index, block) in last["content"].as_array().unwrap().iter().enumerate() {
-            events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
+            events.push(
+                json!({"type": "content_block_start", "index": index, "content_block": block}),
+            );
             for word in self.text.split_inclusive(' ').filter(|_| block["type"] == "text") {
                 let delta = json!({"type": "text_delta", "text": word});
                 events.push(json!({"type": "content_block_delta", "index": index, "delta": delta}));

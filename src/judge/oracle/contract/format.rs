@@ -7,7 +7,6 @@ use super::grammar::{Fit, Grammar};
 use super::{Finding, Pair, breach, quoted};
 use crate::dialect::{Choice, Format};
 
-
 pub enum FormatJudge {
     Regex(Box<DFA>),
     Choice(Vec<String>),

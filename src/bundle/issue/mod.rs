@@ -2,24 +2,29 @@
 //!
 //! The description is left to the reporter: llama.cpp takes no generated prose.
 
-use std::collections::VecDeque;
+mod commands;
+mod log;
 
+use std::path::Path;
+
+use indexmap::IndexMap;
 use serde_json::Value;
 
+use self::commands::Commands;
 use super::BISECT_FILE;
 use super::manifest::Cut;
 use super::markdown::{block, cell, span};
 use super::variant::BundledVariant;
 use crate::dialect::Api;
-use crate::record::{Exchange, LOG_FILE, Record};
+use crate::judge::CheckResult;
+use crate::record::{Ending, KEPT_DIR, LOG_FILE, Record, Stack};
 use crate::report::summary;
-use crate::scenario::Values;
-use crate::scenario::built_in::{RESPONSIVE, STARTS, STATUS_OK, STREAM_INTACT};
-use crate::util::text::{self, clip, plural, shell_line};
+use crate::scenario::Source;
+use crate::scenario::built_in::{self, RESPONSIVE, STARTS, STATUS_OK, STREAM_INTACT};
+use crate::util::text::{self, plural, shell_line};
 
 /// GitHub takes 65,536 characters. The rest is for the reporter's description.
 const MAX_BYTES: usize = 56_000;
-const LOG_LINES: usize = 60;
 const DESCRIBE: &str =
     "<!-- Describe the problem here, in your own words, and attach the zip file. -->";
 
@@ -28,16 +33,25 @@ struct Issue<'a> {
     all: &'a [BundledVariant<'a>],
     subject: &'a BundledVariant<'a>,
     cuts: &'a [Cut],
+    commands: Commands<'a>,
     /// Divides the room that each quotation gets.
     squeeze: usize,
 }
 
-pub fn render(run: &Record, all: &[BundledVariant], chosen: usize, cuts: &[Cut]) -> String {
-    let mut issue = Issue { run, all, subject: &all[chosen], cuts, squeeze: 1 };
+pub fn write(
+    root: &Path,
+    run: &Record,
+    all: &[BundledVariant],
+    chosen: usize,
+    cuts: &[Cut],
+) -> std::io::Result<()> {
+    let subject = &all[chosen];
+    let commands = Commands::write(subject, root)?;
+    let mut issue = Issue { run, all, subject, cuts, commands, squeeze: 1 };
     loop {
         let text = issue.text();
         if text.len() <= MAX_BYTES || issue.squeeze > 1000 {
-            return text;
+            return std::fs::write(root.join("issue.md"), text);
         }
         issue.squeeze *= 2;
     }
@@ -154,12 +168,18 @@ impl Issue<'_> {
 
     fn version(&self) -> String {
         let Some(engine) = &self.subject.record.engine else {
+            if let Some(version) = &self.subject.record.version {
+                return self.block("text", version);
+            }
             return "<!-- The run did not build or install the engine, so add its version here. \
                 -->"
             .into();
         };
-        let mut lines =
-            vec![format!("source: {}", engine.source), format!("digest: {}", engine.source_digest)];
+        let mut lines = Vec::from_iter(self.subject.record.version.clone());
+        lines.push(format!("source: {}", engine.source));
+        let is_commit = matches!(self.subject.plan.source, Some(Source::Git { .. }));
+        let label = if is_commit { "commit" } else { "digest" };
+        lines.push(format!("{label}: {}", engine.source_digest));
         lines.extend(self.subject.conda_package().map(|package| format!("package: {package}")));
         lines.extend(
             engine
@@ -237,46 +257,19 @@ impl Issue<'_> {
         })
     }
 
-    /// As planned, with the folders of the reporter's machine left out.
     fn commands(&self) -> String {
-        let plan = self.subject.plan;
-        let names = ["prefix", "tools", "probe_tools", "state", "model", "files"];
-        let values = names
-            .iter()
-            .fold(Values::default(), |values, name| values.with(name, name.to_uppercase()))
-            .with("host", "127.0.0.1")
-            .with("port", "8080");
-        let line = |argv: &[String], env: &crate::scenario::Env| {
-            let env = plan
-                .env
-                .iter()
-                .chain(env)
-                .map(|(name, value)| format!("{name}={}", shell_line(&[values.fill(value)])));
-            let argv: Vec<String> = argv.iter().map(|word| values.fill(word)).collect();
-            env.chain([shell_line(&argv)]).collect::<Vec<_>>().join(" ")
-        };
-        let none = Default::default();
-        let mut lines: Vec<String> = plan.setup.iter().map(|argv| line(argv, &none)).collect();
-        if plan.serves() && !self.subject.record.is_external() {
-            lines.push(line(&plan.serve_command(), &none));
-        }
-        lines.extend(plan.probes().map(|probe| line(&probe.argv, &probe.env)));
-        if lines.is_empty() { String::new() } else { self.block("shell", &lines.join("\n")) }
+        let script = self.commands.start();
+        if script.is_empty() { script } else { block("shell", &script, 20_000 / self.squeeze) }
     }
 
     fn findings(&self) -> String {
         let result = self.subject.result;
         let mut parts = vec![self.requests()];
-        for failed in result.failed.iter().take(6) {
-            let wanted = failed.examples.first().and_then(|example| example.wanted.as_ref());
-            parts.push(format!(
-                "The check {} failed in {} of {}{}:\n\n{}",
-                self.span(&failed.check),
-                failed.rate.hits,
-                plural(failed.rate.trials, "trial"),
-                wanted.map(|wanted| format!(" (wanted {})", self.span(wanted))).unwrap_or_default(),
-                self.block("text", &failed.evidence)
-            ));
+        parts.extend(result.failed.iter().take(6).map(|failed| self.failure(failed)));
+        parts.push(self.unanswered());
+        if !self.subject.record.kept.is_empty() && !result.failed.is_empty() {
+            let folder = self.span(&self.inside(KEPT_DIR));
+            parts.push(format!("The engine's own files are in {folder} in the attachment."));
         }
         if result.failed.is_empty() {
             parts.push(format!(
@@ -298,61 +291,79 @@ impl Issue<'_> {
         paragraphs(parts)
     }
 
-    /// The requests of the first round that failed, as curl lines.
     fn requests(&self) -> String {
-        const SHOWN: usize = 6;
-        let (record, mut sent) = (&self.subject.record, Vec::<Exchange>::new());
-        let failed_in = self.subject.failures().find_map(|failure| failure.round);
-        record.each_exchange(|round, exchange| {
-            if Some(round.id) == failed_in {
-                sent.push(exchange.clone());
+        let Some(script) = &self.commands.steps else {
+            return "Too many requests led to it to list them here; repro.sh sends them.".into();
+        };
+        if script.is_empty() {
+            return String::new();
+        }
+        let when = if self.subject.plan.serves() { "When the server is ready" } else { "Then" };
+        let steps = match script.len() <= 24_000 / self.squeeze {
+            true => format!("{when}:\n\n{}", block("shell", script, usize::MAX)),
+            false => format!("{when}, run `sh {}`.", commands::STEPS_FILE),
+        };
+        paragraphs([self.commands.legend(), steps])
+    }
+
+    fn failure(&self, failed: &CheckResult) -> String {
+        let Some(first) = failed.examples.first() else { return String::new() };
+        let place = if first.place.is_empty() {
+            String::new()
+        } else {
+            format!(", at {}", self.span(&first.place))
+        };
+        let wanted = first.wanted.as_deref().unwrap_or(built_in::wanted_by(&failed.check));
+        let came = &first.evidence[..first.evidence.len() - first.frames_length];
+        let cause = first.stack.as_ref().and_then(|stack| stack.cause.as_ref());
+        let came = cause.map_or(came.into(), |cause| format!("{came}\n{cause}"));
+        // A crash's detail is the end of the log, which has its own place.
+        let diff = first.detail.as_ref().filter(|detail| detail.starts_with("--- "));
+        paragraphs([
+            format!(
+                "The check {} failed in {} of {}{place}:",
+                self.span(&failed.check),
+                failed.rate.hits,
+                plural(failed.rate.trials, "trial"),
+            ),
+            self.block(
+                "text",
+                &format!("wanted: {wanted}\ngot:    {}", came.replace('\n', "\n        ")),
+            ),
+            diff.map(|diff| self.block("diff", diff)).unwrap_or_default(),
+            first.stack.as_ref().map(|stack| self.stack(stack)).unwrap_or_default(),
+        ])
+    }
+
+    fn stack(&self, stack: &Stack) -> String {
+        block("text", &stack.to_string(), 16_000 / self.squeeze)
+    }
+
+    /// The first failure names one request, and others may have hung behind it.
+    fn unanswered(&self) -> String {
+        let mut hung = IndexMap::<String, u64>::new();
+        self.subject.record.each_exchange(|_, exchange| {
+            if matches!(exchange.ending, Ending::TimedOut | Ending::Stalled) {
+                let path = exchange.path.split('?').next().unwrap_or_default();
+                *hung
+                    .entry(format!("{} ({} {path})", exchange.name, exchange.method))
+                    .or_default() += 1;
             }
         });
-        sent.sort_by_key(|exchange| exchange.sent);
-        let Some(began) = sent.first().map(|first| first.sent) else { return String::new() };
-        // vLLM names a model by its path, which the server's command line gives as MODEL.
-        let model_path =
-            record.served_model().filter(|name| name.starts_with('/') && !record.is_external());
-        let curl = |exchange: &Exchange| {
-            let mut body =
-                String::from_utf8_lossy(&record.bytes(exchange.body).unwrap_or_default())
-                    .into_owned();
-            if let Some(path) = &model_path {
-                let named = |name: &str| format!("\"model\":{}", serde_json::json!(name));
-                body = body.replacen(&named(path), &named("MODEL"), 1);
-            }
-            let mut argv = [
-                "curl",
-                "-X",
-                &exchange.method,
-                &format!("http://127.0.0.1:8080{}", exchange.path),
-            ]
-            .map(str::to_owned)
-            .to_vec();
-            argv.extend(
-                exchange
-                    .headers
-                    .iter()
-                    .flat_map(|(name, value)| ["-H".into(), format!("{name}: {value}")]),
-            );
-            if !body.is_empty() {
-                argv.extend(["--json".into(), clip(&body, 1200 / self.squeeze)]);
-            }
-            let name = exchange.name.replace('\n', " ");
-            format!(
-                "# {name}, sent at {} ms\n{}",
-                (exchange.sent - began) / 1000,
-                shell_line(&argv)
-            )
-        };
-        let mut lines: Vec<String> = sent.iter().take(SHOWN).map(curl).collect();
-        if sent.len() > SHOWN {
-            lines.push(format!("# and {} more", sent.len() - SHOWN));
+        if hung.values().sum::<u64>() < 2 {
+            return String::new();
         }
-        format!(
-            "The requests of a round that failed:\n\n{}",
-            block("shell", &lines.join("\n"), 10_000 / self.squeeze)
-        )
+        let line = |(name, count): (&String, &u64)| {
+            format!("\n- {}, {}", self.span(name), plural(*count, "time"))
+        };
+        format!("These requests hung:\n{}", hung.iter().take(20).map(line).collect::<String>())
+    }
+
+    /// As the attachment names a file of the variant.
+    fn inside(&self, file: &str) -> String {
+        let record = &self.subject.record;
+        let inside = record.dir.strip_prefix(self.run.dir.parent().unwrap_or(&self.run.dir));
+        inside.unwrap_or(&record.dir).join(file).to_string_lossy().into_owned()
     }
 
     fn variants(&self) -> String {
@@ -402,34 +413,17 @@ impl Issue<'_> {
         )
     }
 
-    /// The lines up to the first failure, and enough after it for a traceback.
     fn log(&self) -> String {
-        let record = &self.subject.record;
-        let line_number = self.subject.failures().find_map(|failure| failure.log_line);
-        let round = self.subject.failures().find_map(|failure| failure.round);
-        let next_round = round.and_then(|round| record.rounds.get(round as usize + 1));
-        let mut lines = VecDeque::new();
-        let room = if line_number.is_some() { 2 * LOG_LINES } else { LOG_LINES };
-        record.each_log_line(|line| {
-            let is_early_enough = match line_number {
-                Some(number) => line.number <= number + (room as u64) * 3 / 4,
-                None => next_round.as_ref().is_none_or(|next| line.at < next.began),
-            };
-            if is_early_enough {
-                lines.push_back(clip(&String::from_utf8_lossy(line.text), 400 / self.squeeze));
-                lines.drain(..lines.len().saturating_sub(room));
-            }
-        });
+        let lines = log::excerpt(self.subject, 400 / self.squeeze);
         if lines.is_empty() {
             return String::new();
         }
-        let inside = record.dir.strip_prefix(self.run.dir.parent().unwrap_or(&self.run.dir));
-        let file = inside.unwrap_or(&record.dir).join(LOG_FILE).to_string_lossy().into_owned();
+        let file = self.inside(LOG_FILE);
         let cut = self.cuts.iter().find(|cut| cut.file == file);
         format!(
             "<details>\n<summary>Logs</summary>\n\n{}\n\n</details>\n\nFrom {} in the \
              attachment{}.",
-            block("console", &Vec::from(lines).join("\n"), 60_000 / self.squeeze),
+            block("console", &lines, 60_000 / self.squeeze),
             self.span(&file),
             cut.map(|cut| format!(", which leaves out {} of its {} lines", cut.lines, cut.of))
                 .unwrap_or_default()
