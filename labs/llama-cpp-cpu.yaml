@@ -1,5 +1,5 @@
 about: llama-server on the CPU, built from source or prebuilt with a `conda` source.
-api: llama-cpp
+extends: llama-cpp/common.yaml
 source:
   pypi: llama-cpp-python==0.3.35
   subdir: vendor/llama.cpp
@@ -42,10 +42,6 @@ build:
     - [cmake, --build, "{{ build }}", --target, llama-server, -j, "{{ jobs }}"]
     - [sh, "{{ here }}/llama-cpp-cpu/install.sh", "{{ source }}", "{{ build }}", "{{ prefix }}"]
 serve: ["{{ prefix }}/bin/llama-server", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}"]
-print_version: ["{{ prefix }}/bin/llama-server", --version]
-constrains_tool_calls: true
-ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6, iri, iri-reference,
-                  json-pointer, regex, relative-json-pointer, uri, uri-reference, uri-template]
 checks:
   # An abort prints `FILE:LINE: message`.
   no-ggml-abort:

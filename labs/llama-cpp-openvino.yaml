@@ -1,5 +1,5 @@
 about: llama-server built from source with the OpenVINO backend, on OpenVINO's CPU device.
-api: llama-cpp
+extends: llama-cpp/common.yaml
 source:
   pypi: llama-cpp-python==0.3.35
   subdir: vendor/llama.cpp
@@ -46,13 +46,9 @@ build:
     - [cp, -a, "{{ build }}/bin", "{{ prefix }}/"]
 # The buffer sizes that a trigger reads are logged from verbosity 4 up.
 serve: ["{{ prefix }}/bin/llama-server", -lv, "4", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}", -ngl, "99", -dev, OPENVINO0]
-print_version: ["{{ prefix }}/bin/llama-server", --version]
 env:
   GGML_OPENVINO_DEVICE: "{{ device }}"
 timeouts: {start: 300s}
-constrains_tool_calls: true
-ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6, iri, iri-reference,
-                  json-pointer, regex, relative-json-pointer, uri, uri-reference, uri-template]
 checks:
   # OPENVINO0 names whichever device the backend got, so proof takes both triggers. Its own
   # "using device" line comes before -lv is parsed, and is never printed.

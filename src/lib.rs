@@ -11,6 +11,8 @@ mod dialect;
 mod doctor;
 mod engine;
 mod error;
+mod explore;
+mod hunt;
 mod import;
 mod judge;
 mod local;

@@ -9,6 +9,7 @@ mod completions;
 mod diff;
 mod doctor;
 mod flags;
+mod hunt;
 mod judge;
 mod list;
 mod new;
@@ -45,6 +46,8 @@ const EXIT_CODES: &str = "Exit codes: 0 as expected, 1 not as expected, 2 bad in
 
 #[derive(Subcommand)]
 enum Command {
+    /// Find bugs with generated requests, and write each as a short scenario
+    Hunt(hunt::Args),
     /// Build, run and judge scenarios
     Run(run::Args),
     /// Validate scenarios and print their plans; nothing is run or fetched
@@ -89,6 +92,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     output::start_tracing(cli.verbose);
     let outcome = match cli.command {
+        Command::Hunt(args) => hunt::main(args),
         Command::Run(args) => run::main(args),
         Command::Check(args) => check::main(args),
         Command::List(args) => list::main(args),

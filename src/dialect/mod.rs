@@ -24,6 +24,7 @@ mod stream;
 #[cfg(test)]
 #[path = "../../tests/unit/dialect.rs"]
 mod tests;
+pub mod translate;
 mod unknown;
 mod watch;
 

@@ -76,9 +76,19 @@ impl LiveEngine {
         if self.is_up {
             self.has_hung.set(true);
             let at = self.record.clock.now();
-            self.record.write(Entry::Unhealthy(Unhealthy { round, at, answer: answer.text }))?;
+            self.note_end(Entry::Unhealthy(Unhealthy { round, at, answer: answer.text }))?;
         }
         Ok(())
+    }
+
+    fn note_end(&self, entry: Entry) -> Result<()> {
+        self.end.replace(Some(entry.clone()));
+        self.record.write(entry)
+    }
+
+    /// The last death, OOM kill or failed health check since the last call, as it was recorded.
+    pub fn take_end(&self) -> Option<Entry> {
+        self.end.take()
     }
 
     fn has_ended(&self) -> Result<bool> {
@@ -152,14 +162,14 @@ impl LiveEngine {
                 self.kill().await?;
                 let at = record.clock.at(at);
                 let stack = self.stack_of_engine(exit, &self.log_of_round()).await;
-                record.write(Entry::Death(Death { round, at, exit, tail: tail.text(), stack }))?;
+                self.note_end(Entry::Death(Death { round, at, exit, tail: tail.text(), stack }))?;
             }
         }
         let seen = self.cgroup().and_then(Cgroup::oom_kills);
         if seen > self.watch.oom_kills {
             let count = seen.unwrap_or(0) - self.watch.oom_kills.unwrap_or(0);
             self.watch.oom_kills = seen;
-            record.write(Entry::OomKill(OomKill { round, at: record.clock.now(), count }))?;
+            self.note_end(Entry::OomKill(OomKill { round, at: record.clock.now(), count }))?;
         }
         Ok(())
     }
@@ -172,7 +182,7 @@ impl LiveEngine {
         let exit = other.exit.or(own.last().map(|dump| Exit::Signal(dump.signal)));
         let stack = self.stack_of_end(exit, &own, &self.log_of_round()).await;
         self.crashes.replace(crashes);
-        self.record.write(Entry::ProcessEnd(ProcessEnd {
+        self.note_end(Entry::ProcessEnd(ProcessEnd {
             round,
             at: self.record.clock.at(other.at),
             name: other.name,

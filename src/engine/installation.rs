@@ -3,8 +3,10 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use reqwest::Url;
 
 use crate::record::Entry;
@@ -13,6 +15,7 @@ use crate::runtime::{Runtime, Spec};
 use crate::scenario::{Plan, Values};
 use crate::stacks::Stacks;
 
+#[derive(Clone)]
 pub enum Kind {
     /// The tool starts it, and sees its log, its resources and its end.
     Managed,
@@ -29,11 +32,12 @@ pub enum Role {
     Reference,
 }
 
+#[derive(Clone)]
 pub struct Installation {
     /// Only its command, environment, `setup`, limits and time-outs are used, and not its steps.
     pub plan: Plan,
     pub kind: Kind,
-    pub runtime: Box<dyn Runtime>,
+    pub runtime: Rc<dyn Runtime>,
     pub spec: Spec,
     /// The templates that are known before a sandbox is made.
     pub values: Values,
@@ -41,26 +45,38 @@ pub struct Installation {
     /// What a record says about the host, the build and the model.
     pub facts: Vec<Entry>,
     /// Cache entries and devices, which stay locked for as long as this lives.
-    pub _held: Vec<Box<dyn Any>>,
-    pub state: StateFolders,
-    /// Or why there are none.
-    pub stacks: Result<Stacks, String>,
+    pub _held: Rc<Vec<Box<dyn Any>>>,
+    /// The paths of a hunt's models, by name.
+    pub models: IndexMap<String, PathBuf>,
+    pub state: Rc<StateFolders>,
+}
+
+impl Installation {
+    /// The same engine with state of its own, so that both can run at once. The caller must release
+    /// that state.
+    pub fn beside(&self) -> Result<Self> {
+        Ok(Self { state: Rc::new(StateFolders::new(&self.plan)?), ..self.clone() })
+    }
 }
 
 pub struct StateFolders {
     subject: PathBuf,
     reference: PathBuf,
-    pub for_stacks: PathBuf,
+    /// Or why there are none.
+    pub stacks: Result<Stacks, String>,
     lease: Cell<Option<Lease>>,
 }
 
 impl StateFolders {
-    pub fn new() -> Result<Self> {
+    pub fn new(plan: &Plan) -> Result<Self> {
         let mut lease = Lease::new()?;
         Ok(Self {
             subject: lease.folder()?,
             reference: lease.folder()?,
-            for_stacks: lease.folder()?,
+            stacks: match plan.stacks {
+                Some(false) => Err("the scenario has `stacks: false`".into()),
+                _ => Stacks::prepare(lease.folder()?)?,
+            },
             lease: Cell::new(Some(lease)),
         })
     }

@@ -11,14 +11,14 @@ use nix::sys::signal::Signal;
 use super::http::Client;
 use super::process::Process;
 use super::rounds::{CrashHint, Watch};
-use super::{Case, Installation, Kind, Role};
+use super::{Case, HttpRequest, Installation, Kind, Role};
 use crate::progress::Progress;
 use crate::record::{Ending, Entry, Exchange, Exec, Exit, Observation, Output, Writer};
 use crate::runtime::cgroup::Cgroup;
 use crate::runtime::{Capture, Child, Command, Mount, Sandbox};
 use crate::scenario::step::Probe;
 use crate::scenario::{Argv, Env, Plan, Values};
-use crate::stacks::{Dump, Owner};
+use crate::stacks::{Dump, Owner, Stacks};
 use crate::util::{files, text};
 
 pub struct LiveEngine {
@@ -47,6 +47,7 @@ pub struct LiveEngine {
     pub(super) has_hung: Cell<bool>,
     /// Of its other processes, in this round.
     pub(super) crashes: RefCell<Vec<Dump>>,
+    pub(super) end: RefCell<Option<Entry>>,
     pub(super) watch: Watch,
 }
 
@@ -63,6 +64,7 @@ impl LiveEngine {
         files::recreate_dir(state).with_context(|| format!("can't empty {}", state.display()))?;
         let mut spec = installation.spec.clone();
         spec.mounts.push(Mount::writable(state));
+        spec.mounts.extend(installation.state.stacks.iter().flat_map(Stacks::mounts));
         let sandbox = installation.runtime.sandbox(&spec).await?;
         let (base, (host, port)) = match &installation.kind {
             Kind::Managed => {
@@ -101,12 +103,32 @@ impl LiveEngine {
             may_not_answer: Cell::default(),
             has_hung: Cell::default(),
             crashes: RefCell::default(),
+            end: RefCell::default(),
             watch: Watch::default(),
         };
         match progress.unless_stopped(engine.set_up()).await {
             Ok(()) => Ok(engine),
             Err(error) => engine.close(Err(error)).await,
         }
+    }
+
+    /// Kills the server, and goes on as if it had just been opened for another plan, with the same
+    /// state folders and limits. That spares the cost of a new sandbox.
+    pub async fn reopen(
+        &mut self,
+        installation: &Rc<Installation>,
+        record: &Rc<Writer>,
+    ) -> Result<()> {
+        self.kill().await?;
+        self.end_watching()?;
+        self.end.take();
+        // A container has the folder itself mounted.
+        for entry in std::fs::read_dir(installation.state.of(self.role))? {
+            files::remove(&entry?.path())?;
+        }
+        self.values.0.extend(installation.values.0.clone());
+        (self.installation, self.record) = (installation.clone(), record.clone());
+        self.set_up().await
     }
 
     /// Removes the sandbox with all that runs in it, and passes on the result of the work.
@@ -230,6 +252,11 @@ impl LiveEngine {
         }))
     }
 
+    /// For the tool's own questions, which are not recorded. Returns the status and the body.
+    pub async fn ask(&self, request: &HttpRequest) -> Result<(u16, Vec<u8>)> {
+        self.client.ask(request).await
+    }
+
     /// The plan that it was installed for.
     pub fn plan(&self) -> &Plan {
         &self.installation.plan
@@ -261,7 +288,7 @@ impl LiveEngine {
         }
         // On a pipe, Python would hold its lines back until it is killed, and then lose them.
         command.env.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
-        if let Some((stacks, owner)) = self.installation.stacks.as_ref().ok().zip(owner) {
+        if let Some((stacks, owner)) = self.installation.state.stacks.as_ref().ok().zip(owner) {
             stacks.attach(&mut command, owner);
         }
         self.sandbox.spawn(&command, output).await

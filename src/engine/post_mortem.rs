@@ -9,7 +9,12 @@ use crate::stacks::{Dump, Owner, logged};
 
 impl LiveEngine {
     pub(super) fn take_crashes(&self, owner: Owner) -> Vec<Dump> {
-        self.installation.stacks.iter().flat_map(|stacks| stacks.take_crashes(owner)).collect()
+        self.installation
+            .state
+            .stacks
+            .iter()
+            .flat_map(|stacks| stacks.take_crashes(owner))
+            .collect()
     }
 
     /// `crashes` are of the process or its children, and `log` is what they last said. None for an
@@ -26,7 +31,7 @@ impl LiveEngine {
             // A parent that exits because its worker crashed has nothing of its own to show.
             None => crashes.first(),
         };
-        if let Some((dump, stacks)) = dump.zip(self.installation.stacks.as_ref().ok()) {
+        if let Some((dump, stacks)) = dump.zip(self.installation.state.stacks.as_ref().ok()) {
             let stack = stacks.of_crash(dump, &*self.sandbox).await;
             if dump.signal != Signal::SIGABRT as i32 || dump.was_sent {
                 return Some(stack);
@@ -41,7 +46,7 @@ impl LiveEngine {
         }
         let reported = logged::sanitizer_report(log);
         let Some(signal) = signal else { return reported.or_else(|| logged::traceback(log)) };
-        let why = self.installation.stacks.as_ref().err().cloned().unwrap_or(
+        let why = self.installation.state.stacks.as_ref().err().cloned().unwrap_or(
             "the handler did not run; the program may be linked statically, have a handler of \
              its own, or have been started without its environment"
                 .into(),
@@ -58,13 +63,13 @@ impl LiveEngine {
     }
 
     pub(super) async fn stack_of_hang(&self, child: &Child, owner: Owner) -> Stack {
-        match &self.installation.stacks {
+        match &self.installation.state.stacks {
             Ok(stacks) => stacks.of_threads(child, owner, &*self.sandbox).await,
             Err(why) => Stack::missing(why),
         }
     }
 
-    pub(super) fn log_of_round(&self) -> String {
+    pub fn log_of_round(&self) -> String {
         self.record.log.text_since(self.watch.log_at_round)
     }
 }

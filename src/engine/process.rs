@@ -209,7 +209,7 @@ impl LiveEngine {
         self.sandbox.signal(&process.child, signal).await
     }
 
-    pub(super) async fn kill(&mut self) -> Result<()> {
+    pub async fn kill(&mut self) -> Result<()> {
         self.sandbox.kill_all().await?;
         if let Some(mut process) = self.process.take() {
             process.child.drain().await;

@@ -77,7 +77,7 @@ impl LiveEngine {
             unenforced,
             values: self.values.without_secrets(),
             hidden_secrets: self.hidden_secrets(),
-            takes_stacks: self.installation.stacks.is_ok(),
+            takes_stacks: self.installation.state.stacks.is_ok(),
         }))?;
         let samples = self.record.samples()?;
         let sampler = cgroup.map(|cgroup| Sampler::start(cgroup, samples, self.record.clock));
@@ -161,6 +161,11 @@ impl LiveEngine {
             still_there.context("the engine's cgroup was removed from outside")?;
         }
         Ok(())
+    }
+
+    /// Of all that has run in its sandbox.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        self.usage().cpu.map(Duration::from_micros)
     }
 
     fn usage(&self) -> Usage {

@@ -11,7 +11,7 @@ mod paste;
 mod request;
 mod server;
 mod shell;
-mod shorthand;
+pub mod shorthand;
 
 pub use draft::{Draft, ImportOptions};
 pub use paste::Paste;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 
 use super::Options;
 use crate::build::engine::{self, Engine, Toolchain};
@@ -14,7 +15,6 @@ use crate::record::{Entry, Host, Placement, Writer};
 use crate::runtime::docker::{self, DockerRuntime};
 use crate::runtime::{self, Job, Mount, ProcessRuntime, Runtime, Spec, devices};
 use crate::scenario::{Plan, Values};
-use crate::stacks::Stacks;
 use crate::util::files;
 
 /// Writes what was obtained to `record`. The caller must release the installation's `state`.
@@ -48,26 +48,20 @@ pub async fn install(
         }
     };
     parts.facts.iter().try_for_each(|fact| record.write(fact.clone()))?;
-    let state = StateFolders::new()?;
-    let stacks = match plan.stacks {
-        Some(false) => Err("the scenario has `stacks: false`".into()),
-        _ => Stacks::prepare(state.for_stacks.clone())?,
-    };
-    parts.spec.mounts.extend(stacks.iter().flat_map(Stacks::mounts));
     Ok(Rc::new(Installation {
         plan: plan.clone(),
         kind,
         runtime: match parts.docker {
-            Some(docker) => Box::new(docker),
-            None => Box::new(ProcessRuntime::Confined),
+            Some(docker) => Rc::new(docker),
+            None => Rc::new(ProcessRuntime::Confined),
         },
         spec: parts.spec,
         values: parts.values,
         allow_unenforced_limits: options.allow_unenforced_limits,
         facts: parts.facts,
-        _held: parts.held,
-        state,
-        stacks,
+        _held: Rc::new(parts.held),
+        models: parts.models,
+        state: Rc::new(StateFolders::new(plan)?),
     }))
 }
 
@@ -78,6 +72,7 @@ struct Parts {
     spec: Spec,
     values: Values,
     facts: Vec<Entry>,
+    models: IndexMap<String, PathBuf>,
     held: Vec<Box<dyn std::any::Any>>,
 }
 
@@ -99,6 +94,12 @@ impl Parts {
             Some(model) => Some(model::obtain(jobs, plan, model).await?),
             None => None,
         };
+        for (name, model) in plan.hunt.iter().flat_map(|order| &order.models) {
+            let files = model::obtain(jobs, plan, model).await?;
+            self.spec.mounts.push(Mount::read_only(&files.path));
+            self.models.insert(name.clone(), files.path.clone());
+            self.held.push(Box::new(files));
+        }
         let (engine, docker) = obtain_engine(jobs, plan, choice.docker.as_ref()).await?;
         let claim = devices::claim(&plan.lab.needs, &jobs.progress).await?;
 

@@ -20,7 +20,7 @@ use crate::progress::{Event, Interrupted, Progress};
 use crate::record::{Entry, Record, Secrets, Writer};
 use crate::runtime::{Preferences, lease};
 use crate::scenario::{Plan, Scenario};
-use crate::{judge, workload};
+use crate::{explore, judge, workload};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -98,7 +98,12 @@ pub async fn run_variant(
             return record.write(Entry::Skipped(missing));
         }
         let installation = install(plan, &record, options, progress).await?;
-        let ran = workload::run(&installation, options.seed, &record, progress).await;
+        let ran = match &plan.hunt {
+            Some(order) => {
+                explore::run(&installation, order, options.seed, &record, progress).await
+            }
+            None => workload::run(&installation, options.seed, &record, progress).await,
+        };
         ran.and(installation.state.release().await)
     };
     if let Err(error) = attempt.await {

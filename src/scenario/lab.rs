@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::hunt::Hunting;
 use super::yaml::by_shape;
 use super::{Check, Timeouts, is_default, syntax};
 use crate::dialect::{Api, HEALTH_PATH};
@@ -66,6 +67,8 @@ pub struct Lab {
     /// Files and folders in `{{ state }}` that the record keeps when the engine fails.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keep_on_failure: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hunt: Hunting,
     /// Known fatal log lines, and a trigger that proves that the device was used.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     #[schemars(with = "IndexMap<String, Option<syntax::Check>>")]

@@ -339,6 +339,7 @@ impl Loader {
             switched_off,
             fail_on: file.fail_on,
             stacks: file.stacks,
+            hunt: None,
             expect: own.expect,
             lab,
             schemas: BTreeMap::new(),

@@ -6,6 +6,7 @@ pub mod check;
 mod edit;
 pub mod expect;
 pub mod extends;
+pub mod hunt;
 pub mod json_schema;
 pub mod lab;
 pub mod library;

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::hunt::HuntOrder;
 use super::step::Probe;
 use super::stored::{StoredPlan, StoredScenario};
 use super::{
@@ -67,6 +68,8 @@ pub struct Plan {
     pub fail_on: Vec<String>,
     /// Stacks are taken unless this is false.
     pub stacks: Option<bool>,
+    /// Only `reprolab hunt` sets it.
+    pub hunt: Option<HuntOrder>,
     pub expect: Expect,
     /// By request: the schema that its reply must follow.
     pub schemas: BTreeMap<String, Value>,

@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::hunt::HuntOrder;
 use super::{
     Argv, Check, Env, Expect, FilePath, Lab, Limits, Model, Plan, Scenario, Setting, Source, Step,
     Timeouts, Tools,
@@ -62,6 +63,8 @@ pub struct StoredPlan {
     fail_on: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     stacks: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    hunt: Option<HuntOrder>,
 }
 
 /// Converts both ways, for as long as the two types have the same fields.
@@ -85,5 +88,5 @@ convert! { Scenario, StoredScenario, name, about, links, tags, files, settings, 
 convert! {
     Plan, StoredPlan, scenario, name, variant, about, cell, vars, unset, lab_name, lab, source,
     patches, model_name, model, args, env, limits, timeouts, repeat, flaky, tools, setup, steps,
-    checks, expect, schemas, goldens, folders, switched_off, fail_on, stacks
+    checks, expect, schemas, goldens, folders, switched_off, fail_on, stacks, hunt
 }

@@ -12,7 +12,8 @@ use std::rc::Rc;
 use anyhow::Result;
 
 pub use prompts::Prompts;
-pub use reference::measure_prompts;
+pub use reference::{measure_prompts, scorer};
+pub use rescore::rescore;
 pub use steps::run_steps;
 
 use crate::engine::{Installation, LiveEngine, Role};

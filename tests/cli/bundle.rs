@@ -208,7 +208,8 @@ checks:
     let mut replay = project.command(&["replay", "b.zip", "--trust", "--secret", "PASS", "--json"]);
     Ran::from(replay.env("PASS", "another-one").output().unwrap()).verdicts(&["clean"]);
     project.repro_sh(&[], &[]).exits(3).says("set PASS");
-    project.repro_sh(&[], &[("PASS", "another-one")]).exits(0);
+    // The echo has this run's port, so it is not the recorded reply.
+    project.repro_sh(&[], &[("PASS", "another-one")]).exits(4).says("Bearer redacted-");
 }
 
 #[test]
@@ -466,7 +467,7 @@ fn issue_md_follows_the_upstream_form_and_names_the_first_bad_commit() {
 }
 
 #[test]
-fn issue_md_names_the_model_alike_in_the_command_and_the_requests() {
+fn issue_md_has_no_request_that_names_the_model_by_its_path() {
     let project = Project::new();
     project.write("m.gguf", "weights");
     project
@@ -474,7 +475,7 @@ fn issue_md_names_the_model_alike_in_the_command_and_the_requests() {
         .exits(0);
     bundle(&project, &[]).exits(0);
     let issue = Contents::of(&project).text("issue.md");
-    assert!(issue.contains("--name MODEL") && issue.contains(r#""model":"MODEL""#), "{issue}");
+    assert!(issue.contains("--name MODEL") && !issue.contains(r#""model":"#), "{issue}");
 }
 
 #[test]

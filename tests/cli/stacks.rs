@@ -32,7 +32,8 @@ fn a_crash_keeps_its_signal_and_gains_its_frames() {
         ("assert", "killed by SIGABRT: Assertion `count == N' failed"),
     ] {
         let ran = project.run(&probing(fault));
-        ran.fails(&["exec-ok"]).says("bin/faulty.c:");
+        let failed = ["exec-ok", "no-fatal-log"];
+        ran.fails(&failed[..if fault == "assert" { 2 } else { 1 }]).says("bin/faulty.c:");
         assert_eq!(failure(&ran)["signature"]["detail"], signature);
         let log = project.read(format!("{}/s/default/engine.log", ran.run_dir()));
         assert!(log.contains("last words"), "buffered output was lost");

@@ -59,7 +59,7 @@ def count(name):
 
 
 def die():
-    os.kill(os.getpid(), signal.SIGSEGV)
+    signal.raise_signal(signal.SIGSEGV)
     time.sleep(60)
 
 

@@ -20,8 +20,9 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::document::DraftLoader;
+
 use self::cuts::{Cut, Cuts, Stage};
-use self::document::DraftLoader;
 use self::patches::Stack;
 use self::trials::Trials;
 use self::variants::ShrinkVariants;

@@ -55,7 +55,7 @@ pub fn render(record: &Record, verdicts: &Verdicts) -> Result<String> {
     Ok(templates.get_template("page.html")?.render(context!(page => Serde(page), sections))?)
 }
 
-fn templates() -> Result<Environment<'static>> {
+pub fn templates() -> Result<Environment<'static>> {
     let mut templates = Environment::new();
     templates.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
@@ -98,7 +98,7 @@ fn sections(templates: &Environment, variants: &[Variant]) -> Result<Vec<Option<
 }
 
 /// The CSS class for an exit code.
-fn tone(exit_code: u8) -> &'static str {
+pub fn tone(exit_code: u8) -> &'static str {
     match exit_code {
         0 => "good",
         4 => "unsure",

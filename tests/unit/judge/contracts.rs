@@ -255,7 +255,7 @@ fn regexes_choices_and_grammars_are_held_to() {
     for body in [
         json!({"guided_regex": "yes+|no"}),
         json!({"structured_outputs": {"choice": ["yes", "no"]}}),
-        json!({"grammar": "root ::= word | \"no\" # two\nword ::= [x-z] \"e\" [^a-r]{1,2}"}),
+        json!({"grammar": "root ::= word | \"no\" # two\nword ::= [x-z] \"e\" [s-u]{1,2}"}),
     ] {
         expect_both_ways(CHAT, body.clone(), &saying("yes"), &[]);
         expect_both_ways(CHAT, body.clone(), &cut_off("ye"), &[]);

@@ -1,0 +1,56 @@
+about: What the llama.cpp labs share.
+api: llama-cpp
+print_version: ["{{ prefix }}/bin/llama-server", --version]
+constrains_tool_calls: true
+ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6, iri, iri-reference,
+                  json-pointer, regex, relative-json-pointer, uri, uri-reference, uri-template]
+hunt:
+  models: [tiny-llama, tiny-llama-wide, tiny-gemma3, tiny-lfm2]
+  args: [-t, 1, --jinja]
+  flags:
+    - {share: 0.7, one_of: [[-c, 256], [-c, 512], [-c, 1024], [-c, 8192]]}
+    - {share: 0.8, one_of: [[-np, 1], [-np, 2], [-np, 4]]}
+    - {share: 0.6, one_of: [[-b, 32], [-b, 64]]}
+    - {share: 0.3, one_of: [[-ub, 16], [-ub, 32]]}
+    - {share: 0.2, one_of: [[--kv-unified]]}
+    - {share: 0.4, one_of: [[-fa, "on"], [-fa, "off"]]}
+    - {share: 0.3, one_of: [[-ctk, q8_0], [-ctk, q4_0], [-ctk, q8_0, -ctv, q8_0]]}
+    - {share: 0.5, one_of: [[--context-shift]]}
+    - {share: 0.1, one_of: [[--keep, 8], [--keep, -1]]}
+    - {share: 0.15, one_of: [[--cache-reuse, 4], [--cache-reuse, 16]]}
+    - {share: 0.15, one_of: [[--cache-ram, 0]]}
+    - {share: 0.1, one_of: [[--swa-full]]}
+    - {share: 0.1, one_of: [[--no-cont-batching]]}
+    - {share: 0.2, one_of: [[-md, "{{ model }}"]]}
+    - {share: 0.1, one_of: [[--spec-type, ngram-simple]]}
+    - {share: 0.15, one_of: [[--backend-sampling]]}
+    - {share: 0.8, one_of: [[--slot-save-path, "{{ state }}/"]]}
+    - share: 0.15
+      one_of: [[--embeddings, --pooling, mean], [--embeddings, --pooling, cls], [--embeddings, --pooling, last]]
+  routes: [/v1/chat/completions, /v1/completions, /completion, /v1/messages, /v1/responses,
+           /v1/embeddings, /v1/rerank, /slots]
+  options:
+    top_k: [0, 1, 40, -1, 100000]
+    min_p: [0, 0.05, 1]
+    typical_p: [0.1, 0.9]
+    top_n_sigma: [0, 1]
+    ignore_eos: [true]
+    repeat_penalty: [1.1, 2]
+    repeat_last_n: [0, 4, -1]
+    mirostat: [1, 2]
+    dry_multiplier: [0.8]
+    xtc_probability: [0.5, 1]
+    dynatemp_range: [0.5]
+    min_keep: [1, 5]
+    samplers: [[temperature], [top_k, temperature]]
+    n_keep: [4, -1]
+    timings_per_token: [true]
+    return_progress: [true]
+  uncached: {cache_prompt: false}
+  force_text: {grammar: root ::= $JSON}
+  schema_forms: [{type: json_object}, {type: json_schema}]
+  # From grammars/README.md.
+  unsupported_keywords: [multipleOf, uniqueItems, number.minimum, number.maximum, not]
+  documented_errors: [too large to process. increase the physical batch size]
+  # It shifts cached keys, and so moves likelihoods by design.
+  inexact_flags: [--cache-reuse]

@@ -1,0 +1,191 @@
+//! `reprolab hunt`.
+
+use std::fmt::Write;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use console::style;
+use reqwest::Url;
+
+use super::bisect::one_scenario;
+use super::flags::{Execution, Selection};
+use super::run::server_url;
+use super::{Outcome, output, session};
+use crate::error::InputError;
+use crate::hunt::{self, Choice, Finding, HuntResult, REPORT_FILE, known};
+use crate::report::terminal;
+use crate::scenario::{Scenario, Setting, Time};
+use crate::util::text::{plural, printable, shell_line};
+
+const DEFAULT_BUDGET: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Gives the lab, source, patches, model, args and limits; its steps are not used
+    scenario: Option<PathBuf>,
+    /// The scenario's variant [default: the first]
+    #[arg(long, value_name = "NAME", requires = "scenario")]
+    variant: Option<String>,
+    /// Override a variable of the scenario (repeatable)
+    #[arg(long, value_name = "NAME=VALUE", requires = "scenario")]
+    set: Vec<Setting>,
+    /// A lab's name or file [default: llama-cpp-cpu]
+    #[arg(long)]
+    lab: Option<String>,
+    /// As KIND:WHAT, like conda:llama.cpp=9222 or git:URL#REV [default: the lab's]
+    #[arg(long)]
+    source: Option<String>,
+    /// Apply this to the source (repeatable)
+    #[arg(long, value_name = "FILE")]
+    patch: Vec<PathBuf>,
+    /// A name, a file, or hf:OWNER/REPO/FILE [default: tiny generated ones]
+    #[arg(long)]
+    model: Option<String>,
+    /// Start the engine with the scenario's args alone, and none of the lab's flags
+    #[arg(long)]
+    fixed_args: bool,
+    /// Use a server that is already running. The hunt may crash it
+    #[arg(long, value_parser = server_url, conflicts_with_all = ["source", "patch", "model"])]
+    url: Option<Url>,
+    /// Agree that the server at --url, which is not on loopback, may be crashed
+    #[arg(long, requires = "url")]
+    may_crash_server: bool,
+    /// Send this with every request, like 'Authorization: Bearer {{ secret.KEY }}'
+    #[arg(long, value_name = "NAME: VALUE", value_parser = header)]
+    header: Vec<(String, String)>,
+    /// Stop after this many cases
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    cases: Option<u64>,
+    /// Stop after this long, not counting builds [default: 2m, without --cases]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    budget: Option<Duration>,
+    /// How many engines run at once [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
+    jobs: Option<u32>,
+    /// An earlier hunt's folder, or a file of accepted findings (repeatable)
+    #[arg(long, value_name = "PATH")]
+    known: Vec<PathBuf>,
+    /// The folder to write [default: a new one in --artifacts]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Print one JSON object in place of the table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    execution: Execution,
+}
+
+fn header(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once(':').ok_or("write it as 'NAME: VALUE'")?;
+    Ok((name.trim().into(), value.trim().into()))
+}
+
+pub fn main(args: Args) -> Outcome {
+    args.url.iter().try_for_each(|url| require_consent(url, args.may_crash_server))?;
+    let scenario = args.scenario.as_ref().map(|path| one_variant(path, &args)).transpose()?;
+    let mut executor = args.execution.executor()?;
+    executor.options.url = args.url;
+    let known = args.known.iter().map(|path| known::read(path)).collect::<Result<Vec<_>, _>>()?;
+    let time = chrono::Utc::now().format("%Y%m%d-%H%M%S");
+    let usual = executor.options.artifacts.join(format!("hunt-{time}-{:04x}", fastrand::u16(..)));
+    let options = hunt::Options {
+        cases: args.cases,
+        budget: args.budget.or(args.cases.is_none().then_some(DEFAULT_BUDGET)).map(Time),
+        jobs: args.jobs.and_then(NonZeroU32::new),
+        known: known.into_iter().flatten().collect(),
+        output: args.output.unwrap_or(usual),
+    };
+    let choice = Choice {
+        scenario,
+        lab: args.lab,
+        source: args.source,
+        patches: args.patch,
+        model: args.model,
+        headers: args.header.into_iter().collect(),
+        has_fixed_args: args.fixed_args,
+        is_external: executor.options.url.is_some(),
+    };
+    let result = session::with_progress(async |progress| {
+        hunt::hunt(&choice, &options, &executor, progress).await
+    })?;
+    match args.json {
+        true => output::json(&result)?,
+        false => output::print(&render(&result)),
+    }
+    result.error.iter().for_each(|error| output::error(error));
+    Ok(session::interrupted_code().unwrap_or(result.exit_code()))
+}
+
+fn require_consent(url: &Url, is_given: bool) -> Result<(), InputError> {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback =
+        host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|it| it.is_loopback());
+    if !is_loopback && !is_given {
+        return Err(InputError::new(format!(
+            "a hunt may crash the server at {url}, which is not on loopback"
+        ))
+        .hint("if it is yours and nobody relies on it, pass --may-crash-server"));
+    }
+    output::note(&format!("warning: a hunt may crash the server at {url}"));
+    Ok(())
+}
+
+fn one_variant(path: &Path, args: &Args) -> Result<Scenario, InputError> {
+    let variant = Vec::from_iter(args.variant.clone());
+    let mut scenario =
+        one_scenario(&Selection { variant, tag: Vec::new(), set: args.set.clone() }, path)?;
+    scenario.variants.retain(|plan| args.variant.as_ref().is_none_or(|name| plan.is_named(name)));
+    if let [first, _, ..] = &scenario.variants[..] {
+        output::note(&format!(
+            "hunting on the variant `{}`; --variant chooses another",
+            first.name
+        ));
+    }
+    scenario.variants.truncate(1);
+    Ok(scenario)
+}
+
+fn render(result: &HuntResult) -> String {
+    let row = |finding: &Finding| {
+        let state = if finding.known { style("known").yellow() } else { style("new").red().bold() };
+        let name = finding.scenario.file_stem().unwrap_or_default().to_string_lossy();
+        vec![state.to_string(), printable(&name), printable(&finding.title).replace('\n', " ")]
+    };
+    let mut out = String::from("\n");
+    if !result.findings.is_empty() {
+        out += &(terminal::table(
+            &["", "finding", "what was asked, and what came"],
+            result.findings.iter().map(row),
+        ) + "\n");
+    }
+    for gone in &result.gone {
+        let state = if gone.retried { "gone" } else { "known, and not seen in this hunt" };
+        writeln!(out, "{state}: {}", printable(&gone.signature.to_string())).ok();
+    }
+    let coverage = &result.coverage;
+    writeln!(out, "{} on {}", style(result.headline()).bold(), printable(&result.subject)).ok();
+    result.skipped.iter().for_each(|why| out += &format!("skipped: {}\n", printable(why)));
+    let [refused, unconfirmed] =
+        [&coverage.refused, &coverage.unconfirmed].map(|all| all.values().sum::<u64>());
+    writeln!(
+        out,
+        "{} to {} in {:.0}s; {refused} refused, {} not confirmed",
+        plural(coverage.requests, "request"),
+        plural(coverage.engines, "engine"),
+        coverage.seconds,
+        plural(unconfirmed, "failure")
+    )
+    .ok();
+    let idle = coverage.oracles.iter().filter(|(_, judged)| judged.passed + judged.failed == 0);
+    let idle: Vec<&str> = idle.map(|(check, _)| &**check).collect();
+    if !idle.is_empty() && coverage.cases > 0 {
+        writeln!(out, "had nothing to judge: {}", idle.join(", ")).ok();
+    }
+    writeln!(out, "report: {}", printable(&result.output.join(REPORT_FILE).to_string_lossy())).ok();
+    if let Some(first) = result.findings.iter().find(|finding| !finding.known) {
+        let command = ["reprolab", "run", &first.scenario.to_string_lossy()].map(String::from);
+        writeln!(out, "to see one: {}", printable(&shell_line(&command))).ok();
+    }
+    out
+}

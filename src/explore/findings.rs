@@ -1,0 +1,114 @@
+//! What a hunt has found so far. It goes to a file as it comes, so that an interrupt loses nothing.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::confirm::Found;
+use super::coverage::Coverage;
+use super::signature::Signature;
+use crate::record::Secrets;
+
+const FILE: &str = "hunt.jsonl";
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    Found(Box<Found>),
+    /// An earlier hunt's finding was tried, and no longer fails.
+    Gone(Signature),
+    /// Each replaces the one before.
+    Coverage(Box<Coverage>),
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    /// None covers another.
+    pub found: Vec<Found>,
+    pub gone: Vec<Signature>,
+    pub coverage: Coverage,
+}
+
+impl Outcome {
+    /// From the folder of the variant that hunted.
+    pub fn read(dir: &Path) -> Self {
+        let (mut outcome, bytes) =
+            (Self::default(), std::fs::read(dir.join(FILE)).unwrap_or_default());
+        for line in bytes.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice) {
+            outcome.add(line);
+        }
+        outcome
+    }
+
+    fn add(&mut self, line: Line) {
+        match line {
+            Line::Found(found)
+                if self.found.iter().any(|it| it.signature.covers(&found.signature)) => {}
+            Line::Found(found) => {
+                self.found.retain(|it| !found.signature.covers(&it.signature));
+                self.found.push(*found);
+            }
+            Line::Gone(signature) => self.gone.push(signature),
+            Line::Coverage(coverage) => self.coverage = *coverage,
+        }
+    }
+}
+
+pub struct Findings {
+    pub outcome: Outcome,
+    file: File,
+    secrets: Secrets,
+    /// By symptom: how often it has come unexplained, and how many looks in a row gave nothing new.
+    looks: HashMap<String, (u64, u32)>,
+}
+
+impl Findings {
+    pub fn create(dir: &Path, secrets: &Secrets) -> Result<Self> {
+        let file = File::create(dir.join(FILE))?;
+        Ok(Self {
+            outcome: Outcome::default(),
+            file,
+            secrets: secrets.clone(),
+            looks: HashMap::new(),
+        })
+    }
+
+    fn write(&mut self, line: Line) -> Result<()> {
+        let text = self.secrets.scrub_text(&serde_json::to_string(&line)?);
+        self.file.write_all((text + "\n").as_bytes())?;
+        self.outcome.add(line);
+        Ok(())
+    }
+
+    pub fn add(&mut self, found: Found) -> Result<()> {
+        self.write(Line::Found(Box::new(found)))
+    }
+
+    pub fn add_gone(&mut self, signature: Signature) -> Result<()> {
+        self.write(Line::Gone(signature))
+    }
+
+    pub fn save_coverage(&mut self) -> Result<()> {
+        self.write(Line::Coverage(Box::new(self.outcome.coverage.clone())))
+    }
+
+    pub fn explains(&self, signature: &Signature) -> bool {
+        self.outcome.found.iter().any(|found| found.signature.covers(signature))
+    }
+
+    /// A symptom that keeps giving nothing new is looked into more and more rarely.
+    pub fn is_worth_a_look(&mut self, symptom: &str) -> bool {
+        let (times, fruitless) = self.looks.entry(symptom.into()).or_default();
+        *times += 1;
+        times.is_multiple_of(1 << (*fruitless / 3).min(6))
+    }
+
+    pub fn note_look(&mut self, symptom: &str, gave_news: bool) {
+        let (_, fruitless) = self.looks.entry(symptom.into()).or_default();
+        *fruitless = if gave_news { 0 } else { *fruitless + 1 };
+    }
+}

@@ -1,0 +1,184 @@
+//! Seeded generators of engines' flags, and of the cases that real clients send.
+//!
+//! Every request is well-formed, has a limit on its tokens, and can be said on its route.
+
+mod load;
+mod material;
+mod plain;
+pub mod schemas;
+mod structured;
+
+use std::collections::HashMap;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use self::material::{PHRASES, WORDS};
+use super::case::{Ask, Case, Setup};
+use crate::dialect::CHAT_PATH;
+use crate::dialect::translate::{EMBEDDINGS_PATH, GENERATING, RERANK_PATH};
+use crate::scenario::Argv;
+use crate::scenario::hunt::{FlagSet, Hunting};
+
+/// Their tokens are looked up, so that a `logit_bias` can favour them.
+pub const STEERED: [&str; 9] =
+    ["\"", "}", "]", ",", "<|im_end|>", "<tool_call>", "<tool_call>\n{\"name\": \"", " the", "語"];
+
+/// What is known of a running engine.
+#[derive(Clone, Default)]
+pub struct Traits {
+    /// Those that it answers.
+    pub routes: Vec<String>,
+    /// The tokens that one request has room for.
+    pub context: Option<u64>,
+    /// Of the `STEERED` texts, if the engine can tokenize.
+    pub tokens: HashMap<&'static str, Vec<u64>>,
+    /// Its weights are random, and its requests cheap.
+    pub is_tiny: bool,
+    /// A cached prompt may give another reply than a fresh one.
+    pub is_inexact: bool,
+}
+
+pub struct Generator<'a> {
+    rng: Rng,
+    lab: &'a Hunting,
+    traits: &'a Traits,
+    /// Drawn without putting back, so that a short hunt has every kind too.
+    deck: Vec<usize>,
+}
+
+type Make = fn(&mut Generator) -> Option<Case>;
+
+/// Each kind of case, with its weight.
+const KINDS: [(&str, usize, Make); 15] = [
+    ("options", 6, plain::options),
+    ("scripted text and stops", 4, plain::scripted),
+    ("several results", 2, plain::several),
+    ("defaults spelt out", 1, plain::defaults),
+    ("other APIs", 3, plain::other_api),
+    ("message shapes", 2, plain::shapes),
+    ("forced tokens", 1, plain::forced_token),
+    ("schemas", 7, structured::schema),
+    ("tools", 4, structured::tools),
+    ("batch and context edges", 3, load::edges),
+    ("shared prefixes and slots", 3, load::prefixes),
+    ("mixed load", 3, load::mixed),
+    ("disconnects", 1, load::disconnect),
+    ("embeddings", 8, plain::embeddings),
+    ("reranking", 4, plain::rerank),
+];
+
+fn pick<T: Clone>(rng: &mut Rng, all: &[T]) -> T {
+    all[rng.usize(..all.len())].clone()
+}
+
+/// The first engine has none of the lab's flags. A set is left out if `own` has one of its flags.
+pub fn setup(rng: &mut Rng, number: u64, lab: &Hunting, models: &[&String], own: &Argv) -> Setup {
+    let model = models.get(number as usize % models.len().max(1)).map(|name| (*name).clone());
+    let is_own = |word: &String| {
+        word.starts_with('-') && own.iter().any(|it| it.split('=').next() == Some(word))
+    };
+    let free = lab.flags.iter().filter(|set| !set.one_of.iter().flatten().any(is_own));
+    let mut drawn = |set: &FlagSet| {
+        (number > 0 && rng.f64() < set.share).then(|| rng.choice(&set.one_of).cloned()).flatten()
+    };
+    Setup { model, flags: free.filter_map(&mut drawn).collect() }
+}
+
+impl<'a> Generator<'a> {
+    pub fn new(rng: Rng, lab: &'a Hunting, traits: &'a Traits) -> Self {
+        Self { rng, lab, traits, deck: Vec::new() }
+    }
+
+    /// With the name of its kind. None if the engine answers nothing that can be generated.
+    pub fn case(&mut self) -> Option<(&'static str, Case)> {
+        for _ in 0..500 {
+            if self.deck.is_empty() {
+                self.deck.extend((0..KINDS.len()).flat_map(|kind| vec![kind; KINDS[kind].1]));
+                self.rng.shuffle(&mut self.deck);
+            }
+            let (name, _, make) = KINDS[self.deck.pop()?];
+            let fits = |case: &Case| case.asks().all(Ask::can_be_sent);
+            if let Some(case) = make(self).filter(fits) {
+                return Some((name, case));
+            }
+        }
+        None
+    }
+
+    fn chance(&mut self, share: f64) -> bool {
+        self.rng.f64() < share
+    }
+
+    fn pick<T: Clone>(&mut self, all: &[T]) -> T {
+        pick(&mut self.rng, all)
+    }
+
+    /// One of the items of a JSON list.
+    fn any(&mut self, list: Value) -> Value {
+        list.as_array().map_or(Value::Null, |all| self.pick(all))
+    }
+
+    fn answers(&self, route: &str) -> bool {
+        self.traits.routes.iter().any(|it| it == route)
+    }
+
+    /// A request to one of these routes that the engine answers, and that can say the body.
+    fn route_among(&mut self, routes: &[&str], body: Value) -> Option<Ask> {
+        let asks = routes.iter().filter(|it| self.answers(it)).map(|it| Ask::new(it, body.clone()));
+        let asks: Vec<Ask> = asks.filter(Ask::can_be_sent).collect();
+        self.rng.choice(asks)
+    }
+
+    /// Chat is drawn twice as often as each other route.
+    fn route(&mut self, body: Value) -> Option<Ask> {
+        self.route_among(&[&[CHAT_PATH][..], &GENERATING].concat(), body)
+    }
+
+    fn context(&self) -> u64 {
+        self.traits.context.unwrap_or(2048)
+    }
+
+    fn words(&mut self, count: u64) -> String {
+        (0..count).map(|_| format!(" {}", self.pick(&WORDS))).collect()
+    }
+
+    fn content(&mut self) -> Value {
+        let part = |generator: &mut Self| json!({"type": "text", "text": generator.pick(&PHRASES)});
+        match self.rng.u32(0..10) {
+            0 => json!([part(self)]),
+            1 => json!([part(self), part(self)]),
+            _ => self.pick(&PHRASES).into(),
+        }
+    }
+
+    fn messages(&mut self) -> Value {
+        let mut roles = Vec::from_iter(self.chance(0.3).then_some("system"));
+        roles.extend(["user", "assistant"].repeat(self.pick(&[0, 0, 0, 1])));
+        roles.push("user");
+        roles.into_iter().map(|role| json!({"role": role, "content": self.content()})).collect()
+    }
+
+    /// A short greedy chat.
+    fn chat(&mut self) -> Value {
+        json!({"messages": self.messages(), "max_tokens": self.pick(&[1, 2, 3, 5, 8]), "temperature": 0})
+    }
+
+    fn token(&self, text: &str) -> Option<u64> {
+        match self.traits.tokens.get(text)?[..] {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+}
+
+impl Traits {
+    pub fn answers_any(&self) -> bool {
+        let usable = || GENERATING.iter().chain(&[EMBEDDINGS_PATH, RERANK_PATH]);
+        self.routes.iter().any(|route| usable().any(|it| it == route))
+    }
+}
+
+#[cfg(test)]
+#[path = "../../../tests/unit/explore/generate.rs"]
+mod tests;

@@ -1,0 +1,191 @@
+//! Single requests: options at their boundaries, message shapes, stops and embeddings.
+
+use serde_json::{Value, json};
+
+use super::Generator;
+use super::material::{OUTPUTS, PHRASES};
+use crate::dialect::CHAT_PATH;
+use crate::dialect::translate::*;
+use crate::explore::case::{Ask, Case, Twin};
+use crate::util::json::map_strings;
+
+/// With a twin: the same without the stream.
+pub fn streamed(generator: &mut Generator, mut ask: Ask) -> Ask {
+    ask.set("stream", true);
+    if [CHAT_PATH, COMPLETIONS_PATH].contains(&&*ask.path) && generator.chance(0.4) {
+        ask.set("stream_options", json!({"include_usage": true}));
+    }
+    ask.with_twin(Twin::Whole)
+}
+
+fn add_logprobs(generator: &mut Generator, body: &mut Value) {
+    (body["logprobs"], body["top_logprobs"]) =
+        (true.into(), generator.pick(&[0, 1, 3, 5, 20]).into());
+}
+
+pub fn options(generator: &mut Generator) -> Option<Case> {
+    let mut body = generator.chat();
+    body["max_tokens"] = generator.pick(&[0, 1, 2, 4, 4, 8, 8, 8]).into();
+    body["seed"] = generator.pick(&[0u32, 1, 42, 1 << 31, u32::MAX - 1]).into();
+    let standard = json!({
+        "temperature": [0.01, 0.7, 1, 2],
+        "top_p": [0.01, 0.9, 1],
+        "presence_penalty": [-2, 0.5, 2],
+        "frequency_penalty": [-2, 0.5, 2],
+        "stop": [" ", "e", ["\n"], [" the", "a"], [".", "in", "\n\n", "User:"]],
+        "user": ["someone"],
+    });
+    for (key, values) in standard.as_object()? {
+        if generator.chance(0.2) {
+            body[key] = generator.any(values.clone());
+        }
+    }
+    for (key, values) in &generator.lab.options {
+        if generator.chance(0.17) {
+            body[key] = generator.rng.choice(values)?.clone();
+        }
+    }
+    if generator.chance(0.3) {
+        add_logprobs(generator, &mut body);
+    }
+    let mut ask = generator.route(body)?;
+    if ask.path == CHAT_PATH && generator.chance(0.1) {
+        let limit = ask.body.shift_remove("max_tokens")?;
+        ask.set("max_completion_tokens", limit);
+    }
+    Some(Case::of(match generator.rng.u32(0..4) {
+        0 => streamed(generator, ask),
+        1 => {
+            ask.set("temperature", 1);
+            ask.with_twin(Twin::Again)
+        }
+        _ => ask,
+    }))
+}
+
+/// The keys that force this text, if the engine has any.
+pub fn force_text(generator: &Generator, body: &mut Value, text: &str) -> Option<()> {
+    let mut keys = Value::from(generator.lab.force_text.clone());
+    map_strings(&mut keys, &mut |it| {
+        it.replace("$JSON", &json!(text).to_string()).replace("$TEXT", text)
+    });
+    body.as_object_mut()?.extend(keys.as_object().filter(|keys| !keys.is_empty())?.clone());
+    Some(())
+}
+
+/// The text is known, so stops can be made to hit, to nearly hit, and to split a token.
+pub fn scripted(generator: &mut Generator) -> Option<Case> {
+    let (text, mut body) = (generator.pick(&OUTPUTS), generator.chat());
+    force_text(generator, &mut body, text)?;
+    body["max_tokens"] = generator.pick(&[40, 40, 40, 2, 3, 5]).into();
+    let letters: Vec<char> = text.chars().collect();
+    let stop = |generator: &mut Generator| {
+        let start = generator.rng.usize(..letters.len());
+        let piece: String = letters[start..].iter().take(generator.rng.usize(1..8)).collect();
+        piece + generator.pick(&["", "", "##"])
+    };
+    match generator.rng.u32(0..6) {
+        0 => {}
+        1 => body["stop"] = stop(generator).into(),
+        2 => body["stop"] = json!([format!("{text}##")]),
+        _ => body["stop"] = (0..generator.rng.u32(1..3)).map(|_| stop(generator)).collect(),
+    }
+    if generator.chance(0.4) {
+        add_logprobs(generator, &mut body);
+    }
+    let ask = generator.route(body)?;
+    Some(Case::of(streamed(generator, ask)))
+}
+
+pub fn several(generator: &mut Generator) -> Option<Case> {
+    let mut body = generator.chat();
+    if generator.chance(0.5) {
+        body["n"] = generator.pick(&[2, 2, 3]).into();
+        body["stream"] = generator.chance(0.4).into();
+        return generator.route_among(&[CHAT_PATH, COMPLETIONS_PATH], body).map(Case::of);
+    }
+    let prompts: Value = (0..generator.rng.u32(2..5)).map(|_| generator.pick(&PHRASES)).collect();
+    let body = json!({"prompt": prompts, "max_tokens": 1, "temperature": 0, "logprobs": true, "top_logprobs": 3});
+    Some(Case::of(generator.route_among(&[COMPLETIONS_PATH], body)?.with_twin(Twin::Single)))
+}
+
+/// SDKs write what is unset as null, or as its default.
+pub fn defaults(generator: &mut Generator) -> Option<Case> {
+    let neutral = json!({
+        "stop": [null, []], "seed": [null], "n": [null, 1], "top_p": [null, 1], "logit_bias": [null, {}],
+        "presence_penalty": [null, 0], "frequency_penalty": [null, 0], "stream": [null, false],
+        "stream_options": [null], "tools": [null], "tool_choice": [null], "logprobs": [null, false],
+        "response_format": [null, {"type": "text"}], "max_completion_tokens": [null],
+    });
+    let (mut body, count) = (generator.chat(), generator.rng.usize(1..5));
+    let chosen = generator.rng.choose_multiple(neutral.as_object()?, count);
+    for (key, values) in &chosen {
+        body[key] = generator.any((*values).clone());
+    }
+    let keys = chosen.into_iter().map(|(key, _)| key.clone()).collect();
+    Some(Case::of(
+        generator.route_among(&[CHAT_PATH, COMPLETIONS_PATH], body)?.with_twin(Twin::Unset(keys)),
+    ))
+}
+
+pub fn other_api(generator: &mut Generator) -> Option<Case> {
+    let mut body = generator.chat();
+    body["stream"] = generator.chance(0.5).into();
+    if generator.chance(0.4) {
+        body["stop"] = json!(["e", "a", "o"]);
+    }
+    let ask = generator.route_among(&[MESSAGES_PATH, RESPONSES_PATH, OLLAMA_PATH], body)?;
+    Some(Case::of(if generator.answers(CHAT_PATH) { ask.with_twin(Twin::Chat) } else { ask }))
+}
+
+pub fn shapes(generator: &mut Generator) -> Option<Case> {
+    let mut body = generator.chat();
+    let messages = body["messages"].as_array_mut()?;
+    match generator.rng.u32(0..7) {
+        0..3 => {
+            let begun = generator.pick(&["Well,", "It is", "{\"n\":"]);
+            messages.push(json!({"role": "assistant", "content": begun}));
+        }
+        3 => messages.push(json!({"role": "user", "content": "Go on.", "name": "guest"})),
+        4 => messages.last_mut()?["content"] = "".into(),
+        5 => messages.insert(0, json!({"role": "developer", "content": "Be short."})),
+        _ => *messages = vec![json!({"role": "system", "content": "Greet."})],
+    }
+    let ask = generator.route_among(&[CHAT_PATH], body)?;
+    Some(Case::of(streamed(generator, ask)))
+}
+
+/// A model may say any token, half a character too.
+pub fn forced_token(generator: &mut Generator) -> Option<Case> {
+    let text = generator.pick(&[" the", "語", "語"]);
+    let token = *generator.rng.choice(generator.traits.tokens.get(text)?)?;
+    let mut body = generator.chat();
+    body["logit_bias"] = json!({token.to_string(): generator.pick(&[100, 100, -100])});
+    generator.route(body).map(Case::of)
+}
+
+fn texts(generator: &mut Generator) -> Value {
+    let text = |generator: &mut Generator| match generator.pick(&[0, 0, 1, 7, 15, 16, 17, 31]) {
+        0 => generator.pick(&PHRASES).to_owned(),
+        count => generator.words(count),
+    };
+    (0..generator.rng.u32(1..5)).map(|_| text(generator)).collect()
+}
+
+pub fn embeddings(generator: &mut Generator) -> Option<Case> {
+    let mut body = json!({"input": texts(generator)});
+    let is_compared = generator.chance(0.7);
+    if !is_compared {
+        body["encoding_format"] = generator.pick(&["float", "base64"]).into();
+    }
+    let ask = generator.route_among(&[EMBEDDINGS_PATH], body)?;
+    Some(Case::of(if is_compared { ask.with_twin(Twin::Single) } else { ask }))
+}
+
+pub fn rerank(generator: &mut Generator) -> Option<Case> {
+    let mut body = json!({"query": generator.pick(&PHRASES), "documents": texts(generator)});
+    if generator.chance(0.5) {
+        body["top_n"] = generator.pick(&[1, 2, 10]).into();
+    }
+    generator.route_among(&[RERANK_PATH], body).map(Case::of)
+}

@@ -1,0 +1,242 @@
+//! One of a hunt's jobs: engine after engine, case after case, and a look into each new failure.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+
+use anyhow::{Result, bail, ensure};
+use fastrand::Rng;
+use tokio::time::Instant;
+
+use super::bench::Bench;
+use super::case::{Case, Setup};
+use super::confirm::{self, Found};
+use super::coverage;
+use super::findings::Findings;
+use super::generate::{self, Generator};
+use super::shrink::{Failing, Shrinker, attempt_case};
+use super::signature::{Signature, symptom};
+use super::trial::{self, ForbiddenLines, Seen};
+use crate::error::LabError;
+use crate::judge::oracle::{Finding, process};
+use crate::progress::Progress;
+use crate::record::Start;
+use crate::scenario::built_in::{STARTS, SURVIVES};
+
+/// A failure that doesn't come alone is tried after this many of the cases before it.
+const HISTORY: usize = 12;
+
+/// What the jobs share.
+pub struct Hunt<'a> {
+    pub seed: u64,
+    pub cases: Option<u64>,
+    pub cases_per_engine: u64,
+    pub end: Option<Instant>,
+    pub lines: ForbiddenLines,
+    pub findings: RefCell<Findings>,
+    pub replays: RefCell<VecDeque<Found>>,
+    pub next_engine: Cell<u64>,
+    /// A server under `--url` has died, or a job has failed.
+    pub is_over: Cell<bool>,
+    pub progress: &'a Progress,
+}
+
+impl Hunt<'_> {
+    fn goes_on(&self) -> bool {
+        !self.is_over.get() && self.end.is_none_or(|end| Instant::now() < end)
+    }
+
+    pub async fn work(&self, bench: &mut Bench) -> Result<()> {
+        loop {
+            let Some(known) = self.replays.borrow_mut().pop_front() else { break };
+            self.replay(bench, known).await?;
+        }
+        while self.goes_on() {
+            let number = self.next_engine.replace(self.next_engine.get() + 1);
+            let left = self.cases.map(|cases| cases.saturating_sub(number * self.cases_per_engine));
+            match left.unwrap_or(u64::MAX).min(self.cases_per_engine) {
+                0 => break,
+                count => self.use_engine(bench, number, count).await?,
+            }
+            self.findings.borrow_mut().save_coverage()?;
+        }
+        Ok(())
+    }
+
+    /// Only a case that is tried and passes shows that its finding has gone.
+    async fn replay(&self, bench: &mut Bench, known: Found) -> Result<()> {
+        let Found { mut setup, case, signature, .. } = known;
+        let models = &bench.installation.models;
+        setup.model =
+            setup.model.filter(|name| models.contains_key(name)).or(models.keys().next().cloned());
+        let mut is_gone = !self.is_over.get();
+        for _ in 0..if case.is_timed() { 8 } else { 1 } {
+            if !is_gone {
+                break;
+            }
+            for seen in attempt_case(bench, &self.lines, &setup, &case, true).await? {
+                let failing = Failing { setup: setup.clone(), case: case.clone(), seen };
+                let now = Signature::of(&setup, &case, &failing.seen);
+                is_gone &= failing.seen.check != STARTS && now.symptom != signature.symptom;
+                if now.symptom == signature.symptom && !self.findings.borrow().explains(&now) {
+                    self.settle(bench, &[&failing]).await?;
+                }
+            }
+        }
+        if is_gone { self.findings.borrow_mut().add_gone(signature) } else { Ok(()) }
+    }
+
+    /// The engine's number and the seed decide its flags and cases, whichever job takes it.
+    async fn use_engine(&self, bench: &mut Bench, number: u64, count: u64) -> Result<()> {
+        let mut rng =
+            Rng::with_seed(self.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(number))
+                .fork();
+        let plan = &bench.installation.plan;
+        let (lab, models) =
+            (plan.lab.hunt.clone(), Vec::from_iter(bench.installation.models.keys()));
+        let drawn = generate::setup(&mut rng, number, &lab, &models, &plan.args);
+        let setup = self.start(bench, drawn).await?;
+        let traits = bench.traits().await?;
+        ensure!(
+            traits.answers_any(),
+            LabError::new(
+                "the server refused the least request on every route",
+                "if it needs a key, pass --header 'Authorization: Bearer {{ secret.KEY }}'"
+            )
+        );
+        let mut generator = Generator::new(rng, &lab, &traits);
+        let mut earlier: Vec<Case> = Vec::new();
+        for _ in 0..count {
+            let Some((kind, case)) = generator.case().filter(|_| self.goes_on()) else { break };
+            if !bench.is_running(&setup) {
+                earlier.clear();
+                ensure!(
+                    bench.start(&setup).await?.is_none(),
+                    "an engine that had started did not start again"
+                );
+            }
+            let mut counts = coverage::Coverage { cases: 1, ..Default::default() };
+            let all = trial::run(bench, &case, &self.lines, &mut counts).await?;
+            counts.kinds.insert(kind.into(), 1);
+            counts.routes.extend(traits.routes.iter().cloned());
+            self.findings.borrow_mut().outcome.coverage.add(counts);
+            self.progress.advanced(self.findings.borrow().outcome.coverage.cases, self.cases);
+            for seen in all {
+                let failing = Failing { setup: setup.clone(), case: case.clone(), seen };
+                self.look_into(bench, failing, &earlier, &traits.routes).await?;
+            }
+            earlier.push(case);
+            earlier.drain(..earlier.len().saturating_sub(HISTORY));
+        }
+        Ok(())
+    }
+
+    /// Drops the flags that this build refuses, and returns what it started with.
+    async fn start(&self, bench: &mut Bench, mut setup: Setup) -> Result<Setup> {
+        while let Some(start) = bench.start(&setup).await? {
+            let failure = start.failure.clone().unwrap_or_default();
+            let plainest = bench.installation.models.keys().next().cloned();
+            let refused = if let Some(index) = refused_flag(&setup, &failure) {
+                self.look_into_start(bench, &setup, &start).await?;
+                setup.flags.remove(index).join(" ")
+            } else if setup.model != plainest {
+                format!(
+                    "the model {}",
+                    std::mem::replace(&mut setup.model, plainest).unwrap_or_default()
+                )
+            } else {
+                bail!("the engine {failure}");
+            };
+            coverage::count(
+                &mut self.findings.borrow_mut().outcome.coverage.refused_flags,
+                &refused,
+            );
+        }
+        self.findings.borrow_mut().outcome.coverage.engines += 1;
+        Ok(setup)
+    }
+
+    /// A build may refuse a flag, and may not crash on it.
+    async fn look_into_start(&self, bench: &mut Bench, setup: &Setup, start: &Start) -> Result<()> {
+        let has_crashed =
+            start.stack.as_ref().is_some_and(|it| it.report.is_none() && !start.timed_out);
+        match process::start(start) {
+            Finding::Failed(failure) if has_crashed => {
+                let seen = Seen { check: STARTS.into(), failure: *failure, ask: None };
+                let failing = Failing { setup: setup.clone(), case: Case::default(), seen };
+                self.look_into(bench, failing, &[], &[]).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn look_into(
+        &self,
+        bench: &mut Bench,
+        first: Failing,
+        earlier: &[Case],
+        routes: &[String],
+    ) -> Result<()> {
+        let [exact, broad] = Signature::before_shrinking(&first.setup, &first.case, &first.seen);
+        if self.is_over.get()
+            || [&exact, &broad].iter().any(|it| self.findings.borrow().explains(it))
+        {
+            return Ok(());
+        }
+        if bench.is_external() && first.seen.check == SURVIVES {
+            return self.settle(bench, &[&first]).await.map(drop);
+        }
+        let name = symptom(&first.seen);
+        let (mut gave_news, mut is_explained) = (false, false);
+        if self.findings.borrow_mut().is_worth_a_look(&name) {
+            let (mut shrinker, began) =
+                (Shrinker { bench, lines: &self.lines, routes }, Instant::now());
+            if let Some(again) = shrinker.repeat(&first, earlier).await? {
+                let least = shrinker.shrink(again.clone(), began.elapsed(), self.end).await?;
+                is_explained = self
+                    .findings
+                    .borrow()
+                    .explains(&Signature::of(&least.setup, &least.case, &least.seen));
+                gave_news = !is_explained && self.settle(bench, &[&least, &again]).await?;
+            }
+            self.findings.borrow_mut().note_look(&name, gave_news);
+        }
+        if !gave_news && !is_explained {
+            coverage::count(&mut self.findings.borrow_mut().outcome.coverage.unconfirmed, &name);
+        }
+        Ok(())
+    }
+
+    /// Keeps the first of these that a run confirms, and returns whether there was one.
+    async fn settle(&self, bench: &mut Bench, candidates: &[&Failing]) -> Result<bool> {
+        for Failing { setup, case, seen } in candidates {
+            let found = if bench.is_external() && seen.check == SURVIVES {
+                self.is_over.set(true);
+                self.progress.note("the server no longer answers, so the hunt ends here");
+                let scenario = case.as_scenario(bench.parts()?.1, None);
+                Some(confirm::unconfirmed(bench, setup, case, seen, scenario))
+            } else {
+                confirm::confirm(bench, setup, case, seen).await?
+            };
+            let Some(found) = found else { continue };
+            if !self.findings.borrow().explains(&found.signature) {
+                self.progress.note(format!("found: {}", found.title));
+                self.findings.borrow_mut().add(found)?;
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+}
+
+/// The one that the engine's complaint names, or else the last.
+fn refused_flag(setup: &Setup, failure: &str) -> Option<usize> {
+    let is_complaint =
+        |line: &&str| ["error", "invalid", "unrecognized"].iter().any(|it| line.contains(it));
+    let words =
+        || failure.lines().filter(is_complaint).flat_map(|line| line.split([' ', '"', ':']));
+    let named = setup
+        .flags
+        .iter()
+        .position(|flag| words().any(|word| flag.first().is_some_and(|it| it == word)));
+    named.or(setup.flags.len().checked_sub(1))
+}

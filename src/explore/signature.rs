@@ -1,0 +1,214 @@
+//! What makes two failures one finding: the same symptom, under the same conditions.
+//!
+//! The conditions are what is left of a case after shrinking, without what only steers a model.
+//! A failure that has a finding's symptom and all its conditions is taken for that finding.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::case::{Ask, Case, Setup, Twin};
+use super::generate::schemas;
+use super::trial::Seen;
+use crate::dialect::CHAT_PATH;
+use crate::dialect::translate::error_message;
+use crate::judge::oracle::Kind;
+use crate::scenario::built_in::{SCHEMA_VALID, STARTS, STATUS_OK, SURVIVES, TOOL_ARGUMENTS};
+
+/// A lost or wrong grammar shows as prose in one build, and as a server error in the next.
+pub const BROKEN_STRUCTURE: &str = "structured output breaks";
+const BESIDE: &str = "beside other requests";
+const AFTER: &str = "after other requests";
+const WHEN: &str = " | when ";
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(into = "String", from = "String")]
+pub struct Signature {
+    pub symptom: String,
+    pub conditions: BTreeSet<String>,
+}
+
+impl Signature {
+    pub fn of(setup: &Setup, case: &Case, seen: &Seen) -> Self {
+        let ask = seen.ask.and_then(|index| case.asks().nth(index));
+        let symptom = family(seen, ask).map_or_else(|| symptom(seen), str::to_owned);
+        let mut conditions = BTreeSet::new();
+        // A stack, or a line of the log, says where the fault is.
+        let is_placed = seen.check != STARTS && seen.ask.is_none() && symptom.contains(" in ")
+            || seen.failure.stack.as_ref().is_some_and(|stack| stack.cause.is_some())
+            || seen.failure.signature.as_ref().is_some_and(|it| it.kind == Kind::FatalLine);
+        if !is_placed {
+            let flags = setup.flags.iter().filter_map(|flag| flag.first().cloned());
+            conditions
+                .extend(flags.chain(ask.or(case.asks().last()).into_iter().flat_map(of_request)));
+            conditions.extend(case.is_concurrent().then(|| BESIDE.into()));
+            conditions.extend((case.steps.len() > 1).then(|| AFTER.into()));
+        }
+        Self { symptom, conditions }
+    }
+
+    /// The signatures that a failure may shrink to. In an engine's life it came after other cases.
+    pub fn before_shrinking(setup: &Setup, case: &Case, seen: &Seen) -> [Self; 2] {
+        let mut own = Self::of(setup, case, seen);
+        own.conditions.insert(AFTER.into());
+        [Self { symptom: symptom(seen), conditions: own.conditions.clone() }, own]
+    }
+
+    /// Whether `other` is this, or this with conditions that it doesn't need.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.symptom == other.symptom && self.conditions.is_subset(&other.conditions)
+    }
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.symptom)?;
+        if !self.conditions.is_empty() {
+            write!(out, "{WHEN}{}", Vec::from_iter(self.conditions.iter().cloned()).join("; "))?;
+        }
+        Ok(())
+    }
+}
+
+impl From<Signature> for String {
+    fn from(signature: Signature) -> Self {
+        signature.to_string()
+    }
+}
+
+impl From<String> for Signature {
+    fn from(text: String) -> Self {
+        let (symptom, conditions) = text.trim().rsplit_once(WHEN).unwrap_or((text.trim(), ""));
+        let conditions = conditions.split(';').map(str::trim).filter(|it| !it.is_empty());
+        Self { symptom: symptom.into(), conditions: conditions.map(str::to_owned).collect() }
+    }
+}
+
+/// The start of an error's message, before any part that quotes the request or the reply.
+pub fn error_class(evidence: &str) -> String {
+    let message = error_message(evidence);
+    let is_quoting =
+        |(at, c): &(usize, char)| "\"\\\n".contains(*c) || (":({['".contains(*c) && *at >= 20);
+    let end = message.char_indices().find(is_quoting).map_or(message.len(), |(at, _)| at);
+    crate::util::text::clip(Kind::ErrorInReply.of_message(&message[..end]).detail.trim(), 80)
+}
+
+fn is_server_error(seen: &Seen) -> bool {
+    let kind = seen.failure.signature.as_ref().map(|it| it.kind);
+    seen.check == STATUS_OK && matches!(kind, Some(Kind::HttpStatus | Kind::ErrorInReply))
+}
+
+pub fn symptom(seen: &Seen) -> String {
+    let detail = seen.failure.signature.as_ref().map_or("", |it| &it.detail);
+    match &*seen.check {
+        _ if is_server_error(seen) => {
+            format!("server error: {}", error_class(&seen.failure.evidence))
+        }
+        SURVIVES => format!("crash: {detail}"),
+        check => format!("{check}: {detail}").trim_end_matches([':', ' ']).into(),
+    }
+}
+
+pub fn family(seen: &Seen, ask: Option<&Ask>) -> Option<&'static str> {
+    let is_of_structure = [SCHEMA_VALID, TOOL_ARGUMENTS].contains(&&*seen.check);
+    let has_schema = ask.is_some_and(|ask| {
+        !schemas_of(ask).is_empty() || ask.get("response_format")["type"] == "json_object"
+    });
+    (is_of_structure || (is_server_error(seen) && has_schema)).then_some(BROKEN_STRUCTURE)
+}
+
+/// The JSON pointers of the schemas in a request's body.
+pub fn schemas_of(ask: &Ask) -> Vec<String> {
+    let mut places = Vec::new();
+    for inside in ["/json_schema/schema", "/schema"] {
+        places.extend(
+            ask.get("response_format").pointer(inside).map(|_| format!("/response_format{inside}")),
+        );
+    }
+    for (index, tool) in ask.get("tools").as_array().into_iter().flatten().enumerate() {
+        places.extend(
+            tool["function"]
+                .get("parameters")
+                .map(|_| format!("/tools/{index}/function/parameters")),
+        );
+    }
+    places
+}
+
+fn of_request(ask: &Ask) -> BTreeSet<String> {
+    let mut all = BTreeSet::new();
+    let mut add = |holds: bool, condition: &str| all.extend(holds.then(|| condition.to_owned()));
+    let count = |key: &str| ask.get(key).as_array().map_or(0, Vec::len);
+    let messages = ask.get("messages").as_array().map_or(&[][..], Vec::as_slice);
+    let (format, choice) = (ask.get("response_format"), ask.get("tool_choice"));
+    let is_compared_whole = ask.twin == Some(Twin::Whole);
+    add(ask.path != CHAT_PATH && count("prompt") == 0, &ask.path);
+    add(*ask.get("stream") == true && !is_compared_whole, "stream");
+    add(*ask.get("max_tokens") == 0 || *ask.get("max_completion_tokens") == 0, "a limit of 0");
+    add(!ask.get("stop").is_null(), "stop");
+    add(ask.get("stop").is_string(), "stop as a string");
+    add(*ask.get("logprobs") == true, "logprobs");
+    add(
+        *ask.get("logprobs") == true && ask.get("top_logprobs").as_u64() < Some(1),
+        "no alternatives",
+    );
+    add(ask.get("n").as_u64() > Some(1), "n");
+    add(count("prompt") > 1 || count("input") > 1, "several inputs");
+    add(ask.hang_up_ms.is_some(), "a disconnect");
+    add(messages.last().is_some_and(|last| last["role"] == "assistant"), "a begun reply");
+    add(messages.iter().any(|it| it["role"] == "tool"), "earlier tool calls");
+    add(count("tools") > 0, "tools");
+    add(count("tools") > 1, "several tools");
+    add(choice.is_object(), "a named tool");
+    add(format["type"] == "json_object", "json_object");
+    add(!format["schema"].is_null(), "response_format.schema");
+    let mut biases = ask.get("logit_bias").as_object().into_iter().flat_map(Map::values);
+    add(biases.any(|bias| *bias == 100), "a forced token");
+    if let Some(Twin::Unset(keys)) = &ask.twin {
+        keys.iter()
+            .for_each(|key| add(ask.body.contains_key(key), &format!("{key}: {}", ask.get(key))));
+    }
+    let body = Value::from(ask.body.clone());
+    for schema in schemas_of(ask).iter().filter_map(|place| body.pointer(place)) {
+        schemas::walk(schema, "", &mut |_, keywords| all.extend(of_keywords(keywords)));
+    }
+    all
+}
+
+fn of_keywords(keywords: &Map<String, Value>) -> impl Iterator<Item = String> {
+    keywords.iter().filter_map(|(keyword, value)| {
+        let text = value.as_str().unwrap_or_default();
+        Some(match &**keyword {
+            "properties"
+                if value
+                    .as_object()?
+                    .keys()
+                    .any(|it| !it.chars().all(|c| c.is_ascii_alphabetic())) =>
+            {
+                "an unusual property name".into()
+            }
+            // Lists only repeat what is in them.
+            "type"
+            | "properties"
+            | "required"
+            | "additionalProperties"
+            | "$defs"
+            | "items"
+            | "minItems"
+            | "maxItems"
+            | "description"
+            | "const" => return None,
+            "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => "bounds".into(),
+            "format" => format!("format {text}"),
+            "pattern" if !text.is_ascii() => "a pattern that is not ASCII".into(),
+            "pattern" if text.contains(r"\\") => "a pattern with a backslash".into(),
+            "pattern" if text.contains('\\') => "a pattern with an escape".into(),
+            "pattern" if text.contains('.') || text.contains("[^") => {
+                "a pattern with a wildcard".into()
+            }
+            other => other.into(),
+        })
+    })
+}

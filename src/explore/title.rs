@@ -1,0 +1,127 @@
+//! A finding in plain words: what was asked, and what came.
+
+use serde_json::Value;
+
+use super::case::{Ask, Case, Setup, Twin};
+use super::signature::{error_class, schemas_of};
+use super::trial::Seen;
+use crate::dialect::CHAT_PATH;
+use crate::judge::oracle::Kind;
+use crate::scenario::built_in::{STARTS, SURVIVES};
+use crate::util::text::{clip, plural};
+
+/// They only steer the model to where the fault shows.
+const UNREMARKABLE: [&str; 11] = [
+    "messages", "prompt", "input", "temperature", "seed", "stream", "response_format", "tools",
+    "id_slot", "parallel_tool_calls", "ignore_eos",
+];
+
+/// `model` is given if the plainest one doesn't show it.
+pub fn title(setup: &Setup, model: Option<&str>, case: &Case, seen: &Seen) -> String {
+    let count = case.asks().count();
+    let ask = case.asks().nth(seen.ask.unwrap_or(count.saturating_sub(1)));
+    let mut text = ask.map_or("Starting the server".into(), asked);
+    if count > 1 {
+        let place = if case.is_concurrent() { "beside" } else { "after" };
+        let is_repeat =
+            case.asks().all(|it| Some(it.get("prompt")) == ask.map(|ask| ask.get("prompt")));
+        text += &match count - 1 {
+            1 if is_repeat => format!(", {place} one with the same prompt,"),
+            others => format!(", {place} {},", plural(others, "other request")),
+        };
+    }
+    let flags = setup
+        .flags
+        .concat()
+        .join(" ")
+        .replace("{{ model }}", "MODEL")
+        .replace("{{ state }}", "DIR");
+    let under: Vec<&str> = [&*flags].into_iter().chain(model).filter(|it| !it.is_empty()).collect();
+    let under =
+        if under.is_empty() { String::new() } else { format!(" (with {})", under.join(", ")) };
+    format!("{text} {}{under}", came(seen, ask))
+}
+
+fn asked(ask: &Ask) -> String {
+    let mut parts = Vec::new();
+    let body = Value::from(ask.body.clone());
+    let tools = ask.get("tools").as_array().map_or(0, Vec::len);
+    parts.extend((tools > 0).then(|| plural(tools, "tool")));
+    let format = ask.get("response_format");
+    parts.extend((format["type"] == "json_object").then(|| "JSON mode".into()));
+    parts.extend(format.get("schema").map(|_| "`response_format.schema`".into()));
+    for schema in schemas_of(ask).iter().filter_map(|place| body.pointer(place)) {
+        let only = schema["properties"]
+            .as_object()
+            .filter(|it| it.len() == 1)
+            .and_then(|it| it.values().next());
+        if tools == 0 || only.is_some() {
+            parts.push(format!("the schema {}", clip(&only.unwrap_or(schema).to_string(), 70)));
+        }
+    }
+    for key in ["prompt", "input"] {
+        match ask.get(key) {
+            Value::Array(all) => parts.push(plural(all.len(), key)),
+            Value::String(text) if text.len() > 200 => parts
+                .push(format!("a prompt of {}", plural(text.split_whitespace().count(), "word"))),
+            _ => {}
+        }
+    }
+    if ask
+        .get("messages")
+        .as_array()
+        .and_then(|all| all.last())
+        .is_some_and(|it| it["role"] == "assistant")
+    {
+        parts.push("a begun reply".into());
+    }
+    let is_remarkable = |(key, value): &(&String, &Value)| match key.as_str() {
+        "max_tokens" => **value == 0,
+        "logit_bias" => value.to_string().contains(":100"),
+        key => !UNREMARKABLE.contains(&key),
+    };
+    let said = ask.body.iter().filter(is_remarkable);
+    parts.extend(said.map(|(key, value)| format!("{key} {}", clip(&value.to_string(), 40))));
+    let streamed = if *ask.get("stream") == true { "streamed " } else { "" };
+    let route = if ask.path == CHAT_PATH { "chat" } else { &ask.path };
+    let with = if parts.is_empty() { "" } else { " with " };
+    format!("A {streamed}{route} request{with}{}", parts.join(", "))
+}
+
+fn came(seen: &Seen, ask: Option<&Ask>) -> String {
+    let evidence = seen.failure.evidence.lines().next().unwrap_or_default();
+    let Some(signature) = &seen.failure.signature else { return format!("fails: {evidence}") };
+    let twin = ask.and_then(|ask| ask.twin.as_ref()).filter(|twin| twin.check() == seen.check);
+    match (twin, signature.kind) {
+        _ if [SURVIVES, STARTS].contains(&&*seen.check) => {
+            let stack = seen.failure.stack.as_ref();
+            let top = stack.and_then(|it| Some(format!(" in {}", it.top(1).first()?)));
+            format!(
+                "kills the server: {}{}",
+                evidence.trim_start_matches("killed by "),
+                top.unwrap_or_default()
+            )
+        }
+        (Some(twin), _) => {
+            let other = match twin {
+                Twin::Whole => "without the stream",
+                Twin::Again => "when it is sent again with its seed",
+                Twin::Unset(_) => "with those defaults left out",
+                Twin::Chat => "on the chat route",
+                Twin::Single => "for its last input alone",
+                Twin::Fresh => "with no cache",
+                Twin::Alone => "on an idle server",
+            };
+            let what = if signature.detail == "finish reason" { "finish reason" } else { "reply" };
+            format!("gets another {what} than {other}")
+        }
+        (None, Kind::HttpStatus | Kind::ErrorInReply) => {
+            format!("gets the server error \"{}\"", error_class(evidence))
+        }
+        (None, Kind::Schema) if signature.detail == "json" => "gets text that is not JSON".into(),
+        (None, Kind::Schema) => format!("gets JSON that breaks `{}`", signature.detail),
+        (None, Kind::Timeout | Kind::Stall) => "gets no reply in time".into(),
+        (None, Kind::FatalLine) => format!("makes the server log: {}", clip(evidence, 100)),
+        (None, _) => format!("gets a wrong reply: {}", clip(evidence, 100)),
+    }
+}

@@ -1,0 +1,166 @@
+//! Orders a hunt, here or on another host, and writes what it found as scenarios and a report.
+
+pub mod known;
+mod page;
+mod result;
+mod subject;
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+pub use result::{Finding, HuntResult};
+pub use subject::Choice;
+
+use self::known::Known;
+use self::result::Gone;
+use self::subject::Subject;
+use crate::error::InputError;
+use crate::explore::{Found, Outcome, Twin};
+use crate::progress::Progress;
+use crate::record::{Integrity, VariantRecord};
+use crate::run::Executor;
+use crate::scenario::built_in::{ADDED, ORIGINAL, SURVIVES};
+use crate::scenario::hunt::HuntOrder;
+use crate::scenario::{Plan, Time, write};
+use crate::util::{digest, files};
+
+const RESULT_FILE: &str = "findings.json";
+/// The findings' cases, which `--known` tries again.
+const REPLAYS_FILE: &str = "cases.json";
+const FINDINGS_DIR: &str = "findings";
+pub const REPORT_FILE: &str = "report.html";
+/// A hunt has no probes or stop steps, and sees each reply by itself.
+const NOT_HUNTED: [&str; 5] = ["starts", "exec-ok", "stops", "unique-ids", "within-memory"];
+
+pub struct Options {
+    pub cases: Option<u64>,
+    pub budget: Option<Time>,
+    pub jobs: Option<NonZeroU32>,
+    pub known: Vec<Known>,
+    pub output: PathBuf,
+}
+
+pub async fn hunt(
+    choice: &Choice,
+    options: &Options,
+    executor: &Executor,
+    progress: &Progress,
+) -> Result<HuntResult> {
+    let output = &options.output;
+    if output.join(RESULT_FILE).exists() {
+        return Err(InputError::new(format!("{} holds an earlier hunt", output.display()))
+            .hint("name another folder with -o, or remove this one")
+            .into());
+    }
+    let folder = output.join(FINDINGS_DIR);
+    std::fs::create_dir_all(&folder).map_err(|error| {
+        InputError::new(format!("can't make {}: {error}", folder.display()))
+            .hint("-o chooses another folder")
+    })?;
+    let hunted = hunt_into(&folder, choice, options, executor, progress).await;
+    if hunted.is_err() {
+        // These go only if they are empty.
+        std::fs::remove_dir(&folder).and_then(|()| std::fs::remove_dir(output)).ok();
+    }
+    hunted
+}
+
+async fn hunt_into(
+    folder: &Path,
+    choice: &Choice,
+    options: &Options,
+    executor: &Executor,
+    progress: &Progress,
+) -> Result<HuntResult> {
+    let (subject, output) = (Subject::new(choice, folder)?, &options.output);
+    let replays = options.known.iter().filter_map(|known| known.found.as_ref());
+    let mut scenario = subject.scenario.clone();
+    scenario.variants[0].hunt = Some(HuntOrder {
+        cases: options.cases,
+        budget: options.budget,
+        jobs: options.jobs,
+        models: subject.models.clone(),
+        replays: replays.map(serde_json::to_string).collect::<Result<_, _>>()?,
+    });
+    let mut executor = executor.clone();
+    executor.options.artifacts = output.clone();
+    let record = executor.run(std::slice::from_ref(&scenario), progress).await?;
+    let dir = &record.scenarios[0].variant_dirs[0];
+    let (ran, Outcome { mut found, gone, mut coverage }) =
+        (VariantRecord::open(dir), Outcome::read(dir));
+    // After a failure of the lab, it has the build's log.
+    if ran.error.is_none() {
+        files::remove(&record.dir)?;
+    }
+
+    let checks =
+        ORIGINAL.iter().chain(&ADDED).chain(&Twin::CHECKS).filter(|it| !NOT_HUNTED.contains(it));
+    for check in checks {
+        coverage.oracles.entry((*check).into()).or_default();
+    }
+    found.sort_by_key(|it| (it.check != SURVIVES, it.check.clone(), it.signature.to_string()));
+    let is_found = |known: &Known| found.iter().any(|it| known.signature.covers(&it.signature));
+    let missing = |known: &Known| Gone {
+        signature: known.signature.clone(),
+        retried: gone.contains(&known.signature),
+    };
+    let result = HuntResult {
+        subject: describe(&scenario.variants[0], &executor),
+        seed: executor.options.seed,
+        output: output.clone(),
+        findings: found
+            .iter()
+            .map(|it| write_finding(it, &subject, folder, &options.known))
+            .collect::<Result<_>>()?,
+        gone: options.known.iter().filter(|known| !is_found(known)).map(missing).collect(),
+        coverage,
+        finished: ran.integrity == Integrity::Sealed
+            && ran.error.is_none()
+            && ran.skipped.is_none(),
+        error: ran.error,
+        skipped: ran.skipped,
+    };
+    let page = page::render(&result)?;
+    files::write_json(&output.join(REPLAYS_FILE), &found)
+        .and_then(|()| files::write_atomically(&output.join(REPORT_FILE), page.as_bytes()))
+        .and_then(|()| files::write_json(&output.join(RESULT_FILE), &result))
+        .with_context(|| format!("can't write in {}", output.display()))?;
+    Ok(result)
+}
+
+fn describe(plan: &Plan, executor: &Executor) -> String {
+    if let Some(url) = &executor.options.url {
+        return url.to_string();
+    }
+    let engine = plan.source.as_ref().map(ToString::to_string).or(plan.lab_name.clone());
+    let patches = plan.patches.iter().map(|patch| format!(" + {}", patch.name()));
+    engine.unwrap_or("the lab's server".into()) + &patches.collect::<String>()
+}
+
+fn write_finding(
+    found: &Found,
+    subject: &Subject,
+    folder: &Path,
+    known: &[Known],
+) -> Result<Finding> {
+    let Found { signature, check, title, failure, .. } = found.clone();
+    let file = folder.join(format!("{check}-{:.6}.yaml", digest::of_bytes(signature.to_string())));
+    let text = write::to_yaml(&subject.document_of(found)?);
+    files::write_atomically(&file, text.as_bytes())
+        .with_context(|| format!("can't write {}", file.display()))?;
+    let known = known.iter().find(|known| known.signature.covers(&signature));
+    Ok(Finding {
+        signature,
+        check,
+        title,
+        scenario: file,
+        known: known.is_some(),
+        reason: known.and_then(|known| known.reason.clone()),
+        evidence: failure.evidence,
+        wanted: failure.wanted,
+        text,
+        detail: failure.stack.map(|stack| stack.to_string()).or(failure.detail).unwrap_or_default(),
+    })
+}

@@ -1,0 +1,22 @@
+//! A hunt's report, as one page.
+
+use anyhow::Result;
+use minijinja::context;
+use minijinja::value::Serde;
+
+use super::HuntResult;
+use crate::report::html;
+
+pub fn render(result: &HuntResult) -> Result<String> {
+    let mut templates = html::templates()?;
+    templates.add_template("hunt.html", include_str!("page.html"))?;
+    let texts: Vec<_> = result.findings.iter().map(|it| [&it.detail, &it.text]).collect();
+    let page = context! {
+        hunt => Serde(result),
+        texts => Serde(texts),
+        headline => result.headline(),
+        tone => html::tone(result.exit_code()),
+        tool => env!("CARGO_PKG_VERSION"),
+    };
+    Ok(templates.get_template("hunt.html")?.render(page)?)
+}
