@@ -8,6 +8,10 @@ conda_build: cpu*
 vars:
   # For all but ggml's kernels, which are always optimised. Use -O3 to measure speed.
   opt: -O0
+  # "ON" uses every instruction of this CPU. With -O3, that is upstream's release build.
+  native: "OFF"
+  # One more option for CMake, such as -DGGML_AVX512=ON.
+  cmake: -Wno-dev
   # address, undefined, or both with a comma. A report fails the run, and is its evidence.
   sanitize: none
 tools:
@@ -31,7 +35,7 @@ build:
       - -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON
       - -DCMAKE_INSTALL_RPATH=$ORIGIN/../lib
       - -DBUILD_SHARED_LIBS=ON
-      - -DGGML_NATIVE=OFF
+      - -DGGML_NATIVE={{ native }}
       - -DGGML_CCACHE=OFF
       - -DLLAMA_BUILD_UI=OFF
       - -DLLAMA_USE_PREBUILT_UI=OFF
@@ -39,6 +43,7 @@ build:
       - -DLLAMA_CURL=OFF
       - -DLLAMA_BUILD_TESTS=OFF
       - -DLLAMA_BUILD_EXAMPLES=OFF
+      - "{{ cmake }}"
     - [cmake, --build, "{{ build }}", --target, llama-server, -j, "{{ jobs }}"]
     - [sh, "{{ here }}/llama-cpp-cpu/install.sh", "{{ source }}", "{{ build }}", "{{ prefix }}"]
 serve: ["{{ prefix }}/bin/llama-server", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}"]

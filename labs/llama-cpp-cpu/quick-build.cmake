@@ -1,5 +1,5 @@
 # Included after each project() call.
-if(PROJECT_NAME STREQUAL "ggml")
+if(PROJECT_NAME STREQUAL "ggml" AND CMAKE_CXX_FLAGS_RELEASE MATCHES "-O0")
     # Inference spends its time in ggml; the build spends its time elsewhere.
     add_compile_options(-O2)
 endif()

@@ -7,14 +7,16 @@ ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6
 hunt:
   models: [tiny-llama, tiny-llama-wide, tiny-gemma3, tiny-lfm2]
   args: [-t, 1, --jinja]
+  # At each abort, ggml would run gdb for seconds.
+  env: {GGML_NO_BACKTRACE: 1}
   flags:
-    - {share: 0.7, one_of: [[-c, 256], [-c, 512], [-c, 1024], [-c, 8192]]}
-    - {share: 0.8, one_of: [[-np, 1], [-np, 2], [-np, 4]]}
+    - {share: 0.9, one_of: [[-c, 256], [-c, 512], [-c, 1024], [-c, 2048]]}
+    - {share: 0.7, one_of: [[-np, 1], [-np, 2], [-np, 4]]}
     - {share: 0.6, one_of: [[-b, 32], [-b, 64]]}
     - {share: 0.3, one_of: [[-ub, 16], [-ub, 32]]}
-    - {share: 0.2, one_of: [[--kv-unified]]}
+    - {share: 0.3, one_of: [[--kv-unified]]}
     - {share: 0.4, one_of: [[-fa, "on"], [-fa, "off"]]}
-    - {share: 0.3, one_of: [[-ctk, q8_0], [-ctk, q4_0], [-ctk, q8_0, -ctv, q8_0]]}
+    - {share: 0.45, one_of: [[-ctk, q8_0], [-ctk, q4_0], [-ctk, q8_0, -ctv, q8_0]]}
     - {share: 0.5, one_of: [[--context-shift]]}
     - {share: 0.1, one_of: [[--keep, 8], [--keep, -1]]}
     - {share: 0.15, one_of: [[--cache-reuse, 4], [--cache-reuse, 16]]}
@@ -23,7 +25,7 @@ hunt:
     - {share: 0.1, one_of: [[--no-cont-batching]]}
     - {share: 0.2, one_of: [[-md, "{{ model }}"]]}
     - {share: 0.1, one_of: [[--spec-type, ngram-simple]]}
-    - {share: 0.15, one_of: [[--backend-sampling]]}
+    - {share: 0.2, one_of: [[--backend-sampling]]}
     - {share: 0.8, one_of: [[--slot-save-path, "{{ state }}/"]]}
     - share: 0.15
       one_of: [[--embeddings, --pooling, mean], [--embeddings, --pooling, cls], [--embeddings, --pooling, last]]

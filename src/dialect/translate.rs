@@ -93,7 +93,8 @@ fn native(mut body: Body) -> Option<Body> {
 /// The system prompt, and the other messages, if all are plain text.
 fn split_system(messages: Value) -> Option<(Option<String>, Vec<Value>)> {
     let (system, turns) = match items(&messages) {
-        [first, rest @ ..] if first["role"] == "system" => {
+        // Servers join parts each in their own way.
+        [first, rest @ ..] if first["role"] == "system" && items(&first["content"]).len() < 2 => {
             (Some(content_text(&first["content"])), rest)
         }
         all => (None, all),
@@ -134,7 +135,9 @@ fn responses(mut body: Body) -> Option<Body> {
     let (system, mut turns) = split_system(body.shift_remove("messages")?)?;
     for turn in &mut turns {
         if turn["role"] == "assistant" {
+            (items(&turn["content"]).len() < 2).then_some(())?;
             turn["content"] = content_text(&turn["content"]).into();
+            turn["type"] = "message".into();
         }
         for part in turn["content"].as_array_mut().into_iter().flatten() {
             part["type"] = "input_text".into();
@@ -182,7 +185,7 @@ pub fn least_request(route: &str) -> (String, Value) {
         SLOTS_PATH => (slot_action("erase"), json!({})),
         EMBEDDINGS_PATH => (route.into(), json!({"input": "Hi"})),
         RERANK_PATH => (route.into(), json!({"query": "Hi", "documents": ["Hello"]})),
-        _ => (route.into(), json!({"prompt": "Hi", "max_tokens": 1, "temperature": 0})),
+        _ => (route.into(), json!({"prompt": route, "max_tokens": 1, "temperature": 0})),
     }
 }
 

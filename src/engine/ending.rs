@@ -161,7 +161,9 @@ impl LiveEngine {
             if let Some((exit, at)) = ended {
                 self.kill().await?;
                 let at = record.clock.at(at);
-                let stack = self.stack_of_engine(exit, &self.log_of_round()).await;
+                // It may have said its last words before this round began.
+                let log = Some(self.log_of_round()).filter(|log| !log.is_empty());
+                let stack = self.stack_of_engine(exit, &log.unwrap_or_else(|| tail.text())).await;
                 self.note_end(Entry::Death(Death { round, at, exit, tail: tail.text(), stack }))?;
             }
         }

@@ -58,8 +58,10 @@ impl Bench {
         scratch: &Path,
         progress: &Progress,
     ) -> Result<Self> {
+        let mut installation = base.beside()?;
+        installation.plan.env.extend(base.plan.lab.hunt.env.clone());
         Ok(Self {
-            installation: base.beside()?,
+            installation,
             for_runs: base.beside()?,
             progress: Progress::new(|_| (), progress.cancel.clone()),
             secrets: secrets.clone(),
@@ -130,22 +132,25 @@ impl Bench {
     /// Asks the running engine what it can do.
     pub async fn traits(&mut self) -> Result<Traits> {
         let is_tiny = self.setup.model.is_some();
-        let (engine, wrapping) = self.parts()?;
-        let (lab, api) = (wrapping.lab, engine.plan().lab.api);
-        let is_inexact = engine.plan().args.iter().any(|word| lab.inexact_flags.contains(word));
+        let plan = self.engine()?.plan().clone();
+        let (lab, api) = (&plan.lab.hunt, plan.lab.api);
+        let is_inexact = plan.args.iter().any(|word| lab.inexact_flags.contains(word));
         let mut traits = Traits { is_tiny, is_inexact, ..Traits::default() };
 
         let listed: Vec<&str> = lab.routes.iter().map(String::as_str).collect();
         for route in if listed.is_empty() { &translate::STANDARD[..] } else { &listed } {
+            let (engine, wrapping) = self.parts()?;
             let (path, body) = translate::least_request(route);
             let body = &Ask::new(&path, body).as_request(wrapping, Some("probe"))["body"];
-            let answer =
-                engine.ask(&HttpRequest::post(&path, wrapping.headers.clone(), body)).await;
-            // A route that breaks is answered, and the first case finds that out.
-            if answer.map_or(true, |(status, _)| !(300..500).contains(&status) && status != 501) {
-                traits.routes.push((*route).into());
+            match engine.ask(&HttpRequest::post(&path, wrapping.headers.clone(), body)).await {
+                Ok((300..=499 | 501, _)) => continue,
+                Ok(_) => {}
+                // A route that breaks the engine is answered, and a case will find that out.
+                Err(_) => drop(self.start(&self.setup.clone()).await?),
             }
+            traits.routes.push((*route).into());
         }
+        let (engine, wrapping) = self.parts()?;
         let answer =
             engine.ask(&HttpRequest::get(api.context_path(), wrapping.headers.clone())).await;
         traits.context = answer.ok().and_then(|(_, body)| translate::context_size(&body));

@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 
 use super::bench::{self, Bench};
 use super::case::{Case, Setup, Twin};
-use super::signature::{self, Signature};
+use super::signature::{self, Seen, Signature};
 use super::title::title;
-use super::trial::Seen;
 use crate::judge::oracle::Kind;
 use crate::judge::{self, Failure, VariantResult, Verdict};
 use crate::record::{Record, Writer};

@@ -37,7 +37,12 @@ pub fn of_case(case: &Case, failing: Option<usize>, routes: &[String]) -> Vec<Ca
         if case.is_concurrent() {
             all.push(Case::in_turn(case.asks().map(|ask| Ask { after_ms: 0, ..ask.clone() })));
         }
+        let each = |change: &dyn Fn(&Ask) -> Ask| Case {
+            steps: case.steps.iter().map(|step| step.iter().map(change).collect()).collect(),
+        };
+        all.push(each(&|ask| Ask { twin: None, ..ask.clone() }));
         all.extend((0..count).map(|index| case.replacing(index, None)));
+        all.push(each(&|ask| Ask { twin: None, ..without(ask, &optional_keys(ask)) }));
     }
     for (index, ask) in case.asks().enumerate() {
         let simpler = of_request(ask, routes).into_iter().filter(is_well_formed);
@@ -54,7 +59,8 @@ fn is_well_formed(ask: &Ask) -> bool {
         Some(Twin::Whole | Twin::Unset(_) | Twin::Single) => {
             ask.other().is_some_and(|it| it.body != ask.body)
         }
-        Some(Twin::Chat) => ask.path != CHAT_PATH,
+        // A bare prompt gets no chat template, so it is another question.
+        Some(Twin::Chat) => ![CHAT_PATH, COMPLETIONS_PATH].contains(&&*ask.path),
         _ => true,
     };
     twin_differs
@@ -80,8 +86,7 @@ fn of_request(ask: &Ask, routes: &[String]) -> Vec<Ask> {
     all.extend(answered.map(|path| Ask { path: (*path).into(), ..ask.clone() }));
     all.extend(of_tools(ask));
 
-    let optional: Vec<&str> =
-        ask.body.keys().map(String::as_str).filter(|it| !NEEDED.contains(it)).collect();
+    let optional = optional_keys(ask);
     if optional.len() > 3 {
         all.extend(optional.chunks(optional.len().div_ceil(2)).map(|half| without(ask, half)));
     }
@@ -100,6 +105,10 @@ fn of_request(ask: &Ask, routes: &[String]) -> Vec<Ask> {
         }
     }
     all
+}
+
+fn optional_keys(ask: &Ask) -> Vec<&str> {
+    ask.body.keys().map(String::as_str).filter(|it| !NEEDED.contains(it)).collect()
 }
 
 fn without(ask: &Ask, keys: &[&str]) -> Ask {
@@ -155,7 +164,7 @@ fn of_texts(ask: &Ask) -> Vec<Ask> {
 /// An edge value gives way to an ordinary one, so that it stays only if it matters.
 fn of_numbers(ask: &Ask) -> Vec<Ask> {
     let mut all = Vec::new();
-    if let Some(limit) = ask.body.get("max_completion_tokens") {
+    if let Some(limit) = ask.body.get("max_completion_tokens").filter(|it| it.is_u64()) {
         all.push(with(&ask.without(&["max_completion_tokens"]), "max_tokens", limit.clone()));
     }
     if ask.get("max_tokens").as_u64().is_some_and(|limit| limit == 0 || limit > 8) {

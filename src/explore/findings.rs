@@ -1,6 +1,6 @@
 //! What a hunt has found so far. It goes to a file as it comes, so that an interrupt loses nothing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
@@ -64,6 +64,8 @@ pub struct Findings {
     secrets: Secrets,
     /// By symptom: how often it has come unexplained, and how many looks in a row gave nothing new.
     looks: HashMap<String, (u64, u32)>,
+    /// The symptoms that a job is looking into.
+    pub in_hand: HashSet<String>,
 }
 
 impl Findings {
@@ -74,6 +76,7 @@ impl Findings {
             file,
             secrets: secrets.clone(),
             looks: HashMap::new(),
+            in_hand: HashSet::new(),
         })
     }
 
@@ -108,6 +111,7 @@ impl Findings {
     }
 
     pub fn note_look(&mut self, symptom: &str, gave_news: bool) {
+        self.in_hand.remove(symptom);
         let (_, fruitless) = self.looks.entry(symptom.into()).or_default();
         *fruitless = if gave_news { 0 } else { *fruitless + 1 };
     }

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
@@ -14,8 +15,8 @@ use super::coverage;
 use super::findings::Findings;
 use super::generate::{self, Generator};
 use super::shrink::{Failing, Shrinker, attempt_case};
-use super::signature::{Signature, symptom};
-use super::trial::{self, ForbiddenLines, Seen};
+use super::signature::{Seen, Signature, symptom};
+use super::trial::{self, ForbiddenLines};
 use crate::error::LabError;
 use crate::judge::oracle::{Finding, process};
 use crate::progress::Progress;
@@ -87,13 +88,13 @@ impl Hunt<'_> {
 
     /// The engine's number and the seed decide its flags and cases, whichever job takes it.
     async fn use_engine(&self, bench: &mut Bench, number: u64, count: u64) -> Result<()> {
-        let mut rng =
+        let rng =
             Rng::with_seed(self.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(number))
                 .fork();
         let plan = &bench.installation.plan;
         let (lab, models) =
             (plan.lab.hunt.clone(), Vec::from_iter(bench.installation.models.keys()));
-        let drawn = generate::setup(&mut rng, number, &lab, &models, &plan.args);
+        let drawn = generate::setup(self.seed, number, &lab, &models, &plan.args);
         let setup = self.start(bench, drawn).await?;
         let traits = bench.traits().await?;
         ensure!(
@@ -103,6 +104,7 @@ impl Hunt<'_> {
                 "if it needs a key, pass --header 'Authorization: Bearer {{ secret.KEY }}'"
             )
         );
+        tracing::debug!(number, ?setup, "engine");
         let mut generator = Generator::new(rng, &lab, &traits);
         let mut earlier: Vec<Case> = Vec::new();
         for _ in 0..count {
@@ -115,7 +117,9 @@ impl Hunt<'_> {
                 );
             }
             let mut counts = coverage::Coverage { cases: 1, ..Default::default() };
+            let began = Instant::now();
             let all = trial::run(bench, &case, &self.lines, &mut counts).await?;
+            tracing::debug!(kind, ms = began.elapsed().as_millis(), failures = all.len(), "case");
             counts.kinds.insert(kind.into(), 1);
             counts.routes.extend(traits.routes.iter().cloned());
             self.findings.borrow_mut().outcome.coverage.add(counts);
@@ -177,6 +181,11 @@ impl Hunt<'_> {
         routes: &[String],
     ) -> Result<()> {
         let [exact, broad] = Signature::before_shrinking(&first.setup, &first.case, &first.seen);
+        let name = symptom(&first.seen);
+        // What another job finds out may explain this one.
+        while self.findings.borrow().in_hand.contains(&name) && !self.is_over.get() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
         if self.is_over.get()
             || [&exact, &broad].iter().any(|it| self.findings.borrow().explains(it))
         {
@@ -185,9 +194,9 @@ impl Hunt<'_> {
         if bench.is_external() && first.seen.check == SURVIVES {
             return self.settle(bench, &[&first]).await.map(drop);
         }
-        let name = symptom(&first.seen);
         let (mut gave_news, mut is_explained) = (false, false);
         if self.findings.borrow_mut().is_worth_a_look(&name) {
+            self.findings.borrow_mut().in_hand.insert(name.clone());
             let (mut shrinker, began) =
                 (Shrinker { bench, lines: &self.lines, routes }, Instant::now());
             if let Some(again) = shrinker.repeat(&first, earlier).await? {
@@ -198,6 +207,13 @@ impl Hunt<'_> {
                     .explains(&Signature::of(&least.setup, &least.case, &least.seen));
                 gave_news = !is_explained && self.settle(bench, &[&least, &again]).await?;
             }
+            tracing::debug!(
+                name,
+                ms = began.elapsed().as_millis(),
+                gave_news,
+                is_explained,
+                "look"
+            );
             self.findings.borrow_mut().note_look(&name, gave_news);
         }
         if !gave_news && !is_explained {

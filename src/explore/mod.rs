@@ -40,7 +40,7 @@ use crate::record::Writer;
 use crate::runtime::lease::Lease;
 use crate::scenario::hunt::HuntOrder;
 
-const CASES_PER_ENGINE: u64 = 40;
+const CASES_PER_ENGINE: u64 = 48;
 
 /// Writes what it finds into the record's folder, where `Outcome::read` finds it.
 pub async fn run(

@@ -10,14 +10,16 @@ use super::bench::Bench;
 use super::case::{Case, Setup};
 use super::coverage::Coverage;
 use super::cuts;
-use super::signature::{family, symptom};
-use super::trial::{self, ForbiddenLines, Seen};
+use super::signature::{Seen, family, symptom};
+use super::trial::{self, ForbiddenLines};
 use crate::judge::oracle::{Finding, process};
 use crate::scenario::built_in::STARTS;
 
 /// For a case whose result depends on timing.
 const TIMED_TRIES: u32 = 4;
 const MAX_TRIES: u32 = 200;
+/// Where each try takes a new engine.
+const MAX_FRESH_TRIES: u32 = 24;
 /// Shrinking one failure may take this long, or this many times its first new engine.
 const TIME_LIMIT: Duration = Duration::from_secs(40);
 const STARTS_OF_TIME: u32 = 4;
@@ -79,16 +81,18 @@ impl Shrinker<'_> {
             best = self.shrink_setup(best, end).await?;
         }
         let (mut tried, mut tries) = (HashSet::new(), 0);
-        'cuts: while tries < MAX_TRIES {
+        'cuts: loop {
+            // What one request leaves behind must not stand in for another that was cut.
+            let is_stateful = best.case.steps.len() > 1 || best.seen.ask.is_none();
+            let is_short = best.case.steps.len() < 8;
+            let most = if is_stateful && is_short { MAX_FRESH_TRIES } else { MAX_TRIES };
             for case in cuts::of_case(&best.case, best.seen.ask, self.routes) {
-                if Instant::now() > end {
+                if Instant::now() > end || tries >= most {
                     break 'cuts;
                 } else if !tried.insert(serde_json::to_string(&case)?) {
                     continue;
                 }
-                tries += 1;
-                // What one request leaves behind must not stand in for another that was cut.
-                let is_stateful = best.case.steps.len() > 1 || best.seen.ask.is_none();
+                tries += u32::from(is_short);
                 if let Some(smaller) =
                     self.shows_with_some_seed(&best, case, is_stateful && has_cheap_starts).await?
                 {

@@ -7,14 +7,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::case::{Ask, Case, Setup, Twin};
 use super::generate::schemas;
-use super::trial::Seen;
 use crate::dialect::CHAT_PATH;
 use crate::dialect::translate::error_message;
-use crate::judge::oracle::Kind;
+use crate::judge::oracle::{Failure, Kind};
 use crate::scenario::built_in::{SCHEMA_VALID, STARTS, STATUS_OK, SURVIVES, TOOL_ARGUMENTS};
 
 /// A lost or wrong grammar shows as prose in one build, and as a server error in the next.
@@ -22,6 +21,15 @@ pub const BROKEN_STRUCTURE: &str = "structured output breaks";
 const BESIDE: &str = "beside other requests";
 const AFTER: &str = "after other requests";
 const WHEN: &str = " | when ";
+
+/// A failure in a case.
+#[derive(Clone)]
+pub struct Seen {
+    pub check: String,
+    pub failure: Failure,
+    /// The request that it is about. None for the engine's end, and for a line of its log.
+    pub ask: Option<usize>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(into = "String", from = "String")]
@@ -43,6 +51,9 @@ impl Signature {
             let flags = setup.flags.iter().filter_map(|flag| flag.first().cloned());
             conditions
                 .extend(flags.chain(ask.or(case.asks().last()).into_iter().flat_map(of_request)));
+            conditions.extend(
+                ask.filter(|_| symptom == BROKEN_STRUCTURE).into_iter().flat_map(of_schemas),
+            );
             conditions.extend(case.is_concurrent().then(|| BESIDE.into()));
             conditions.extend((case.steps.len() > 1).then(|| AFTER.into()));
         }
@@ -53,6 +64,7 @@ impl Signature {
     pub fn before_shrinking(setup: &Setup, case: &Case, seen: &Seen) -> [Self; 2] {
         let mut own = Self::of(setup, case, seen);
         own.conditions.insert(AFTER.into());
+        own.conditions.extend(case.asks().any(|ask| *ask.get("stream") == true).then(|| "stream".into()));
         [Self { symptom: symptom(seen), conditions: own.conditions.clone() }, own]
     }
 
@@ -154,8 +166,8 @@ fn of_request(ask: &Ask) -> BTreeSet<String> {
         *ask.get("logprobs") == true && ask.get("top_logprobs").as_u64() < Some(1),
         "no alternatives",
     );
-    add(ask.get("n").as_u64() > Some(1), "n");
-    add(count("prompt") > 1 || count("input") > 1, "several inputs");
+    add(ask.get("n").as_u64() > Some(1) || count("prompt") > 1, "several results");
+    add(count("input") > 1, "several inputs");
     add(ask.hang_up_ms.is_some(), "a disconnect");
     add(messages.last().is_some_and(|last| last["role"] == "assistant"), "a begun reply");
     add(messages.iter().any(|it| it["role"] == "tool"), "earlier tool calls");
@@ -170,8 +182,14 @@ fn of_request(ask: &Ask) -> BTreeSet<String> {
         keys.iter()
             .for_each(|key| add(ask.body.contains_key(key), &format!("{key}: {}", ask.get(key))));
     }
-    let body = Value::from(ask.body.clone());
-    for schema in schemas_of(ask).iter().filter_map(|place| body.pointer(place)) {
+    all
+}
+
+fn of_schemas(ask: &Ask) -> BTreeSet<String> {
+    let (mut all, body) = (BTreeSet::new(), Value::from(ask.body.clone()));
+    let schemas = schemas_of(ask).into_iter().filter_map(|place| body.pointer(&place));
+    // No schema is plainer, so it says nothing.
+    for schema in schemas.filter(|schema| **schema != json!({"type": "object"})) {
         schemas::walk(schema, "", &mut |_, keywords| all.extend(of_keywords(keywords)));
     }
     all
@@ -189,6 +207,9 @@ fn of_keywords(keywords: &Map<String, Value>) -> impl Iterator<Item = String> {
             {
                 "an unusual property name".into()
             }
+            "type" if keywords.len() == 1 && !["boolean", "null"].contains(&text) => {
+                format!("a plain {}", value.as_str().unwrap_or("list of types"))
+            }
             // Lists only repeat what is in them.
             "type"
             | "properties"
@@ -203,12 +224,15 @@ fn of_keywords(keywords: &Map<String, Value>) -> impl Iterator<Item = String> {
             "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => "bounds".into(),
             "format" => format!("format {text}"),
             "pattern" if !text.is_ascii() => "a pattern that is not ASCII".into(),
-            "pattern" if text.contains(r"\\") => "a pattern with a backslash".into(),
-            "pattern" if text.contains('\\') => "a pattern with an escape".into(),
-            "pattern" if text.contains('.') || text.contains("[^") => {
-                "a pattern with a wildcard".into()
+            "pattern" if can_match_a_backslash(text) => {
+                "a pattern that allows what JSON escapes".into()
             }
+            "pattern" if text.contains('\\') => "a pattern with an escape".into(),
             other => other.into(),
         })
     })
+}
+
+fn can_match_a_backslash(pattern: &str) -> bool {
+    [r"\\", ".", "[^"].iter().any(|part| pattern.replace(r"\.", "").contains(part))
 }

@@ -3,24 +3,24 @@
 use serde_json::Value;
 
 use super::case::{Ask, Case, Setup, Twin};
-use super::signature::{error_class, schemas_of};
-use super::trial::Seen;
+use super::signature::{Seen, error_class, family, schemas_of};
 use crate::dialect::CHAT_PATH;
 use crate::judge::oracle::Kind;
 use crate::scenario::built_in::{STARTS, SURVIVES};
 use crate::util::text::{clip, plural};
 
 /// They only steer the model to where the fault shows.
-const UNREMARKABLE: [&str; 11] = [
+const UNREMARKABLE: [&str; 13] = [
     "messages", "prompt", "input", "temperature", "seed", "stream", "response_format", "tools",
-    "id_slot", "parallel_tool_calls", "ignore_eos",
+    "id_slot", "parallel_tool_calls", "ignore_eos", "grammar", "structured_outputs",
 ];
 
 /// `model` is given if the plainest one doesn't show it.
 pub fn title(setup: &Setup, model: Option<&str>, case: &Case, seen: &Seen) -> String {
     let count = case.asks().count();
     let ask = case.asks().nth(seen.ask.unwrap_or(count.saturating_sub(1)));
-    let mut text = ask.map_or("Starting the server".into(), asked);
+    let is_of_structure = family(seen, ask).is_some();
+    let mut text = ask.map_or("Starting the server".into(), |ask| asked(ask, is_of_structure));
     if count > 1 {
         let place = if case.is_concurrent() { "beside" } else { "after" };
         let is_repeat =
@@ -42,7 +42,7 @@ pub fn title(setup: &Setup, model: Option<&str>, case: &Case, seen: &Seen) -> St
     format!("{text} {}{under}", came(seen, ask))
 }
 
-fn asked(ask: &Ask) -> String {
+fn asked(ask: &Ask, is_of_structure: bool) -> String {
     let mut parts = Vec::new();
     let body = Value::from(ask.body.clone());
     let tools = ask.get("tools").as_array().map_or(0, Vec::len);
@@ -50,15 +50,26 @@ fn asked(ask: &Ask) -> String {
     let format = ask.get("response_format");
     parts.extend((format["type"] == "json_object").then(|| "JSON mode".into()));
     parts.extend(format.get("schema").map(|_| "`response_format.schema`".into()));
-    for schema in schemas_of(ask).iter().filter_map(|place| body.pointer(place)) {
-        let only = schema["properties"]
-            .as_object()
-            .filter(|it| it.len() == 1)
-            .and_then(|it| it.values().next());
+    for schema in
+        schemas_of(ask).iter().filter(|_| is_of_structure).filter_map(|place| body.pointer(place))
+    {
+        let properties = schema["properties"].as_object().filter(|it| it.len() == 1);
+        // A list only repeats its item.
+        let only = properties.and_then(|it| it.values().next());
+        let only = only.map(|it| it.get("items").unwrap_or(it));
         if tools == 0 || only.is_some() {
-            parts.push(format!("the schema {}", clip(&only.unwrap_or(schema).to_string(), 70)));
+            parts.push(match only {
+                Some(property) => {
+                    format!("a property of schema {}", clip(&property.to_string(), 60))
+                }
+                None => format!("the schema {}", clip(&schema.to_string(), 60)),
+            });
         }
     }
+    parts.dedup();
+    let is_constrained = !is_of_structure && format["type"] == "json_schema";
+    parts.extend(is_constrained.then(|| "a schema".into()));
+    parts.extend(ask.get("tool_choice").is_object().then(|| "a named `tool_choice`".into()));
     for key in ["prompt", "input"] {
         match ask.get(key) {
             Value::Array(all) => parts.push(plural(all.len(), key)),
@@ -77,6 +88,8 @@ fn asked(ask: &Ask) -> String {
     }
     let is_remarkable = |(key, value): &(&String, &Value)| match key.as_str() {
         "max_tokens" => **value == 0,
+        "tool_choice" => value.is_string(),
+        "top_logprobs" => **value == 0,
         "logit_bias" => value.to_string().contains(":100"),
         key => !UNREMARKABLE.contains(&key),
     };
@@ -119,6 +132,9 @@ fn came(seen: &Seen, ask: Option<&Ask>) -> String {
             format!("gets the server error \"{}\"", error_class(evidence))
         }
         (None, Kind::Schema) if signature.detail == "json" => "gets text that is not JSON".into(),
+        (None, Kind::Schema) if signature.detail == "beginning" => {
+            "gets JSON that breaks it".into()
+        }
         (None, Kind::Schema) => format!("gets JSON that breaks `{}`", signature.detail),
         (None, Kind::Timeout | Kind::Stall) => "gets no reply in time".into(),
         (None, Kind::FatalLine) => format!("makes the server log: {}", clip(evidence, 100)),

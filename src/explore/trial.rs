@@ -9,13 +9,13 @@ use regex::Regex;
 use super::bench::Bench;
 use super::case::{Ask, Case, Twin, Wrapping};
 use super::coverage::{self, Coverage};
-use super::signature::error_class;
-use crate::dialect::{Choice, scoring};
+use super::signature::{Seen, error_class};
+use crate::dialect::{Asked, Choice, Reply, scoring};
 use crate::engine::{self, HttpRequest, LiveEngine, Timeouts};
 use crate::judge::oracle::contract::Contract;
 use crate::judge::oracle::delivery::{self, Delivery};
 use crate::judge::oracle::select::Selector;
-use crate::judge::oracle::{Failure, Finding, Kind, compare, process, solo};
+use crate::judge::oracle::{Finding, Kind, compare, process, solo};
 use crate::judge::patterns::FATAL_LINES;
 use crate::record::{Entry, Observation, Purpose};
 use crate::scenario::built_in::*;
@@ -23,14 +23,6 @@ use crate::scenario::{Check, Plan, Predicate, Request, Step};
 use crate::util::text::clip;
 use crate::workload;
 
-/// A failure in a case.
-#[derive(Clone)]
-pub struct Seen {
-    pub check: String,
-    pub failure: Failure,
-    /// The request that it is about. None for the engine's end, and for a line of its log.
-    pub ask: Option<usize>,
-}
 
 /// The lines that a lab forbids, by the check's name.
 pub struct ForbiddenLines(Vec<(String, Regex)>);
@@ -200,7 +192,12 @@ impl Trial<'_> {
                     let findings = delivered.map(|check| (check, Finding::Passed));
                     let of_schema = contract.judge_schema(reply).map(|it| (SCHEMA_VALID, it));
                     for (check, finding) in findings.chain(of_schema).chain(contract.judge(reply)) {
-                        self.note(check, index, finding);
+                        // Random weights may talk for ever before a call, and that is not the
+                        // server's doing.
+                        let is_open =
+                            check == TOOL_CHOICE && ran_out_before_a_call(&contract.asked, reply);
+                        let open = || Finding::Unobserved("the limit came before any call".into());
+                        self.note(check, index, if is_open { open() } else { finding });
                     }
                     return true;
                 };
@@ -283,4 +280,9 @@ fn ends_in_the_middle(ask: &Ask, sent: &Sent) -> bool {
     let is_structured = !ask.get("tools").is_null() || !ask.get("response_format").is_null();
     let choices = &sent.observation.reply().choices;
     choices.iter().any(|it| it.was_cut_off() && (is_structured || it.text.ends_with('\u{fffd}')))
+}
+
+fn ran_out_before_a_call(asked: &Asked, reply: &Reply) -> bool {
+    let is_at_limit = asked.max_tokens.is_some() && reply.tokens() >= asked.max_tokens;
+    reply.choices.iter().any(|it| it.calls.is_empty() && (it.was_cut_off() || is_at_limit))
 }

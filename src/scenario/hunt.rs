@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Argv, Model, Time};
+use super::{Argv, Env, Model, Time};
 
 /// How `reprolab hunt` varies an engine, and what it may ask of it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -17,6 +17,8 @@ pub struct Hunting {
     pub models: Vec<String>,
     /// Given to every engine, before the scenario's own.
     pub args: Argv,
+    /// For the engines that only explore. A finding is confirmed, and written, without them.
+    pub env: Env,
     pub flags: Vec<FlagSet>,
     /// Each is used if the engine answers it. Default: OpenAI's and Anthropic's.
     pub routes: Vec<String>,
@@ -36,7 +38,7 @@ pub struct Hunting {
     pub documented_errors: Vec<String>,
     /// Flags under which a cached prompt may give another reply than a fresh one.
     pub inexact_flags: Vec<String>,
-    /// Default: 40.
+    /// Default: 48.
     pub cases_per_engine: Option<NonZeroU32>,
     /// The most engines to run at once, unless `--jobs` says otherwise.
     pub jobs: Option<NonZeroU32>,

@@ -77,7 +77,7 @@ pub fn python_frame(line: &str) -> Option<Frame> {
 /// The last line that says why the program aborts, without its file and line.
 pub fn assertion(log: &str) -> Option<String> {
     let reason = regex!(concat!(
-        r"(?m)(Assertion [`'].*' failed|\w*ASSERT\(.*\) failed)|^\S+\.(?:c|cpp|cu|h|m):[0-9]+: (.+)|",
+        r"(?m)(Assertion [`'].*' failed|\w*ASSERT\(.*\) failed)|^(?:[0-9.]+ [A-Z] )?\S+\.(?:c|cpp|cu|h|m):[0-9]+: (.+)|",
         r"^ +what\(\): +(.+)|^((?:free|malloc|realloc|munmap_chunk)\(\): .+|double free.*|corrupted .+)"
     ));
     let last = reason.captures_iter(log).last()?;

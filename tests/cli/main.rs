@@ -10,6 +10,7 @@ mod diff;
 mod docs;
 mod ending;
 mod faults;
+mod hunt;
 mod input;
 mod layers;
 mod limits;

@@ -187,8 +187,13 @@ impl Project {
     }
 
     pub fn serve_with(&self, args: &[&str]) -> Server {
+        self.serve_script(include_str!("server.py"), args)
+    }
+
+    /// The script prints its port.
+    pub fn serve_script(&self, script: &str, args: &[&str]) -> Server {
         let mut command = Command::new(python());
-        command.arg("-c").arg(include_str!("server.py")).args(args);
+        command.arg("-c").arg(script).args(args);
         let child = command.stdout(fs::File::create(self.path("served")).unwrap()).spawn().unwrap();
         eventually("the server listens", || self.read("served").ends_with('\n'));
         let port = self.read("served").split_whitespace().last().unwrap().to_owned();

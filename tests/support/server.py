@@ -110,7 +110,7 @@ class Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if options.trace:
             append(options.trace, f"POST {self.path} {raw.decode(errors='replace')}")
-        if self.path == "/echo":
+        if self.path.startswith("/echo"):
             echo = {"body": raw.decode(errors="replace"), "headers": dict(self.headers)}
             print(echo, flush=True)
             return self.reply(200, echo)

@@ -26,19 +26,22 @@ fn completion(generator: &mut Generator, prompt: impl Into<Value>, limit: u64) -
 
 pub fn edges(generator: &mut Generator) -> Option<Case> {
     let context = generator.context();
-    let most = if generator.traits.is_tiny { MAX_TOKENS } else { MAX_TOKENS / 4 };
+    // Attention costs the square of the length, so the longest are rare.
+    let is_long = generator.traits.is_tiny && generator.chance(0.05);
+    let most = if is_long { MAX_TOKENS } else { MAX_TOKENS / 4 };
     let edges = [16, 32, 64, 128, 512, context / 2, context, context, context, context];
     let edge = generator
         .rng
         .choice(Vec::from_iter(edges.into_iter().filter(|it| *it <= most.min(context))))?;
     let length = edge.saturating_add_signed(generator.pick(&[-6, -3, -2, -2, -1, 0, 1]));
-    let limit = generator.pick(&[1, 8, 8, 12]);
     // Prompts that each fit must fit together too.
-    let prompt: Value = match generator.chance(0.25) && edge <= context / 2 {
-        true => (0..3).map(|_| generator.words(length)).collect(),
-        false => generator.words(length).into(),
+    let mut ask = if generator.chance(0.2) && context <= 2 * most.min(MAX_TOKENS / 4) {
+        let prompts: Value = (0..3).map(|_| generator.words(context * 2 / 5)).collect();
+        completion(generator, prompts, 8)?
+    } else {
+        let (prompt, limit) = (generator.words(length), generator.pick(&[1, 8, 8, 12]));
+        completion(generator, prompt, limit)?
     };
-    let mut ask = completion(generator, prompt, limit)?;
     ask.set("stream", generator.chance(0.3));
     Some(Case::of(ask))
 }
@@ -79,7 +82,7 @@ pub fn prefixes(generator: &mut Generator) -> Option<Case> {
 /// Long prompts that are prefilled in chunks while constrained and plain replies are generated.
 pub fn mixed(generator: &mut Generator) -> Option<Case> {
     // All of them must fit in a context that the slots share.
-    let room = generator.context().min(1600);
+    let room = generator.context().min(generator.pick(&[640, 640, 640, 1600]));
     let pace = if generator.traits.is_tiny { 1 } else { 40 };
     let mut asks = Vec::new();
     if room >= 512 {

@@ -24,6 +24,9 @@ use crate::scenario::hunt::{FlagSet, Hunting};
 pub const STEERED: [&str; 9] =
     ["\"", "}", "]", ",", "<|im_end|>", "<tool_call>", "<tool_call>\n{\"name\": \"", " the", "語"];
 
+/// In each run of this many engines, every flag gets its share, so that chance leaves none out.
+const BLOCK: u64 = 10;
+
 /// What is known of a running engine.
 #[derive(Clone, Default)]
 pub struct Traits {
@@ -45,24 +48,26 @@ pub struct Generator<'a> {
     traits: &'a Traits,
     /// Drawn without putting back, so that a short hunt has every kind too.
     deck: Vec<usize>,
+    /// Likewise, each value of each option.
+    options: Vec<(String, Value)>,
 }
 
 type Make = fn(&mut Generator) -> Option<Case>;
 
 /// Each kind of case, with its weight.
 const KINDS: [(&str, usize, Make); 15] = [
-    ("options", 6, plain::options),
+    ("options", 16, plain::options),
     ("scripted text and stops", 4, plain::scripted),
     ("several results", 2, plain::several),
     ("defaults spelt out", 1, plain::defaults),
     ("other APIs", 3, plain::other_api),
     ("message shapes", 2, plain::shapes),
     ("forced tokens", 1, plain::forced_token),
-    ("schemas", 7, structured::schema),
-    ("tools", 4, structured::tools),
+    ("schemas", 8, structured::schema),
+    ("tools", 3, structured::tools),
     ("batch and context edges", 3, load::edges),
     ("shared prefixes and slots", 3, load::prefixes),
-    ("mixed load", 3, load::mixed),
+    ("mixed load", 2, load::mixed),
     ("disconnects", 1, load::disconnect),
     ("embeddings", 8, plain::embeddings),
     ("reranking", 4, plain::rerank),
@@ -73,21 +78,25 @@ fn pick<T: Clone>(rng: &mut Rng, all: &[T]) -> T {
 }
 
 /// The first engine has none of the lab's flags. A set is left out if `own` has one of its flags.
-pub fn setup(rng: &mut Rng, number: u64, lab: &Hunting, models: &[&String], own: &Argv) -> Setup {
+pub fn setup(seed: u64, number: u64, lab: &Hunting, models: &[&String], own: &Argv) -> Setup {
     let model = models.get(number as usize % models.len().max(1)).map(|name| (*name).clone());
     let is_own = |word: &String| {
         word.starts_with('-') && own.iter().any(|it| it.split('=').next() == Some(word))
     };
     let free = lab.flags.iter().filter(|set| !set.one_of.iter().flatten().any(is_own));
+    let mut rng = Rng::with_seed(seed.wrapping_add(number / BLOCK).rotate_left(32) ^ seed).fork();
     let mut drawn = |set: &FlagSet| {
-        (number > 0 && rng.f64() < set.share).then(|| rng.choice(&set.one_of).cloned()).flatten()
+        let mut places = Vec::from_iter(0..BLOCK);
+        rng.shuffle(&mut places);
+        let place = (places[(number % BLOCK) as usize] as f64 + rng.f64()) / BLOCK as f64;
+        set.one_of.get((place / set.share * set.one_of.len() as f64) as usize).cloned()
     };
-    Setup { model, flags: free.filter_map(&mut drawn).collect() }
+    Setup { model, flags: free.filter_map(&mut drawn).filter(|_| number > 0).collect() }
 }
 
 impl<'a> Generator<'a> {
     pub fn new(rng: Rng, lab: &'a Hunting, traits: &'a Traits) -> Self {
-        Self { rng, lab, traits, deck: Vec::new() }
+        Self { rng, lab, traits, deck: Vec::new(), options: Vec::new() }
     }
 
     /// With the name of its kind. None if the engine answers nothing that can be generated.

@@ -23,29 +23,35 @@ fn add_logprobs(generator: &mut Generator, body: &mut Value) {
         (true.into(), generator.pick(&[0, 1, 3, 5, 20]).into());
 }
 
+fn next_option(generator: &mut Generator) -> Option<(String, Value)> {
+    if generator.options.is_empty() {
+        let mut all = json!({
+            "temperature": [0.01, 0.7, 1, 2],
+            "top_p": [0.01, 0.9, 1],
+            "presence_penalty": [-2, 0.5, 2],
+            "frequency_penalty": [-2, 0.5, 2],
+            "stop": [" ", "e", ["\n"], [" the", "a"], [".", "in", "\n\n", "User:"]],
+            "user": ["someone"],
+        });
+        generator.lab.options.iter().for_each(|(key, values)| all[key] = json!(values));
+        for (key, values) in all.as_object()? {
+            generator.options.extend(values.as_array()?.iter().map(|it| (key.clone(), it.clone())));
+        }
+        generator.rng.shuffle(&mut generator.options);
+    }
+    generator.options.pop()
+}
+
 pub fn options(generator: &mut Generator) -> Option<Case> {
     let mut body = generator.chat();
     body["max_tokens"] = generator.pick(&[0, 1, 2, 4, 4, 8, 8, 8]).into();
     body["seed"] = generator.pick(&[0u32, 1, 42, 1 << 31, u32::MAX - 1]).into();
-    let standard = json!({
-        "temperature": [0.01, 0.7, 1, 2],
-        "top_p": [0.01, 0.9, 1],
-        "presence_penalty": [-2, 0.5, 2],
-        "frequency_penalty": [-2, 0.5, 2],
-        "stop": [" ", "e", ["\n"], [" the", "a"], [".", "in", "\n\n", "User:"]],
-        "user": ["someone"],
-    });
-    for (key, values) in standard.as_object()? {
-        if generator.chance(0.2) {
-            body[key] = generator.any(values.clone());
-        }
+    // One option may hide another, so most requests have few.
+    for _ in 0..generator.pick(&[1, 1, 2, 2, 3, 6]) {
+        let (key, value) = next_option(generator)?;
+        body[key] = value;
     }
-    for (key, values) in &generator.lab.options {
-        if generator.chance(0.17) {
-            body[key] = generator.rng.choice(values)?.clone();
-        }
-    }
-    if generator.chance(0.3) {
+    if generator.chance(0.2) {
         add_logprobs(generator, &mut body);
     }
     let mut ask = generator.route(body)?;

@@ -15,8 +15,9 @@ pub fn with_one(name: &str, value: Value) -> Value {
     object(Map::from_iter([(name.to_owned(), value)]))
 }
 
-/// An object with a property or two. `is_supported` is asked about each property's schema.
-pub fn schema(rng: &mut Rng, is_supported: &impl Fn(&Value) -> bool) -> Value {
+/// An object with a property or two. `is_supported` is asked about each property's schema, and
+/// the share `referred` of them stand in `$defs`.
+pub fn schema(rng: &mut Rng, referred: f64, is_supported: &impl Fn(&Value) -> bool) -> Value {
     let (mut properties, mut definitions) = (Map::new(), Map::new());
     for index in 0..pick(rng, &[1, 1, 1, 2]) {
         let mut value =
@@ -26,7 +27,7 @@ pub fn schema(rng: &mut Rng, is_supported: &impl Fn(&Value) -> bool) -> Value {
             value = json!({"type": "array", "items": value, "minItems": 4, "maxItems": 4});
         }
         // Generators of schemas give their definitions much the same names.
-        if rng.f64() < 0.25 {
+        if rng.f64() < referred {
             definitions.insert(format!("Item{index}"), value);
             value = json!({"$ref": format!("#/$defs/Item{index}")});
         } else if rng.f64() < 0.03 {

@@ -11,7 +11,7 @@ use crate::explore::case::Case;
 
 const TOOL_OPENERS: [&str; 2] = ["<tool_call>\n{\"name\": \"", "<tool_call>"];
 
-fn new_schema(generator: &mut Generator) -> Value {
+fn new_schema(generator: &mut Generator, referred: f64) -> Value {
     let unsupported = &generator.lab.unsupported_keywords;
     let is_supported = |leaf: &Value| {
         let kind = leaf["type"].as_str().unwrap_or_default();
@@ -19,7 +19,7 @@ fn new_schema(generator: &mut Generator) -> Value {
         !keywords
             .any(|it| unsupported.contains(it) || unsupported.contains(&format!("{kind}.{it}")))
     };
-    schemas::schema(&mut generator.rng, &is_supported)
+    schemas::schema(&mut generator.rng, referred, &is_supported)
 }
 
 /// Samples, so that it explores the grammar, and favours closing tokens, so that it ends soon.
@@ -43,7 +43,7 @@ pub fn response_format(schema: &Value) -> Value {
 }
 
 pub fn schema(generator: &mut Generator) -> Option<Case> {
-    let schema = new_schema(generator);
+    let schema = new_schema(generator, 0.15);
     let mut body = json!({"prompt": "Answer in JSON.", "temperature": 0});
     body["max_tokens"] = generator.pick(&[64, 64, 64, 64, 64, 3, 8]).into();
     body["response_format"] = match generator.rng.u32(0..16) {
@@ -63,18 +63,20 @@ pub fn schema(generator: &mut Generator) -> Option<Case> {
 }
 
 pub fn tools(generator: &mut Generator) -> Option<Case> {
-    if generator.context() < 1024 {
+    if generator.context() < 512 {
         return None;
     }
-    let count = generator.rng.usize(1..3);
+    let count = generator.pick(&[1, 2, 2]);
     let names = generator.rng.choose_multiple(TOOL_NAMES, count);
+    // An application writes all its tools in one style.
+    let referred = generator.pick(&[0.0, 1.0]);
     let tool = |generator: &mut Generator, name: &str| {
         let mut function = json!({"name": name});
         if generator.chance(0.9) {
             function["description"] = "Does that.".into();
         }
         if generator.chance(0.95) {
-            function["parameters"] = new_schema(generator);
+            function["parameters"] = new_schema(generator, referred);
         }
         json!({"type": "function", "function": function})
     };
@@ -98,6 +100,9 @@ pub fn tools(generator: &mut Generator) -> Option<Case> {
     let opener = TOOL_OPENERS.into_iter().find(|text| generator.token(text).is_some());
     let opens =
         generator.traits.is_tiny && (body["tool_choice"] == "required" || generator.chance(0.6));
+    if generator.traits.is_tiny && !opens {
+        body["max_tokens"] = 24.into();
+    }
     let more = [opener.filter(|_| opens).map(|text| (text, 18.0)), Some(("<|im_end|>", 4.0))];
     steer(generator, &mut body, &more.into_iter().flatten().collect::<Vec<_>>());
     let ask = generator.route_among(&[CHAT_PATH], body)?;

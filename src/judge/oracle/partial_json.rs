@@ -87,10 +87,13 @@ impl Parser<'_> {
             .unwrap_or(self.rest.len());
         let digits;
         (digits, self.rest) = self.rest.split_at(length);
-        if !self.rest.is_empty() {
-            return serde_json::from_str(digits).ok().map(Partial::Whole);
-        }
         let is_number = |text: &str| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        if !self.rest.is_empty() {
+            // JSON allows numbers that no float can hold.
+            let largest = if digits.starts_with('-') { f64::MIN } else { f64::MAX };
+            let value = serde_json::from_str(digits).unwrap_or(largest.into());
+            return is_number(digits).then_some(Partial::Whole(value));
+        }
         (is_number(digits) || is_number(&format!("{digits}0")))
             .then(|| Partial::Number(digits.into()))
     }

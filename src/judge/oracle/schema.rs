@@ -52,6 +52,14 @@ impl Complaint {
     }
 }
 
+fn with_huge_numbers(text: &str) -> Option<Value> {
+    serde_json::from_str::<serde::de::IgnoredAny>(text).ok()?;
+    match partial_json::parse(&format!("{text} "))? {
+        Partial::Whole(value) => Some(value),
+        _ => None,
+    }
+}
+
 impl SchemaJudge {
     pub fn new(schema: &Value) -> Result<Self, String> {
         Self::ignoring(schema, &[])
@@ -90,6 +98,11 @@ impl SchemaJudge {
                 the schema";
             return Finding::Unobserved(reason.into());
         }
+        // llama.cpp lets a model open a code fence, and removes it once any JSON has followed.
+        let begun = choice.text.trim();
+        if was_cut_off && !begun.is_empty() && "```json".starts_with(begun) {
+            return Finding::Unobserved("the limit ended the reply before any JSON".into());
+        }
         match self.complaint_about_text(&choice.text, was_cut_off) {
             Some(complaint) => complaint.about(&format!("{:?}", clip(&choice.text, 300))),
             None => Finding::Passed,
@@ -112,8 +125,9 @@ impl SchemaJudge {
     /// What is wrong with a reply's text.
     pub fn complaint_about_text(&self, text: &str, cut_off: bool) -> Option<Complaint> {
         if !cut_off {
-            return serde_json::from_str(text)
-                .map_or(Some(Complaint::new("json", "not JSON")), |value| self.complaint(&value));
+            let value = serde_json::from_str(text).ok().or_else(|| with_huge_numbers(text));
+            return value
+                .map_or(Some(Complaint::new("json", "not JSON")), |it| self.complaint(&it));
         }
         self.visits.set(0);
         // A character that the token limit cut in half is shown as a replacement mark.

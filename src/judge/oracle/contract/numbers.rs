@@ -49,7 +49,7 @@ fn lack_of_tokens(asked: &Asked, choice: &Choice, scored: &[Scored]) -> Option<F
     let text = quoted(&choice.text);
     if scored.is_empty() {
         return Some(breach(
-            "no logprobs",
+            "too few logprobs",
             format!("logprobs were asked for, and {text} has none"),
         ));
     }

@@ -34,7 +34,7 @@ pub fn choice(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
                 let is_other = |call: &&ToolCall| !fits(pair, choice, call, name);
                 if let Some(other) = calls.iter().find(is_other) {
                     let evidence = format!("{:?} was called, for {name:?}", other.name);
-                    return Some(breach("other tool than the named one", evidence));
+                    return Some(breach("no named call", evidence));
                 }
                 ("no named call", format!("a call of {name:?}"))
             }
