@@ -7,6 +7,7 @@ mod build;
 mod bundle;
 mod cause;
 mod cli;
+mod compare;
 mod dialect;
 mod doctor;
 mod engine;

@@ -1,6 +1,7 @@
 //! What a run tells its observer, and how the observer stops it.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -24,6 +25,8 @@ pub enum Event {
     },
     /// A line worth keeping on the screen.
     Note(String),
+    /// What can be said of a variant while others are still to run.
+    EarlyVerdict(String),
     VariantFinished {
         seconds: f64,
     },
@@ -54,6 +57,26 @@ impl Progress {
         cancel: CancellationToken,
     ) -> Self {
         Self { observer: Arc::new(observer), cancel }
+    }
+
+    /// For the many runs of one command. What each of them does shows as `running`, and each note
+    /// only once.
+    pub fn nested(&self, running: &'static str) -> Self {
+        let (outer, said) = (self.clone(), Mutex::new(HashSet::new()));
+        let observer = move |event: Event| {
+            let is_news = match &event {
+                Event::Activity(Phase::Running, _) => return outer.activity(running),
+                Event::Note(text) => {
+                    said.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone())
+                }
+                Event::Activity(..) | Event::Advanced { .. } => true,
+                _ => false,
+            };
+            if is_news {
+                outer.emit(event);
+            }
+        };
+        Self::new(observer, self.cancel.clone())
     }
 
     pub fn emit(&self, event: Event) {

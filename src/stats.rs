@@ -1,5 +1,6 @@
 //! The statistics behind verdicts.
 
+use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::function::beta::beta_reg;
 
 pub const SIGNIFICANCE: f64 = 0.05;
@@ -50,4 +51,14 @@ pub fn trials_to_rule_out(rate: f64) -> u32 {
 /// stated.
 pub fn rounds_to_clear(flaky: Option<f64>) -> u64 {
     flaky.map_or(1, trials_to_rule_out).into()
+}
+
+/// The geometric mean of ratios, with its 99% interval by Student's t. It takes three.
+pub fn mean_ratio(ratios: &[f64]) -> Option<(f64, [f64; 2])> {
+    let count = (ratios.len() >= 3).then_some(ratios.len() as f64)?;
+    let mean = ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / count;
+    let variance = ratios.iter().map(|it| (it.ln() - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    let t = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf(0.995);
+    let reach = t * (variance / count).sqrt();
+    Some((mean.exp(), [(mean - reach).exp(), (mean + reach).exp()]))
 }

@@ -1,4 +1,4 @@
-"""Convert a SmolLM2 checkpoint (BF16 safetensors) to a Q8_0 GGUF file, without torch."""
+"""Convert a SmolLM2 checkpoint (BF16 safetensors) to a Q8_0 or F16 GGUF file, without torch."""
 
 import json
 import sys
@@ -32,9 +32,9 @@ def interleave_rotary_halves(weight: Tensor, heads: int) -> Tensor:
     return weight.reshape(heads, 2, -1, columns).transpose(0, 2, 1, 3).reshape(rows, columns)
 
 
-def write_architecture(writer: Any, config: dict[str, Any]) -> None:
+def write_architecture(writer: Any, config: dict[str, Any], weights: str) -> None:
     writer.add_name("SmolLM2-135M-Instruct")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{weights}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -63,10 +63,10 @@ def write_tokenizer(writer: Any, checkpoint: Path) -> None:
     writer.add_add_bos_token(False)
 
 
-def main(checkpoint: Path, output: Path) -> None:
+def main(checkpoint: Path, output: Path, weights: str = "Q8_0") -> None:
     config = json.loads((checkpoint / "config.json").read_bytes())
     writer = gguf.GGUFWriter(output, "llama")
-    write_architecture(writer, config)
+    write_architecture(writer, config, weights)
     write_tokenizer(writer, checkpoint)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
@@ -75,7 +75,7 @@ def main(checkpoint: Path, output: Path) -> None:
             weight = interleave_rotary_halves(weight, config["num_attention_heads"])
         elif name.endswith("k_proj.weight"):
             weight = interleave_rotary_halves(weight, config["num_key_value_heads"])
-        kind = gguf.GGMLQuantizationType["Q8_0" if weight.ndim == 2 else "F32"]
+        kind = gguf.GGMLQuantizationType[weights if weight.ndim == 2 else "F32"]
         gguf_name = names.get_name(name, try_suffixes=(".weight",))
         writer.add_tensor(gguf_name, gguf.quants.quantize(weight, kind), raw_dtype=kind)
 
@@ -86,4 +86,4 @@ def main(checkpoint: Path, output: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])

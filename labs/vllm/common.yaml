@@ -13,6 +13,9 @@ checks:
   no-engine-failure: {log: EngineCore (encountered a fatal error|failed to start), equals: 0}
   no-worker-exception: {log: WorkerProc hit an exception, equals: 0}
   no-grammar-rejection: {log: grammar rejected tokens, equals: 0}
+# Shorter chunks sum in another order.
+rounding_control: [--long-prefill-token-threshold, 7]
+compare: {model: smollm2-135m, numerics_model: smollm2-135m, args: [--enforce-eager, --max-model-len, 1024]}
 hunt:
   models: [tiny-llama-hf]
   args: [--served-model-name, model, --enforce-eager, --enable-auto-tool-choice, --tool-call-parser, hermes]

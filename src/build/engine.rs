@@ -6,6 +6,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::Place;
+use super::fitting::{Fitted, Fitting};
+use super::jobs::HOST;
 use super::source::Tree;
 use super::{JobRunner, cache, conda, patch, source, tools, workspace};
 use crate::progress::Interrupted;
@@ -173,16 +175,26 @@ async fn stage(
 ) -> Result<cache::Scratch> {
     let scratch = cache::scratch(entry_dir)?;
     source::copy_tree(jobs, source, tree, &scratch.0.join("tree")).await?;
-    patch::apply_all(jobs, &plan.patches, &scratch.0.join("tree")).await?;
+    for patch in &plan.patches {
+        patch::apply(jobs, HOST, patch, &scratch.0.join("tree")).await?;
+    }
     Ok(scratch)
 }
 
-/// Shows that the plan's patches apply to a fresh tree, and builds nothing.
-pub async fn try_patches(jobs: &JobRunner, plan: &Plan, source: &Source) -> Result<()> {
+/// Tries the plan's patches on a fresh tree, and builds nothing.
+pub async fn try_patches(jobs: &JobRunner, plan: &Plan, source: &Source) -> Result<Vec<Fitted>> {
     let tree = source::identify(jobs, source).await?;
     let dir = files::cache_dir().join("sources").join("patch-trial");
     let _lock = cache::lock(&jobs.progress, &dir).await?;
-    stage(jobs, plan, source, &tree, &dir).await.map(drop)
+    let scratch = cache::scratch(&dir)?;
+    let copy = scratch.0.join("tree");
+    source::copy_tree(jobs, source, &tree, &copy).await?;
+    let fitting =
+        Fitting { repository: tree.repository().map(Path::to_owned), ..Fitting::default() };
+    for patch in &plan.patches {
+        fitting.try_patch(jobs, HOST, patch, &copy).await?;
+    }
+    Ok(fitting.results.into_inner())
 }
 
 async fn compile(

@@ -5,6 +5,7 @@ pub mod cache;
 mod conda;
 mod download;
 pub mod engine;
+pub mod fitting;
 pub mod git;
 mod jobs;
 pub mod model;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use super::fitting::Fitting;
 use super::jobs::Place;
 use super::{JobRunner, patch};
 use crate::error::LabError;
@@ -28,12 +29,12 @@ for file; do
     if [ -x "$from/$file" ]; then chmod a+x "./$file"; else chmod a-x "./$file"; fi
 done"#;
 
-/// The runtime in an image with the plan's patches applied. With `keep` false they are only tried.
+/// The runtime in an image with the plan's patches applied. With `trial` they are only tried.
 pub async fn patch_image(
     jobs: &JobRunner,
     plan: &Plan,
     base: &DockerRuntime,
-    keep: bool,
+    trial: Option<&Fitting>,
 ) -> Result<DockerRuntime> {
     let digests = patch::digests(&plan.patches)?;
     let sums: Vec<_> = digests.iter().map(|patch| &patch.sha256).collect();
@@ -48,17 +49,23 @@ pub async fn patch_image(
         let spec = Spec { mounts: mounts.collect(), ..Spec::default() };
         let change = async |container: &dyn Sandbox| {
             jobs.progress.activity("patching the image");
-            apply(jobs, plan, Place::Within(container), &exchange).await?;
+            apply(jobs, plan, Place::Within(container), &exchange, trial).await?;
             patch::require_unchanged(&plan.patches, &digests)
         };
-        base.modified(keep.then_some(&tag), &spec, change).await
+        base.modified(trial.is_none().then_some(&tag), &spec, change).await
     };
     let patched = patched.await;
     let released = lease.release().await;
     patched.and_then(|runtime| released.map(|()| runtime))
 }
 
-async fn apply(jobs: &JobRunner, plan: &Plan, inside: Place<'_>, exchange: &Path) -> Result<()> {
+async fn apply(
+    jobs: &JobRunner,
+    plan: &Plan,
+    inside: Place<'_>,
+    exchange: &Path,
+    trial: Option<&Fitting>,
+) -> Result<()> {
     let command = crate::scenario::Values::default()
         .fill_all(plan.lab.patch_root.as_ref().context("the lab has no `patch_root`")?)?;
     let printed = String::from_utf8(jobs.run_in(inside, &Job::of(command)).await?)?;
@@ -73,9 +80,13 @@ async fn apply(jobs: &JobRunner, plan: &Plan, inside: Place<'_>, exchange: &Path
         )
     );
     let tree = exchange.join("tree");
+    let apply_to = async |patch, tree: &Path| match trial {
+        Some(fitting) => fitting.try_patch(jobs, inside, patch, tree).await,
+        None => patch::apply(jobs, inside, patch, tree).await,
+    };
     for patch in &plan.patches {
         if patch.is_dir() {
-            patch::apply_fix(jobs, inside, patch, root).await?;
+            apply_to(patch, root).await?;
             continue;
         }
         // The image may have no git, so the files that the diff touches come out, and go back.
@@ -92,7 +103,7 @@ async fn apply(jobs: &JobRunner, plan: &Plan, inside: Place<'_>, exchange: &Path
             .within(root)
         };
         jobs.run_in(inside, &copy(COPY_OUT)).await?;
-        patch::apply_diff(jobs, patch, &tree).await?;
+        apply_to(patch, &tree).await?;
         jobs.run_in(inside, &copy(COPY_IN)).await?;
     }
     Ok(())

@@ -76,15 +76,30 @@ fn failed_hunk(diff: &str, complaint: &str) -> Option<String> {
     Some(format!("hunk {} ({range}) of {}", index + 1, &found[1]))
 }
 
-pub async fn apply_all(jobs: &JobRunner, patches: &[FilePath], tree: &Path) -> Result<()> {
-    for patch in patches {
-        if patch.is_dir() {
-            apply_fix(jobs, HOST, patch, tree).await?;
-        } else {
-            apply_diff(jobs, patch, tree).await?;
-        }
+/// A diff is applied to `tree` on this machine, and a fix folder to `tree` in `place`.
+pub async fn apply(
+    jobs: &JobRunner,
+    place: Place<'_>,
+    patch: &FilePath,
+    tree: &Path,
+) -> Result<()> {
+    if patch.is_dir() {
+        apply_fix(jobs, place, patch, tree).await
+    } else {
+        git_apply(jobs, patch, tree, &[]).await.map(drop)
     }
-    Ok(())
+}
+
+/// Whether the tree has what the diff would make of it.
+pub async fn is_in_place(jobs: &JobRunner, patch: &FilePath, tree: &Path) -> bool {
+    git_apply(jobs, patch, tree, &["--check", "--reverse"]).await.is_ok()
+}
+
+/// Returns git's option for the diff's paths, and the copy's name.
+pub fn copy_beside(patch: &FilePath, tree: &Path) -> Result<(&'static str, String)> {
+    let (bytes, copy) = (read_diff(patch)?, tree.with_extension("diff"));
+    fs::write(&copy, &bytes)?;
+    Ok((strip_level(&String::from_utf8_lossy(&bytes)), copy.to_string_lossy().into_owned()))
 }
 
 /// Runs `git apply` with `options` on a copy of the patch beside `tree`.
@@ -94,12 +109,10 @@ async fn git_apply(
     tree: &Path,
     options: &[&str],
 ) -> Result<Vec<u8>> {
-    let (bytes, copy) = (read_diff(patch)?, tree.with_extension("diff"));
-    fs::write(&copy, &bytes)?;
-    let (diff, file) = (String::from_utf8_lossy(&bytes), copy.to_string_lossy());
+    let (strip, file) = copy_beside(patch, tree)?;
+    let diff = String::from_utf8_lossy(&fs::read(&file)?).into_owned();
     let attempt = async |options: &[&str]| {
-        let args =
-            ["-c", "apply.ignoreWhitespace=no", "apply", "--whitespace=nowarn", strip_level(&diff)];
+        let args = ["-c", "apply.ignoreWhitespace=no", "apply", "--whitespace=nowarn", strip];
         // Inside a repository, git would pass over paths that it takes to be outside the folder.
         let job =
             git::command(tree, args.into_iter().chain(options.iter().copied()).chain([&*file]))
@@ -124,10 +137,6 @@ async fn git_apply(
         )),
         _ => bail!("{} does not apply\n{complaint}", patch.name()),
     }
-}
-
-pub async fn apply_diff(jobs: &JobRunner, patch: &FilePath, tree: &Path) -> Result<()> {
-    git_apply(jobs, patch, tree, &[]).await.map(drop)
 }
 
 /// The files that a diff reads or writes. `tree` is any empty folder.
@@ -155,12 +164,7 @@ pub async fn files_of_diff(
 }
 
 /// Runs a fix folder's apply.py on `root`, then has it check its own work.
-pub async fn apply_fix(
-    jobs: &JobRunner,
-    place: Place<'_>,
-    fix: &FilePath,
-    root: &Path,
-) -> Result<()> {
+async fn apply_fix(jobs: &JobRunner, place: Place<'_>, fix: &FilePath, root: &Path) -> Result<()> {
     let script = fix.join("apply.py").to_string_lossy().into_owned();
     let root = root.to_string_lossy();
     for check in [None, Some("--check")] {

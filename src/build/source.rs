@@ -32,6 +32,18 @@ enum Origin {
     Archive,
 }
 
+impl Tree {
+    /// The folder in which git may know its history.
+    pub fn repository(&self) -> Option<&Path> {
+        match &self.origin {
+            Origin::Commit { repository: folder, .. } | Origin::Folder { root: folder, .. } => {
+                Some(folder)
+            }
+            Origin::Archive => None,
+        }
+    }
+}
+
 pub async fn identify(jobs: &JobRunner, source: &Source) -> Result<Tree> {
     let digest = match source {
         Source::Git { url, revision, .. } => {

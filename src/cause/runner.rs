@@ -1,15 +1,13 @@
 //! Runs the many trials of one search, into one folder and without repeating itself on the screen.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::ChosenVariant;
 use crate::judge::VariantResult;
-use crate::progress::{Event, Interrupted, Phase, Progress};
+use crate::progress::{Interrupted, Progress};
 use crate::record::Record;
 use crate::run::{self, Executor};
 use crate::scenario::Scenario;
@@ -28,24 +26,7 @@ impl Runner {
     pub fn new(executor: &Executor, folder: &Path, progress: &Progress) -> Self {
         let mut executor = executor.clone();
         executor.options.artifacts = folder.to_owned();
-        let (outer, said) = (progress.clone(), Arc::new(Mutex::new(HashSet::new())));
-        let observer = move |event: Event| {
-            let is_news = match &event {
-                Event::Activity(Phase::Running, _) => {
-                    return outer.activity(RUNNING);
-                }
-                Event::Note(text) => {
-                    said.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone())
-                }
-                Event::Activity(..) | Event::Advanced { .. } => true,
-                _ => false,
-            };
-            if is_news {
-                outer.emit(event);
-            }
-        };
-        let quiet = Progress::new(observer, progress.cancel.clone());
-        Self { executor, quiet, progress: progress.clone() }
+        Self { executor, quiet: progress.nested(RUNNING), progress: progress.clone() }
     }
 
     /// A run that was cut short is no evidence, so it is an error.

@@ -92,6 +92,12 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
+    /// Only its name. It is not made.
+    pub fn new_folder(&self, kind: &str) -> PathBuf {
+        let time = chrono::Utc::now().format("%Y%m%d-%H%M%S");
+        self.artifacts.join(format!("{kind}-{time}-{:04x}", fastrand::u16(..)))
+    }
+
     pub fn find(&self, run: &Path) -> Result<Record, InputError> {
         Record::find(run, &self.artifacts)
     }

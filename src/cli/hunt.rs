@@ -36,8 +36,8 @@ pub struct Args {
     /// As KIND:WHAT, like conda:llama.cpp=9222 or git:URL#REV [default: the lab's]
     #[arg(long)]
     source: Option<String>,
-    /// Apply this to the source (repeatable)
-    #[arg(long, value_name = "FILE")]
+    /// A diff, a folder or glob of them, or REPOSITORY#A..B (repeatable)
+    #[arg(long)]
     patch: Vec<PathBuf>,
     /// A name, a file, or hf:OWNER/REPO/FILE [default: tiny generated ones]
     #[arg(long)]
@@ -87,14 +87,12 @@ pub fn main(args: Args) -> Outcome {
     let mut executor = args.execution.executor()?;
     executor.options.url = args.url;
     let known = args.known.iter().map(|path| known::read(path)).collect::<Result<Vec<_>, _>>()?;
-    let time = chrono::Utc::now().format("%Y%m%d-%H%M%S");
-    let usual = executor.options.artifacts.join(format!("hunt-{time}-{:04x}", fastrand::u16(..)));
     let options = hunt::Options {
         cases: args.cases,
         budget: args.budget.or(args.cases.is_none().then_some(DEFAULT_BUDGET)).map(Time),
         jobs: args.jobs.and_then(NonZeroU32::new),
         known: known.into_iter().flatten().collect(),
-        output: args.output.unwrap_or(usual),
+        output: args.output.unwrap_or_else(|| args.execution.artifacts.new_folder("hunt")),
     };
     let choice = Choice {
         scenario,
@@ -102,6 +100,7 @@ pub fn main(args: Args) -> Outcome {
         source: args.source,
         patches: args.patch,
         model: args.model,
+        args: Vec::new(),
         headers: args.header.into_iter().collect(),
         has_fixed_args: args.fixed_args,
         is_external: executor.options.url.is_some(),

@@ -5,6 +5,7 @@ mod bisect;
 mod bundle;
 mod check;
 mod clean;
+mod compare;
 mod completions;
 mod diff;
 mod doctor;
@@ -20,6 +21,7 @@ mod remote;
 mod replay;
 mod report;
 mod run;
+mod runs;
 mod schema;
 mod session;
 mod shrink;
@@ -48,12 +50,16 @@ const EXIT_CODES: &str = "Exit codes: 0 as expected, 1 not as expected, 2 bad in
 enum Command {
     /// Find bugs with generated requests, and write each as a short scenario
     Hunt(hunt::Args),
+    /// Say whether a build is as good as another: behaviour, numerics, speed and memory
+    Compare(compare::Args),
     /// Build, run and judge scenarios
     Run(run::Args),
     /// Validate scenarios and print their plans; nothing is run or fetched
     Check(check::Args),
     /// List scenarios, labs and models
     List(list::Args),
+    /// List stored runs, hunts and comparisons, and plot their trend
+    Runs(runs::Args),
     /// Judge a run again, from its record alone
     Judge(judge::Args),
     /// Remove what killed runs left behind, and show or prune the cache
@@ -93,6 +99,8 @@ pub fn main() -> ExitCode {
     output::start_tracing(cli.verbose);
     let outcome = match cli.command {
         Command::Hunt(args) => hunt::main(args),
+        Command::Compare(args) => compare::main(args),
+        Command::Runs(args) => runs::main(args),
         Command::Run(args) => run::main(args),
         Command::Check(args) => check::main(args),
         Command::List(args) => list::main(args),

@@ -3,6 +3,7 @@
 use console::style;
 
 use super::{Outcome, output, session};
+use crate::build::fitting::{self, Fitted};
 use crate::local::Options;
 use crate::local::patches_only::{self, Fit, PatchResult};
 use crate::report::terminal::table;
@@ -36,6 +37,20 @@ fn paint(result: Fit) -> String {
     .to_string()
 }
 
+fn patch_row(fitted: &Fitted) -> Vec<String> {
+    let offer = fitted.offered.as_ref().map(|file| format!("; read and take {}", file.display()));
+    let result = match fitted.result {
+        fitting::Fit::Applies => "applies",
+        fitting::Fit::AlreadyUpstream => "already upstream",
+        fitting::Fit::ThreeWay => "applies by a three-way merge",
+        fitting::Fit::LessContext => {
+            "applies with less context, as git lacks the files for a three-way merge"
+        }
+        fitting::Fit::Conflicts => "conflicts",
+    };
+    vec![printable(&fitted.patch), printable(&format!("{result}{}", offer.unwrap_or_default()))]
+}
+
 fn render(trials: &[PatchResult]) -> String {
     let row = |trial: &PatchResult| {
         let patches = printable(&clip(&trial.patches.join(", "), 120));
@@ -46,6 +61,10 @@ fn render(trials: &[PatchResult]) -> String {
         let Some(reason) = &trial.reason else { continue };
         let title = style(printable(&format!("{} / {}", trial.scenario, trial.variant))).bold();
         out += &format!("\n{title}: {}\n", paint(trial.result));
+        if !trial.each.is_empty() {
+            let rows = table(&["patch", "result"], trial.each.iter().map(patch_row));
+            out.extend(rows.lines().map(|line| format!("  {line}\n")));
+        }
         out.extend(printable(reason).lines().map(|line| format!("  {line}\n")));
     }
     out

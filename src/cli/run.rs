@@ -30,7 +30,7 @@ pub struct Args {
     /// Rewrite golden files from what the variants that expect to pass gave
     #[arg(long)]
     bless: bool,
-    /// Only show that each variant's patches apply to a fresh tree; nothing is built
+    /// Only say how each patch fits a fresh tree; nothing is built
     #[arg(long, conflicts_with_all = ["url", "bless", "placebo", "on", "junit"])]
     patches_only: bool,
     /// Also repeat each variant with changes that can't matter, to see if memory layout does

@@ -121,6 +121,7 @@ impl Display {
                 self.line(&format!("[{number}/{of}] {scenario} / {variant}"))
             }
             Event::Note(text) => self.line(&format!("  {text}")),
+            Event::EarlyVerdict(text) => self.line(&format!("  verdict: {text}")),
             Event::Activity(_, text) => self.begin(text),
             Event::Advanced { done, total, bytes } => self.advance(done, total, bytes),
             Event::VariantFinished { seconds } => {

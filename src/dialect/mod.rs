@@ -9,6 +9,7 @@ mod chat;
 mod completions;
 mod embeddings;
 mod fault;
+pub mod forcing;
 mod framing;
 mod logprobs;
 mod merge;

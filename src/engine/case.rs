@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde_json::{Map, Value};
 
 use crate::dialect;
-use crate::record::{Purpose, Secrets};
+use crate::record::{Exchange, Purpose, Secrets, VariantRecord};
 use crate::scenario::request::Composed;
 use crate::scenario::{Body, Env, Plan, Prompt, Request, Time};
 use crate::util::digest;
@@ -46,6 +46,17 @@ pub struct HttpRequest {
 }
 
 impl HttpRequest {
+    /// As it was sent.
+    pub fn recorded(record: &VariantRecord, exchange: &Exchange) -> anyhow::Result<Self> {
+        let body = record.bytes(exchange.body);
+        Ok(Self {
+            method: exchange.method.clone(),
+            path: exchange.path.clone(),
+            headers: exchange.headers.clone(),
+            body: body.ok_or_else(|| anyhow::anyhow!("can't read the record back"))?.into(),
+        })
+    }
+
     pub fn get(path: &str, headers: Env) -> Self {
         Self { method: "GET".into(), path: path.into(), headers, body: Bytes::new() }
     }

@@ -19,17 +19,27 @@ const FILE: &str = "hunt.jsonl";
 #[serde(rename_all = "snake_case")]
 enum Line {
     Found(Box<Found>),
-    /// An earlier hunt's finding was tried, and no longer fails.
-    Gone(Signature),
+    Retried(Signature, Fate),
     /// Each replaces the one before.
     Coverage(Box<Coverage>),
+}
+
+/// What came of trying another hunt's finding on this engine.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fate {
+    Passes,
+    /// The engine lacks its flags, model or route, or its check could not decide.
+    CannotBeAsked,
+    FailsOtherwise,
+    Fails,
 }
 
 #[derive(Default)]
 pub struct Outcome {
     /// None covers another.
     pub found: Vec<Found>,
-    pub gone: Vec<Signature>,
+    pub retried: Vec<(Signature, Fate)>,
     pub coverage: Coverage,
 }
 
@@ -52,7 +62,7 @@ impl Outcome {
                 self.found.retain(|it| !found.signature.covers(&it.signature));
                 self.found.push(*found);
             }
-            Line::Gone(signature) => self.gone.push(signature),
+            Line::Retried(signature, fate) => self.retried.push((signature, fate)),
             Line::Coverage(coverage) => self.coverage = *coverage,
         }
     }
@@ -91,8 +101,8 @@ impl Findings {
         self.write(Line::Found(Box::new(found)))
     }
 
-    pub fn add_gone(&mut self, signature: Signature) -> Result<()> {
-        self.write(Line::Gone(signature))
+    pub fn add_retried(&mut self, signature: Signature, fate: Fate) -> Result<()> {
+        self.write(Line::Retried(signature, fate))
     }
 
     pub fn save_coverage(&mut self) -> Result<()> {

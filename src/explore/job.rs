@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::bench::Bench;
 use super::case::{Case, Setup};
 use super::confirm::{self, Found};
-use super::coverage;
-use super::findings::Findings;
+use super::coverage::{self, Coverage};
+use super::findings::{Fate, Findings};
 use super::generate::{self, Generator};
 use super::shrink::{Failing, Shrinker, attempt_case};
 use super::signature::{Seen, Signature, symptom};
@@ -21,10 +21,12 @@ use crate::error::LabError;
 use crate::judge::oracle::{Finding, process};
 use crate::progress::Progress;
 use crate::record::Start;
-use crate::scenario::built_in::{STARTS, SURVIVES};
+use crate::scenario::built_in::{RESPONSIVE, STARTS, SURVIVES};
 
 /// A failure that doesn't come alone is tried after this many of the cases before it.
 const HISTORY: usize = 12;
+/// They miss a failure that shows in one try of five less than once in 200 times.
+const TIMED_REPLAYS: u32 = 24;
 
 /// What the jobs share.
 pub struct Hunt<'a> {
@@ -65,25 +67,43 @@ impl Hunt<'_> {
 
     /// Only a case that is tried and passes shows that its finding has gone.
     async fn replay(&self, bench: &mut Bench, known: Found) -> Result<()> {
-        let Found { mut setup, case, signature, .. } = known;
+        let Found { mut setup, case, signature, check, .. } = known;
         let models = &bench.installation.models;
         setup.model =
             setup.model.filter(|name| models.contains_key(name)).or(models.keys().next().cloned());
-        let mut is_gone = !self.is_over.get();
-        for _ in 0..if case.is_timed() { 8 } else { 1 } {
-            if !is_gone {
+        let (mut counts, mut others) = (Coverage::default(), Vec::new());
+        let tries = if case.is_timed() { TIMED_REPLAYS } else { 2 };
+        for attempt in 0..if self.is_over.get() { 0 } else { tries } {
+            let is_fresh = attempt % 4 == 0 || case.steps.len() > 1;
+            let all =
+                attempt_case(bench, &self.lines, (&setup, &case), is_fresh, &mut counts).await?;
+            for seen in all {
+                let now = Signature::of(&setup, &case, &seen);
+                if now.symptom != signature.symptom {
+                    others.push(seen.check);
+                    continue;
+                } else if !self.findings.borrow().explains(&now) {
+                    self.settle(bench, &[&Failing { setup, case, seen }]).await?;
+                }
+                return self.findings.borrow_mut().add_retried(signature, Fate::Fails);
+            }
+            if others.iter().any(|it| [STARTS, RESPONSIVE].contains(&&**it)) {
                 break;
             }
-            for seen in attempt_case(bench, &self.lines, &setup, &case, true).await? {
-                let failing = Failing { setup: setup.clone(), case: case.clone(), seen };
-                let now = Signature::of(&setup, &case, &failing.seen);
-                is_gone &= failing.seen.check != STARTS && now.symptom != signature.symptom;
-                if now.symptom == signature.symptom && !self.findings.borrow().explains(&now) {
-                    self.settle(bench, &[&failing]).await?;
-                }
-            }
         }
-        if is_gone { self.findings.borrow_mut().add_gone(signature) } else { Ok(()) }
+        let has = |wanted: &str| others.iter().any(|check| check == wanted);
+        let has_passed =
+            counts.oracles.get(&check).is_some_and(|it| it.passed > 0 && it.failed == 0);
+        let fate = match () {
+            () if has(STARTS) || !counts.refused.is_empty() => Fate::CannotBeAsked,
+            () if has(SURVIVES) || has(RESPONSIVE) => Fate::FailsOtherwise,
+            () if has_passed || (check == STARTS && counts.oracles.contains_key(SURVIVES)) => {
+                Fate::Passes
+            }
+            () if others.is_empty() => Fate::CannotBeAsked,
+            () => Fate::FailsOtherwise,
+        };
+        self.findings.borrow_mut().add_retried(signature, fate)
     }
 
     /// The engine's number and the seed decide its flags and cases, whichever job takes it.
@@ -116,7 +136,7 @@ impl Hunt<'_> {
                     "an engine that had started did not start again"
                 );
             }
-            let mut counts = coverage::Coverage { cases: 1, ..Default::default() };
+            let mut counts = Coverage { cases: 1, ..Default::default() };
             let began = Instant::now();
             let all = trial::run(bench, &case, &self.lines, &mut counts).await?;
             tracing::debug!(kind, ms = began.elapsed().as_millis(), failures = all.len(), "case");

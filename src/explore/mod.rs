@@ -27,7 +27,7 @@ use tokio::time::Instant;
 pub use case::Twin;
 pub use confirm::Found;
 pub use coverage::Coverage;
-pub use findings::Outcome;
+pub use findings::{Fate, Outcome};
 pub use signature::Signature;
 
 use self::bench::Bench;

@@ -161,8 +161,8 @@ impl Shrinker<'_> {
         };
         let tries = if case.is_timed() && case.steps.len() < 8 { TIMED_TRIES } else { 1 };
         for attempt in 0..tries {
-            let all =
-                attempt_case(self.bench, self.lines, setup, case, is_fresh && attempt == 0).await?;
+            let (is_fresh, counts) = (is_fresh && attempt == 0, &mut Coverage::default());
+            let all = attempt_case(self.bench, self.lines, (setup, case), is_fresh, counts).await?;
             let failing = |seen| Failing { setup: setup.clone(), case: case.clone(), seen };
             if let Some(alike) = all.into_iter().map(failing).find(is_alike) {
                 return Ok(Some(alike));
@@ -172,13 +172,13 @@ impl Shrinker<'_> {
     }
 }
 
-/// What fails in a case, on a new engine or on the one that is running. It adds to no count.
+/// What fails in a case, on a new engine or on the one that is running.
 pub async fn attempt_case(
     bench: &mut Bench,
     lines: &ForbiddenLines,
-    setup: &Setup,
-    case: &Case,
+    (setup, case): (&Setup, &Case),
     is_fresh: bool,
+    counts: &mut Coverage,
 ) -> Result<Vec<Seen>> {
     if (is_fresh || !bench.is_running(setup))
         && let Some(start) = bench.start(setup).await?
@@ -186,5 +186,5 @@ pub async fn attempt_case(
         let Finding::Failed(failure) = process::start(&start) else { return Ok(Vec::new()) };
         return Ok(vec![Seen { check: STARTS.into(), failure: *failure, ask: None }]);
     }
-    trial::run(bench, case, lines, &mut Coverage::default()).await
+    trial::run(bench, case, lines, counts).await
 }

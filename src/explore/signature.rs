@@ -64,7 +64,8 @@ impl Signature {
     pub fn before_shrinking(setup: &Setup, case: &Case, seen: &Seen) -> [Self; 2] {
         let mut own = Self::of(setup, case, seen);
         own.conditions.insert(AFTER.into());
-        own.conditions.extend(case.asks().any(|ask| *ask.get("stream") == true).then(|| "stream".into()));
+        own.conditions
+            .extend(case.asks().any(|ask| *ask.get("stream") == true).then(|| "stream".into()));
         [Self { symptom: symptom(seen), conditions: own.conditions.clone() }, own]
     }
 

@@ -23,7 +23,6 @@ use crate::scenario::{Check, Plan, Predicate, Request, Step};
 use crate::util::text::clip;
 use crate::workload;
 
-
 /// The lines that a lab forbids, by the check's name.
 pub struct ForbiddenLines(Vec<(String, Regex)>);
 
@@ -232,7 +231,7 @@ impl Trial<'_> {
         }
         let same = |a: &Sent, b: &Sent| {
             let [a, b] = [a, b].map(|it| selector.in_reply(&it.request, &it.observation));
-            Ok(compare::same(&a?, &b?, check.within, "its twin"))
+            Ok(compare::same(&a?, &b?, &check, "its twin"))
         };
         let finding = same(ours, theirs);
         if !matches!(finding, Ok(Finding::Failed(_))) {

@@ -11,13 +11,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 pub use result::{Finding, HuntResult};
-pub use subject::Choice;
+pub use subject::{Choice, Subject, flatten};
 
 use self::known::Known;
 use self::result::Gone;
-use self::subject::Subject;
 use crate::error::InputError;
-use crate::explore::{Found, Outcome, Twin};
+use crate::explore::{Fate, Found, Outcome, Twin};
 use crate::progress::Progress;
 use crate::record::{Integrity, VariantRecord};
 use crate::run::Executor;
@@ -26,7 +25,7 @@ use crate::scenario::hunt::HuntOrder;
 use crate::scenario::{Plan, Time, write};
 use crate::util::{digest, files};
 
-const RESULT_FILE: &str = "findings.json";
+pub const RESULT_FILE: &str = "findings.json";
 /// The findings' cases, which `--known` tries again.
 const REPLAYS_FILE: &str = "cases.json";
 const FINDINGS_DIR: &str = "findings";
@@ -88,7 +87,7 @@ async fn hunt_into(
     executor.options.artifacts = output.clone();
     let record = executor.run(std::slice::from_ref(&scenario), progress).await?;
     let dir = &record.scenarios[0].variant_dirs[0];
-    let (ran, Outcome { mut found, gone, mut coverage }) =
+    let (ran, Outcome { mut found, retried, mut coverage }) =
         (VariantRecord::open(dir), Outcome::read(dir));
     // After a failure of the lab, it has the build's log.
     if ran.error.is_none() {
@@ -104,17 +103,23 @@ async fn hunt_into(
     let is_found = |known: &Known| found.iter().any(|it| known.signature.covers(&it.signature));
     let missing = |known: &Known| Gone {
         signature: known.signature.clone(),
-        retried: gone.contains(&known.signature),
+        retried: retried.contains(&(known.signature.clone(), Fate::Passes)),
     };
     let result = HuntResult {
-        subject: describe(&scenario.variants[0], &executor),
+        subject: executor
+            .options
+            .url
+            .as_ref()
+            .map_or_else(|| describe(&scenario.variants[0]), ToString::to_string),
         seed: executor.options.seed,
+        started: record.info.started,
         output: output.clone(),
         findings: found
             .iter()
             .map(|it| write_finding(it, &subject, folder, &options.known))
             .collect::<Result<_>>()?,
         gone: options.known.iter().filter(|known| !is_found(known)).map(missing).collect(),
+        retried,
         coverage,
         finished: ran.integrity == Integrity::Sealed
             && ran.error.is_none()
@@ -130,13 +135,14 @@ async fn hunt_into(
     Ok(result)
 }
 
-fn describe(plan: &Plan, executor: &Executor) -> String {
-    if let Some(url) = &executor.options.url {
-        return url.to_string();
-    }
+pub fn describe(plan: &Plan) -> String {
     let engine = plan.source.as_ref().map(ToString::to_string).or(plan.lab_name.clone());
-    let patches = plan.patches.iter().map(|patch| format!(" + {}", patch.name()));
-    engine.unwrap_or("the lab's server".into()) + &patches.collect::<String>()
+    let engine = engine.unwrap_or("the lab's server".into());
+    match &plan.patches[..] {
+        [] => engine,
+        [only] => format!("{engine} + {}", only.name()),
+        all => format!("{engine} + {} patches", all.len()),
+    }
 }
 
 fn write_finding(

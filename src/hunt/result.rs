@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::explore::{Coverage, Signature};
+use crate::explore::{Coverage, Fate, Signature};
 use crate::util::text::plural;
 
 #[derive(Serialize)]
@@ -12,11 +12,15 @@ pub struct HuntResult {
     /// The lab, the source and the patches.
     pub subject: String,
     pub seed: u64,
+    pub started: chrono::DateTime<chrono::Utc>,
     pub output: PathBuf,
     /// Crashes first.
     pub findings: Vec<Finding>,
     /// Known findings that this hunt did not make.
     pub gone: Vec<Gone>,
+    /// Every known finding whose own case was tried.
+    #[serde(skip)]
+    pub retried: Vec<(Signature, Fate)>,
     #[serde(flatten)]
     pub coverage: Coverage,
     /// False if an interrupt or a failure of the lab ended it.
@@ -26,7 +30,7 @@ pub struct HuntResult {
     pub skipped: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Finding {
     pub signature: Signature,
     pub check: String,

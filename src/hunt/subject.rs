@@ -25,6 +25,8 @@ pub struct Choice {
     pub source: Option<String>,
     pub patches: Vec<PathBuf>,
     pub model: Option<String>,
+    /// After the scenario's own.
+    pub args: Vec<String>,
     pub headers: IndexMap<String, String>,
     /// The lab's flags are left out.
     pub has_fixed_args: bool,
@@ -34,8 +36,8 @@ pub struct Choice {
 
 pub struct Subject {
     /// A scenario with no steps. Its paths are relative to the folder of the findings.
-    document: Value,
-    loader: DraftLoader,
+    pub document: Value,
+    pub loader: DraftLoader,
     /// The lab's own, if the user gave none.
     pub models: IndexMap<String, Model>,
     /// Its one step only carries the headers.
@@ -132,8 +134,8 @@ impl Subject {
     }
 }
 
-/// Its first variant's keys are moved to the top. Of the checks, only those that are off stay.
-fn without_steps(mut document: Value) -> Value {
+/// Moves the first variant's keys to the top, and drops the variants and what they expect.
+pub fn flatten(mut document: Value) -> Value {
     let Value::Object(all) = &mut document else { return document };
     let variants = all.shift_remove("variants").unwrap_or_default();
     let own = variants.as_object().and_then(|all| all.values().next()?.as_object().cloned());
@@ -148,7 +150,15 @@ fn without_steps(mut document: Value) -> Value {
             (_, value) => drop(all.insert(key, value)),
         }
     }
-    let dropped = ["name", "about", "links", "tags", "steps", "expect", "repeat", "flaky"];
+    all.shift_remove("expect");
+    document
+}
+
+/// Of the checks, only those that are off stay.
+fn without_steps(document: Value) -> Value {
+    let mut document = flatten(document);
+    let Value::Object(all) = &mut document else { return document };
+    let dropped = ["name", "about", "links", "tags", "steps", "repeat", "flaky"];
     all.retain(|key, _| !dropped.contains(&&**key));
     if let Some(Value::Object(checks)) = all.get_mut("checks") {
         checks.retain(|_, check| check.is_null());
@@ -185,13 +195,23 @@ fn apply(choice: &Choice, document: &mut Value, folder: &Folder) -> Result<(), I
             model.as_str().map_or(model.clone(), |name| by_name(name, LibraryKind::Models, folder));
     }
     for patch in &choice.patches {
-        let name = existing("patch", &patch.to_string_lossy())?;
-        match &mut document["patches"] {
-            Value::Array(patches) => patches.push(name.into()),
-            none => *none = json!([name]),
-        }
+        // It may be a glob or a range, which only loading can look up.
+        let text = patch.to_string_lossy();
+        let path =
+            std::path::absolute(text.strip_prefix("git:").unwrap_or(&text)).unwrap_or_default();
+        let name =
+            folder.name_for(&text).unwrap_or_else(|| template::escape(&path.to_string_lossy()));
+        append(document, "patches", name);
     }
+    choice.args.iter().for_each(|word| append(document, "args", template::escape(word)));
     Ok(())
+}
+
+fn append(document: &mut Value, key: &str, item: String) {
+    match &mut document[key] {
+        Value::Array(items) => items.push(item.into()),
+        none => *none = json!([item]),
+    }
 }
 
 /// A name, unless it means a file of the current folder that a finding would not find by itself.

@@ -7,8 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::dialect::Api;
 use crate::error::InputError;
 use crate::scenario::template::escape;
-use crate::scenario::yaml;
-use crate::util::text::suggest;
+use crate::scenario::{source_of_word, yaml};
 
 /// The absolute folder that the scenario is written to.
 pub struct Folder(pub PathBuf);
@@ -74,25 +73,13 @@ pub fn source(text: &str, folder: &Folder) -> Result<Value, InputError> {
     if text.starts_with('{') {
         return written_out("--source", text);
     }
-    let (kind, what) = text.split_once(':').unwrap_or_default();
-    let local = |path: &str| folder.name_for(path).unwrap_or_else(|| path.into());
-    Ok(match kind {
-        "conda" | "pypi" | "image" => json!({kind: what}),
-        "path" => json!({"path": local(what)}),
-        "git" => match what.rsplit_once('#') {
-            Some((url, rev)) => match rev.strip_prefix("pr=").and_then(|pr| pr.parse::<u64>().ok())
-            {
-                Some(number) => json!({"git": local(url), "pr": number}),
-                None => json!({"git": local(url), "rev": rev}),
-            },
-            None => json!({"git": local(what)}),
-        },
-        _ => {
-            let kinds = suggest(kind, ["conda", "git", "path", "pypi", "image"]);
-            return Err(InputError::new(format!("`{text}` is not a source"))
-                .hint(format!("write KIND:WHAT, like conda:llama.cpp=7423; {kinds}")));
+    let mut source = source_of_word(text)?;
+    for key in ["path", "git"] {
+        if let Some(local) = source[key].as_str().and_then(|path| folder.name_for(path)) {
+            source[key] = local.into();
         }
-    })
+    }
+    Ok(source)
 }
 
 /// The `fails` of an expectation, from words like `survives=SIGSEGV`.

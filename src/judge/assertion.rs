@@ -6,14 +6,15 @@ use super::VariantView;
 use super::oracle::compare::same;
 use super::oracle::predicates::Predicates;
 use super::oracle::select::{Selection, Selector, number};
-use super::oracle::{Finding, solo};
+use super::oracle::show::show_number;
+use super::oracle::{Finding, drift, solo};
 use super::root_causes::RootCauses;
 use super::scan::{Reading, Visitor, scan};
 use super::tally::{Per, Tally};
 use crate::dialect::scoring;
 use crate::record::{Integrity, Observation, Round};
 use crate::scenario::check::Peer;
-use crate::scenario::{Check, Reference, Stat, Subject};
+use crate::scenario::{Check, Predicate, Reference, Stat, Subject};
 use crate::util::text::plural;
 
 /// Where a value lies, so that its like can be found in another step or variant.
@@ -42,7 +43,8 @@ pub fn collect(view: &VariantView, check: &Check) -> Result<Selections, String> 
     struct Collector<'a>(&'a Check, Selections);
     impl Visitor for Collector<'_> {
         fn reading(&mut self, _: usize, reading: Reading) {
-            if let Ok(selection) = reading.selected {
+            if let Ok(mut selection) = reading.selected {
+                selection.scored = reading.observation.and_then(|it| scored(self.0, it));
                 self.1.insert(Position::of(self.0, reading.round, reading.observation), selection);
             }
         }
@@ -54,6 +56,13 @@ pub fn collect(view: &VariantView, check: &Check) -> Result<Selections, String> 
     let mut collector = Collector(check, BTreeMap::new());
     scan(view, &RootCauses::of(view), &[Selector::new(check)?], &mut collector);
     Ok(collector.1)
+}
+
+fn scored(check: &Check, observation: &Observation) -> Option<(String, String)> {
+    check.peer_margin()?;
+    let [choice] = &observation.reply().choices[..] else { return None };
+    let key = scoring::reply_key(&observation.exchange.key, choice);
+    choice.has_only_text().then(|| (choice.text.clone(), key))
 }
 
 fn collect_in(view: &VariantView, variant: &str, check: &Check) -> Result<Selections, String> {
@@ -126,6 +135,8 @@ pub struct Assertion<'a> {
     /// For `stat`: the numbers so far, and the last round that gave one.
     numbers: Vec<f64>,
     last_round: Option<u32>,
+    /// The least and the most that was held against a bound.
+    range: Option<(f64, f64)>,
 }
 
 impl<'a> Assertion<'a> {
@@ -140,7 +151,7 @@ impl<'a> Assertion<'a> {
         let comparison = check.same_as().map(|reference| match reference {
             Reference::Solo { .. } => Comparison::Solo,
             Reference::Rounds => Comparison::Rounds(HashMap::new()),
-            Reference::Peer(peer) => {
+            Reference::Peer { peer, .. } => {
                 let names = [&peer.request, &peer.exec, &peer.variant].into_iter().flatten();
                 let name = names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(" in ");
                 Comparison::Peer {
@@ -158,6 +169,7 @@ impl<'a> Assertion<'a> {
             comparison,
             numbers: Vec::new(),
             last_round: None,
+            range: None,
         })
     }
 
@@ -192,7 +204,15 @@ impl<'a> Assertion<'a> {
         trial: usize,
     ) -> Finding {
         let position = Position::of(&self.selector.check, round, observation);
-        let within = self.selector.check.within;
+        let check = &self.selector.check;
+        let has_bound = |it: &Predicate| matches!(it, Predicate::AtLeast(_) | Predicate::AtMost(_));
+        let counts_lines = check.log_pattern().is_some() && check.filters.is_empty();
+        if check.predicates.iter().any(has_bound) && !counts_lines {
+            for value in selection.values.iter().filter_map(number) {
+                let (least, most) = self.range.unwrap_or((value, value));
+                self.range = Some((least.min(value), most.max(value)));
+            }
+        }
         self.predicates.judge(selection).and(|| match (&mut self.comparison, observation) {
             (Some(Comparison::Solo), Some(loaded)) => {
                 against_solo(&self.view, &self.selector, loaded, selection)
@@ -203,7 +223,7 @@ impl<'a> Assertion<'a> {
                     || FirstRound { selection: selection.clone(), trial, was_compared: false };
                 let first = by_copy.entry(position.copy).or_insert_with(this);
                 first.was_compared |= first.trial != trial;
-                same(selection, &first.selection, within, "the first round")
+                same(selection, &first.selection, check, "the first round")
             }
             (Some(Comparison::Peer { values: Err(reason), .. }), _) => {
                 Finding::Unobserved(reason.clone())
@@ -221,7 +241,15 @@ impl<'a> Assertion<'a> {
                     .is_some();
                 let twin =
                     nearest[..if is_seeded { 1 } else { 3 }].iter().find_map(|at| theirs.get(at));
-                same(selection, twin.unwrap_or(&Selection::default()), within, name)
+                let finding = same(selection, twin.unwrap_or(&Selection::default()), check, name);
+                let ours = observation.and_then(|it| scored(check, it));
+                match (finding, ours.zip(twin.and_then(|it| it.scored.clone()))) {
+                    (Finding::Failed(_), Some((ours, theirs))) if ours.0 != theirs.0 => {
+                        against_drift(&self.view, check, &ours, &theirs, name)
+                            .unwrap_or_else(Finding::Unobserved)
+                    }
+                    (finding, _) => finding,
+                }
             }
             _ => Finding::Passed,
         })
@@ -239,6 +267,11 @@ impl<'a> Assertion<'a> {
             let finding = self.judge(&Selection::one(number), &round, None, trial);
             tally.note(trial, finding.with(|failure| failure.place = place));
         }
+        tally.measured = self.range.map(|range| {
+            let [least, most] =
+                [range.0, range.1].map(|it| show_number(it, self.selector.check.unit()));
+            if least == most { least } else { format!("{least} to {most}") }
+        });
         if let Some(Comparison::Rounds(by_copy)) = &self.comparison
             && by_copy.values().all(|first| !first.was_compared)
         {
@@ -276,4 +309,21 @@ fn against_solo(
         let scores = record.rescores.get(&scoring::reply_key(&exchange.key, choice));
         scores.ok_or_else(|| missing("the reply differs from solo, and was not re-scored"))
     })
+}
+
+/// Each reply is a text, and its name among its own variant's scores.
+fn against_drift(
+    view: &VariantView,
+    check: &Check,
+    ours: &(String, String),
+    theirs: &(String, String),
+    name: &str,
+) -> Result<Finding, String> {
+    let missing = || format!("the reply differs from {name}, and was not scored");
+    let sibling =
+        check.other_variants().last().and_then(|it| view.sibling(it)).ok_or_else(missing)?;
+    let our_scores = view.record.rescores.get(&ours.1).ok_or_else(missing)?;
+    let their_scores = sibling.record.rescores.get(&theirs.1).ok_or_else(missing)?;
+    let margin = check.peer_margin().unwrap_or_default();
+    drift::judge((&ours.0, our_scores), (&theirs.0, their_scores), margin, name)
 }

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use super::assertion::Assertion;
 use super::built_in::BuiltIns;
 use super::oracle::delivery::Delivery;
+use super::oracle::{Finding, numerics};
 use super::root_causes::RootCauses;
 use super::scan::{Reading, Visitor, scan};
 use super::tally::{Per, Tally};
 use super::{VariantView, any_of, overlap};
-use crate::record::{Observation, Round};
+use crate::record::{Integrity, Observation, Round};
+use crate::scenario::check::Numerics;
 use crate::scenario::{Check, Subject};
 
 pub struct Findings {
@@ -46,6 +48,8 @@ impl<'a> Evaluation<'a> {
         let index = self.tallies.len();
         if let Subject::Overlap(pair) = &leaf.subject {
             self.overlaps.push((index, overlap::Watch::new(view, pair)));
+        } else if let Some(wanted) = leaf.numerics() {
+            judge_numerics(view, wanted, &mut tally);
         } else {
             match Assertion::new(view, leaf) {
                 Ok(assertion) => self.assertions.push((index, assertion)),
@@ -54,6 +58,17 @@ impl<'a> Evaluation<'a> {
         }
         self.tallies.push(tally);
     }
+}
+
+fn judge_numerics(view: &VariantView, wanted: &Numerics, tally: &mut Tally) {
+    let is_whole = |other: &VariantView| other.record.integrity == Integrity::Sealed;
+    let reference = view.sibling(&wanted.variant).filter(is_whole);
+    let figures = reference
+        .ok_or_else(|| format!("`{}` did not run to its end", wanted.variant))
+        .and_then(|reference| numerics::measure(reference.record, view.record, wanted.times));
+    tally.measured = figures.as_ref().ok().map(ToString::to_string);
+    // It is measured once, so it is one trial however many repeats there are.
+    tally.note(0, figures.map_or_else(Finding::Unobserved, |figures| figures.judge()));
 }
 
 pub fn evaluate(view: &VariantView) -> Findings {

@@ -1,7 +1,7 @@
 //! A variant's verdict as soon as it has ended, while others are still to run.
 
 use super::{Rules, Verdict, judge_variants};
-use crate::progress::Progress;
+use crate::progress::{Event, Progress};
 use crate::record::{ScenarioRecord, VariantRecord};
 use crate::scenario::{Check, Scenario};
 
@@ -13,8 +13,8 @@ pub fn announce(recorded: &ScenarioRecord, index: usize, progress: &Progress) {
     needed.sort();
     needed.dedup();
     if let Some(later) = needed.iter().find(|other| **other > index) {
-        return progress
-            .note(format!("verdict: it waits for `{}`", scenario.variants[*later].name));
+        let name = &scenario.variants[*later].name;
+        return progress.emit(Event::EarlyVerdict(format!("it waits for `{name}`")));
     }
     needed.push(index);
     let part = Scenario {
@@ -28,9 +28,9 @@ pub fn announce(recorded: &ScenarioRecord, index: usize, progress: &Progress) {
     let has_control =
         || scenario.variants.iter().any(|it| it.expect.failure().is_some() && it.shares_cell(plan));
     let failed: Vec<&str> = result.failed.iter().map(|check| &*check.check).collect();
-    progress.note(match result.verdict {
-        Verdict::Clean if has_control() => "verdict: clean so far".into(),
-        verdict if failed.is_empty() => format!("verdict: {verdict}"),
-        verdict => format!("verdict: {verdict} ({})", failed.join(", ")),
-    });
+    progress.emit(Event::EarlyVerdict(match result.verdict {
+        Verdict::Clean if has_control() => "clean so far".into(),
+        verdict if failed.is_empty() => format!("{verdict}"),
+        verdict => format!("{verdict} ({})", failed.join(", ")),
+    }));
 }

@@ -43,7 +43,10 @@ pub enum Per {
 
 impl Per {
     pub fn of(check: &Check) -> Self {
-        let spans_rounds = matches!(check.subject, Subject::Log { .. } | Subject::Resource { .. });
+        let spans_rounds = matches!(
+            check.subject,
+            Subject::Log { .. } | Subject::Resource { .. } | Subject::Numerics(_)
+        );
         if spans_rounds || check.stat().is_some() { Self::Repeat } else { Self::Round }
     }
 
@@ -105,6 +108,8 @@ pub struct Tally {
     outcomes: RangeMap<usize, Outcome>,
     pub examples: Vec<Failure>,
     pub unobserved: Option<String>,
+    /// The numbers that it saw, for people.
+    pub measured: Option<String>,
     /// Each failed trial's first failure, kept only where `any_of` needs it.
     pub by_trial: Option<HashMap<usize, Failure>>,
     expected: Vec<Expected>,
@@ -129,6 +134,7 @@ impl Tally {
             outcomes: RangeMap::new(),
             examples: Vec::new(),
             unobserved: None,
+            measured: None,
             by_trial: None,
             expected: expected.collect(),
             of_added_rule: match view.rules {

@@ -100,7 +100,7 @@ fn verdict_without_siblings(
             .into_iter()
             .map(|remark| CheckResult { also: false, ..remark })
             .collect(),
-        checks: tallies.iter().map(|tally| summary(tally, trials)).collect(),
+        checks: tallies.iter().map(|tally| summary(tally, trials, record.format)).collect(),
     };
     let (verdict, reason) = match &record.integrity {
         Integrity::Damaged(file) => (
@@ -138,7 +138,7 @@ fn failure(tally: &Tally, trials: &Trials, expected: Option<&ExpectedFailure>) -
     }
 }
 
-fn summary(tally: &Tally, trials: &Trials) -> CheckSummary {
+fn summary(tally: &Tally, trials: &Trials, format: u32) -> CheckSummary {
     let Rate { hits, trials, .. } = trials.of_check(tally);
     let has_held = tally.trials_where(|outcome| outcome == Outcome::Passed).next().is_some();
     let status = match tally.worst() {
@@ -154,7 +154,17 @@ fn summary(tally: &Tally, trials: &Trials) -> CheckSummary {
         }
         _ => None,
     };
-    CheckSummary { check: tally.name.clone(), status, trigger: tally.trigger, hits, trials, reason }
+    // A record of format 1 gives the very checks that it stored.
+    let measured = tally.measured.clone().filter(|_| format != 1);
+    CheckSummary {
+        check: tally.name.clone(),
+        status,
+        trigger: tally.trigger,
+        hits,
+        trials,
+        reason,
+        measured,
+    }
 }
 
 fn without_failure(

@@ -201,7 +201,7 @@ async fn obtain_engine(
                 .unless_stopped(base.with_engine(&prefix.dir, &prefix.digest(), progress))
                 .await?
         }
-        None if !plan.patches.is_empty() => overlay::patch_image(jobs, plan, base, true).await?,
+        None if !plan.patches.is_empty() => overlay::patch_image(jobs, plan, base, None).await?,
         _ => base.clone(),
     };
     if engine.prefix.is_none() {

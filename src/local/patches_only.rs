@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::Options;
+use crate::build::fitting::{Fitted, Fitting};
 use crate::build::{JobRunner, engine, overlay};
 use crate::error::InputError;
 use crate::progress::{Event, Interrupted, Progress};
@@ -33,6 +34,8 @@ pub struct PatchResult {
     pub result: Fit,
     pub source: Option<String>,
     pub patches: Vec<String>,
+    /// Empty if they could not be tried.
+    pub each: Vec<Fitted>,
     pub reason: Option<String>,
 }
 
@@ -51,28 +54,33 @@ pub async fn try_all(
     lease::reap().await;
     let jobs = JobRunner::without_log(progress)?;
 
-    let (mut results, mut failures) = (Vec::new(), HashMap::new());
+    let (mut results, mut tried) = (Vec::new(), HashMap::new());
     for (index, plan) in plans.iter().enumerate() {
         let stack =
             digest::of_json(&(&plan.source, &plan.patches, &plan.lab.patch_root, &plan.lab.image));
+        let mut each = Vec::new();
         let (result, reason) = if plan.patches.is_empty() {
             (Fit::NoPatches, None)
         } else if let Some(error) = unset(plan) {
             (Fit::Skipped, Some(error.to_string()))
         } else {
-            if !failures.contains_key(&stack) {
+            if !tried.contains_key(&stack) {
                 let (scenario, variant) = (plan.scenario.clone(), plan.name.clone());
                 let (began, number, of) = (Instant::now(), index + 1, plans.len());
                 progress.emit(Event::VariantStarted { scenario, variant, number, of });
-                let failure = try_stack(plan, &jobs, options).await.err();
+                let fitted = try_stack(plan, &jobs, options).await;
+                let fitted = fitted.and_then(|each| offer_merges(each, &stack, options));
                 if progress.cancel.is_cancelled() {
                     return Err(Interrupted.into());
                 }
                 progress.emit(Event::VariantFinished { seconds: began.elapsed().as_secs_f64() });
-                let failure = failure.map(|error| format!("{error:#}").trim_end().to_owned());
-                failures.insert(stack.clone(), failure);
+                tried.insert(stack.clone(), fitted.map_err(|error| format!("{error:#}")));
             }
-            let failure = failures[&stack].clone();
+            each = tried[&stack].clone().unwrap_or_default();
+            let errors = tried[&stack].as_ref().err().into_iter();
+            let reasons = errors.chain(each.iter().filter_map(|it| it.reason.as_ref()));
+            let failure =
+                reasons.map(|it| it.trim_end().to_owned()).reduce(|all, next| all + "\n" + &next);
             (if failure.is_some() { Fit::Error } else { Fit::Applies }, failure)
         };
         results.push(PatchResult {
@@ -81,13 +89,27 @@ pub async fn try_all(
             result,
             source: plan.source.as_ref().map(ToString::to_string),
             patches: plan.patches.iter().map(|patch| patch.name()).collect(),
+            each,
             reason,
         });
     }
     Ok(results)
 }
 
-async fn try_stack(plan: &Plan, jobs: &JobRunner, options: &Options) -> Result<()> {
+/// A merge is never used by itself: it is written out, for the user to read and take.
+fn offer_merges(mut each: Vec<Fitted>, stack: &str, options: &Options) -> Result<Vec<Fitted>> {
+    let folder = options.artifacts.join(format!("merged-{}", digest::short(stack)));
+    for fitted in &mut each {
+        let Some(merged) = &fitted.merged else { continue };
+        let file = fitted.offered.insert(folder.join(&fitted.patch));
+        std::fs::create_dir_all(&folder)
+            .and_then(|()| std::fs::write(&file, merged))
+            .with_context(|| format!("can't write {}", file.display()))?;
+    }
+    Ok(each)
+}
+
+async fn try_stack(plan: &Plan, jobs: &JobRunner, options: &Options) -> Result<Vec<Fitted>> {
     let source = plan.source.as_ref().context("there is no source to patch")?;
     if plan.engine_image().is_none() {
         jobs.progress.activity("patching a fresh tree");
@@ -95,7 +117,9 @@ async fn try_stack(plan: &Plan, jobs: &JobRunner, options: &Options) -> Result<(
     }
     let choice = runtime::choose(plan, &options.preferences, &jobs.progress).await?;
     let docker = choice.docker.context("an image needs Docker")?;
-    overlay::patch_image(jobs, plan, &docker, false).await.map(drop)
+    let fitting = Fitting::default();
+    overlay::patch_image(jobs, plan, &docker, Some(&fitting)).await?;
+    Ok(fitting.results.into_inner())
 }
 
 /// A required variable that the source or the patches depend on. The model's, say, don't matter

@@ -9,6 +9,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::{Host, Stack};
+use crate::dialect::forcing::Distribution;
 use crate::scenario::{Argv, Env, RuntimeKind, Values};
 
 pub type Micros = u64;
@@ -36,6 +37,7 @@ pub enum Entry {
     /// Written when the round ends, after its requests.
     Round(Round),
     Rescore(Rescore),
+    Distributions(Distributions),
     /// What the lab's `print_version` printed.
     Version(String),
     Kept(KeptFile),
@@ -271,8 +273,17 @@ pub struct Round {
 pub struct Usage {
     pub memory: Option<u64>,
     pub anonymous: Option<u64>,
+    /// The part of `memory` that is page cache. It is charged to whoever reads a file first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<u64>,
     pub memory_peak: Option<u64>,
     pub cpu: Option<Micros>,
+}
+
+impl Usage {
+    pub fn without_cache(&self, bytes: Option<u64>) -> Option<u64> {
+        Some(bytes?.saturating_sub(self.cache.unwrap_or(0)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -314,6 +325,16 @@ pub struct Exchange {
     pub content_type: Option<String>,
     pub reply: Extent,
     pub ending: Ending,
+}
+
+impl Round {
+    /// Without page cache. A record of format 1 has it with.
+    pub fn memory_peak(&self) -> Option<u64> {
+        let Self { before, after, .. } = self;
+        // The kernel's own mark is exact, but belongs to this round only if it rose here.
+        let mark = after.memory_peak.filter(|_| after.memory_peak > before.memory_peak);
+        after.without_cache(mark.max(after.memory)).max(self.memory_sampled)
+    }
 }
 
 impl Exchange {
@@ -394,4 +415,22 @@ pub struct ScoredToken {
     /// The token is not among the listed alternatives, so the true gap is larger.
     pub at_least: bool,
     pub best: String,
+    /// The other tokens within the margin, each with its gap.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub near: Vec<(String, f64)>,
+}
+
+impl ScoredToken {
+    /// The text of an end token.
+    pub const END: &str = "(end of reply)";
+}
+
+/// What the engine expects next, at each place in a text that is forced through it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Distributions {
+    /// From an engine with the lab's `rounding_control`.
+    pub is_control: bool,
+    /// Of the forced tokens and the way that they were forced.
+    pub digest: String,
+    pub places: Vec<Distribution>,
 }

@@ -45,6 +45,9 @@ pub struct VariantRecord {
     /// By the request's key.
     pub solos: HashMap<String, Exchange>,
     pub rescores: HashMap<String, Rescore>,
+    pub distributions: Option<Distributions>,
+    /// The same with the lab's `rounding_control`.
+    pub control: Option<Distributions>,
     pub reference_failure: Option<String>,
     pub version: Option<String>,
     pub kept: Vec<KeptFile>,
@@ -158,6 +161,8 @@ impl VariantRecord {
             Entry::Rescore(rescore) => {
                 self.rescores.insert(rescore.key.clone(), rescore);
             }
+            Entry::Distributions(all) if all.is_control => self.control = Some(all),
+            Entry::Distributions(all) => self.distributions = Some(all),
             Entry::ReferenceFailed(reason) => self.reference_failure = Some(reason),
             Entry::Version(text) => self.version = Some(text),
             Entry::Kept(file) => self.kept.push(file),

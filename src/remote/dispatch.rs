@@ -121,6 +121,7 @@ fn labelled(progress: &Progress, label: String) -> Progress {
             display.emit(Event::Activity(phase, format!("{label}: {text}")))
         }
         Event::Note(text) => display.note(format!("{label}: {text}")),
+        Event::EarlyVerdict(text) => display.note(format!("{label}: verdict: {text}")),
         Event::VariantFinished { seconds } => display.note(format!("{label}: took {seconds:.1}s")),
         Event::VariantStarted { .. } => display.emit(event),
         Event::Advanced { .. } => {}

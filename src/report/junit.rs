@@ -68,6 +68,6 @@ fn case(variant: &Variant) -> TestCase {
 }
 
 /// XML has no way to hold these two characters, and quick-junit lets them through.
-fn text(text: &str) -> String {
+pub fn text(text: &str) -> String {
     printable(text).replace('\u{fffe}', r"\u{fffe}").replace('\u{ffff}', r"\u{ffff}")
 }

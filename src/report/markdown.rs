@@ -61,16 +61,20 @@ fn row(result: &VariantResult) -> String {
 
 fn section(result: &VariantResult) -> Option<String> {
     let text = clip(&summary::explanation(result), MAX_EXPLANATION_CHARS);
+    let title = format!("{} / {}", code(&result.scenario), code(&result.variant));
+    (!text.is_empty()).then(|| format!("\n### {title}: {}\n{}", result.verdict, fenced(&text)))
+}
+
+/// A block of plain text, after an empty line.
+pub fn fenced(text: &str) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
-    let title = format!("{} / {}", code(&result.scenario), code(&result.variant));
-    (!text.is_empty())
-        .then(|| format!("\n### {title}: {}\n\n{fence}text\n{text}\n{fence}\n", result.verdict))
+    format!("\n{fence}text\n{}\n{fence}\n", printable(text))
 }
 
 /// As code, in which GitHub makes no links, mentions or emoji.
-fn code(name: &str) -> String {
-    let name = printable(&clip(name, 120)).replace('\n', "\\n");
+pub fn code(name: &str) -> String {
+    let name = printable(&clip(name, 160)).replace('\n', "\\n");
     if !name.is_empty() && !name.contains(['`', '|', '\\']) {
         return format!("`{name}`");
     }

@@ -1,6 +1,6 @@
 //! The sentences that every format of a report shares.
 
-use crate::judge::{CheckResult, Failure, Rate, Status, VariantResult, Verdicts};
+use crate::judge::{CheckResult, CheckSummary, Failure, Rate, Status, VariantResult, Verdicts};
 use crate::util::text::{clip, plural, printable};
 
 const MAX_EVIDENCE_CHARS: usize = 2000;
@@ -59,12 +59,21 @@ pub fn remarks(result: &VariantResult) -> impl Iterator<Item = String> {
     })
 }
 
+/// A line for each check that passed with numbers.
+pub fn measurements(result: &VariantResult) -> impl Iterator<Item = String> {
+    let passed = result.checks.iter().filter(|it| it.status == Status::Passed && !it.trigger);
+    let line =
+        |it: &CheckSummary| Some(format!("✓ {}: {}", clip(&it.check, 120), it.measured.as_ref()?));
+    passed.filter_map(line).take(MAX_FAILURES)
+}
+
 /// Why the verdict is what it is, and what weakens it.
 pub fn notes(result: &VariantResult) -> Vec<String> {
     let mut notes: Vec<String> = result.reason.iter().map(|text| clip(text, 6000)).collect();
     notes.extend(unobserved(result).take(MAX_FAILURES).map(|note| clip(&note, 500)));
     notes.extend(caveats(result));
     notes.extend(remarks(result));
+    notes.extend(measurements(result));
     notes
 }
 

@@ -67,6 +67,7 @@ fn evidence(result: &VariantResult) -> String {
     if matches!(result.verdict, Verdict::Inconclusive | Verdict::Clean) {
         summary::unobserved(result).for_each(|note| body += &indented(&note, 2));
     }
+    summary::measurements(result).for_each(|line| body += &indented(&line, 2));
     summary::remarks(result).for_each(|remark| body += &indented(&remark, 2));
     summary::caveats(result).iter().for_each(|caveat| body += &indented(caveat, 2));
     if body.is_empty() {

@@ -27,7 +27,7 @@ impl Sampler {
             let mut last = false;
             loop {
                 let usage = cgroup.usage();
-                most.fetch_max(usage.memory.unwrap_or(0), Ordering::Relaxed);
+                most.fetch_max(usage.without_cache(usage.memory).unwrap_or(0), Ordering::Relaxed);
                 let line = serde_json::to_string(&Sample { at: clock.now(), usage })
                     .unwrap_or_default()
                     + "\n";
@@ -41,7 +41,7 @@ impl Sampler {
         Self { most_memory, stop, thread: Some(thread) }
     }
 
-    /// The most memory that was seen since the last call.
+    /// The most memory, without page cache, that was seen since the last call.
     pub fn take_most_memory(&self) -> Option<u64> {
         Some(self.most_memory.swap(0, Ordering::Relaxed)).filter(|most| *most > 0)
     }

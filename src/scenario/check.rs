@@ -18,6 +18,8 @@ pub struct Check {
     pub predicates: Vec<Predicate>,
     /// The largest difference between numbers that still counts as the same.
     pub within: Option<f64>,
+    /// The least cosine at which vectors still count as the same.
+    pub cosine: Option<f64>,
     /// A trigger never fails. It decides which passing rounds count as trials.
     pub trigger: bool,
     /// It is newer than the scenarios that use its lab, so `expect` need not name it.
@@ -46,6 +48,8 @@ pub enum Subject {
         step: Option<String>,
     },
     Overlap(Overlap),
+    /// The likelihoods of forced tokens, against another variant's.
+    Numerics(Numerics),
     AnyOf(Vec<Check>),
 }
 
@@ -102,13 +106,11 @@ pub enum Predicate {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reference {
     /// The same request, sent alone to an engine of its own.
-    Solo {
-        exact: bool,
-        margin: Option<f64>,
-    },
+    Solo { exact: bool, margin: Option<f64> },
     /// The first round.
     Rounds,
-    Peer(Peer),
+    /// With a margin, replies may part where either word was about as likely.
+    Peer { peer: Peer, margin: Option<f64> },
 }
 
 impl Predicate {
@@ -118,7 +120,7 @@ impl Predicate {
             Self::AtLeast(Bound::Relative(relative)) | Self::AtMost(Bound::Relative(relative)) => {
                 Some(&relative.variant)
             }
-            Self::SameAs(Reference::Peer(peer)) => peer.variant.as_deref(),
+            Self::SameAs(Reference::Peer { peer, .. }) => peer.variant.as_deref(),
             _ => None,
         }
     }
@@ -179,7 +181,7 @@ impl Check {
     }
 
     pub fn peer(&self) -> Option<&Peer> {
-        if let Some(Reference::Peer(peer)) = self.same_as() { Some(peer) } else { None }
+        if let Some(Reference::Peer { peer, .. }) = self.same_as() { Some(peer) } else { None }
     }
 
     pub fn is_solo(&self) -> bool {
@@ -204,9 +206,19 @@ impl Check {
             && self.within.is_none()
     }
 
+    /// How far a reply may drift from another variant's.
+    pub fn peer_margin(&self) -> Option<f64> {
+        if let Some(Reference::Peer { margin, .. }) = self.same_as() { *margin } else { None }
+    }
+
+    pub fn numerics(&self) -> Option<&Numerics> {
+        if let Subject::Numerics(numerics) = &self.subject { Some(numerics) } else { None }
+    }
+
     /// The variants whose records this check reads.
     pub fn other_variants(&self) -> impl Iterator<Item = &str> {
-        self.predicates.iter().filter_map(Predicate::other_variant)
+        let of_subject = self.numerics().map(|numerics| &*numerics.variant);
+        self.predicates.iter().filter_map(Predicate::other_variant).chain(of_subject)
     }
 
     pub fn unit(&self) -> Unit {
@@ -294,6 +306,16 @@ pub enum JsonType {
 pub struct Overlap {
     pub prefill: String,
     pub first_token: String,
+}
+
+/// Holds when the same tokens are as likely here as in another variant, but for rounding.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Numerics {
+    pub variant: String,
+    /// How many times the noise floor they may differ by. Default: 3.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub times: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

@@ -34,6 +34,10 @@ fn of<T: JsonSchema>(title: &str) -> Value {
         }
     }
     widen(&mut schema);
+    if let Some(source) = schema.pointer_mut("/definitions/Source") {
+        let word = json!({"type": "string", "pattern": "^(conda|git|path|pypi|image):"});
+        *source = json!({"anyOf": [source.take(), word]});
+    }
     schema["title"] = title.into();
     schema["definitions"]["Deferred"] = json!({
         "description": "A template like \"{{ name }}\", or null to remove an inherited value.",

@@ -69,6 +69,11 @@ pub struct Lab {
     pub keep_on_failure: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub hunt: Hunting,
+    /// Arguments that change only how the engine rounds. They measure the noise floor of `numerics`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rounding_control: Argv,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compare: Comparing,
     /// Known fatal log lines, and a trigger that proves that the device was used.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     #[schemars(with = "IndexMap<String, Option<syntax::Check>>")]
@@ -157,4 +162,16 @@ pub struct DerivedImage {
     /// Shell lines, each a Dockerfile `RUN`.
     #[serde(default)]
     pub run: Vec<String>,
+}
+
+/// What `reprolab compare` measures with, when it is given no model.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Comparing {
+    /// For speed and memory.
+    pub model: Option<String>,
+    /// Unquantised weights show far smaller faults.
+    pub numerics_model: Option<String>,
+    /// They suit those models.
+    pub args: Argv,
 }

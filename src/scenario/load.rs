@@ -11,7 +11,7 @@ use super::syntax::{self, ScenarioFile, VariantFile};
 use super::template::{self, Vars};
 use super::validate::{self, Written};
 use super::yaml::{self, Kind, Node};
-use super::{Lab, Model, Need, Plan, Scenario, Source, built_in};
+use super::{Lab, Model, Need, Plan, Scenario, Scoring, Source, built_in, shorthand};
 use crate::error::InputError;
 
 const MAX_VARIANTS: usize = 1000;
@@ -127,6 +127,7 @@ pub fn resolve(
     }
     let mut scenario = scenario.expect("there is always a variant");
     validate::across_variants(&scenario, &written)?;
+    scenario.plan_scoring();
     (scenario.files, scenario.settings) = (loader.files, given);
     Ok(scenario)
 }
@@ -340,6 +341,7 @@ impl Loader {
             fail_on: file.fail_on,
             stacks: file.stacks,
             hunt: None,
+            scoring: Scoring::default(),
             expect: own.expect,
             lab,
             schemas: BTreeMap::new(),
@@ -400,6 +402,13 @@ fn fill_sections(node: &Node, vars: &Vars) -> Result<Node, InputError> {
                 _ => template::RUN_NAMES,
             };
             entry.value = vars.fill(&entry.value, later)?;
+            // A required variable with no value spells nothing yet.
+            let is_complete = vars.unset.borrow().is_empty();
+            match entry.key.as_str() {
+                "source" if is_complete => shorthand::spell_out_source(&mut entry.value)?,
+                "patches" if is_complete => shorthand::spell_out_patches(&mut entry.value)?,
+                _ => {}
+            }
         }
     }
     Ok(node)

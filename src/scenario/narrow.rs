@@ -27,6 +27,7 @@ impl Plan {
                 !checks.is_empty()
             }
             Subject::Overlap(pair) => is_sent(&pair.prefill) && is_sent(&pair.first_token),
+            Subject::Numerics(numerics) => numerics.variant != self.variant,
             _ => {
                 let names_a_twin =
                     check.peer().is_some_and(|peer| peer.request.is_some() || peer.exec.is_some());

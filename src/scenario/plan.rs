@@ -11,8 +11,8 @@ use super::hunt::HuntOrder;
 use super::step::Probe;
 use super::stored::{StoredPlan, StoredScenario};
 use super::{
-    Argv, Check, Env, Expect, FilePath, Lab, Limits, Model, Request, Rounds, Siblings, Source,
-    Step, Timeouts, Tools, template,
+    Argv, Check, Env, Expect, FilePath, Lab, Limits, Model, Request, Rounds, Scoring, Siblings,
+    Source, Step, Timeouts, Tools, template,
 };
 use crate::stats::trials_to_rule_out;
 
@@ -70,6 +70,7 @@ pub struct Plan {
     pub stacks: Option<bool>,
     /// Only `reprolab hunt` sets it.
     pub hunt: Option<HuntOrder>,
+    pub scoring: Scoring,
     pub expect: Expect,
     /// By request: the schema that its reply must follow.
     pub schemas: BTreeMap<String, Value>,

@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use super::hunt::HuntOrder;
 use super::{
-    Argv, Check, Env, Expect, FilePath, Lab, Limits, Model, Plan, Scenario, Setting, Source, Step,
-    Timeouts, Tools,
+    Argv, Check, Env, Expect, FilePath, Lab, Limits, Model, Plan, Scenario, Scoring, Setting,
+    Source, Step, Timeouts, Tools, is_default,
 };
 
 #[derive(Deserialize, Serialize)]
@@ -65,6 +65,8 @@ pub struct StoredPlan {
     stacks: Option<bool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     hunt: Option<HuntOrder>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    scoring: Scoring,
 }
 
 /// Converts both ways, for as long as the two types have the same fields.
@@ -88,5 +90,6 @@ convert! { Scenario, StoredScenario, name, about, links, tags, files, settings, 
 convert! {
     Plan, StoredPlan, scenario, name, variant, about, cell, vars, unset, lab_name, lab, source,
     patches, model_name, model, args, env, limits, timeouts, repeat, flaky, tools, setup, steps,
-    checks, expect, schemas, goldens, folders, switched_off, fail_on, stacks, hunt
+    checks, expect, schemas, goldens, folders, switched_off, fail_on, stacks, hunt,
+    scoring
 }

@@ -1,5 +1,6 @@
 //! What a scenario asks of a live engine: its steps, and the reference phases around them.
 
+mod for_siblings;
 mod load;
 mod prompts;
 mod reference;
@@ -51,5 +52,5 @@ pub async fn run(
         let compare = async |engine: &LiveEngine| replies.send_alone_and_rescore(engine).await;
         reference::phase(installation, record, progress, compare).await?;
     }
-    Ok(())
+    for_siblings::score(installation, record, progress).await
 }

@@ -172,7 +172,7 @@ impl Search<'_> {
             return None;
         }
         let text = if ended {
-            "(end of reply)".into()
+            ScoredToken::END.into()
         } else {
             String::from_utf8_lossy(&token.bytes).into_owned()
         };
@@ -198,13 +198,14 @@ impl Search<'_> {
         let best =
             allowed.filter(|_| self.ignores_end && position.best.ends).unwrap_or(&position.best);
         let gap = (best.logprob - logprob).max(0.0);
-        let best = if best.bytes.is_empty() {
-            "(end of reply)".into()
-        } else {
-            String::from_utf8_lossy(&best.bytes).into_owned()
+        let shown = |token: &Token| match &token.bytes[..] {
+            [] => ScoredToken::END.into(),
+            bytes => String::from_utf8_lossy(bytes).into_owned(),
         };
+        let others = position.listed.iter().map(|it| (shown(it), best.logprob - it.logprob));
+        let near = others.filter(|(other, gap)| *gap <= self.margin && *other != text).collect();
         split.worst = split.worst.max(gap);
-        split.tokens.push(ScoredToken { text, gap, at_least, best });
+        split.tokens.push(ScoredToken { text, gap, at_least, best: shown(best), near });
         split
     }
 
@@ -231,7 +232,7 @@ impl Search<'_> {
             .chain(rest.chars().skip(1).take_while(|c| c.is_alphanumeric()).take(15))
             .collect();
         let start = split.offset;
-        let text = if word.is_empty() { "(end of reply)".into() } else { word };
+        let text = if word.is_empty() { ScoredToken::END.into() } else { word };
         let split = self.with(split, position, text, floor, true);
         self.keep_if_furthest(start, split);
     }

@@ -59,7 +59,8 @@ impl<'a> Compared<'a> {
             let margins = || solo_checks(self.plan, &exchange.name).map(Check::margin);
             let margin = margins().fold(0.0, f64::max);
             let strictest = margins().fold(margin, f64::min);
-            let (request, scorer) = (self.as_sent(exchange)?, reference::scorer(engine));
+            let (request, scorer) =
+                (HttpRequest::recorded(&self.record, exchange)?, reference::scorer(engine));
             // A reply that looks corrupt may only show that the server's sampler has a bias of its
             // own. The solo reply would show that too, so it is then scored as a control.
             for reply in [choice, solo] {
@@ -94,7 +95,7 @@ impl<'a> Compared<'a> {
                 purpose: Purpose::Solo,
                 name,
                 copy: 0,
-                request: &self.as_sent(exchange)?,
+                request: &HttpRequest::recorded(&self.record, exchange)?,
                 timeouts: Timeouts::new(self.plan, timeout),
             };
             let solo = engine.send(case, || ()).await?;
@@ -106,14 +107,5 @@ impl<'a> Compared<'a> {
             texts.insert(*key, solo.reply().choices.first().cloned());
         }
         Ok(texts)
-    }
-
-    fn as_sent(&self, exchange: &Exchange) -> Result<HttpRequest> {
-        Ok(HttpRequest {
-            method: exchange.method.clone(),
-            path: exchange.path.clone(),
-            headers: exchange.headers.clone(),
-            body: self.record.bytes(exchange.body).context("can't read the record back")?.into(),
-        })
     }
 }

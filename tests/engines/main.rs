@@ -3,7 +3,9 @@
 mod bundle;
 mod cause;
 mod cgroup_v2;
+mod compare;
 mod founding;
+mod hunt;
 mod install;
 mod llama;
 mod remote;

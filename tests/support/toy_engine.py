@@ -16,8 +16,9 @@ import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 FAULTS = set(sys.argv[2:])
+APART = ("responsive", "slow", "leak")
 WORDS = [" red", " pear", " oak", " sun", " ten", " blue", " fig"]
-ids, in_flight, last_prompt = itertools.count(), set(), [""]
+ids, in_flight, last_prompt, leaked = itertools.count(), set(), [""], []
 
 
 class Refusal(Exception):
@@ -25,7 +26,7 @@ class Refusal(Exception):
 
 
 def has(fault, condition):
-    return condition and (fault in FAULTS or ("most" in FAULTS and fault != "responsive"))
+    return condition and (fault in FAULTS or ("most" in FAULTS and fault not in APART))
 
 
 def text_of(content):
@@ -161,6 +162,8 @@ class Handler(BaseHTTPRequestHandler):
             signal.raise_signal(signal.SIGSEGV)
         if has("responsive", body.get("presence_penalty") == 2):
             threading.Event().wait()
+        time.sleep(0.3 * has("slow", True))
+        leaked.append(b"x" * (has("leak", True) << 20))
         if has("status-ok", body.get("frequency_penalty") == -2):
             return self.reply(500, '{"error": {"message": "the penalty broke"}}')
         if has("no-fatal-log", body.get("top_p") == 0.01):
@@ -189,6 +192,8 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(200, "".join(f"data: {line}\n\n" for line in lines), "text/event-stream")
 
 
+if "starts" in FAULTS:
+    sys.exit("no such flag")
 server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler)
 print("listening on port", server.server_port, flush=True)
 server.serve_forever()

@@ -10,7 +10,7 @@ use crate::build::{JobRunner, git};
 use crate::error::InputError;
 use crate::progress::Interrupted;
 use crate::scenario::source::Revision as GitRevision;
-use crate::scenario::{Plan, Source};
+use crate::scenario::{Plan, Source, source_of_word};
 use crate::util::text::suggest;
 
 const MAX_COMMITS: usize = 20_000;
@@ -60,6 +60,14 @@ fn require_word(word: &str) -> Result<(), InputError> {
 fn at_version(base: Option<&Source>, version: &str) -> Result<Source, InputError> {
     require_word(version)?;
     let subdir = base.and_then(Source::subdir).map(str::to_owned);
+    // An image may be called `git:2`, so the scenario's own kind of source comes first.
+    let is_tag = matches!(base, Some(Source::Image(name)) if name.split(':').next() == version.split(':').next());
+    if let Some(mut named) = source_of_word(version).ok().filter(|_| !is_tag) {
+        if ["pypi", "git"].iter().any(|kind| named.get(kind).is_some()) {
+            named["subdir"] = subdir.into();
+        }
+        return serde_json::from_value(named).map_err(|error| InputError::new(error.to_string()));
+    }
     Ok(match base {
         _ if version.contains("==") => {
             Source::Pypi { requirement: version.into(), sha256: None, subdir }

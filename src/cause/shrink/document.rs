@@ -195,6 +195,12 @@ impl PathRebaser<'_> {
                 relative(&file, self.to).display().to_string()
             });
         }
+        if let (["source"] | ["lab", "source"] | ["patches"], Some((kind @ ("path" | "git"), rest))) =
+            (trail, text.split_once(':'))
+            && from.join(rest.split('#').next().unwrap_or(rest)).exists()
+        {
+            return Ok(format!("{kind}:{}", self.relative_path_to(from)?.join(rest).display()));
+        }
         let is_path = match trail {
             ["patches"] | ["steps", "send", _, "body_file"] | ["checks", .., "golden"] => true,
             ["model", "path"] | ["source", "path"] | ["lab", "source", "path"] => true,

@@ -6,7 +6,7 @@ use super::select::{Selection, number};
 use super::show::{as_lines, diff, show, show_number};
 use super::{Finding, Kind};
 use crate::dialect::End;
-use crate::scenario::Unit;
+use crate::scenario::{Check, Unit};
 use crate::util::text::clip;
 
 /// Equality in which 40 is 40.0, and numbers may differ by `within`.
@@ -56,13 +56,48 @@ fn read(value: &Value) -> Value {
 }
 
 /// Whether two selections are the same, for `same_as`. `other` names the second.
-pub fn same(ours: &Selection, theirs: &Selection, within: Option<f64>, other: &str) -> Finding {
+pub fn same(ours: &Selection, theirs: &Selection, check: &Check, other: &str) -> Finding {
+    if let Some(least) = check.cosine {
+        return same_directions(&ours.values, &theirs.values, least, other);
+    }
+    let within = check.within;
     let read_text = ours.is_text && within.is_some();
     same_values(ours.compared(), theirs.compared(), read_text, within, other).and(|| {
         match (&ours.comparable, &theirs.comparable) {
             (Some((_, ours)), Some((_, theirs))) => same_ends(ours, theirs, other),
             _ => Finding::Passed,
         }
+    })
+}
+
+/// Each list of numbers in these, however deep. Bare numbers make one together.
+fn vectors(values: &[Value]) -> Option<Vec<Vec<f64>>> {
+    if let Some(numbers) = values.iter().map(Value::as_f64).collect::<Option<Vec<_>>>() {
+        return (!numbers.is_empty()).then(|| vec![numbers]);
+    }
+    let inside = |value: &Value| vectors(read(value).as_array()?);
+    Some(values.iter().map(inside).collect::<Option<Vec<_>>>()?.concat())
+}
+
+fn same_directions(ours: &[Value], theirs: &[Value], least: f64, other: &str) -> Finding {
+    let Some((ours, theirs)) = vectors(ours).zip(vectors(theirs)) else {
+        return Finding::Unobserved(format!("this and {other} are not both vectors"));
+    };
+    if !ours.iter().map(Vec::len).eq(theirs.iter().map(Vec::len)) {
+        return Finding::failed(
+            Kind::Differs.of("value"),
+            format!("has another shape than {other}"),
+        );
+    }
+    let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(x, y)| x * y).sum::<f64>();
+    Finding::all(ours.iter().zip(&theirs).enumerate(), |(index, (a, b))| {
+        // A vector of zeros has no direction, and its cosine is no number.
+        let cosine = dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();
+        if cosine >= least - 1e-12 {
+            return Finding::Passed;
+        }
+        let evidence = format!("vector {} has a cosine of {cosine:.6} with {other}", index + 1);
+        Finding::failed(Kind::Differs.of("numbers"), evidence).wanted(format!("at least {least}"))
     })
 }
 

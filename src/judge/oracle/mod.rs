@@ -6,13 +6,15 @@
 pub mod compare;
 pub mod contract;
 pub mod delivery;
+pub mod drift;
 mod finding;
+pub mod numerics;
 mod partial_json;
 pub mod predicates;
 pub mod process;
 pub mod schema;
 pub mod select;
-mod show;
+pub mod show;
 pub mod solo;
 pub mod stack;
 

@@ -25,6 +25,8 @@ pub struct Selection {
     pub spelt: Vec<Value>,
     /// What `same_as` compares in place of the values, and why each choice ended.
     pub comparable: Option<(Value, Vec<Option<End>>)>,
+    /// For a reply of one text that may drift: that text, and its name among the record's scores.
+    pub scored: Option<(String, String)>,
 }
 
 /// The error says why there was nothing to look at.

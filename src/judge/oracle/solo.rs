@@ -33,7 +33,7 @@ pub fn judge<'a>(
     let texts = reply.choices.first().zip(solo.choices.first());
     let Some((ours, theirs)) = texts.filter(|_| check.forgives_drift()) else {
         let alone = selector.in_reply(twins.request, twins.solo)?;
-        return Ok(same(selection, &alone, check.within, "solo"));
+        return Ok(same(selection, &alone, check, "solo"));
     };
     if reply.generated() == solo.generated() {
         return Ok(same_ends(&[ours.end()], &[theirs.end()], "solo"));
@@ -76,7 +76,7 @@ fn kept_its_end(ours: &Choice, solo: &Choice) -> Finding {
     Finding::failed(Kind::Differs.of("lost end"), evidence)
 }
 
-fn by_gaps(rescore: &Rescore, margin: f64) -> Result<Finding, String> {
+pub fn by_gaps(rescore: &Rescore, margin: f64) -> Result<Finding, String> {
     let Some((index, token)) =
         rescore.tokens.iter().enumerate().find(|(_, token)| token.gap > margin)
     else {

@@ -44,7 +44,7 @@ fn in_span(check: &Check, resource: Resource, span: &Span, record: &VariantRecor
             .filter_map(|start| Some(seconds(start.ready?.saturating_sub(start.at))))
             .collect(),
         Resource::CpuTime => each(cpu_time, |sum, next| sum + next)?,
-        Resource::MemoryPeak => each(memory_peak, f64::max)?,
+        Resource::MemoryPeak => each(|round| Some(round.memory_peak()? as f64), f64::max)?,
         Resource::MemoryGrowth => vec![memory_growth(span, record)?],
     };
     if values.is_empty() {
@@ -55,13 +55,6 @@ fn in_span(check: &Check, resource: Resource, span: &Span, record: &VariantRecor
 
 fn cpu_time(round: &Round) -> Option<f64> {
     Some(seconds(round.after.cpu?.saturating_sub(round.before.cpu?)))
-}
-
-fn memory_peak(round: &Round) -> Option<f64> {
-    // The kernel's own mark is exact, but belongs to this round only if it rose here.
-    let mark =
-        round.after.memory_peak.filter(|_| round.after.memory_peak > round.before.memory_peak);
-    Some(mark.max(round.memory_sampled).max(round.after.memory)? as f64)
 }
 
 fn memory_growth(Span { first, last }: &Span, record: &VariantRecord) -> Result<f64, &'static str> {

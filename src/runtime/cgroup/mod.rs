@@ -102,20 +102,23 @@ impl Cgroup {
     }
 
     pub fn usage(&self) -> Usage {
-        match self.version {
-            Version::V1 => Usage {
-                memory: self.number("memory", "memory.usage_in_bytes"),
-                anonymous: self.field("memory", "memory.stat", "total_rss"),
-                memory_peak: self.number("memory", "memory.max_usage_in_bytes"),
-                cpu: self.number("cpuacct", "cpuacct.usage").map(|nanos| nanos / 1000),
-            },
-            Version::V2 => Usage {
-                memory: self.number("memory", "memory.current"),
-                anonymous: self.field("memory", "memory.stat", "anon"),
-                memory_peak: self.number("memory", "memory.peak"),
-                cpu: self.field("cpu", "cpu.stat", "usage_usec"),
-            },
-        }
+        let ([current, peak], [anonymous, files, shared]) = match self.version {
+            Version::V1 => (
+                ["memory.usage_in_bytes", "memory.max_usage_in_bytes"],
+                ["total_rss", "total_cache", "total_shmem"],
+            ),
+            Version::V2 => (["memory.current", "memory.peak"], ["anon", "file", "shmem"]),
+        };
+        // These come first, so that a cache that grows meanwhile never counts as the engine's own.
+        let [memory, memory_peak] = [current, peak].map(|file| self.number("memory", file));
+        let stat = self.read("memory", "memory.stat").unwrap_or_default();
+        let [anonymous, files, shared] = [anonymous, files, shared].map(|name| field(&stat, name));
+        let cpu = match self.version {
+            Version::V1 => self.number("cpuacct", "cpuacct.usage").map(|nanos| nanos / 1000),
+            Version::V2 => self.field("cpu", "cpu.stat", "usage_usec"),
+        };
+        let cache = files.map(|files| files.saturating_sub(shared.unwrap_or(0)));
+        Usage { memory, anonymous, cache, memory_peak, cpu }
     }
 
     /// None if they can't be seen. On v2, cgroups-rs would always say 0.
@@ -133,10 +136,12 @@ impl Cgroup {
     }
 
     fn field(&self, controller: &str, file: &str, name: &str) -> Option<u64> {
-        self.read(controller, file)?
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+        field(&self.read(controller, file)?, name)
     }
+}
+
+fn field(lines: &str, name: &str) -> Option<u64> {
+    lines.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
 /// The CPUs that this process may run on.

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::scenario::check::{
-    self as typed, Bound, Filter, JsonType, Overlap, Peer, Predicate, ProbePart, Reference,
-    ReplyPart, Resource, Stat, Subject,
+    self as typed, Bound, Filter, JsonType, Numerics, Overlap, Peer, Predicate, ProbePart,
+    Reference, ReplyPart, Resource, Stat, Subject,
 };
 use crate::scenario::yaml::by_shape;
 use crate::scenario::{FilePath, is_default};
@@ -28,6 +28,8 @@ pub struct Check {
     pub resource: Option<Resource>,
     #[serde(skip_serializing_if = "is_default")]
     pub overlap: Option<Overlap>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub numerics: Option<Numerics>,
     /// Holds if one of these holds.
     #[serde(skip_serializing_if = "is_default")]
     pub any_of: Vec<Check>,
@@ -83,10 +85,14 @@ pub struct Check {
     /// The largest difference between numbers that still counts as the same.
     #[serde(skip_serializing_if = "is_default")]
     pub within: Option<f64>,
+    /// With `same_as`: the least cosine at which vectors still count as the same.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cosine: Option<f64>,
     /// With `same_as: solo`: any difference fails.
     #[serde(skip_serializing_if = "is_default")]
     pub exact: bool,
-    /// With `same_as: solo`: how many nats a token may lie below the best one. Default: 1.
+    /// How many nats a token may lie below the best one. Default: 1 with `same_as: solo`; with
+    /// `same_as: {variant: V}`, any difference fails.
     #[serde(skip_serializing_if = "is_default")]
     pub margin: Option<f64>,
 
@@ -142,7 +148,7 @@ impl Check {
                 Reference::Solo { exact: self.exact, margin: self.margin }
             }
             SameAs::Word(SameAsWord::Rounds) => Reference::Rounds,
-            SameAs::Peer(peer) => Reference::Peer(peer.clone()),
+            SameAs::Peer(peer) => Reference::Peer { peer: peer.clone(), margin: self.margin },
         });
         let written = [
             self.exists.map(Predicate::Exists),
@@ -206,6 +212,8 @@ impl TryFrom<Check> for typed::Check {
             Subject::Resource { resource, step: check.step }
         } else if let Some(overlap) = check.overlap {
             Subject::Overlap(overlap)
+        } else if let Some(numerics) = check.numerics {
+            Subject::Numerics(numerics)
         } else if !check.any_of.is_empty() {
             Subject::AnyOf(check.any_of.into_iter().map(Self::try_from).collect::<Result<_, _>>()?)
         } else {
@@ -222,6 +230,7 @@ impl TryFrom<Check> for typed::Check {
             filters: filters.into_iter().flatten().collect(),
             predicates,
             within: check.within,
+            cosine: check.cosine,
             trigger: check.trigger,
             added: check.added,
             variants: check.variants,
@@ -231,8 +240,9 @@ impl TryFrom<Check> for typed::Check {
 
 impl From<typed::Check> for Check {
     fn from(typed: typed::Check) -> Self {
-        let typed::Check { subject, filters, predicates, within, trigger, added, variants } = typed;
-        let blank = Self { within, trigger, added, variants, ..Self::default() };
+        let typed::Check { subject, filters, predicates, within, cosine, trigger, added, variants } =
+            typed;
+        let blank = Self { within, cosine, trigger, added, variants, ..Self::default() };
         let mut check = match subject {
             Subject::Reply { request, part } => {
                 Self { request: Some(request), part: written_part(&REPLY_PARTS, part), ..blank }
@@ -245,6 +255,7 @@ impl From<typed::Check> for Check {
                 Self { resource: Some(resource), step, ..blank }
             }
             Subject::Overlap(overlap) => Self { overlap: Some(overlap), ..blank },
+            Subject::Numerics(numerics) => Self { numerics: Some(numerics), ..blank },
             Subject::AnyOf(checks) => {
                 Self { any_of: checks.into_iter().map(Self::from).collect(), ..blank }
             }
@@ -278,8 +289,9 @@ impl From<typed::Check> for Check {
                 Predicate::SameAs(Reference::Rounds) => {
                     check.same_as = Some(SameAs::Word(SameAsWord::Rounds))
                 }
-                Predicate::SameAs(Reference::Peer(peer)) => {
-                    check.same_as = Some(SameAs::Peer(peer))
+                Predicate::SameAs(Reference::Peer { peer, margin }) => {
+                    check.same_as = Some(SameAs::Peer(peer));
+                    check.margin = margin;
                 }
             }
         }

@@ -12,7 +12,7 @@ pub fn check(found: &Check, node: &Node) -> Checked {
     let kind = exactly_one(
         node,
         "the check's subject",
-        &["request", "log", "exec", "resource", "overlap", "any_of"],
+        &["request", "log", "exec", "resource", "overlap", "numerics", "any_of"],
     )?;
     let valued: &[&str] = &["request", "log", "exec", "resource"];
     let narrowing: [(&str, &[&str]); 6] = [
@@ -165,11 +165,33 @@ fn predicates(check: &Check, node: &Node, kind: &str) -> Checked {
         "`same_as: solo` needs a `request`, without `stat`",
         "only a request can be sent alone",
     )?;
+    let is_text_of_variant = lowered.peer().is_some_and(|peer| peer.variant.is_some())
+        && kind == "request"
+        && matches!(check.part, None | Some(Part::Text))
+        && lowered.filters.is_empty()
+        && check.within.is_none();
     require(
-        lowered.is_solo() || (!check.exact && check.margin.is_none()),
+        lowered.is_solo() || (!check.exact && (check.margin.is_none() || is_text_of_variant)),
         node,
         "`exact` and `margin` go with `same_as: solo`",
-        "other comparisons are exact, or `within` a number",
+        "`margin` also goes with a reply's text in another variant; other comparisons are exact, \
+         or `within` a number",
+    )?;
+    require(
+        check.cosine.is_none_or(|least| {
+            (-1.0..=1.0).contains(&least)
+                && check.same_as.is_some()
+                && check.within.or(check.margin).is_none()
+        }),
+        node.near("cosine"),
+        "`cosine` is a number up to 1, beside `same_as` and in place of `within`",
+        "write it like `cosine: 0.999`",
+    )?;
+    require(
+        check.numerics.as_ref().and_then(|it| it.times).is_none_or(|times| times >= 1.0),
+        node.near("numerics"),
+        "below the noise floor, a healthy engine would fail",
+        "give `times` 1 or more",
     )?;
     let compares = check.same_as.is_some()
         || check.equals.is_some()

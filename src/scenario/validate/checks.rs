@@ -1,6 +1,7 @@
 //! Rules for the names that checks and expectations use.
 
 use super::{Checked, Written, regex, require, require_known, require_variants};
+use crate::dialect::Api;
 use crate::scenario::built_in::{self, STARTS};
 use crate::scenario::check::Overlap;
 use crate::scenario::yaml::Node;
@@ -67,6 +68,12 @@ fn names(check: &Check, node: &Node, plan: &Plan, variants: &[String]) -> Checke
             .iter()
             .try_for_each(|name| require_known("step", name, &steps, node.near("step")))?,
         Subject::Overlap(pair) => overlap(pair, node, plan, &requests)?,
+        Subject::Numerics(_) => require(
+            plan.lab.api != Api::Openai,
+            node.near("numerics"),
+            "the OpenAI API can't force tokens through an engine",
+            "`numerics` needs a lab with `api: llama-cpp` or `api: vllm`",
+        )?,
         Subject::AnyOf(checks) => {
             for (index, inner) in checks.iter().enumerate() {
                 names(inner, node.near("any_of").near_item(index), plan, variants)?;

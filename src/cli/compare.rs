@@ -1,0 +1,197 @@
+//! `reprolab compare`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use console::style;
+
+use super::bisect::one_scenario;
+use super::flags::{Execution, Selection};
+use super::{Outcome, output, session};
+use crate::compare::{self, Comparison, Part, summary};
+use crate::error::InputError;
+use crate::hunt::{Choice, REPORT_FILE};
+use crate::judge::Status;
+use crate::report::terminal;
+use crate::scenario::{Plan, Scenario, Setting};
+use crate::util::text::{clip, plural, printable, suggest};
+
+/// With more, the result would not fit a screen.
+const MAX_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A source, like conda:llama.cpp=7423; or a scenario, two of whose variants are compared
+    #[arg(value_name = "BASELINE|FILE")]
+    first: String,
+    /// A source
+    candidate: Option<String>,
+    /// The baseline and the candidate among the file's variants [default: the first two]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with = "candidate")]
+    variants: Vec<String>,
+    /// Override a variable of the file (repeatable)
+    #[arg(long, value_name = "NAME=VALUE", conflicts_with = "candidate")]
+    set: Vec<Setting>,
+    /// A lab's name or file [default: llama-cpp-cpu]
+    #[arg(long, requires = "candidate")]
+    lab: Option<String>,
+    /// A name, a file, or hf:OWNER/REPO/FILE [default: small ones that the lab names]
+    #[arg(long, requires = "candidate")]
+    model: Option<String>,
+    /// For the candidate: a diff, a folder or glob of them, or REPOSITORY#A..B (repeatable)
+    #[arg(long, requires = "candidate")]
+    patch: Vec<PathBuf>,
+    /// The same for the baseline
+    #[arg(long, value_name = "PATCH", requires = "candidate")]
+    baseline_patch: Vec<PathBuf>,
+    /// Also run this scenario, or this folder of them, on both (repeatable)
+    #[arg(long, value_name = "SCENARIO")]
+    with: Vec<PathBuf>,
+    /// Compare only these
+    #[arg(long, value_name = "PARTS", value_enum, value_delimiter = ',')]
+    only: Vec<Part>,
+    /// The time for hunting and timing, not counting builds
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "5m")]
+    budget: Duration,
+    /// How much more time the candidate may take, in per cent
+    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percentage)]
+    max_slowdown: f64,
+    /// Only say how each patch fits its source; nothing is built
+    #[arg(long, conflicts_with_all = ["with", "only", "junit", "on"])]
+    patches_only: bool,
+    /// The folder to write [default: a new one in --artifacts]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Print one JSON object in place of the table
+    #[arg(long)]
+    json: bool,
+    /// Also write the result as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    execution: Execution,
+    /// Arguments for both servers
+    #[arg(last = true, value_name = "ARGS")]
+    args: Vec<String>,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|it| (0.0..=1e4).contains(it)).ok_or("write a number like 10")
+}
+
+pub fn main(args: Args) -> Outcome {
+    let executor = args.execution.executor()?;
+    let shared = Choice {
+        lab: args.lab.clone(),
+        model: args.model.clone(),
+        args: args.args.clone(),
+        ..Choice::default()
+    };
+    let of_source = |source: &String, patches: &[PathBuf]| Choice {
+        source: Some(source.clone()),
+        patches: patches.into(),
+        ..shared.clone()
+    };
+    let (file, choices) = match &args.candidate {
+        Some(candidate) => (
+            None,
+            [of_source(&args.first, &args.baseline_patch), of_source(candidate, &args.patch)],
+        ),
+        None => {
+            let (file, sides) = of_file(&args)?;
+            (Some(file), sides.map(|side| Choice { scenario: Some(side), ..shared.clone() }))
+        }
+    };
+    if args.patches_only {
+        let scenarios = compare::as_scenarios(&choices)?;
+        return super::patches_only::main(&scenarios, &executor.options, args.json);
+    }
+    let with = Selection::default().load(&args.with)?;
+    let is_wanted = |part: &&Part| args.only.is_empty() || args.only.contains(part);
+    let options = compare::Options {
+        choices,
+        file,
+        with: with.iter().flat_map(|it| it.variants.iter().map(|plan| alone(it, plan))).collect(),
+        parts: Part::value_variants().iter().filter(is_wanted).copied().collect(),
+        budget: args.budget.min(Duration::from_secs(u32::MAX.into())),
+        slowdown_limit: (100.0 + args.max_slowdown) / 100.0,
+        output: args.output.unwrap_or_else(|| args.execution.artifacts.new_folder("compare")),
+    };
+    let comparison = session::with_progress(async |progress| {
+        compare::compare(&options, &executor, progress).await
+    })?;
+    match args.json {
+        true => output::json(&comparison)?,
+        false => output::print(&render(&comparison)),
+    }
+    comparison.error.iter().for_each(|error| output::error(error));
+    if let Some(file) = &args.junit {
+        output::write_file(file, summary::junit(&comparison)?)?;
+    }
+    Ok(session::interrupted_code().unwrap_or(comparison.exit_code()))
+}
+
+/// Its checks stay, even those that read the other variants.
+fn alone(scenario: &Scenario, plan: &Plan) -> Scenario {
+    Scenario { variants: vec![plan.clone()], ..scenario.clone() }
+}
+
+fn of_file(args: &Args) -> Result<(Scenario, [Scenario; 2]), InputError> {
+    if crate::scenario::source_of_word(&args.first).is_ok() {
+        return Err(InputError::new("there is a baseline, and no candidate")
+            .hint("name two sources, or a scenario with two variants"));
+    }
+    let selection = Selection { set: args.set.clone(), ..Selection::default() };
+    let file = one_scenario(&selection, args.first.as_ref())?;
+    let find = |name: &String| {
+        file.variants.iter().find(|plan| plan.name == *name).ok_or_else(|| {
+            InputError::new(format!("the scenario has no variant `{name}`"))
+                .hint(suggest(name, file.variants.iter().map(|plan| &plan.name)))
+        })
+    };
+    let plans = match (&args.variants[..], &file.variants[..]) {
+        ([baseline, candidate], _) => [find(baseline)?, find(candidate)?],
+        ([], [baseline, candidate, ..]) => [baseline, candidate],
+        _ => {
+            return Err(InputError::new("a comparison takes two variants")
+                .hint("give the scenario two, or name them as in --variants old,new"));
+        }
+    };
+    let sides = plans.map(|plan| alone(&file, plan));
+    Ok((file, sides))
+}
+
+fn render(comparison: &Comparison) -> String {
+    let mut out =
+        format!("\n{}: {}\n", terminal::paint(comparison.verdict), summary::answer(comparison));
+    out += &printable(&format!("{} → {}\n\n", comparison.baseline, comparison.candidate));
+    for row in summary::rows(comparison) {
+        let word = style(format!("{:10}", row.word));
+        let word = match row.status {
+            Status::Passed => word.green(),
+            Status::Failed => word.red().bold(),
+            Status::Unobserved => word.yellow(),
+        };
+        let lines = printable(&row.lines.join(&format!("\n{:23}", "")));
+        out += &format!("{:9}  {word}  {lines}\n", row.part);
+    }
+    for sorted in comparison.new.iter().take(MAX_SHOWN) {
+        let title = printable(&clip(&summary::title(sorted), 200)).replace('\n', " ");
+        let command = summary::commands(sorted).pop().unwrap_or_default();
+        out += &format!(
+            "\n{} {title}\n    {}",
+            style("new").red().bold(),
+            style(printable(&command)).dim()
+        );
+    }
+    if comparison.new.len() > MAX_SHOWN {
+        out += &format!("\n… and {}", plural(comparison.new.len() - MAX_SHOWN, "more new failure"));
+    }
+    let gap = if comparison.new.is_empty() { "\n" } else { "\n\n" };
+    format!(
+        "{out}{gap}report: {}\n",
+        printable(&comparison.output.join(REPORT_FILE).to_string_lossy())
+    )
+}

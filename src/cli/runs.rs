@@ -1,0 +1,52 @@
+//! `reprolab runs`.
+
+use std::path::PathBuf;
+
+use super::flags::Artifacts;
+use super::{Outcome, output};
+use crate::compare::history::{self, Stored};
+use crate::compare::page;
+use crate::error::InputError;
+use crate::report::terminal::table;
+use crate::util::text::{clip, printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also plot the stored comparisons over time, as one HTML page
+    #[arg(long, value_name = "FILE")]
+    trend: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    artifacts: Artifacts,
+}
+
+pub fn main(args: Args) -> Outcome {
+    let folder = &args.artifacts.artifacts;
+    let all = history::list(folder);
+    if let Some(file) = &args.trend {
+        let comparisons: Vec<_> = all.iter().filter_map(|it| it.comparison.clone()).collect();
+        if comparisons.is_empty() {
+            return Err(InputError::new(format!("{} holds no comparison", folder.display()))
+                .hint("`reprolab compare` stores one there, and --artifacts names another folder")
+                .into());
+        }
+        output::write_file(file, page::of_trend(&comparisons)?)?;
+    }
+    let row = |it: &Stored| {
+        let started = it.started.format("%Y-%m-%d %H:%M").to_string();
+        let cells =
+            [&started, it.kind, &clip(&it.subject, 70), &it.result, &it.folder.to_string_lossy()];
+        cells.map(printable).to_vec()
+    };
+    match args.json {
+        true => output::json(&serde_json::json!({"runs": all}))?,
+        false if all.is_empty() => output::note(&format!("{} holds no runs", folder.display())),
+        false => output::print(&table(
+            &["started (UTC)", "kind", "of", "result", "folder"],
+            all.iter().map(row),
+        )),
+    }
+    Ok(0)
+}

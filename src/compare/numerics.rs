@@ -1,0 +1,37 @@
+//! The `numerics` check, with the baseline as its reference.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::result::Measured;
+use super::sides::{NAMES, Sides};
+use crate::dialect::Api;
+use crate::judge::Status;
+use crate::judge::oracle::Finding;
+use crate::judge::oracle::numerics::{self, Figures};
+
+pub async fn compare(sides: &Sides<'_>) -> Result<Measured<Figures>> {
+    if [0, 1].iter().any(|side| sides.plan(*side).lab.api == Api::Openai) {
+        return Ok(Measured::unobserved(
+            "the OpenAI API can't force tokens; --only leaves this part out",
+        ));
+    }
+    sides.progress.note("numerics: forcing the same tokens through both");
+    // One request lets a lab's trigger show that the device does the work.
+    let step = json!({"name": "one", "send": {"one": sides.request("Hi", 2)}});
+    let mut scenario = sides.scenario("numerics", &[step], |lab| &lab.compare.numerics_model)?;
+    let check = serde_json::from_value(json!({"numerics": {"variant": NAMES[0]}}))?;
+    scenario.variants[1].checks.insert("numerics".into(), check);
+    scenario.plan_scoring();
+    let ran = sides.run(&[scenario]).await?;
+    let figures = match numerics::measure(&ran[0].record, &ran[1].record, None) {
+        Ok(figures) => figures,
+        Err(why) => return Ok(Measured::unobserved(why)),
+    };
+    let (status, reason) = match (figures.judge(), ran.iter().find_map(|it| it.trouble())) {
+        (Finding::Failed(_), _) => (Status::Failed, None),
+        (Finding::Unobserved(why), _) | (_, Some(why)) => (Status::Unobserved, Some(why)),
+        (Finding::Passed, None) => (Status::Passed, None),
+    };
+    Ok(Measured { status, reason, figures: Some(figures) })
+}

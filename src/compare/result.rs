@@ -1,0 +1,183 @@
+//! What a comparison gave. The field names are those of `--json`.
+
+use std::path::{Path, PathBuf};
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use crate::explore::Fate;
+use crate::hunt::Finding;
+use crate::judge::oracle::numerics;
+use crate::judge::{Status, Verdict};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    #[value(alias = "behavior")]
+    Behaviour,
+    Numerics,
+    Speed,
+    Memory,
+}
+
+#[derive(Serialize)]
+pub struct Comparison {
+    pub verdict: Verdict,
+    pub baseline: String,
+    pub candidate: String,
+    /// The parts that the verdict rests on.
+    pub compared: Vec<Part>,
+    /// Only the candidate has these.
+    pub new: Vec<Sorted>,
+    pub fixed: Vec<Sorted>,
+    pub shared: Vec<Sorted>,
+    /// The baseline has these, and the candidate can't be asked.
+    pub untried: Vec<Sorted>,
+    /// The hunts' cases on the baseline and on the candidate.
+    pub cases: [u64; 2],
+    /// Why finding no new failure is not to be trusted.
+    pub doubts: Vec<String>,
+    pub numerics: Measured<numerics::Figures>,
+    pub speed: Measured<Speed>,
+    pub memory: Measured<Memory>,
+    /// The lab failed.
+    pub error: Option<String>,
+    pub seed: u64,
+    pub started: DateTime<Utc>,
+    pub output: PathBuf,
+}
+
+/// A finding of one side, after it was tried on the other.
+#[derive(Serialize)]
+pub struct Sorted {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub other_side: Fate,
+    /// For a new one: the command that finds where it came.
+    pub bisect: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Measured<T> {
+    pub status: Status,
+    /// Why it is unobserved.
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub figures: Option<T>,
+}
+
+#[derive(Serialize)]
+pub struct Speed {
+    /// The most time that the candidate may take, as a multiple.
+    pub limit: f64,
+    /// How often each side was started and timed.
+    pub pairs: usize,
+    pub measures: Vec<Timing>,
+}
+
+#[derive(Serialize)]
+pub struct Timing {
+    pub name: &'static str,
+    pub status: Status,
+    /// Medians: of a token, or until the first.
+    pub baseline_seconds: f64,
+    pub candidate_seconds: f64,
+    /// The candidate's time over the baseline's.
+    pub ratio: f64,
+    /// At 99%.
+    pub interval: [f64; 2],
+    pub ratios: Vec<f64>,
+}
+
+#[derive(Serialize)]
+pub struct Memory {
+    pub peak: Bytes,
+    /// For each request, in a long row of like ones.
+    pub growth: Bytes,
+    /// The baseline's and the candidate's anonymous memory after each of those.
+    pub by_request: [Vec<u64>; 2],
+}
+
+#[derive(Serialize)]
+pub struct Bytes {
+    pub status: Status,
+    pub baseline_bytes: u64,
+    pub candidate_bytes: u64,
+    /// The most that the candidate may have.
+    pub limit_bytes: u64,
+}
+
+impl<T> Measured<T> {
+    pub fn unobserved(reason: impl Into<String>) -> Self {
+        Self { status: Status::Unobserved, reason: Some(reason.into()), figures: None }
+    }
+
+    /// By the worst of its measures. `why` is the reason if that is open.
+    pub fn by_worst(statuses: &[Status], why: &str, figures: T) -> Self {
+        let status = worst(statuses);
+        let reason = (status == Status::Unobserved).then(|| why.to_owned());
+        Self { status, reason, figures: Some(figures) }
+    }
+}
+
+fn worst(statuses: &[Status]) -> Status {
+    let found = [Status::Failed, Status::Unobserved].into_iter().find(|it| statuses.contains(it));
+    found.unwrap_or(Status::Passed)
+}
+
+impl Comparison {
+    pub fn new([baseline, candidate]: [String; 2], seed: u64, output: &Path) -> Self {
+        const NOT_YET: &str = "it was not measured";
+        Self {
+            verdict: Verdict::Inconclusive,
+            baseline,
+            candidate,
+            compared: Vec::new(),
+            new: Vec::new(),
+            fixed: Vec::new(),
+            shared: Vec::new(),
+            untried: Vec::new(),
+            cases: [0; 2],
+            doubts: Vec::new(),
+            numerics: Measured::unobserved(NOT_YET),
+            speed: Measured::unobserved(NOT_YET),
+            memory: Measured::unobserved(NOT_YET),
+            error: None,
+            seed,
+            started: Utc::now(),
+            output: output.into(),
+        }
+    }
+
+    pub fn status_of(&self, part: Part) -> Status {
+        match part {
+            Part::Behaviour if !self.new.is_empty() => Status::Failed,
+            Part::Behaviour if !self.doubts.is_empty() || self.cases.contains(&0) => {
+                Status::Unobserved
+            }
+            Part::Behaviour => Status::Passed,
+            Part::Numerics => self.numerics.status,
+            Part::Speed => self.speed.status,
+            Part::Memory => self.memory.status,
+        }
+    }
+
+    pub fn conclude(&mut self, parts: &[Part]) {
+        self.compared = parts.into();
+        // A candidate that doesn't start has failed, whatever was to be compared.
+        if !self.new.is_empty() && !parts.contains(&Part::Behaviour) {
+            self.compared.insert(0, Part::Behaviour);
+        }
+        let statuses: Vec<_> = self.compared.iter().map(|part| self.status_of(*part)).collect();
+        self.verdict = match worst(&statuses) {
+            Status::Failed => Verdict::Regressed,
+            Status::Passed if self.error.is_none() && self.doubts.is_empty() => Verdict::Clean,
+            _ => Verdict::Inconclusive,
+        };
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        let is_error = self.error.is_some() && self.verdict != Verdict::Regressed;
+        if is_error { Verdict::Error } else { self.verdict }.exit_code(false)
+    }
+}

@@ -1,0 +1,166 @@
+//! The two engines that are compared, and runs of the same steps on both.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::Options;
+use crate::error::InputError;
+use crate::hunt::{self, Choice, Subject};
+use crate::judge::{VariantResult, Verdict};
+use crate::progress::{Interrupted, Progress};
+use crate::record::VariantRecord;
+use crate::run::{self, Executor};
+use crate::scenario::source::Revision;
+use crate::scenario::{Lab, Plan, Scenario, Source};
+use crate::util::text::shell_line;
+
+pub const NAMES: [&str; 2] = ["baseline", "candidate"];
+
+pub struct Sides<'a> {
+    choices: &'a [Choice; 2],
+    pub subjects: [Subject; 2],
+    /// Where failures of the user's own scenarios are written.
+    pub folder: PathBuf,
+    /// Its records go below the comparison's folder.
+    pub executor: Executor,
+    pub progress: &'a Progress,
+    /// For its runs and hunts.
+    pub quiet: Progress,
+}
+
+/// One side's part of a run.
+pub struct Ran {
+    pub record: VariantRecord,
+    pub result: VariantResult,
+}
+
+impl<'a> Sides<'a> {
+    pub fn new(options: &'a Options, executor: &Executor, progress: &'a Progress) -> Result<Self> {
+        let folder = options.output.join("scenarios");
+        std::fs::create_dir_all(&folder).map_err(|error| {
+            InputError::new(format!("can't make {}: {error}", folder.display()))
+                .hint("-o chooses another folder")
+        })?;
+        let [baseline, candidate] = options.choices.each_ref().map(|it| Subject::new(it, &folder));
+        let subjects = baseline.and_then(|first| Ok([first, candidate?])).inspect_err(|_| {
+            // These go only if they are empty.
+            std::fs::remove_dir(&folder).and_then(|()| std::fs::remove_dir(&options.output)).ok();
+        })?;
+        let mut executor = executor.clone();
+        executor.options.artifacts = options.output.join("runs");
+        Ok(Self {
+            choices: &options.choices,
+            subjects,
+            folder,
+            executor,
+            progress,
+            quiet: progress.nested("running"),
+        })
+    }
+
+    pub fn plan(&self, side: usize) -> &Plan {
+        &self.subjects[side].scenario.variants[0]
+    }
+
+    pub fn names(&self) -> [String; 2] {
+        [0, 1].map(|side| match &self.choices[side].scenario {
+            Some(scenario) => scenario.variants[0].name.clone(),
+            None => hunt::describe(self.plan(side)),
+        })
+    }
+
+    /// A streamed chat request that runs to its limit and leaves the prompt cache aside.
+    pub fn request(&self, prompt: &str, tokens: u32) -> Value {
+        let lab = &self.plan(1).lab.hunt;
+        let mut body = json!({"max_tokens": tokens, "stream_options": {"include_usage": true}});
+        lab.uncached.iter().for_each(|(key, value)| body[key] = value.clone());
+        if lab.options.contains_key("ignore_eos") {
+            body["ignore_eos"] = true.into();
+        }
+        let headers = self.plan(1).requests().next().map(|(_, request)| &request.headers);
+        json!({"prompt": prompt, "stream": true, "body": body, "headers": headers})
+    }
+
+    /// Both sides with these steps. Where the user gave no model, `model` picks one of the lab's.
+    pub fn scenario(
+        &self,
+        name: &str,
+        steps: &[Value],
+        model: fn(&Lab) -> &Option<String>,
+    ) -> Result<Scenario> {
+        let mut scenario = Scenario { name: name.into(), ..Scenario::default() };
+        for (side, subject) in self.subjects.iter().enumerate() {
+            let lab = &self.plan(side).lab;
+            let mut own = match model(lab).clone().filter(|_| !subject.models.is_empty()) {
+                None => subject.scenario.clone(),
+                model => {
+                    let choice = Choice { model, ..self.choices[side].clone() };
+                    let mut own = Subject::new(&choice, &self.folder)?.scenario;
+                    own.variants[0].args.splice(..0, lab.compare.args.clone());
+                    own
+                }
+            };
+            let mut plan = own.variants.remove(0);
+            (plan.scenario, plan.name, plan.variant) =
+                (name.into(), NAMES[side].into(), NAMES[side].into());
+            plan.steps = serde_json::from_value(steps.into())?;
+            plan.read_files()?;
+            own.files.retain(|file| !scenario.files.contains(file));
+            scenario.files.extend(own.files);
+            scenario.variants.push(plan);
+        }
+        Ok(scenario)
+    }
+
+    /// Returns each variant's part, in order. It fails if the lab does.
+    pub async fn run(&self, scenarios: &[Scenario]) -> Result<Vec<Ran>> {
+        let record = self.executor.run(scenarios, &self.quiet).await?;
+        if self.progress.cancel.is_cancelled() {
+            return Err(Interrupted.into());
+        }
+        let results = run::conclude(&record)?.results;
+        if let Some(failed) = results.iter().find(|it| it.verdict == Verdict::Error) {
+            let reason = failed.reason.as_deref().unwrap_or_default();
+            bail!("{}: {reason}\nrecord: {}", failed.variant, record.dir.display());
+        }
+        let records = record.scenarios.iter().flat_map(|scenario| scenario.variants());
+        Ok(records.zip(results).map(|(record, result)| Ran { record, result }).collect())
+    }
+
+    /// None where there is nothing between the two to search.
+    pub fn bisect_line(&self, scenario: &Path) -> Option<String> {
+        let [good, bad] = [0, 1].map(|side| self.plan(side).source.as_ref());
+        let versions = |kind: &str, good: &str, bad: &str| {
+            vec!["--versions".into(), format!("{kind}:{good},{kind}:{bad}")]
+        };
+        let flags = match good.zip(bad).filter(|(good, bad)| good != bad)? {
+            (Source::Conda(good), Source::Conda(bad)) => versions("conda", good, bad),
+            (Source::Image(good), Source::Image(bad)) => versions("image", good, bad),
+            (Source::Pypi { requirement: good, .. }, Source::Pypi { requirement: bad, .. }) => {
+                versions("pypi", good, bad)
+            }
+            (Source::Git { revision: good, .. }, Source::Git { revision: bad, .. }) => {
+                let [good, bad] = [good, bad].map(Revision::git_name);
+                vec!["--good".into(), good, "--bad".into(), bad]
+            }
+            _ => return None,
+        };
+        let start = ["reprolab", "bisect", &scenario.to_string_lossy()].map(String::from);
+        Some(shell_line(&[&start[..], &flags].concat()))
+    }
+}
+
+impl Ran {
+    /// Why its figures can't be used, if they can't.
+    pub fn trouble(&self) -> Option<String> {
+        let is_grave = |check: &str| crate::scenario::built_in::ORIGINAL.contains(&check);
+        let failed = self.result.failed.iter().find(|it| is_grave(&it.check));
+        let why = failed.map(|it| format!("{} failed: {}", it.check, it.evidence));
+        // A trigger that never held may mean that the device did not do the work.
+        let open = self.result.reason.clone().filter(|_| self.result.verdict.exit_code(false) == 4);
+        let why = why.or(open)?;
+        Some(format!("on the {}, {}", self.result.variant, why.lines().next().unwrap_or_default()))
+    }
+}

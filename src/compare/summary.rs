@@ -1,0 +1,197 @@
+//! A comparison in words, which every format shares; and as Markdown and JUnit XML.
+
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use serde::Serialize;
+
+use super::result::{Bytes, Comparison, Part, Sorted, Timing};
+use crate::explore::Fate;
+use crate::judge::{Status, Verdict};
+use crate::report::junit::text;
+use crate::report::markdown::{code, fenced};
+use crate::util::text::{bytes, clip, plural};
+
+const MAX_LISTED: usize = 40;
+
+/// One part of a comparison.
+#[derive(Serialize)]
+pub struct Row {
+    pub part: &'static str,
+    pub status: Status,
+    /// In words: `passed`, `failed` or `can't tell`.
+    pub word: &'static str,
+    pub lines: Vec<String>,
+}
+
+/// The answer, without the verdict's own word.
+pub fn answer(comparison: &Comparison) -> String {
+    let parts = |status| {
+        let rows = rows(comparison).into_iter().filter(|row| row.status == status);
+        rows.map(|row| row.part).collect::<Vec<_>>().join(", ")
+    };
+    match comparison.verdict {
+        Verdict::Regressed => format!("the candidate is worse in {}", parts(Status::Failed)),
+        Verdict::Clean => format!("the candidate is no worse in {}", parts(Status::Passed)),
+        _ if comparison.error.is_some() => "the lab failed".into(),
+        _ => format!(
+            "nothing is shown to be worse, but can't tell about {}",
+            parts(Status::Unobserved)
+        ),
+    }
+}
+
+pub fn rows(comparison: &Comparison) -> Vec<Row> {
+    let Comparison { numerics, speed, memory, .. } = comparison;
+    let row = |part: &Part| {
+        let (name, mut lines, reason): (_, Vec<String>, _) = match part {
+            Part::Behaviour => ("behaviour", of_behaviour(comparison), &None),
+            Part::Numerics => {
+                let text = numerics.figures.as_ref().map(ToString::to_string).unwrap_or_default();
+                (
+                    "numerics",
+                    text.rsplit_once("; ").map_or(Vec::new(), |(a, b)| vec![a.into(), b.into()]),
+                    &numerics.reason,
+                )
+            }
+            Part::Speed => {
+                let timings = speed.figures.iter().flat_map(|it| &it.measures);
+                ("speed", timings.map(of_timing).collect(), &speed.reason)
+            }
+            Part::Memory => {
+                let both = memory
+                    .figures
+                    .iter()
+                    .flat_map(|it| [("peak", &it.peak), ("growth for each request", &it.growth)]);
+                ("memory", both.map(of_bytes).collect(), &memory.reason)
+            }
+        };
+        lines.extend(reason.clone());
+        let status = comparison.status_of(*part);
+        Row { part: name, status, word: word(status), lines }
+    };
+    comparison.compared.iter().map(row).collect()
+}
+
+fn word(status: Status) -> &'static str {
+    match status {
+        Status::Passed => "passed",
+        Status::Failed => "failed",
+        Status::Unobserved => "can't tell",
+    }
+}
+
+/// For a measure that did not pass.
+fn mark(status: Status) -> String {
+    if status == Status::Passed { String::new() } else { format!(": {}", word(status)) }
+}
+
+fn of_behaviour(comparison: &Comparison) -> Vec<String> {
+    let Comparison { new, fixed, shared, untried, cases, doubts, .. } = comparison;
+    let mut counts = format!("{} new, {} fixed, {} shared", new.len(), fixed.len(), shared.len());
+    if !untried.is_empty() {
+        counts += &format!(", {} that can't be tried on the candidate", untried.len());
+    }
+    counts += &format!(", in {} ({} on the baseline)", plural(cases[1], "case"), cases[0]);
+    [counts].into_iter().chain(doubts.iter().take(5).map(|it| clip(it, 200))).collect()
+}
+
+fn of_timing(timing: &Timing) -> String {
+    let Timing { name, ratio, interval: [least, most], .. } = timing;
+    let [baseline, candidate] =
+        [timing.baseline_seconds, timing.candidate_seconds].map(|it| it * 1000.0);
+    let unit = if name.starts_with("first") { "ms" } else { "ms a token" };
+    let digits = if baseline < 10.0 { 2 } else { usize::from(baseline < 100.0) };
+    format!(
+        "{name} takes {ratio:.2} times as long ({least:.2} to {most:.2}), {baseline:.digits$} → {candidate:.digits$} {unit}{}",
+        mark(timing.status)
+    )
+}
+
+fn of_bytes((name, held): (&str, &Bytes)) -> String {
+    let [baseline, candidate, limit] =
+        [held.baseline_bytes, held.candidate_bytes, held.limit_bytes].map(bytes);
+    format!("{name} {baseline} → {candidate}, limit {limit}{}", mark(held.status))
+}
+
+/// With a word on the other side, if that is not plain.
+pub fn title(sorted: &Sorted) -> String {
+    let note = match sorted.other_side {
+        Fate::CannotBeAsked => " [the other side can't be asked this]",
+        Fate::FailsOtherwise => " [the other side fails it in another way]",
+        Fate::Passes | Fate::Fails => "",
+    };
+    format!("{}{note}", sorted.finding.title)
+}
+
+/// What to run to see a finding, and to find where it came.
+pub fn commands(sorted: &Sorted) -> Vec<String> {
+    let run = ["reprolab", "run", &sorted.finding.scenario.to_string_lossy()].map(String::from);
+    [crate::util::text::shell_line(&run)].into_iter().chain(sorted.bisect.clone()).collect()
+}
+
+pub fn markdown(comparison: &Comparison) -> String {
+    let [baseline, candidate] = [&comparison.baseline, &comparison.candidate].map(|it| code(it));
+    let mut out = format!("## reprolab: {}: {}\n\n", comparison.verdict, answer(comparison));
+    out += &format!(
+        "{baseline} → {candidate}, seed {}\n\n| | part | figures |\n|---|---|---|\n",
+        comparison.seed
+    );
+    for row in rows(comparison) {
+        let mark = match row.status {
+            Status::Passed => "✅",
+            Status::Failed => "❌",
+            Status::Unobserved => "⚠️",
+        };
+        let lines: Vec<_> = row.lines.iter().map(|line| code(line)).collect();
+        out += &format!("| {mark} | {} | {} |\n", row.part, lines.join("<br>"));
+    }
+    out.extend(comparison.error.iter().map(|error| fenced(&clip(error, 4000))));
+    if !comparison.new.is_empty() {
+        out += "\n### New\n";
+    }
+    for sorted in comparison.new.iter().take(MAX_LISTED) {
+        out += &fenced(&clip(&[vec![title(sorted)], commands(sorted)].concat().join("\n"), 800));
+    }
+    for (name, list) in [("fixed", &comparison.fixed), ("shared", &comparison.shared)] {
+        let titles: Vec<_> = list.iter().take(MAX_LISTED).map(|it| clip(&title(it), 240)).collect();
+        if !list.is_empty() {
+            out += &format!(
+                "\n<details><summary>{} {name}</summary>\n{}\n</details>\n",
+                list.len(),
+                fenced(&titles.join("\n"))
+            );
+        }
+    }
+    out
+}
+
+/// A case for each part, and one for each new failure.
+pub fn junit(comparison: &Comparison) -> Result<String> {
+    let case = |name: &str, status: Status, lines: Vec<String>| {
+        let mut outcome = match status {
+            Status::Passed => TestCaseStatus::success(),
+            Status::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
+            Status::Unobserved => TestCaseStatus::non_success(NonSuccessKind::Error),
+        };
+        outcome.set_message(text(lines.first().map_or("", |it| it)));
+        let mut case = TestCase::new(text(name), outcome);
+        case.set_classname("compare").set_system_out(text(&lines.join("\n")));
+        case
+    };
+    let mut suite =
+        TestSuite::new(text(&format!("{} → {}", comparison.baseline, comparison.candidate)));
+    suite.add_test_cases(
+        rows(comparison).into_iter().map(|row| case(row.part, row.status, row.lines)),
+    );
+    suite.add_test_cases(
+        comparison.error.iter().map(|it| case("lab", Status::Unobserved, vec![it.clone()])),
+    );
+    for sorted in &comparison.new {
+        let lines = [vec![title(sorted)], commands(sorted)].concat();
+        suite.add_test_case(case(&sorted.finding.signature.to_string(), Status::Failed, lines));
+    }
+    Ok(Report::new("reprolab")
+        .set_timestamp(comparison.started)
+        .add_test_suite(suite)
+        .to_string()?)
+}

@@ -1,0 +1,105 @@
+//! Each engine's way to force tokens through it, and to say what it expected at each place.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::scoring::{Caller, Scorer};
+use super::{Api, items};
+
+/// The most that vLLM gives by default.
+const LISTED: usize = 20;
+/// From this many tokens on, engines use their kernels for batches.
+const CHUNK: usize = 32;
+const PREFILLED: usize = 6 * CHUNK;
+/// They fit in the least context that a slot of llama.cpp has.
+pub const FORCED_TOKENS: usize = 250;
+
+/// The likeliest next tokens, the likeliest first.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Distribution {
+    /// Whether the token before it was computed alone, and not in a batch.
+    pub is_decode: bool,
+    /// Ids with their logprobs. One that is no number is left out.
+    pub top: Vec<(u64, f64)>,
+}
+
+impl Distribution {
+    fn new(is_decode: bool, top: impl Iterator<Item = Option<(u64, f64)>>) -> Self {
+        let mut top: Vec<_> = top.flatten().collect();
+        top.sort_by(|a, b| b.1.total_cmp(&a.1));
+        top.truncate(LISTED);
+        Self { is_decode, top }
+    }
+}
+
+impl<C: Caller> Scorer<'_, C> {
+    /// `ids` has `FORCED_TOKENS`.
+    pub async fn force(&self, ids: &[u64]) -> Result<Vec<Distribution>> {
+        match self.api {
+            Api::LlamaCpp => self.force_by_growing_prompts(ids).await,
+            Api::Vllm => {
+                Ok([self.force_as_prompt(ids).await?, self.force_repeats(ids).await?].concat())
+            }
+            Api::Openai => bail!("the OpenAI API can't force tokens"),
+        }
+    }
+
+    /// The server scores no prompt, so its cache is made to grow by chunks, and then by tokens.
+    async fn force_by_growing_prompts(&self, ids: &[u64]) -> Result<Vec<Distribution>> {
+        let mut places = Vec::new();
+        for length in (CHUNK..PREFILLED).step_by(CHUNK).chain(PREFILLED..ids.len()) {
+            // A token that ends inside a character would come with no likelihoods. They are from
+            // before the bias.
+            let request = json!({
+                "prompt": ids[..length], "n_predict": 1, "n_probs": LISTED, "temperature": 0,
+                "cache_prompt": true, "id_slot": 0, "logit_bias": [[ids[length], 1000]],
+            });
+            let reply = self.caller.post("/completion", request).await?;
+            ensure!(reply["truncated"] != true, "the context has no room for {} tokens", ids.len());
+            let listed = reply["completion_probabilities"][0]["top_logprobs"].as_array();
+            let entry = |it: &Value| it["id"].as_u64().zip(it["logprob"].as_f64());
+            let top = listed.context("/completion gave no logprobs")?.iter().map(entry);
+            places.push(Distribution::new(reply["timings"]["prompt_n"] == 1, top));
+        }
+        Ok(places)
+    }
+
+    async fn force_as_prompt(&self, ids: &[u64]) -> Result<Vec<Distribution>> {
+        let request = json!({
+            "model": self.model, "prompt": ids[..PREFILLED], "max_tokens": 1, "prompt_logprobs": LISTED,
+        });
+        let reply = self.caller.post("/v1/completions", request).await?;
+        let scored = items(&reply["choices"][0]["prompt_logprobs"]);
+        ensure!(scored.len() == PREFILLED, "the reply has no prompt_logprobs");
+        let place = |listed: &Value| {
+            let entry = |(id, it): (&String, &Value)| id.parse().ok().zip(it["logprob"].as_f64());
+            Distribution::new(false, listed.as_object().into_iter().flatten().map(entry))
+        };
+        Ok(scored[CHUNK..].iter().step_by(4).map(place).collect())
+    }
+
+    /// vLLM can't be given the tokens to decode, and can be allowed only one.
+    async fn force_repeats(&self, ids: &[u64]) -> Result<Vec<Distribution>> {
+        let mut places = Vec::new();
+        for length in (PREFILLED..ids.len()).step_by(10) {
+            let request = json!({
+                "model": self.model, "prompt": ids[..length], "max_tokens": 5, "temperature": 0,
+                "logprobs": LISTED, "allowed_token_ids": [ids[length]], "return_tokens_as_token_ids": true,
+            });
+            let reply = self.caller.post("/v1/completions", request).await?;
+            let scored = items(&reply["choices"][0]["logprobs"]["top_logprobs"]);
+            ensure!(scored.len() == 5, "the reply has no logprobs");
+            let entry = |(name, logprob): (&String, &Value)| {
+                name.strip_prefix("token_id:")?.parse().ok().zip(logprob.as_f64())
+            };
+            for listed in &scored[1..] {
+                places.push(Distribution::new(
+                    true,
+                    listed.as_object().into_iter().flatten().map(entry),
+                ));
+            }
+        }
+        Ok(places)
+    }
+}

@@ -1,0 +1,83 @@
+//! The reference phases that let a check compare one variant with another.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+
+use super::{reference, rescore};
+use crate::dialect::forcing::FORCED_TOKENS;
+use crate::dialect::scoring;
+use crate::engine::{HttpRequest, Installation, LiveEngine};
+use crate::progress::Progress;
+use crate::record::{Distributions, Entry, VariantRecord, Writer};
+use crate::scenario::Scoring;
+use crate::util::digest;
+
+/// Records hold its tokens' digest, so a change to it makes older records unfit to compare with.
+const TEXT: &str = include_str!("forced_text.txt");
+
+pub async fn score(
+    installation: &Rc<Installation>,
+    record: &Rc<Writer>,
+    progress: &Progress,
+) -> Result<()> {
+    let plan = &installation.plan;
+    if plan.scoring == Scoring::default() {
+        return Ok(());
+    }
+    let work = async |engine: &LiveEngine| {
+        if plan.scoring.distributions {
+            force_text(engine, false).await?;
+        }
+        score_replies(engine).await
+    };
+    reference::phase(installation, record, progress, work).await?;
+
+    // Overriding the user's own setting would be no small change.
+    let control = &plan.lab.rounding_control;
+    let is_free = |flag: &String| plan.args.iter().all(|it| it.split('=').next() != Some(flag));
+    if plan.scoring.control && control.first().is_some_and(is_free) {
+        let mut changed = Installation::clone(installation);
+        changed.plan.args.extend(control.clone());
+        let work = async |engine: &LiveEngine| force_text(engine, true).await;
+        reference::phase(&Rc::new(changed), record, progress, work).await?;
+    }
+    Ok(())
+}
+
+async fn force_text(engine: &LiveEngine, is_control: bool) -> Result<()> {
+    engine.progress.running(if is_control {
+        "measuring the noise floor"
+    } else {
+        "forcing tokens"
+    });
+    let scorer = reference::scorer(engine);
+    let all = scorer.tokenize(TEXT, true).await?;
+    let ids = all.get(..FORCED_TOKENS).context("the tokenizer gave too few tokens")?;
+    let (digest, places) = (digest::of_json(&(ids, scorer.api)), scorer.force(ids).await?);
+    engine.record.write(Entry::Distributions(Distributions { is_control, digest, places }))
+}
+
+async fn score_replies(engine: &LiveEngine) -> Result<()> {
+    let margins = &engine.plan().scoring.replies;
+    engine.record.flush()?;
+    let (record, mut exchanges) = (VariantRecord::open_unchecked(&engine.record.dir), Vec::new());
+    record.each_exchange(|_, it| {
+        exchanges.extend(margins.contains_key(&it.name).then(|| it.clone()))
+    });
+    let mut scored = HashSet::new();
+    for exchange in &exchanges {
+        engine.progress.running("scoring the replies");
+        let observed = record.observation(exchange).context("can't read the record back")?;
+        let [choice] = &observed.reply().choices[..] else { continue };
+        let key = scoring::reply_key(&exchange.key, choice);
+        if scored.insert(key.clone()) {
+            let (request, margin) =
+                (HttpRequest::recorded(&record, exchange)?, margins[&exchange.name]);
+            let scores = rescore(&reference::scorer(engine), &request, choice, margin, key).await;
+            engine.record.write(Entry::Rescore(scores))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,196 @@
+//! Comparisons of toy engines with planted faults.
+
+use serde_json::Value;
+
+use crate::hunt::with_toy;
+use crate::support::{Project, Ran, lacks_root, python};
+
+fn compare(project: &Project, flags: &str) -> Ran {
+    project.reprolab(&["compare"].into_iter().chain(flags.split(' ')).collect::<Vec<_>>())
+}
+
+/// The sources `path:old` and `path:new`, and the lab `built`, whose faults are in the source.
+fn with_builds(old: &str, new: &str) -> Project {
+    let project = with_toy("none");
+    project.write("old/faults", format!("{old}\n"));
+    project.write("new/faults", format!("{new}\n"));
+    let serve = format!(
+        "[sh, -c, 'exec $0 $1 $2 $(cat $3/faults)', {}, '{{{{ here }}}}/toy.py', '{{{{ port }}}}', '{{{{ prefix }}}}']",
+        python()
+    );
+    project.write("labs/built.yaml", format!("extends: toy.yaml\nserve: {serve}"));
+    project
+}
+
+const BUILDS: &str = "path:old path:new --lab built --runtime process";
+
+fn checks(list: &Value) -> Vec<&str> {
+    list.as_array().unwrap().iter().map(|it| it["check"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn failures_are_sorted_into_new_fixed_and_shared() {
+    let project = with_builds("finish-reason usage-valid", "finish-reason status-ok");
+    let ran = compare(
+        &project,
+        &format!("{BUILDS} --only behaviour --budget 40s --json --junit j.xml -o out"),
+    );
+    let result = ran.exits(1).json();
+    assert_eq!(result["verdict"], "regressed");
+    let sorted = ["new", "fixed", "shared"].map(|list| checks(&result[list]));
+    assert_eq!(sorted, [["status-ok"], ["usage-valid"], ["finish-reason"]], "{ran}");
+    let scenario = result["new"][0]["scenario"].as_str().unwrap();
+    project.reprolab(&["run", scenario, "--json"]).verdicts(&["reproduced"]);
+    assert!(
+        project.read("j.xml").contains(r#"tests="2""#)
+            && project.read("j.xml").contains(r#"failures="2""#)
+    );
+    assert!(project.read("out/summary.md").starts_with("## reprolab: regressed"));
+    assert!(project.read("out/report.html").contains("the penalty broke"));
+}
+
+#[test]
+fn a_fault_that_both_have_fails_neither_and_the_users_scenario_runs_on_both() {
+    let project = with_builds("token-limit", "token-limit");
+    project.write(
+        "mine.yaml",
+        "lab: built
+source: path:old
+steps:
+  - send: {hi: {prompt: Hi, body: {max_tokens: 2}}}
+  - {name: look, exec: [cat, '{{ prefix }}/faults']}
+checks: {polite: {request: hi, matches: Hello}, plain: {exec: look, not_matches: extra}}",
+    );
+    let flags = format!("{BUILDS} --only behaviour --budget 4s --with mine.yaml");
+    compare(&project, &flags)
+        .exits(0)
+        .says("clean: the candidate is no worse")
+        .says("0 new, 0 fixed");
+
+    project.write(
+        "stack/1.patch",
+        "--- a/faults\n+++ b/faults\n@@ -1 +1 @@\n-token-limit\n+token-limit extra\n",
+    );
+    let result = compare(&project, &format!("{flags} --patch stack --json")).exits(1).json();
+    assert_eq!(checks(&result["new"]), ["plain"]);
+    assert!(checks(&result["shared"]).contains(&"polite"));
+    let scenario = result["new"][0]["scenario"].as_str().unwrap();
+    project.reprolab(&["run", scenario, "--json"]).verdicts(&["reproduced"]);
+
+    let stored = project.reprolab(&["runs", "--json", "--trend", "trend.html"]).json();
+    let kinds = stored["runs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| format!("{} {}", it["kind"], it["result"]));
+    let wanted = [r#""compare" "clean""#, r#""compare" "regressed""#, r#""run" "1 reproduced""#];
+    assert_eq!(Vec::from_iter(kinds), wanted);
+    assert!(project.read("trend.html").contains("<polyline"));
+}
+
+#[test]
+fn a_candidate_that_does_not_start_is_regressed_and_such_a_baseline_is_an_error() {
+    let result = compare(&with_builds("none", "starts"), &format!("{BUILDS} --only speed --json"))
+        .exits(1)
+        .json();
+    assert_eq!(checks(&result["new"]), ["starts"]);
+    compare(&with_builds("starts", "starts"), BUILDS).exits(3).says("the baseline doesn't start");
+}
+
+#[test]
+fn what_can_not_be_measured_is_never_clean() {
+    let result = compare(&with_builds("none", "none"), &format!("{BUILDS} --only numerics --json"))
+        .exits(4)
+        .json();
+    assert_eq!(
+        (&result["verdict"], &result["numerics"]["status"]),
+        (&"inconclusive".into(), &"unobserved".into())
+    );
+}
+
+const VARIANTS: &str =
+    "lab: toy\nvariants: {a: {}, b: {}, slow: {args: [slow]}, leaky: {args: [leak]}}";
+
+#[test]
+fn a_leak_fails_and_its_absence_passes() {
+    if lacks_root() {
+        return;
+    }
+    let project = with_toy("none");
+    project.write("s.yaml", VARIANTS);
+    compare(&project, "s.yaml --only memory").exits(0).says("a → b");
+    let result =
+        compare(&project, "s.yaml --variants a,leaky --only memory --json").exits(1).json();
+    assert_eq!(result["memory"]["growth"]["status"], "failed", "{result}");
+}
+
+#[test]
+fn the_sides_take_turns_and_each_ratio_has_an_interval() {
+    let project = with_toy("none");
+    project.write("s.yaml", VARIANTS);
+    let result =
+        compare(&project, "s.yaml --variants a,slow --only speed --budget 1s --json -o out").json();
+    let first_token = &result["speed"]["measures"][2];
+    assert_eq!(
+        (&first_token["name"], &result["speed"]["pairs"]),
+        (&"first token".into(), &3.into())
+    );
+    // A sleep has a least length, however busy the machine is.
+    assert!(first_token["candidate_seconds"].as_f64() >= Some(0.3), "{result}");
+    assert!(first_token["interval"][0].as_f64() < first_token["ratio"].as_f64());
+    let runs = project.reprolab(&["runs", "--artifacts", "out/runs", "--json"]).json();
+    let first_variant = |run: &Value| {
+        let index = project.read(format!("{}/run.json", run["folder"].as_str().unwrap()));
+        serde_json::from_str::<Value>(&index).unwrap()["scenarios"][0]["variants"][0].clone()
+    };
+    let order: Vec<_> = runs["runs"].as_array().unwrap()[1..].iter().map(first_variant).collect();
+    assert_eq!(order, ["baseline", "candidate", "baseline"]);
+}
+
+#[test]
+fn bad_input_is_named_and_leaves_nothing() {
+    let project = with_builds("none", "none");
+    project.write("s.yaml", VARIANTS);
+    compare(&project, "conda:llama.cpp=7423").exits(2).says("no candidate");
+    compare(&project, "path:old cnoda:x --lab built").exits(2).says("did you mean `conda`");
+    compare(&project, "s.yaml --variants a,leky").exits(2).says("did you mean `leaky`");
+    compare(&project, "s.yaml --variants a").exits(2).says("two variants");
+    compare(&project, &format!("{BUILDS} --patch none*.patch")).exits(2).says("names 0 patches");
+    project.reprolab(&["runs"]).exits(0).says("holds no runs");
+}
+
+#[test]
+fn vectors_may_be_compared_by_their_cosine_and_passing_checks_show_their_numbers() {
+    let scenario = |other: &str| {
+        format!(
+            "steps: [{{name: a, exec: [echo, '[[1, 0], [3, 4]]']}}, {{name: b, exec: [echo, '{other}']}}]
+checks: {{near: {{exec: a, same_as: {{exec: b}}, cosine: 0.999}}, few: {{exec: a, json: '$[1][*]', at_most: 9}}}}"
+        )
+    };
+    let project = Project::new();
+    project.run(&scenario("[[2, 0], [6, 8.01]]")).verdicts(&["clean"]);
+    project.reprolab(&["judge", "latest"]).says("✓ few: 3 to 4");
+    project
+        .run(&scenario("[[1, 0], [4, 3]]"))
+        .fails(&["near"])
+        .says("vector 2 has a cosine of 0.96");
+    for broken in ["[[0, 0], [3, 4]]", "[[1, 0]]"] {
+        project.run(&scenario(broken)).fails(&["near"]);
+    }
+    project.run(&scenario("no vector")).verdicts(&["inconclusive"]);
+}
+
+#[test]
+fn page_cache_is_no_part_of_the_peak() {
+    if lacks_root() {
+        return;
+    }
+    // The file is written to a disk, since a tmpfs would be memory.
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let write =
+        format!("[dd, if=/dev/zero, 'of={}/file', bs=1M, count=100]", folder.path().display());
+    let scenario = format!(
+        "steps: [{{exec: {write}}}]\nchecks: {{m: {{resource: memory_peak, at_most: 40M}}}}"
+    );
+    Project::new().run(&scenario).verdicts(&["clean"]);
+}

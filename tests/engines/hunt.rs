@@ -1,0 +1,29 @@
+//! A small seeded hunt on real llama.cpp, and the bugs that hunts have found.
+
+use crate::support::Project;
+
+#[test]
+fn a_short_hunt_finds_known_bugs_and_each_finding_runs() {
+    let project = Project::with_shared_cache();
+    let line = "hunt --source conda:llama.cpp=9222 --cases 192 --seed 1 --runtime process --json";
+    let ran = project.reprolab(&Vec::from_iter(line.split(' ')));
+    let findings = ran.exits(1).json()["findings"].as_array().unwrap().clone();
+    for known in
+        ["failed to remove sequence", "tokens for a limit of none", "structured output breaks"]
+    {
+        assert!(
+            findings.iter().any(|it| it["signature"].as_str().unwrap().contains(known)),
+            "{known}: {ran}"
+        );
+    }
+    let files = findings.iter().map(|it| it["scenario"].as_str().unwrap());
+    let run: Vec<_> = ["run", "--runtime", "process", "--json"].into_iter().chain(files).collect();
+    project.reprolab(&run).verdicts(&vec!["reproduced"; findings.len()]);
+}
+
+#[test]
+fn the_shipped_findings_hold() {
+    let folder = crate::support::repository("scenarios");
+    let run = ["run", &folder, "--tag", "hunted", "--runtime", "process"];
+    Project::with_shared_cache().reprolab(&run).exits(0).says("reproduced");
+}
