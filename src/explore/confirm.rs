@@ -135,6 +135,7 @@ fn expectation(seen: &Seen, result: &VariantResult, is_timed: bool) -> Value {
         Some(Kind::Exit) => {
             failure.evidence.lines().next().and_then(|it| it.rsplit(' ').next()).map(regex::escape)
         }
+        Some(Kind::FailedStart) => failure.evidence.lines().next().map(regex::escape),
         _ => None,
     };
     let mut others: Vec<&str> =

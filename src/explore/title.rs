@@ -110,7 +110,8 @@ fn came(seen: &Seen, ask: Option<&Ask>) -> String {
             let stack = seen.failure.stack.as_ref();
             let top = stack.and_then(|it| Some(format!(" in {}", it.top(1).first()?)));
             format!(
-                "kills the server: {}{}",
+                "{}: {}{}",
+                if ask.is_some() { "kills the server" } else { "crashes it" },
                 evidence.trim_start_matches("killed by "),
                 top.unwrap_or_default()
             )

@@ -153,7 +153,7 @@ fn write_finding(
 ) -> Result<Finding> {
     let Found { signature, check, title, failure, .. } = found.clone();
     let file = folder.join(format!("{check}-{:.6}.yaml", digest::of_bytes(signature.to_string())));
-    let text = write::to_yaml(&subject.document_of(found)?);
+    let text = write::to_yaml(&subject.document_of(found));
     files::write_atomically(&file, text.as_bytes())
         .with_context(|| format!("can't write {}", file.display()))?;
     let known = known.iter().find(|known| known.signature.covers(&signature));

@@ -108,7 +108,7 @@ impl Subject {
     }
 
     /// The scenario that shows a finding.
-    pub fn document_of(&self, found: &Found) -> Result<Value> {
+    pub fn document_of(&self, found: &Found) -> Value {
         let mut all = serde_json::Map::new();
         all.insert("version".into(), 1.into());
         all.insert("about".into(), template::escape(&found.title).into());
@@ -128,9 +128,7 @@ impl Subject {
         checks.extend(found.scenario["checks"].as_object().cloned().unwrap_or_default());
         all.insert("checks".into(), checks.into());
         all.retain(|_, value| *value != json!([]) && *value != json!({}));
-        let document = all.into();
-        self.loader.load(&document)??;
-        Ok(document)
+        all.into()
     }
 }
 

@@ -161,3 +161,21 @@ fn an_interrupt_keeps_what_was_found() {
     let file = of_findings(&ran, "scenario").pop_first().unwrap();
     project.reprolab(&["run", &file, "--json"]).verdicts(&["reproduced"]);
 }
+
+#[test]
+fn a_flag_may_be_refused_and_may_not_crash_the_start() {
+    let project = with_toy("none");
+    let sets = "[{share: 1, one_of: [[--crash]]}, {share: 1, one_of: [[starts]]}]";
+    project.write(
+        "s.yaml",
+        format!("lab: {{extends: toy, hunt: {{flags: {sets}, cases_per_engine: 2}}}}"),
+    );
+    let ran = project.reprolab(&["hunt", "s.yaml", "--cases", "6", "--json"]);
+    assert_eq!(Vec::from_iter(of_findings(ran.exits(1), "check")), ["starts"]);
+    assert_eq!(
+        (&ran.json()["cases"], &ran.json()["refused_flags"]["starts"]),
+        (&6.into(), &2.into())
+    );
+    let file = of_findings(&ran, "scenario").pop_first().unwrap();
+    project.reprolab(&["run", &file, "--json"]).verdicts(&["reproduced"]);
+}

@@ -194,6 +194,8 @@ class Handler(BaseHTTPRequestHandler):
 
 if "starts" in FAULTS:
     sys.exit("no such flag")
+if "--crash" in FAULTS:
+    signal.raise_signal(signal.SIGSEGV)
 server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler)
 print("listening on port", server.server_port, flush=True)
 server.serve_forever()

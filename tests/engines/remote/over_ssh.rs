@@ -282,3 +282,19 @@ checks: {is-good: {exec: word, matches: good}}
         assert_eq!(junit.matches("<failure").count(), code as usize, "{junit}");
     }
 }
+
+#[test]
+fn a_hunt_and_a_comparison_run_on_the_host() {
+    let Some(sshd) = Sshd::with_shared_cache() else { return };
+    let project = Project::with_shared_cache();
+    let on_host = |line: &str| {
+        let words: Vec<&str> = line.split(' ').chain(["--runtime", "process", "--json"]).collect();
+        project.reprolab(&sshd.on(&words))
+    };
+    let hunted = on_host("hunt --source conda:llama.cpp=9222 --cases 20");
+    let scenario = hunted.exits(1).says("running on").json()["findings"][0]["scenario"].clone();
+    project.reprolab(&["run", scenario.as_str().unwrap(), "--runtime", "process"]).exits(0);
+    let compare =
+        "compare conda:llama.cpp=7423 conda:llama.cpp=9222 --model tiny-llama --only numerics";
+    assert_eq!(on_host(compare).exits(0).json()["numerics"]["status"], "passed");
+}

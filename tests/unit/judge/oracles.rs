@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use serde_json::{Map, Value, json};
 
+use crate::judge::oracle::Finding;
 use crate::judge::oracle::schema::SchemaJudge;
 use crate::scenario::Stat;
 use crate::stats::{self, trials_to_rule_out};
@@ -135,4 +136,19 @@ fn statistics_match_an_independent_implementation() {
         [Stat::Median, Stat::P95, Stat::Max].map(fold),
         [Some(10.5), Some(19.0), Some(20.0)]
     );
+}
+
+#[test]
+fn a_number_too_large_for_a_float_is_json_and_a_cut_off_fence_says_nothing() {
+    let judge = SchemaJudge::new(&json!({"items": {"type": "number", "minimum": 0}})).unwrap();
+    assert_eq!(judge.complaint_about_text("[1e999]", false), None);
+    assert!(judge.complaint_about_text("[-1e999]", false).is_some());
+    let outcome = |text: &str, finish: &str| {
+        let body = json!({"choices": [{"message": {"content": text}, "finish_reason": finish}]});
+        let reply = crate::dialect::Reply::parse(crate::dialect::CHAT_PATH, None, body.to_string());
+        judge.judge(&reply, |choice| choice.was_cut_off())
+    };
+    assert!(matches!(outcome("```j", "length"), Finding::Unobserved(_)));
+    assert!(matches!(outcome("```j", "stop"), Finding::Failed(_)));
+    assert!(matches!(outcome("```py", "length"), Finding::Failed(_)));
 }
