@@ -198,7 +198,9 @@ def hunts() -> None:
         own, engines = result["own_cpu_seconds"], result["engine_cpu_seconds"]
         figures = f"{len(bugs) - len(missed)} of {len(bugs)} bugs in {result['cases']} cases; "
         figures += f"{engines:.0f} CPU-seconds in engines, and {own / engines:.1%} of that ours; "
-        figures += f"{(own + engines) / result['seconds']:.1f} cores; missed {missed}; also {others}"
+        figures += (
+            f"{(own + engines) / result['seconds']:.1f} cores; missed {missed}; also {others}"
+        )
         report(f"a hunt on 9222 with seed {seed}", figures)
 
 
@@ -209,7 +211,9 @@ def hunt_memory() -> None:
             # `measure` would give the largest engine's peak.
             status, kilobytes = Path(f"/proc/{own.pid}/status"), 0
             while own.poll() is None:
-                kilobytes = int((re.findall(r"VmHWM:\s*(\d+)", status.read_text()) or [kilobytes])[0])
+                kilobytes = int(
+                    (re.findall(r"VmHWM:\s*(\d+)", status.read_text()) or [kilobytes])[0]
+                )
                 time.sleep(0.2)
         return kilobytes / 1024
 

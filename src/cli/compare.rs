@@ -54,6 +54,9 @@ pub struct Args {
     /// The time for hunting and timing, not counting builds
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "5m")]
     budget: Duration,
+    /// Hunt for this many cases on each side, however long that takes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    cases: Option<u64>,
     /// How much more time the candidate may take, in per cent
     #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percentage)]
     max_slowdown: f64,
@@ -116,6 +119,7 @@ pub fn main(args: Args) -> Outcome {
         with: with.iter().flat_map(|it| it.variants.iter().map(|plan| alone(it, plan))).collect(),
         parts: Part::value_variants().iter().filter(is_wanted).copied().collect(),
         budget: args.budget.min(Duration::from_secs(u32::MAX.into())),
+        cases: args.cases,
         slowdown_limit: (100.0 + args.max_slowdown) / 100.0,
         output: args.output.unwrap_or_else(|| args.execution.artifacts.new_folder("compare")),
     };

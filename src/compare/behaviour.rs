@@ -23,7 +23,10 @@ pub async fn compare(
         sides.progress.note(format!("behaviour: {}", folder.replace('-', " ")));
         // Only the candidate's findings can fail the gate, so it has more of the time.
         let share = if side == 1 { 0.7 } else { 0.3 };
-        let (budget, output) = (Some(Time(budget.mul_f64(share))), options.output.join(folder));
+        let (budget, output) = (
+            options.cases.is_none().then_some(Time(budget.mul_f64(share))),
+            options.output.join(folder),
+        );
         let order = hunt::Options { cases, budget, jobs: None, known, output };
         let result =
             hunt::hunt(&options.choices[side], &order, &sides.executor, &sides.quiet).await?;
@@ -33,7 +36,7 @@ pub async fn compare(
             None => Ok(result),
         }
     };
-    let ours = hunt(1, "candidate", None, Vec::new()).await?;
+    let ours = hunt(1, "candidate", options.cases, Vec::new()).await?;
     // A hunt's own findings are tried first, whatever its budget.
     let theirs = hunt(0, "baseline", Some(ours.coverage.cases), known::read(&ours.output)?).await?;
     comparison.cases = [&theirs, &ours].map(|it| it.coverage.cases);

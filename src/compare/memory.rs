@@ -25,10 +25,10 @@ struct Used {
 }
 
 pub async fn compare(sides: &Sides<'_>) -> Result<Measured<Memory>> {
-    let mut steps = speed::steps(sides, 0);
-    steps.push(
-        json!({"name": STEP, "rounds": 3 * THIRD + 1, "send": {STEP: sides.request("Hi", 1)}}),
-    );
+    let (mut steps, mut alike) = (speed::steps(sides, 0), sides.request("Hi", 1));
+    // The prompt cache may serve these, which makes them quick.
+    alike["body"] = json!({"max_tokens": 1});
+    steps.push(json!({"name": STEP, "rounds": 3 * THIRD + 1, "send": {STEP: alike}}));
     let scenario = [sides.scenario("memory", &steps, |lab| &lab.compare.model)?];
     let mut runs: Vec<[Used; 2]> = Vec::new();
     loop {

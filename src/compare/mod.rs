@@ -41,6 +41,8 @@ pub struct Options {
     pub parts: Vec<Part>,
     /// For the hunts and for speed. The rest takes as long as it takes.
     pub budget: Duration,
+    /// For each hunt, in place of its part of the budget.
+    pub cases: Option<u64>,
     /// 1.1 allows a tenth more time.
     pub slowdown_limit: f64,
     pub output: PathBuf,

@@ -41,7 +41,7 @@ impl Plot {
         let most = values().chain(axis.limit).fold(f64::MIN, f64::max);
         let scaled = |value: f64| if axis.is_logarithmic { value.ln() } else { value };
         let from_top = |value: f64| match most > least {
-            true => 6.0 + 88.0 * (scaled(most) - scaled(value)) / (scaled(most) - scaled(least)),
+            true => 14.0 + 72.0 * (scaled(most) - scaled(value)) / (scaled(most) - scaled(least)),
             false => 50.0,
         };
         let line = |(name, values): &(String, Vec<Option<f64>>)| {

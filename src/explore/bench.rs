@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -32,6 +32,8 @@ pub struct Bench {
     pub headers: Env,
     /// What the requests call the model.
     pub model_name: Option<String>,
+    /// How long the last engine took to get ready.
+    pub start_time: Duration,
     /// The processor time of all its engines so far.
     pub engine_cpu: Option<Duration>,
 }
@@ -70,6 +72,7 @@ impl Bench {
             setup: Setup::default(),
             headers: Env::new(),
             model_name: None,
+            start_time: Duration::ZERO,
             engine_cpu: None,
         })
     }
@@ -83,6 +86,16 @@ impl Bench {
             None => Ok(()),
         };
         closed.and(self.installation.state.release().await).and(self.for_runs.state.release().await)
+    }
+
+    /// Then a failure is shrunk on the running engine, and only confirmed on a new one.
+    pub fn starts_slowly(&self) -> bool {
+        self.start_time > Duration::from_secs(8)
+    }
+
+    /// The lab's plainest model, with none of its flags.
+    pub fn plainest(&self) -> Setup {
+        Setup { model: self.installation.models.keys().next().cloned(), flags: Vec::new() }
     }
 
     pub fn is_external(&self) -> bool {
@@ -118,10 +131,12 @@ impl Bench {
             }
         };
         self.setup = setup.clone();
+        let began = Instant::now();
         if engine.start(Some(0)).await?.is_some() {
             let starts = VariantRecord::open_unchecked(&record.dir).starts;
             return Ok(starts.last().map(|start| (*start).clone()));
         }
+        self.start_time = began.elapsed();
         self.headers = engine.credentials();
         // A name that is this machine's path would be wrong elsewhere, and such servers need none.
         let needs_name = installation.plan.lab.api != Api::LlamaCpp;

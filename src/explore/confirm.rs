@@ -49,7 +49,9 @@ pub async fn confirm(
         scenario["repeat"] = REPEATS.into();
     }
     // Two engines at once may not fit on a device.
-    bench.engine()?.kill().await?;
+    if !bench.installation.plan.lab.needs.is_empty() {
+        bench.engine()?.kill().await?;
+    }
     let result = run(bench, setup, &scenario).await?;
     let ask = seen.ask.and_then(|index| case.asks().nth(index));
     let key = |seen: &Seen| {

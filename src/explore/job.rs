@@ -220,12 +220,16 @@ impl Hunt<'_> {
             let (mut shrinker, began) =
                 (Shrinker { bench, lines: &self.lines, routes }, Instant::now());
             if let Some(again) = shrinker.repeat(&first, earlier).await? {
-                let least = shrinker.shrink(again.clone(), began.elapsed(), self.end).await?;
+                let least = shrinker.shrink(again.clone(), self.end).await?;
                 is_explained = self
                     .findings
                     .borrow()
                     .explains(&Signature::of(&least.setup, &least.case, &least.seen));
-                gave_news = !is_explained && self.settle(bench, &[&least, &again]).await?;
+                // With slow starts the flags were not shrunk, so they are first left out all at once.
+                let bare = Failing { setup: bench.plainest(), ..least.clone() };
+                let skipped = usize::from(!bench.starts_slowly() || bare.setup == least.setup);
+                let candidates = &[&bare, &least, &again][skipped..];
+                gave_news = !is_explained && self.settle(bench, candidates).await?;
             }
             tracing::debug!(
                 name,

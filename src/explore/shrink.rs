@@ -20,9 +20,9 @@ const TIMED_TRIES: u32 = 4;
 const MAX_TRIES: u32 = 200;
 /// Where each try takes a new engine.
 const MAX_FRESH_TRIES: u32 = 24;
-/// Shrinking one failure may take this long, or this many times its first new engine.
+/// Shrinking one failure may take this long, or as long as this many starts.
 const TIME_LIMIT: Duration = Duration::from_secs(40);
-const STARTS_OF_TIME: u32 = 4;
+const STARTS_OF_TIME: u32 = 2;
 
 /// A case that shows a failure.
 #[derive(Clone)]
@@ -48,35 +48,28 @@ pub struct Shrinker<'a> {
 impl Shrinker<'_> {
     /// The failure on a new engine: alone, or else after `earlier` cases. None if it doesn't come.
     pub async fn repeat(&mut self, failing: &Failing, earlier: &[Case]) -> Result<Option<Failing>> {
-        let plainest = Setup {
-            model: self.bench.installation.models.keys().next().cloned(),
-            flags: Vec::new(),
-        };
+        let (plainest, is_slow) = (self.bench.plainest(), self.bench.starts_slowly());
         let Failing { setup, case, .. } = failing;
         let steps = earlier.iter().chain([case]).flat_map(|case| case.steps.clone());
         let in_history = Case { steps: steps.collect() };
         let mut tries = vec![(&plainest, case), (setup, case), (setup, &in_history)];
+        tries.drain(..usize::from(is_slow));
         tries.dedup();
         for (setup, case) in tries {
-            if let Some(again) = self.shows(failing, setup, case, true).await? {
+            if let Some(again) = self.shows(failing, setup, case, !is_slow).await? {
                 return Ok(Some(again));
             }
         }
         Ok(None)
     }
 
-    /// Returns the least that was seen to fail. `start` is the time that a new engine takes.
-    pub async fn shrink(
-        &mut self,
-        mut best: Failing,
-        start: Duration,
-        end: Option<Instant>,
-    ) -> Result<Failing> {
-        let own_end = Instant::now() + TIME_LIMIT.max(start * STARTS_OF_TIME);
+    /// Returns the least that was seen to fail.
+    pub async fn shrink(&mut self, mut best: Failing, end: Option<Instant>) -> Result<Failing> {
+        let own_end = Instant::now() + TIME_LIMIT.max(self.bench.start_time * STARTS_OF_TIME);
         // Past the hunt's end, what takes only moments is still done.
         let end = end
             .map_or(own_end, |end| own_end.min(end.max(Instant::now()) + Duration::from_secs(5)));
-        let has_cheap_starts = start < Duration::from_secs(3);
+        let has_cheap_starts = !self.bench.starts_slowly();
         if has_cheap_starts && best.case.steps.len() < 8 {
             best = self.shrink_setup(best, end).await?;
         }
@@ -102,7 +95,7 @@ impl Shrinker<'_> {
             }
             break;
         }
-        self.shrink_setup(best, end).await
+        if has_cheap_starts { self.shrink_setup(best, end).await } else { Ok(best) }
     }
 
     async fn shrink_setup(&mut self, mut best: Failing, end: Instant) -> Result<Failing> {

@@ -70,6 +70,8 @@ fn asked(ask: &Ask, is_of_structure: bool) -> String {
     let is_constrained = !is_of_structure && format["type"] == "json_schema";
     parts.extend(is_constrained.then(|| "a schema".into()));
     parts.extend(ask.get("tool_choice").is_object().then(|| "a named `tool_choice`".into()));
+    let has_no_alternatives = *ask.get("logprobs") == true && ask.get("top_logprobs").is_null();
+    parts.extend(has_no_alternatives.then(|| "logprobs and no alternatives".into()));
     for key in ["prompt", "input"] {
         match ask.get(key) {
             Value::Array(all) => parts.push(plural(all.len(), key)),
@@ -88,6 +90,7 @@ fn asked(ask: &Ask, is_of_structure: bool) -> String {
     }
     let is_remarkable = |(key, value): &(&String, &Value)| match key.as_str() {
         "max_tokens" => **value == 0,
+        "logprobs" => !has_no_alternatives,
         "tool_choice" => value.is_string(),
         "top_logprobs" => **value == 0,
         "logit_bias" => value.to_string().contains(":100"),

@@ -18,11 +18,14 @@ fn with_builds(old: &str, new: &str) -> Project {
         "[sh, -c, 'exec $0 $1 $2 $(cat $3/faults)', {}, '{{{{ here }}}}/toy.py', '{{{{ port }}}}', '{{{{ prefix }}}}']",
         python()
     );
-    project.write("labs/built.yaml", format!("extends: toy.yaml\nserve: {serve}"));
+    project.write(
+        "labs/built.yaml",
+        format!("extends: toy.yaml\nruntimes: [process]\nserve: {serve}"),
+    );
     project
 }
 
-const BUILDS: &str = "path:old path:new --lab built --runtime process";
+const BUILDS: &str = "path:old path:new --lab built";
 
 fn checks(list: &Value) -> Vec<&str> {
     list.as_array().unwrap().iter().map(|it| it["check"].as_str().unwrap()).collect()
@@ -33,7 +36,7 @@ fn failures_are_sorted_into_new_fixed_and_shared() {
     let project = with_builds("finish-reason usage-valid", "finish-reason status-ok");
     let ran = compare(
         &project,
-        &format!("{BUILDS} --only behaviour --budget 40s --json --junit j.xml -o out"),
+        &format!("{BUILDS} --only behaviour --cases 100 --json --junit j.xml -o out"),
     );
     let result = ran.exits(1).json();
     assert_eq!(result["verdict"], "regressed");
@@ -61,7 +64,7 @@ steps:
   - {name: look, exec: [cat, '{{ prefix }}/faults']}
 checks: {polite: {request: hi, matches: Hello}, plain: {exec: look, not_matches: extra}}",
     );
-    let flags = format!("{BUILDS} --only behaviour --budget 4s --with mine.yaml");
+    let flags = format!("{BUILDS} --only behaviour --cases 20 --with mine.yaml");
     compare(&project, &flags)
         .exits(0)
         .says("clean: the candidate is no worse")

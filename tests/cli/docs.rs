@@ -82,7 +82,7 @@ fn commands_have_the_flags_that_the_examples_use() {
             else {
                 continue;
             };
-            let is_shell = |word: &&str| word.starts_with(['>', '<', '|', '&']);
+            let is_shell = |word: &&str| word.starts_with(['>', '<', '|', '&']) || *word == "--";
             let args: Vec<&str> = words
                 .iter()
                 .map(String::as_str)

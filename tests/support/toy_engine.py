@@ -183,7 +183,9 @@ class Handler(BaseHTTPRequestHandler):
         if not body.get("stream"):
             choices = [{"index": at, "message": message} | rest for at in range(count)]
             return self.reply(200, json.dumps(head | {"choices": choices, "usage": usage}))
-        events = [head | {"choices": [{"index": at, "delta": message} | rest]} for at in range(count)]
+        events = [
+            head | {"choices": [{"index": at, "delta": message} | rest]} for at in range(count)
+        ]
         if has("stream-order", body.get("max_tokens") == 3):
             head = {"id": "another"}
         events.append(head | {"choices": [], "usage": usage})

@@ -2,7 +2,7 @@
 
 Usage: python3 tiny-chat llama|gemma3|lfm2|safetensors HEAD_SIZE OUTPUT
 
-Channel 0 of the residual stream is constant, so column 0 of the output matrix is each token's prior.
+Channel 0 of the residual stream is constant, so column 0 of the output is each token's prior.
 """
 
 import json

@@ -6,8 +6,8 @@ CONTROL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 END = CONTROL.index("<|im_end|>")
 # With one token for the whole opening of a call, a `logit_bias` makes random weights call a tool.
 MARKUP = ["<tool_call>", "</tool_call>", '<tool_call>\n{"name": "']
-WORDS = """the of and to in is for that with as on are it be by or from at an this can have you not we
-will all more one two three has was but they what when there which their said each about how out
+WORDS = """the of and to in is for that with as on are it be by or from at an this can have you not
+we will all more one two three has was but they what when there which their said each about how out
 many then them these some would make like into time look see number way people water long find down
 day come made part over new sound only little work know place year live back give most very after
 thing our just name good think say great where help through much before line right mean old any same

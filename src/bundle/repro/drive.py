@@ -154,7 +154,9 @@ class Run:
         for argv in self.plan["setup"]:
             status, texts = self.probe(argv, {}, None)
             if status:
-                raise SetupError(f"setup failed: {argv[0]} {describe_exit(status)}\n{texts['stderr']}")
+                raise SetupError(
+                    f"setup failed: {argv[0]} {describe_exit(status)}\n{texts['stderr']}"
+                )
         for recorded in rounds:
             step = self.plan["steps"][recorded["step"]]
             if step["restart"]:
@@ -222,7 +224,8 @@ class Run:
             now = Result(reply.name, reply.status, reply.ending, text, asked)
             self.seen.results.append((then, now))
             if index < SHOWN_REPLIES:
-                say(f"  {reply.name}: {reply.status or ''} {' '.join(reply.excerpt().split())[:200]}")
+                excerpt = " ".join(reply.excerpt().split())[:200]
+                say(f"  {reply.name}: {reply.status or ''} {excerpt}")
             accepted = step["requests"][reply.name]["statuses"] or range(200, 300)
             if reply.ending == "disconnected" or step["stop"]:
                 continue
@@ -294,7 +297,9 @@ def conclude(run: Run) -> int:
         for when, result in (("recorded", then), ("live", now)):
             say(f"{result.name}, {when}: status {result.status}")
             quote(result.text.replace("\n\n", "\n"), width=2000)
-    say(f"CAN'T TELL: compare the live output of {name} with the recorded, or use `reprolab replay`")
+    say(
+        f"CAN'T TELL: compare the live output of {name} with the recorded, or use `reprolab replay`"
+    )
     return CANNOT_TELL
 
 
@@ -314,14 +319,14 @@ def main() -> int:
     run = Run(plan, options)
     try:
         if not plan["repeats"]:
-            raise SetupError(
-                f"the recorded run has no steps to repeat ({plan['verdict']})"
-            )
+            raise SetupError(f"the recorded run has no steps to repeat ({plan['verdict']})")
         for repeat, rounds in enumerate(plan["repeats"]):
             run.repeat(repeat, rounds)
         if options.reference:
             differing = [then.name for then, _ in run.seen.differing()]
-            run.saved(plan["number"]).write_text(json.dumps(differing if run.seen.is_whole else None))
+            run.saved(plan["number"]).write_text(
+                json.dumps(differing if run.seen.is_whole else None)
+            )
             return AS_RECORDED
         return conclude(run)
     except SetupError as error:
