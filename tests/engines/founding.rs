@@ -10,7 +10,12 @@ fn run(scenario: &str, flags: &[&str]) -> Ran {
 
 #[test]
 fn mrope_pos_overread() {
-    // valgrind needs libc's debug symbols, which the base image has.
+    run("mrope-pos-overread", &["--runtime", "process"]).exits(0).says("Invalid read of size 4");
+}
+
+#[test]
+#[ignore = "builds llama.cpp once more; run with `just labs`"]
+fn mrope_pos_overread_in_docker() {
     if !lacks_docker() {
         run("mrope-pos-overread", &["--runtime", "docker"]).exits(0).says("Invalid read of size 4");
     }

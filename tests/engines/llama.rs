@@ -33,6 +33,7 @@ fn patched_mixed_load_as_processes() {
 }
 
 #[test]
+#[ignore = "builds llama.cpp once more; run with `just labs`"]
 fn patched_mixed_load_in_docker() {
     if !lacks_docker() {
         patched_mixed_load("docker");

@@ -1,0 +1,27 @@
+version: 1
+about: A maxLength above 2000 loses the grammar, and the request gets a 500.
+links: [https://github.com/ggml-org/llama.cpp/issues/25923]
+tags: [hunted]
+lab: llama-cpp-cpu
+source: {conda: llama.cpp=9222}
+model: tiny-llama
+args: [-t, 1, --jinja]
+variants:
+  found: {expect: {fails: {status-ok: "500"}}}
+steps:
+  - send:
+      ask:
+        path: /v1/chat/completions
+        body:
+          messages: [{role: user, content: Hi}]
+          temperature: 0
+          max_tokens: 4
+          response_format:
+            type: json_schema
+            json_schema:
+              name: reply
+              schema:
+                type: object
+                properties: {a: {type: string, maxLength: 2001}}
+                required: [a]
+                additionalProperties: false

@@ -1,0 +1,27 @@
+version: 1
+about: A pattern lets bare quotes into a string, and the request gets a 500.
+tags: [hunted]
+lab: llama-cpp-cpu
+source: {conda: llama.cpp=9222}
+model: tiny-llama
+args: [-t, 1, --jinja]
+variants:
+  found: {expect: {fails: {status-ok: "500"}}}
+steps:
+  - send:
+      ask:
+        path: /v1/chat/completions
+        body:
+          messages: [{role: user, content: Hi}]
+          temperature: 0
+          max_tokens: 64
+          response_format:
+            type: json_schema
+            json_schema:
+              name: reply
+              schema:
+                type: object
+                properties: {a: {type: string, pattern: "^[^ ]{1,4}$"}}
+                required: [a]
+                additionalProperties: false
+          logit_bias: {"37": 8.0, "128": 6.0, "96": 6.0, "47": 4.0}
