@@ -28,6 +28,8 @@ pub struct LiveEngine {
     pub values: Values,
     /// The name that the server gives its model.
     pub model: Option<String>,
+    /// After a start, it is not asked whether it is ready for this long.
+    pub quiet_start: Duration,
     pub(super) installation: Rc<Installation>,
     pub(super) role: Role,
     pub(super) sandbox: Box<dyn Sandbox>,
@@ -91,6 +93,7 @@ impl LiveEngine {
             progress: progress.clone(),
             values: record.secrets.add_placeholders(&values.with("port", port.to_string())),
             model: None,
+            quiet_start: Duration::ZERO,
             installation: installation.clone(),
             role,
             sandbox,

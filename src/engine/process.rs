@@ -142,6 +142,9 @@ impl LiveEngine {
         let (limit, began) = (self.plan().timeouts.start(), Instant::now());
         let last = RefCell::new(Answer::default());
         let healthy = async {
+            if !self.quiet_start.is_zero() {
+                tokio::time::sleep(self.quiet_start).await;
+            }
             loop {
                 let answer = self.ask_if_ready().await;
                 if answer.status == OK {

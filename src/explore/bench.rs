@@ -34,6 +34,7 @@ pub struct Bench {
     pub model_name: Option<String>,
     /// How long the last engine took to get ready.
     pub start_time: Duration,
+    quickest_start: Option<Duration>,
     /// The processor time of all its engines so far.
     pub engine_cpu: Option<Duration>,
 }
@@ -73,6 +74,7 @@ impl Bench {
             headers: Env::new(),
             model_name: None,
             start_time: Duration::ZERO,
+            quickest_start: None,
             engine_cpu: None,
         })
     }
@@ -80,7 +82,8 @@ impl Bench {
     pub async fn close(&mut self) -> Result<()> {
         let closed = match self.engine.take() {
             Some(engine) => {
-                self.engine_cpu = engine.cpu_time();
+                self.engine_cpu =
+                    engine.cpu_time().map(|own| own + self.engine_cpu.unwrap_or_default());
                 engine.close(Ok(())).await
             }
             None => Ok(()),
@@ -131,12 +134,16 @@ impl Bench {
             }
         };
         self.setup = setup.clone();
+        // A hunt starts hundreds, and asking too early is much of its own work.
+        engine.quiet_start = self.quickest_start.unwrap_or_default().mul_f64(0.9);
         let began = Instant::now();
         if engine.start(Some(0)).await?.is_some() {
             let starts = VariantRecord::open_unchecked(&record.dir).starts;
             return Ok(starts.last().map(|start| (*start).clone()));
         }
         self.start_time = began.elapsed();
+        self.quickest_start =
+            Some(self.start_time.min(self.quickest_start.unwrap_or(Duration::MAX)));
         self.headers = engine.credentials();
         // A name that is this machine's path would be wrong elsewhere, and such servers need none.
         let needs_name = installation.plan.lab.api != Api::LlamaCpp;

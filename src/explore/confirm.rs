@@ -1,6 +1,7 @@
 //! Runs a case as the scenario that it will be written as, with the judge that `run` has.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use super::bench::{self, Bench};
 use super::case::{Case, Setup, Twin};
 use super::signature::{self, Seen, Signature};
-use super::title::title;
+use super::title::{exception, title};
 use crate::judge::oracle::Kind;
 use crate::judge::{self, Failure, VariantResult, Verdict};
 use crate::record::{Record, Writer};
@@ -105,7 +106,7 @@ pub fn unconfirmed(
     }
 }
 
-async fn run(bench: &Bench, setup: &Setup, scenario: &Value) -> Result<VariantResult> {
+async fn run(bench: &mut Bench, setup: &Setup, scenario: &Value) -> Result<VariantResult> {
     let mut installation = bench::set_up(&bench.for_runs, setup);
     let plan = &mut installation.plan;
     plan.steps = serde_json::from_value(scenario["steps"].clone())?;
@@ -125,6 +126,9 @@ async fn run(bench: &Bench, setup: &Setup, scenario: &Value) -> Result<VariantRe
     installation.facts.iter().try_for_each(|fact| writer.write(fact.clone()))?;
     workload::run(&Rc::new(installation), 0, &writer, &bench.progress).await?;
     writer.seal()?;
+    let rounds = &record.scenarios[0].variants()[0].rounds;
+    let used = rounds.iter().filter_map(|round| round.after.cpu?.checked_sub(round.before.cpu?));
+    bench.engine_cpu = used.map(Duration::from_micros).chain(bench.engine_cpu).reduce(|a, b| a + b);
     let result = judge::judge(&record).results.pop().context("the run has no result");
     files::remove(&record.dir)?;
     result
@@ -134,9 +138,9 @@ fn expectation(seen: &Seen, result: &VariantResult, is_timed: bool) -> Value {
     let failure = &seen.failure;
     let pattern = match failure.signature.as_ref().map(|it| it.kind) {
         Some(Kind::HttpStatus) => failure.status.map(|status| status.to_string()),
-        Some(Kind::Exit) => {
-            failure.evidence.lines().next().and_then(|it| it.rsplit(' ').next()).map(regex::escape)
-        }
+        Some(Kind::Exit) => exception(failure)
+            .or_else(|| failure.evidence.lines().next()?.rsplit(" by ").next())
+            .map(regex::escape),
         Some(Kind::FailedStart) => failure.evidence.lines().next().map(regex::escape),
         _ => None,
     };

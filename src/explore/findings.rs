@@ -8,10 +8,12 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::case::Case;
 use super::confirm::Found;
 use super::coverage::Coverage;
 use super::signature::Signature;
 use crate::record::Secrets;
+use crate::scenario::built_in::SURVIVES;
 
 const FILE: &str = "hunt.jsonl";
 
@@ -111,6 +113,23 @@ impl Findings {
 
     pub fn explains(&self, signature: &Signature) -> bool {
         self.outcome.found.iter().any(|found| found.signature.covers(signature))
+    }
+
+    /// Whether a request of the case has all the options of one that killed an engine by itself.
+    pub fn may_crash_again(&self, case: &Case) -> bool {
+        let is_basic = |key: &&String| {
+            ["messages", "prompt", "max_tokens", "temperature"].contains(&key.as_str())
+        };
+        let crashes = self
+            .outcome
+            .found
+            .iter()
+            .filter(|it| it.check == SURVIVES && it.case.asks().count() == 1);
+        crashes.flat_map(|found| found.case.asks()).any(|deadly| {
+            let options: Vec<_> = deadly.body.keys().filter(|key| !is_basic(key)).collect();
+            !options.is_empty()
+                && case.asks().any(|ask| options.iter().all(|key| ask.body.contains_key(*key)))
+        })
     }
 
     /// A symptom that keeps giving nothing new is looked into more and more rarely.

@@ -129,6 +129,11 @@ impl Hunt<'_> {
         let mut earlier: Vec<Case> = Vec::new();
         for _ in 0..count {
             let Some((kind, case)) = generator.case().filter(|_| self.goes_on()) else { break };
+            if bench.starts_slowly() && self.findings.borrow().may_crash_again(&case) {
+                let kinds = &mut self.findings.borrow_mut().outcome.coverage.kinds;
+                coverage::count(kinds, "left out, as they may repeat a crash");
+                continue;
+            }
             if !bench.is_running(&setup) {
                 earlier.clear();
                 ensure!(

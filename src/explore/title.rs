@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::case::{Ask, Case, Setup, Twin};
 use super::signature::{Seen, error_class, family, schemas_of};
 use crate::dialect::CHAT_PATH;
-use crate::judge::oracle::Kind;
+use crate::judge::oracle::{Failure, Kind};
 use crate::scenario::built_in::{STARTS, SURVIVES};
 use crate::util::text::{clip, plural};
 
@@ -70,6 +70,8 @@ fn asked(ask: &Ask, is_of_structure: bool) -> String {
     let is_constrained = !is_of_structure && format["type"] == "json_schema";
     parts.extend(is_constrained.then(|| "a schema".into()));
     parts.extend(ask.get("tool_choice").is_object().then(|| "a named `tool_choice`".into()));
+    let is_seeded = ask.get("seed").is_u64() && ask.body.len() <= 4;
+    parts.extend(is_seeded.then(|| "a seed".into()));
     let has_no_alternatives = *ask.get("logprobs") == true && ask.get("top_logprobs").is_null();
     parts.extend(has_no_alternatives.then(|| "logprobs and no alternatives".into()));
     for key in ["prompt", "input"] {
@@ -115,7 +117,7 @@ fn came(seen: &Seen, ask: Option<&Ask>) -> String {
             format!(
                 "{}: {}{}",
                 if ask.is_some() { "kills the server" } else { "crashes it" },
-                evidence.trim_start_matches("killed by "),
+                exception(&seen.failure).unwrap_or(evidence.trim_start_matches("killed by ")),
                 top.unwrap_or_default()
             )
         }
@@ -144,4 +146,10 @@ fn came(seen: &Seen, ask: Option<&Ask>) -> String {
         (None, Kind::FatalLine) => format!("makes the server log: {}", clip(evidence, 100)),
         (None, _) => format!("gets a wrong reply: {}", clip(evidence, 100)),
     }
+}
+
+/// The kind of exception or sanitizer report that ended an engine. Its exit status then says little.
+pub fn exception(failure: &Failure) -> Option<&str> {
+    let stack = failure.stack.as_ref().filter(|stack| stack.report.is_some())?;
+    stack.cause.as_ref()?.split(": ").next()
 }
