@@ -157,7 +157,12 @@ impl Bench {
         let plan = self.engine()?.plan().clone();
         let (lab, api) = (&plan.lab.hunt, plan.lab.api);
         let is_inexact = plan.args.iter().any(|word| lab.inexact_flags.contains(word));
-        let mut traits = Traits { is_tiny, is_inexact, ..Traits::default() };
+        let mut traits = Traits {
+            is_tiny,
+            is_inexact,
+            starts_slowly: self.starts_slowly(),
+            ..Traits::default()
+        };
 
         let listed: Vec<&str> = lab.routes.iter().map(String::as_str).collect();
         for route in if listed.is_empty() { &translate::STANDARD[..] } else { &listed } {

@@ -75,7 +75,7 @@ pub async fn run(
         hunt.is_over.set(hunt.is_over.get() || worked.is_err());
         worked.and(bench.close().await)
     };
-    let results = join_all(benches.iter_mut().map(|bench| work(bench))).await;
+    let results = join_all(benches.iter_mut().map(&work)).await;
 
     let findings = &mut hunt.findings.into_inner();
     let coverage = &mut findings.outcome.coverage;

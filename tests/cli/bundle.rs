@@ -141,6 +141,23 @@ fn a_bundle_of_format_1_still_verifies_and_replays() {
 }
 
 #[test]
+fn a_record_of_format_2_opens_whole() {
+    let (project, fixture) = (Project::new(), repository("tests/fixtures/bundle-v1-record-2.zip"));
+    let verdicts = ["clean", "regressed", "reproduced", "reproduced"];
+    project.reprolab(&["verify", &fixture, "--json"]).exits(0).verdicts(&verdicts);
+    assert!(crate::support::succeeds(
+        "unzip",
+        &["-q", &fixture, "-d", project.path("").to_str().unwrap()]
+    ));
+    let judged = project.reprolab(&["judge", "bundle-v1-record-2/run", "--json"]);
+    judged
+        .verdicts(&verdicts)
+        .says("mean KL 1.2e-2")
+        .says("in common_context_seq_rm")
+        .says("8.52 MiB");
+}
+
+#[test]
 fn a_symptom_that_has_gone_is_reported_as_gone() {
     // Beside the scenario, the file would be packed with it.
     let (project, elsewhere) = (Project::new(), Project::new());

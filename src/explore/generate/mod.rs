@@ -38,6 +38,8 @@ pub struct Traits {
     pub tokens: HashMap<&'static str, Vec<u64>>,
     /// Its weights are random, and its requests cheap.
     pub is_tiny: bool,
+    /// Each finding costs much time, so a hunt may not get far.
+    pub starts_slowly: bool,
     /// A cached prompt may give another reply than a fresh one.
     pub is_inexact: bool,
 }
@@ -54,6 +56,8 @@ pub struct Generator<'a> {
 
 type Make = fn(&mut Generator) -> Option<Case>;
 
+const MIXED_LOAD: &str = "mixed load";
+
 /// Each kind of case, with its weight.
 const KINDS: [(&str, usize, Make); 15] = [
     ("options", 16, plain::options),
@@ -67,7 +71,7 @@ const KINDS: [(&str, usize, Make); 15] = [
     ("tools", 3, structured::tools),
     ("batch and context edges", 3, load::edges),
     ("shared prefixes and slots", 3, load::prefixes),
-    ("mixed load", 2, load::mixed),
+    (MIXED_LOAD, 2, load::mixed),
     ("disconnects", 1, load::disconnect),
     ("embeddings", 8, plain::embeddings),
     ("reranking", 4, plain::rerank),
@@ -96,7 +100,11 @@ pub fn setup(seed: u64, number: u64, lab: &Hunting, models: &[&String], own: &Ar
 
 impl<'a> Generator<'a> {
     pub fn new(rng: Rng, lab: &'a Hunting, traits: &'a Traits) -> Self {
-        Self { rng, lab, traits, deck: Vec::new(), options: Vec::new() }
+        // Faults under load are the hardest to find by hand, so a hunt that may not get far begins
+        // with them.
+        let mixed = KINDS.iter().position(|(name, ..)| *name == MIXED_LOAD);
+        let deck = mixed.filter(|_| traits.starts_slowly).map_or(Vec::new(), |kind| vec![kind; 6]);
+        Self { rng, lab, traits, deck, options: Vec::new() }
     }
 
     /// With the name of its kind. None if the engine answers nothing that can be generated.
