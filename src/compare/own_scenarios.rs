@@ -51,14 +51,14 @@ pub fn prepare(sides: &Sides, options: &Options) -> Result<Vec<Own>> {
         let variants = document["variants"].as_object_mut();
         variants.into_iter().for_each(|all| all.retain(|name, _| *name == plan.variant));
         let mut document = flatten(document);
-        for (name, check) in &plan.checks {
-            if check.leaves().iter().any(|leaf| leaf.other_variants().next().is_some()) {
-                sides.progress.note(format!(
-                    "{}: `{name}` reads another variant, so it is left out",
-                    scenario.name
-                ));
-                document["checks"].as_object_mut().map(|checks| checks.shift_remove(name));
-            }
+        // Those that read the variant itself are not in its plan.
+        if let Some(Value::Object(checks)) = document.get_mut("checks") {
+            checks.retain(|name, check| check.is_null() || plan.checks.contains_key(name));
+        }
+        for name in plan.checks.keys().filter(|name| document["checks"].get(name).is_none()) {
+            let note =
+                format!("{}: `{name}` reads another variant, so it is left out", scenario.name);
+            sides.progress.note(note);
         }
         document.as_object_mut().map(|all| all.shift_remove("about"));
         let documents = [0, 1].map(|side| on_side(&document, sides, options, side));

@@ -14,6 +14,7 @@ use super::title::{exception, title};
 use crate::judge::oracle::Kind;
 use crate::judge::{self, Failure, VariantResult, Verdict};
 use crate::record::{Record, Writer};
+use crate::scenario::built_in::SURVIVES;
 use crate::scenario::{Argv, Scenario};
 use crate::util::files;
 use crate::workload;
@@ -46,7 +47,11 @@ pub async fn confirm(
 ) -> Result<Option<Found>> {
     let compared = seen.ask.filter(|_| Twin::CHECKS.contains(&&*seen.check));
     let mut scenario = case.as_scenario(bench.parts()?.1, compared);
-    if case.is_timed() {
+    if case.is_timed() && bench.starts_slowly() && case.steps.len() == 1 {
+        // Each repeat would be a start, and so is each round after a crash.
+        let rounds = if seen.check == SURVIVES { REPEATS / 2 } else { REPEATS };
+        scenario["steps"][0]["rounds"] = rounds.into();
+    } else if case.is_timed() {
         scenario["repeat"] = REPEATS.into();
     }
     // Two engines at once may not fit on a device.

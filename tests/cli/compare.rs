@@ -151,6 +151,22 @@ fn the_sides_take_turns_and_each_ratio_has_an_interval() {
 }
 
 #[test]
+fn a_scenario_may_have_checks_between_its_variants() {
+    let project = with_builds("none", "none");
+    project.write(
+        "s.yaml",
+        "lab: toy
+variants: {a: {env: {WORD: x}}, b: {env: {WORD: y}}}
+steps: [{name: say, exec: [printenv, WORD]}]
+checks: {alike: {exec: say, same_as: {variant: a}}}",
+    );
+    let result = compare(&project, "s.yaml --only behaviour --cases 2 --json").exits(1).json();
+    assert_eq!(checks(&result["new"]), ["alike"]);
+    let with = compare(&project, &format!("{BUILDS} --only behaviour --cases 2 --with s.yaml"));
+    with.exits(0).says("`alike` reads another variant");
+}
+
+#[test]
 fn bad_input_is_named_and_leaves_nothing() {
     let project = with_builds("none", "none");
     project.write("s.yaml", VARIANTS);

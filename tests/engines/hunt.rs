@@ -9,7 +9,7 @@ fn a_short_hunt_finds_known_bugs_and_each_finding_runs() {
     let ran = project.reprolab(&Vec::from_iter(line.split(' ')));
     let findings = ran.exits(1).json()["findings"].as_array().unwrap().clone();
     for known in
-        ["failed to remove sequence", "tokens for a limit of none", "structured output breaks"]
+        ["crash: killed by SIGABRT", "tokens for a limit of none", "structured output breaks"]
     {
         assert!(
             findings.iter().any(|it| it["signature"].as_str().unwrap().contains(known)),

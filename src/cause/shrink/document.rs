@@ -63,6 +63,12 @@ impl DraftLoader {
             }
             document[&entry.key] = rebaser.under(&entry.key, &node)?;
         }
+        let is_kept = |name: &str| scenario.variants.iter().any(|plan| plan.variant == name);
+        for (name, check) in scenario.variants.iter().flat_map(|plan| &plan.checks) {
+            if !check.leaves().into_iter().flat_map(|leaf| leaf.other_variants()).all(is_kept) {
+                remove(&mut document, &child("/checks", name));
+            }
+        }
         settle_variants(&mut document, scenario);
         let same_files = |moved: Scenario| {
             moved.variants.len() == scenario.variants.len()
