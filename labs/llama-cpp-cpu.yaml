@@ -14,6 +14,9 @@ vars:
   cmake: -Wno-dev
   # address, undefined, or both with a comma. A report fails the run, and is its evidence.
   sanitize: none
+  # The GPU labs set these.
+  backend: CPU
+  gpu_targets: default
 tools:
   pip: [cmake==3.31.6, ninja==1.13.0]
 build:
@@ -42,7 +45,10 @@ build:
       - -DLLAMA_OPENSSL=OFF
       - -DLLAMA_CURL=OFF
       - -DLLAMA_BUILD_TESTS=OFF
-      - -DLLAMA_BUILD_EXAMPLES=OFF
+      - -DREPROLAB_BACKEND={{ backend }}
+      - -DREPROLAB_GPU_TARGETS={{ gpu_targets }}
+      - -C
+      - "{{ here }}/llama-cpp-cpu/backend.cmake"
       - "{{ cmake }}"
     - [cmake, --build, "{{ build }}", --target, llama-server, -j, "{{ jobs }}"]
     - [sh, "{{ here }}/llama-cpp-cpu/install.sh", "{{ source }}", "{{ build }}", "{{ prefix }}"]

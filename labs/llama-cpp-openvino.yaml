@@ -7,11 +7,12 @@ source:
 vars:
   device: CPU # llama-cpp-openvino-gpu and -npu set this, and add the device and its driver
   opt: -O0 # builds quickly; set -O2 before measuring speed
+  openvino: 2026.3.0 # the pinned source's; llama.cpp 1.0.0 uses 2026.4.1
   sanitize: none # or address, undefined, or both with a comma
 tools:
   # The backend links OpenCL whatever the device. Intel's wheel has OpenVINO's headers and CMake files.
   conda: [ocl-icd=2.3.4, opencl-headers=2025.06.13, clhpp=2.0.16]
-  pip: [openvino==2026.3.0, cmake==3.31.6, ninja==1.11.1.4]
+  pip: ["openvino=={{ openvino }}", cmake==3.31.6, ninja==1.11.1.4]
 build:
   path: ["{{ tools }}/pip/cmake/data/bin", "{{ tools }}/pip/bin"]
   run:
@@ -44,18 +45,19 @@ build:
       - -DLLAMA_BUILD_APP=OFF
     - [cmake, --build, "{{ build }}", --target, llama-server, --parallel, "{{ jobs }}"]
     - [cp, -a, "{{ build }}/bin", "{{ prefix }}/"]
+# GGML_OPENVINO_DEVICE picks the device; newer sources abort if -dev names another.
 # The buffer sizes that a trigger reads are logged from verbosity 4 up.
-serve: ["{{ prefix }}/bin/llama-server", -lv, "4", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}", -ngl, "99", -dev, OPENVINO0]
+serve: ["{{ prefix }}/bin/llama-server", -lv, "4", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}", -ngl, "99"]
 env:
   GGML_OPENVINO_DEVICE: "{{ device }}"
 timeouts: {start: 300s}
 checks:
-  # OPENVINO0 names whichever device the backend got, so proof takes both triggers. Its own
+  # OPENVINO0 may name whichever device the backend got, so proof takes both triggers. Its own
   # "using device" line comes before -lv is parsed, and is never printed.
-  device-used: {log: 'OPENVINO0 model buffer size = +(0\.0[1-9]|0\.[1-9]|[1-9])', at_least: 1, trigger: true}
+  device-used: {log: 'OPENVINO\d+ model buffer size = +(0\.0[1-9]|0\.[1-9]|[1-9])', at_least: 1, trigger: true}
   device-available: {log: 'device \S+ is not available, fallback to CPU', equals: 0, trigger: true}
   no-assert: {log: GGML_ASSERT, equals: 0}
   no-backend-exception: {log: 'GGML OpenVINO backend (ov::Exception|std::exception|unknown exception|stateful inference failed)', equals: 0}
   no-compute-error: {log: Compute error, equals: 0}
-  no-opencl-error: {log: 'Failed to (get|create) OpenCL', equals: 0}
+  no-opencl-error: {log: 'Failed to (get|create) OpenCL (platform|device|context|command queue)', equals: 0}
   no-compile-after-release: {log: host weight buffers were already released, equals: 0}

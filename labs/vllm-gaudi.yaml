@@ -1,19 +1,15 @@
 about: vLLM with the vllm-gaudi plugin on an Intel Gaudi card, from Intel's image.
-extends: vllm/common.yaml
-source: {image: "{{ image }}"}
-runtimes: [docker]
+extends: vllm/image.yaml
 needs: [gaudi]
-patch_root:
-  - python3
-  - -c
-  - import importlib.util, pathlib; print(pathlib.Path(importlib.util.find_spec('vllm_gaudi').origin).parents[1])
+# The graph compiler runs on them.
+wants_cpus: 8
+patch_root: [python3, "{{ here }}/vllm/both_packages.py"]
 vars:
   # The image's Gaudi release (here 1.24.1) must be that of the host's driver.
   image: vault.habana.ai/gaudi-docker/1.24.1/ubuntu24.04/habanalabs/vllm-0.26.0-ptupstream-2.11.0:latest
   # Lazy mode (1) needs an image with Intel's fork of PyTorch; a ptupstream image has only 0.
   lazy_mode: 0
   skip_warmup: "true"
-serve: [vllm, serve, "{{ model }}", --host, "{{ host }}", --port, "{{ port }}", --generation-config, vllm]
 env:
   PT_HPU_LAZY_MODE: "{{ lazy_mode }}"
   VLLM_SKIP_WARMUP: "{{ skip_warmup }}"

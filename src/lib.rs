@@ -26,6 +26,7 @@ mod runtime;
 mod scenario;
 mod stacks;
 mod stats;
+mod trace;
 mod util;
 mod workload;
 

@@ -5,5 +5,5 @@ if(PROJECT_NAME STREQUAL "ggml" AND CMAKE_CXX_FLAGS_RELEASE MATCHES "-O0")
 endif()
 if(PROJECT_IS_TOP_LEVEL)
     # Neither changes the code. The assembler runs beside the compiler, and GCC collects less garbage.
-    add_compile_options(-pipe $<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1048576>)
+    add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-pipe> $<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1048576>)
 endif()

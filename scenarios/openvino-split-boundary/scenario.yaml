@@ -89,7 +89,7 @@ checks:
     variants: [full, dense-full]
     log: 'load_tensors: layer +\d+ assigned to device'
     capture: 'assigned to device (\w+)'
-    equals: OPENVINO0
+    matches: '^OPENVINO\d+$'
   # Unsplit, this graph has none of the three defects, and a pass would say nothing.
   graph-is-split:
     variants: [patch-1-2-uncached, full]

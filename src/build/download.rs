@@ -11,7 +11,7 @@ use reqwest::{Client, Response, StatusCode, Url};
 use crate::error::LabError;
 use crate::progress::Event;
 use crate::progress::Progress;
-use crate::util::digest;
+use crate::util::{digest, files};
 
 const ATTEMPTS: u32 = 3;
 
@@ -19,14 +19,6 @@ pub struct Download<'a> {
     pub url: &'a str,
     pub sha256: Option<&'a str>,
     pub bearer: Option<&'a str>,
-}
-
-pub fn file_name(url: &str) -> &str {
-    let path = url.split(['?', '#']).next().unwrap_or(url);
-    path.rsplit('/')
-        .next()
-        .filter(|name| !name.is_empty() && !name.starts_with('.'))
-        .unwrap_or("download")
 }
 
 pub async fn get(url: &str, bearer: Option<&str>) -> reqwest::Result<Response> {
@@ -41,7 +33,7 @@ pub async fn get(url: &str, bearer: Option<&str>) -> reqwest::Result<Response> {
 }
 
 pub async fn to_file(progress: &Progress, download: Download<'_>, to: &Path) -> Result<()> {
-    let name = file_name(download.url);
+    let name = files::name_in_url(download.url);
     progress.activity(format!("downloading {name}"));
     std::fs::create_dir_all(to.parent().unwrap_or(to))?;
     progress

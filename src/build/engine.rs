@@ -126,7 +126,11 @@ async fn compiled(
         let patched = scratch.0.join("tree");
         match &plan.lab.build {
             Some(build) => {
-                compile(jobs, plan, build, toolchain, &recipe, Folders { patched, prefix, tools })
+                let mut build = build.clone();
+                if matches!(source, Source::Git { .. }) {
+                    build.env.insert("REPROLAB_COMMIT".into(), tree.digest.clone());
+                }
+                compile(jobs, plan, &build, toolchain, &recipe, Folders { patched, prefix, tools })
                     .await
             }
             None => Ok(std::fs::rename(patched, prefix)?),

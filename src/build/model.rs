@@ -11,29 +11,52 @@ use crate::error::LabError;
 use crate::progress::Progress;
 use crate::record::ModelFacts;
 use crate::runtime::Job;
-use crate::scenario::model::Convert;
+use crate::scenario::model::{Convert, parts_of};
 use crate::scenario::{Model, Plan, Values};
 use crate::util::{digest, files};
 
 pub struct ModelFiles {
     /// A file or a folder.
     pub path: PathBuf,
+    /// It, and the other parts that lie beside it.
+    pub parts: Vec<PathBuf>,
     pub facts: ModelFacts,
+    /// A `sha256` may be that of the first part alone.
+    first_sha256: String,
     _entry: Option<cache::Entry>,
 }
 
 impl ModelFiles {
     fn cached(entry: cache::Entry, file: Option<&str>) -> Self {
-        let sha256 = file
-            .and_then(|name| entry.digest_of(name))
-            .map_or_else(|| entry.digest(), str::to_owned);
         let path = file.map_or(entry.dir.clone(), |name| entry.dir.join(name));
+        let names = file.map(parts_of).unwrap_or_default();
+        let sums = names.iter().filter_map(|name| Some(entry.digest_of(name)?.to_owned()));
+        let mut sums: Vec<String> = sums.collect();
+        if sums.is_empty() {
+            sums.push(entry.digest());
+        }
+        let bytes = entry.bytes();
+        Self { _entry: Some(entry), ..Self::of_parts(&path, &sums, bytes) }
+    }
+
+    /// `sums` has one for each part.
+    fn of_parts(path: &Path, sums: &[String], bytes: u64) -> Self {
+        let sha256 = if let [only] = sums { only.clone() } else { digest::of_json(&sums) };
         Self {
-            path,
-            facts: ModelFacts { origin: String::new(), sha256, bytes: entry.bytes() },
-            _entry: Some(entry),
+            path: path.to_owned(),
+            parts: paths_of_parts(path),
+            facts: ModelFacts { origin: String::new(), sha256, bytes },
+            first_sha256: sums[0].clone(),
+            _entry: None,
         }
     }
+}
+
+fn paths_of_parts(first: &Path) -> Vec<PathBuf> {
+    let names = first.file_name().and_then(|name| name.to_str()).map(parts_of);
+    names.map_or(vec![first.into()], |names| {
+        names.iter().map(|it| first.with_file_name(it)).collect()
+    })
 }
 
 pub async fn obtain(jobs: &JobRunner, plan: &Plan, model: &Model) -> Result<ModelFiles> {
@@ -45,7 +68,7 @@ pub async fn obtain(jobs: &JobRunner, plan: &Plan, model: &Model) -> Result<Mode
     let actual = &found.facts.sha256;
     let expected = model.sha256.as_ref().unwrap_or(&found.facts.sha256);
     ensure!(
-        actual.eq_ignore_ascii_case(expected),
+        actual.eq_ignore_ascii_case(expected) || found.first_sha256.eq_ignore_ascii_case(expected),
         LabError::new(
             format!(
                 "the model {model} has the wrong checksum: its sha256 is {actual}, not {expected}"
@@ -94,18 +117,23 @@ async fn converted(
 }
 
 async fn original(jobs: &JobRunner, model: &Model) -> Result<Option<ModelFiles>> {
-    let sha256 = model.sha256.as_deref().filter(|_| model.convert.is_none());
-    let key =
+    let parts =
+        model.file.as_ref().or(model.url.as_ref()).map(|first| parts_of(first)).unwrap_or_default();
+    let sha256 = model.sha256.as_deref().filter(|_| model.convert.is_none() && parts.len() < 2);
+    let mut key =
         digest::of_json(&(&model.hf, &model.rev, &model.file, &model.files, &model.url, sha256));
+    if parts.len() > 1 {
+        key = digest::of_json(&(key, &parts));
+    }
     if let Some(url) = &model.url {
-        let name = download::file_name(url);
+        let name = files::name_in_url(url);
         let fetch = async |dir: &Path| {
-            download::to_file(
-                &jobs.progress,
-                Download { url, sha256, bearer: None },
-                &dir.join(name),
-            )
-            .await
+            for url in &parts {
+                let to = dir.join(files::name_in_url(url));
+                download::to_file(&jobs.progress, Download { url, sha256, bearer: None }, &to)
+                    .await?;
+            }
+            Ok(())
         };
         return Ok(Some(ModelFiles::cached(
             cache::entry(&jobs.progress, "models", &key, fetch).await?,
@@ -124,10 +152,8 @@ async fn original(jobs: &JobRunner, model: &Model) -> Result<Option<ModelFiles>>
 }
 
 fn on_disk(path: &Path) -> Result<ModelFiles> {
-    let metadata =
-        path.metadata().with_context(|| format!("can't read the model {}", path.display()))?;
-    let (sha256, bytes) = if metadata.is_dir() {
-        let (mut sums, mut bytes) = (Vec::new(), 0);
+    let (mut sums, mut bytes) = (Vec::new(), 0);
+    if path.is_dir() {
         for name in files::list(path)?.into_iter().filter(|name| path.join(name).is_file()) {
             bytes += path.join(&name).metadata()?.len();
             sums.push((
@@ -135,15 +161,15 @@ fn on_disk(path: &Path) -> Result<ModelFiles> {
                 cache::remembered_digest(&path.join(name))?,
             ));
         }
-        (digest::of_json(&sums), bytes)
-    } else {
-        (cache::remembered_digest(path)?, metadata.len())
+        return Ok(ModelFiles::of_parts(path, &[digest::of_json(&sums)], bytes));
+    }
+    let digest = |part: &PathBuf| {
+        let unreadable = || format!("can't read the model {}", part.display());
+        bytes += part.metadata().with_context(unreadable)?.len();
+        anyhow::Ok(cache::remembered_digest(part)?)
     };
-    Ok(ModelFiles {
-        path: path.to_owned(),
-        facts: ModelFacts { origin: String::new(), sha256, bytes },
-        _entry: None,
-    })
+    let sums = paths_of_parts(path).iter().map(digest).collect::<Result<Vec<_>>>()?;
+    Ok(ModelFiles::of_parts(path, &sums, bytes))
 }
 
 async fn hugging_face(
@@ -157,7 +183,9 @@ async fn hugging_face(
     let (endpoint, token) = (endpoint.trim_end_matches('/'), std::env::var("HF_TOKEN").ok());
     let rev = model.rev.as_deref().unwrap_or("main").replace('/', "%2F");
     let wanted: IndexMap<String, Option<String>> = match &model.file {
-        Some(file) => IndexMap::from([(file.clone(), sha256.map(str::to_owned))]),
+        Some(file) => {
+            parts_of(file).into_iter().map(|it| (it, sha256.map(str::to_owned))).collect()
+        }
         None if !model.files.is_empty() => model.files.clone(),
         None => {
             let url = format!("{endpoint}/api/models/{repository}/revision/{rev}");

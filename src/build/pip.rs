@@ -1,5 +1,6 @@
 //! pip: running it, and finding a source distribution in the index that it is set to use.
 
+use crate::util::files;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -52,7 +53,7 @@ pub async fn find_sdist(jobs: &JobRunner, requirement: &str) -> Result<(String, 
     let wanted = normal(&format!("{}-{}", name.trim(), version.trim()));
     let links = Regex::new(r#"href=["']([^"']+)["']"#).expect("valid");
     let is_wanted = |url: &Url| {
-        let file = download::file_name(url.as_str());
+        let file = files::name_in_url(url.as_str());
         let stem = file.strip_suffix(".tar.gz").or(file.strip_suffix(".zip"));
         stem.is_some_and(|stem| normal(stem) == wanted)
     };

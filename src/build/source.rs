@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::download::{Download, file_name};
+use super::download::Download;
 use super::{JobRunner, archive, cache, download, git, pip};
 use crate::error::LabError;
 use crate::record::{RUN_FILE, Record};
@@ -133,7 +133,7 @@ async fn fetch_archive(jobs: &JobRunner, source: &Source) -> Result<cache::Entry
         let sha256 = sha256.or(listed.as_ref()).map(String::as_str);
         download::to_file(&jobs.progress, Download { url: &url, sha256, bearer: None }, &file)
             .await?;
-        jobs.progress.activity(format!("unpacking {}", file_name(&url)));
+        jobs.progress.activity(format!("unpacking {}", files::name_in_url(&url)));
         std::fs::write(dir.join("sha256"), digest::of_file(&file)?)?;
         archive::unpack(jobs, &file, source.subdir(), &dir.join("tree")).await
     })

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::scenario::Source;
-use crate::scenario::{Argv, Env, Image, Need, Plan, Scenario, Tools};
+use crate::scenario::{Argv, Env, Image, Plan, Scenario, Tools};
 use crate::util::text::{printable, shell_line};
 
 const ON_HOST: &str = "Commands, always on the host";
@@ -115,22 +115,26 @@ impl Disclosure {
             {{ state }} (new, writable)"
                 .into()],
         );
-        self.add(
-            DEVICES,
-            plan.lab.needs.iter().filter_map(|need| {
-                Some(format!(
-                    "{need}: {}",
-                    match need {
-                        Need::IntelGpu => "a render node in /dev/dri",
-                        Need::IntelNpu => "a node in /dev/accel",
-                        Need::Gaudi =>
-                            "a card, through the habana runtime, with the host's IPC and \
-                    CAP_SYS_NICE",
-                        Need::None => return None,
-                    }
-                ))
-            }),
-        );
+        for need in plan.needs() {
+            let (profile, docker) = (&need.profile, &need.profile.docker);
+            let nodes = profile.nodes.iter().chain(&profile.optional_nodes);
+            let mut grants: Vec<String> = nodes.map(|node| format!("/dev/{node}")).collect();
+            grants.extend(docker.runtime.iter().map(|it| format!("the {} runtime", it.name)));
+            grants.extend(docker.requests.iter().map(|it| format!("{} from {}", it.id, it.driver)));
+            grants.extend(docker.capabilities.iter().map(|name| format!("CAP_{name}")));
+            grants.extend(docker.host_ipc.then(|| "the host's IPC".into()));
+            grants.extend(profile.inherit.iter().map(|name| format!("your ${name}")));
+            let env = profile.env.iter().chain(&profile.process.env);
+            grants.extend(env.map(|(name, value)| format!("{name}={value}")));
+            self.add(DEVICES, [format!("{}: {}", need.kind, grants.join(", "))]);
+            let read = profile
+                .facts
+                .values()
+                .map(|it| &it.file)
+                .chain(profile.status.iter().map(|it| &it.file));
+            self.add(MOUNTS, read.map(|file| format!("{file} (a fact of a {})", need.kind)));
+            self.commands(ON_HOST, &Env::new(), profile.query.iter().map(|query| &query.run));
+        }
         self.add(SECRETS, plan.secrets());
     }
 

@@ -15,6 +15,7 @@ mod trim;
 mod variant;
 mod verify;
 
+use crate::judge::location::locate;
 use std::fs;
 use std::path::Path;
 
@@ -39,6 +40,7 @@ use variant::BundledVariant;
 const RUN_DIR: &str = "run";
 /// Left by `bisect` in the run of the first bad revision.
 const BISECT_FILE: &str = "bisect.json";
+const LOCATION_FILE: &str = "location.json";
 /// How much of each log's head, and of its tail, is kept. Each is tried until the bundle fits.
 const LOG_ENDS: [u64; 4] = [4 << 20, 512 << 10, 64 << 10, 4 << 10];
 
@@ -64,7 +66,8 @@ pub struct Made {
 pub fn create(record: &Record, name: &str, options: &Options) -> Result<Made> {
     require_undamaged(record)?;
     let verdicts = judge::judge(record);
-    let chosen = variant::choose(&verdicts, options.variant.as_deref())?;
+    let suspect = locate(record, &verdicts.results).map(|location| location.suspect);
+    let chosen = variant::choose(&verdicts, options.variant.as_deref().or(suspect.as_deref()))?;
     let private = private::find(record, options);
     let mut largest = String::new();
     for log_ends in LOG_ENDS {
@@ -77,7 +80,9 @@ pub fn create(record: &Record, name: &str, options: &Options) -> Result<Made> {
         for failed in subjects.iter().filter(|subject| !subject.result.failed.is_empty()) {
             failed.record.lay_out_kept_files()?;
         }
-        issue::write(root, &packed, &subjects, chosen, &copy.cuts)?;
+        let location = locate(&packed, &rejudged.results);
+        location.iter().try_for_each(|it| files::write_json(&root.join(LOCATION_FILE), it))?;
+        issue::write(root, &packed, &subjects, chosen, &copy.cuts, location.as_ref())?;
         fs::write(
             root.join("report.html"),
             report::html::render(&packed, &rejudged)?.replace(&*root.to_string_lossy(), "."),

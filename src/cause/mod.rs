@@ -2,6 +2,7 @@
 
 pub mod bisect;
 mod chosen;
+pub mod locate;
 pub mod placebo;
 mod runner;
 pub mod shrink;

@@ -149,6 +149,7 @@ impl Execution {
             url: None,
             allow_unenforced_limits: self.allow_unenforced_limits,
             fixed_addresses: false,
+            trace: None,
         }
     }
 }

@@ -13,6 +13,7 @@ mod flags;
 mod hunt;
 mod judge;
 mod list;
+mod locate;
 mod new;
 mod output;
 mod patches_only;
@@ -80,6 +81,8 @@ enum Command {
     Replay(replay::Args),
     /// Find the commit or release where a failure came, and where it went
     Bisect(bisect::Args),
+    /// Name the graph node where llama.cpp's computation first goes wrong
+    Locate(locate::Args),
     /// Cut a scenario down to what it takes to show its failure
     Shrink(shrink::Args),
     /// Print the JSON Schema of scenario files, for editors
@@ -114,6 +117,7 @@ pub fn main() -> ExitCode {
         Command::Verify(args) => verify::main(args),
         Command::Replay(args) => replay::main(args),
         Command::Bisect(args) => bisect::main(args),
+        Command::Locate(args) => locate::main(args),
         Command::Shrink(args) => shrink::main(args),
         Command::Schema(args) => schema::main(args),
         Command::Completions(args) => completions::main(args),

@@ -45,6 +45,14 @@ impl<C: Caller> Scorer<'_, C> {
         }
     }
 
+    /// Makes llama.cpp compute the first chunk of `ids`, and then two tokens of its own choice.
+    pub async fn prefill_and_decode(&self, ids: &[u64]) -> Result<()> {
+        let prompt = ids.get(..CHUNK).context("the tokenizer gave too few tokens")?;
+        let request =
+            json!({"prompt": prompt, "n_predict": 3, "temperature": 0, "ignore_eos": true});
+        self.caller.post("/completion", request).await.map(drop)
+    }
+
     /// The server scores no prompt, so its cache is made to grow by chunks, and then by tokens.
     async fn force_by_growing_prompts(&self, ids: &[u64]) -> Result<Vec<Distribution>> {
         let mut places = Vec::new();

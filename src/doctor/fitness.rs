@@ -7,10 +7,10 @@ use super::subject::Subject;
 use super::survey::{Program, Survey};
 use crate::error::LabError;
 use crate::runtime::Preferences;
-use crate::runtime::devices::{self, Access, GAUDI_RUNTIME, Pool};
+use crate::runtime::devices::{Access, Pool, host_has_any};
 use crate::scenario::RuntimeKind::{self, Docker, Process};
 use crate::scenario::Source;
-use crate::scenario::{Image, Need, Plan, Tools};
+use crate::scenario::{Image, Plan, Tools};
 use crate::util::files;
 
 #[derive(Default, Serialize)]
@@ -40,7 +40,7 @@ pub async fn assess(
         add(&mut fitness.runtimes, runtime.clone().ok());
         add(&mut fitness.lacks, runtime.clone().err());
         let Ok(runtime) = runtime else { continue };
-        for pool in devices::pools(&plan.lab.needs) {
+        for pool in plan.needs().iter().map(Pool::of) {
             let lacks = pool
                 .map_or_else(|lack| vec![lack], |pool| for_devices(&pool, plan, runtime, survey));
             add(&mut fitness.lacks, lacks);
@@ -91,8 +91,9 @@ fn runtime_for(
         (_, [only]) => Some(*only),
         _ => None,
     };
-    let has_image =
-        |docker: &super::survey::Docker| docker.base.is_ok() || image_of(plan).is_some();
+    let has_image = |docker: &super::survey::Docker| {
+        (docker.base.is_ok() || image_of(plan).is_some()) && docker.daemon.can_set(&plan.limits)
+    };
     match (required, preferences.runtime) {
         (Some(kind), Some(asked)) if kind != asked => Err(LabError::new(
             format!("it needs the {kind} runtime"),
@@ -147,43 +148,41 @@ fn for_limits(plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<LabErro
 
 /// What it takes, besides the devices themselves, to use them in that runtime.
 fn for_devices(pool: &Pool, plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<LabError> {
-    let mut lacks = Vec::new();
+    let profile = &pool.need.profile;
+    let required =
+        if runtime == Process { &profile.process.requires } else { &profile.docker.requires };
+    let unmet = required.iter().filter(|it| !host_has_any(&it.any_of));
+    let mut lacks: Vec<_> = unmet.map(|it| LabError::new(&it.problem, &it.remedy)).collect();
     if runtime == Process {
+        lacks.extend(Access::to(&pool.devices, runtime).require_permission().err());
+        let is_chosen = profile.inherit.iter().any(|name| std::env::var_os(name).is_some());
+        let several =
+            profile.process.if_several.iter().filter(|_| pool.devices.len() > 1 && !is_chosen);
+        let remedy = "use --runtime docker, which hands over one; REPROLAB_DEVICES says which";
+        lacks.extend(several.map(|problem| LabError::new(problem, remedy)));
+    } else if let Ok(docker) = &survey.docker {
+        let absent = profile.docker.runtime.iter().filter(|it| !docker.runtimes.contains(&it.name));
         lacks.extend(
-            Access::to(&pool.devices.iter().collect::<Vec<_>>()).require_permission().err(),
+            absent.map(|it| {
+                LabError::new(format!("Docker has no runtime `{}`", it.name), &it.remedy)
+            }),
         );
-    }
-    match (pool.kind, runtime, &survey.docker) {
-        (Need::IntelGpu, Process, _) if !has_intel_opencl() => lacks.push(LabError::new(
-            "Intel's OpenCL driver is not installed",
-            "run `sudo apt install intel-opencl-icd`, or use --runtime docker",
-        )),
-        (Need::Gaudi, Docker, Ok(docker)) => {
-            if !docker.runtimes.iter().any(|name| name == GAUDI_RUNTIME) {
-                lacks.push(LabError::new(
-                    format!("Docker has no runtime `{GAUDI_RUNTIME}`"),
-                    r#"install habanalabs-container-runtime, add `"runtimes": {"habana": {"path": "/usr/bin/habana-container-runtime"}}` to /etc/docker/daemon.json, and run `sudo systemctl restart docker`"#,
-                ));
-            }
-            lacks.extend(release_mismatch(pool, plan));
-        }
-        _ => {}
+        lacks.extend(release_mismatch(pool, plan));
     }
     lacks
 }
 
-fn has_intel_opencl() -> bool {
-    let mut drivers = std::fs::read_dir("/etc/OpenCL/vendors").into_iter().flatten().flatten();
-    drivers.any(|driver| driver.file_name().to_string_lossy().starts_with("intel"))
-}
-
-/// Intel's images carry their release in their names, and are made for the driver of that release.
+/// An image that has a release in its name is made for the driver of that release.
 fn release_mismatch(pool: &Pool, plan: &Plan) -> Option<LabError> {
-    let release = image_of(plan)?.split_once("gaudi-docker/")?.1.split('/').next()?;
-    let driver = pool.devices[0].driver_version.as_deref()?.split('-').next()?;
+    let profile = &pool.need.profile;
+    let release = profile.docker.image_release.as_ref()?.capture(image_of(plan)?)?;
+    let driver = pool.devices[0].fact("driver_version")?.split('-').next()?;
     (release != driver).then(|| {
         LabError::new(
-            format!("the image is of Gaudi release {release}, and the driver of {driver}"),
+            format!(
+                "the image is of {} release {release}, and the driver of {driver}",
+                profile.title
+            ),
             format!("name an image of release {driver}, as with --set image=…"),
         )
     })

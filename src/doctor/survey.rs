@@ -1,5 +1,7 @@
 //! What the host has. Limits are tried for real, in an empty sandbox of each runtime.
 
+use crate::scenario::device::{Need, Profile};
+use crate::scenario::library::LibraryKind;
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::process::{Command, Stdio};
@@ -13,7 +15,7 @@ use crate::error::LabError;
 use crate::progress::{Interrupted, Progress};
 use crate::runtime::cgroup::Cgroup;
 use crate::runtime::cgroup::allowed_cpus;
-use crate::runtime::devices::{self, Pool};
+use crate::runtime::devices::Pool;
 use crate::runtime::docker::{BASE_IMAGE, Daemon, DockerRuntime};
 use crate::runtime::{Preferences, ProcessRuntime, Runtime, Spec};
 use crate::scenario::Cpus;
@@ -137,12 +139,21 @@ impl Survey {
                 findings.push(Finding::new(&title, Err(lack)));
             }
         }
-        for kind in devices::KINDS {
-            match Pool::of(kind, 1) {
+        let here = std::env::current_dir().unwrap_or_default();
+        for kind in LibraryKind::Devices.names(&here) {
+            let profile = Profile::named(&kind, &here).map_err(|error| {
+                LabError::new(
+                    format!("its profile can't be read: {}", error.message),
+                    "mend it in labs/devices",
+                )
+            });
+            match profile
+                .and_then(|profile| Pool::of(&Need { kind: kind.clone(), count: 1, profile }))
+            {
                 Ok(pool) => findings.extend(pool.devices.iter().map(|device| {
-                    Finding::new(kind.to_string(), Ok(format!("{device} ({})", device.driver())))
+                    Finding::new(&kind, Ok(format!("{device} ({})", device.driver())))
                 })),
-                Err(lack) => findings.push(Finding::new(kind.to_string(), Err(lack))),
+                Err(lack) => findings.push(Finding::new(&kind, Err(lack))),
             }
         }
         findings

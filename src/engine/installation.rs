@@ -1,5 +1,6 @@
 //! All that a variant's engine needs, obtained and held, from which live engines are opened.
 
+use crate::runtime::devices::Claim;
 use std::any::Any;
 use std::cell::Cell;
 use std::path::PathBuf;
@@ -44,7 +45,8 @@ pub struct Installation {
     pub allow_unenforced_limits: bool,
     /// What a record says about the host, the build and the model.
     pub facts: Vec<Entry>,
-    /// Cache entries and devices, which stay locked for as long as this lives.
+    pub devices: Rc<Claim>,
+    /// Cache entries, which stay locked for as long as this lives.
     pub _held: Rc<Vec<Box<dyn Any>>>,
     /// The paths of a hunt's models, by name.
     pub models: IndexMap<String, PathBuf>,

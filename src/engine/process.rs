@@ -76,6 +76,7 @@ impl LiveEngine {
             Some(_) => ("starting the engine", &record.log),
             None => ("starting a reference engine", &record.reference_log),
         };
+        self.installation.devices.await_ready(&self.progress).await?;
         self.progress.running(activity);
         let command = self.command(&self.plan().serve_command(), &Env::new());
         let (tail, log_at_start) = (log.attach(), log.bytes());
@@ -100,8 +101,10 @@ impl LiveEngine {
                     stack = Some(self.stack_of_hang(child, Owner::Engine).await);
                 }
                 self.kill().await?;
+                let logged = log.text_since(log_at_start);
+                self.installation.devices.require_acquired(&logged)?;
                 if let Some(exit) = exit {
-                    stack = self.stack_of_engine(exit, &log.text_since(log_at_start)).await;
+                    stack = self.stack_of_engine(exit, &logged).await;
                 }
                 failure = Some(format!("{why}\n{}", tail.text()).trim_end().to_owned());
             }

@@ -1,5 +1,6 @@
 //! Rounds: what a live engine used in each, and whether it survived.
 
+use crate::runtime::devices::MemoryWatch;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::dialect::Api;
 use crate::record::{Ending, Entry, Observation, Round, Scope, Usage};
 use crate::runtime::Sampler;
 use crate::runtime::cgroup::Cgroup;
-use crate::scenario::{Check, Shutdown, Step};
+use crate::scenario::{Check, Resource, Shutdown, Step, Subject};
 
 /// The worst sign in a round that the engine may be going down.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +45,7 @@ impl CrashHint {
 #[derive(Default)]
 pub struct Watch {
     sampler: Option<Sampler>,
+    device_memory: Option<MemoryWatch>,
     /// None if they can't be seen.
     pub oom_kills: Option<u64>,
     /// The newest round in the record.
@@ -82,7 +84,12 @@ impl LiveEngine {
         let samples = self.record.samples()?;
         let sampler = cgroup.map(|cgroup| Sampler::start(cgroup, samples, self.record.clock));
         let start = if self.is_up { self.record.next_start() } else { 0 };
-        self.watch = Watch { sampler, oom_kills, start, ..Watch::default() };
+        let asks = |check: &Check| {
+            matches!(check.subject, Subject::Resource { resource: Resource::DeviceMemory, .. })
+        };
+        let device_memory =
+            self.plan().leaf_checks().any(asks).then(|| self.installation.devices.watch_memory());
+        self.watch = Watch { sampler, device_memory, oom_kills, start, ..Watch::default() };
         Ok(())
     }
 
@@ -105,6 +112,7 @@ impl LiveEngine {
         needs_server: bool,
     ) -> Result<Round> {
         self.most_memory();
+        self.watch.device_memory.iter().for_each(MemoryWatch::forget);
         let id = self.record.next_round();
         self.watch.round = Some(id);
         self.watch.log_at_round = self.record.log.bytes();
@@ -127,6 +135,7 @@ impl LiveEngine {
             before,
             after: before,
             memory_sampled: None,
+            device_memory: None,
         })
     }
 
@@ -145,6 +154,7 @@ impl LiveEngine {
         round.ended = self.record.clock.now();
         round.after = self.usage();
         round.memory_sampled = self.most_memory();
+        round.device_memory = self.watch.device_memory.as_ref().and_then(MemoryWatch::take_most);
         if ends_step {
             self.await_quiet_log().await;
         }

@@ -179,8 +179,8 @@ fn apply(choice: &Choice, document: &mut Value, folder: &Folder) -> Result<(), I
         None if choice.is_external => {
             document["lab"] = json!({"api": "openai", "serve": ["your-server"]})
         }
-        None if is_vllm && choice.source.as_ref().is_some_and(|it| it.starts_with("image:")) => {
-            document["lab"] = "vllm".into()
+        None if choice.source.as_ref().is_some_and(|it| it.starts_with("image:")) => {
+            document["lab"] = if is_vllm { "vllm" } else { "llama-cpp-image" }.into()
         }
         None => document["lab"] = if is_vllm { "vllm-cpu" } else { "llama-cpp-cpu" }.into(),
     }

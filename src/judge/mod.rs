@@ -9,6 +9,7 @@ mod bless;
 mod built_in;
 mod checks;
 mod early;
+pub mod location;
 pub mod mask;
 pub mod oracle;
 mod outcome;

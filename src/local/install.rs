@@ -59,6 +59,7 @@ pub async fn install(
         values: parts.values,
         allow_unenforced_limits: options.allow_unenforced_limits,
         facts: parts.facts,
+        devices: Rc::new(parts.devices),
         _held: Rc::new(parts.held),
         models: parts.models,
         state: Rc::new(StateFolders::new(plan)?),
@@ -69,6 +70,7 @@ pub async fn install(
 #[derive(Default)]
 struct Parts {
     docker: Option<DockerRuntime>,
+    devices: devices::Claim,
     spec: Spec,
     values: Values,
     facts: Vec<Entry>,
@@ -84,7 +86,13 @@ impl Parts {
     }
 
     async fn add_engine(&mut self, jobs: &JobRunner, plan: &Plan, options: &Options) -> Result<()> {
-        let choice = runtime::choose(plan, &options.preferences, &jobs.progress).await?;
+        let choice = runtime::choose(
+            plan,
+            &options.preferences,
+            options.allow_unenforced_limits,
+            &jobs.progress,
+        )
+        .await?;
         jobs.progress.note(format!("runtime: {} ({})", choice.kind(), choice.reason));
         // Limits and the model first: a mistake in them should not cost a build.
         if plan.lab.build.is_some() && !plan.is_prebuilt() && !options.allow_unenforced_limits {
@@ -96,12 +104,12 @@ impl Parts {
         };
         for (name, model) in plan.hunt.iter().flat_map(|order| &order.models) {
             let files = model::obtain(jobs, plan, model).await?;
-            self.spec.mounts.push(Mount::read_only(&files.path));
+            self.spec.mounts.extend(files.parts.iter().map(|it| Mount::read_only(it)));
             self.models.insert(name.clone(), files.path.clone());
             self.held.push(Box::new(files));
         }
         let (engine, docker) = obtain_engine(jobs, plan, choice.docker.as_ref()).await?;
-        let claim = devices::claim(&plan.lab.needs, &jobs.progress).await?;
+        let claim = devices::claim(&plan.needs(), choice.kind(), &jobs.progress).await?;
 
         self.facts.push(Entry::Placed(Box::new(Placement {
             host: Host::this(),
@@ -116,9 +124,10 @@ impl Parts {
         if let Some(model) = &model {
             self.facts.push(Entry::Model(model.facts.clone()));
             self.offer("model", &model.path);
+            let linked = link_targets(&model.path);
             self.spec
                 .mounts
-                .extend(link_targets(&model.path).iter().map(|it| Mount::read_only(it)));
+                .extend(model.parts.iter().chain(&linked).map(|it| Mount::read_only(it)));
         }
         if let Some(tools) = &engine.tools {
             self.offer("tools", &tools.dir);
@@ -141,7 +150,8 @@ impl Parts {
         self.spec.serves = plan.serves();
         self.spec.fixed_addresses = options.fixed_addresses;
         self.docker = docker;
-        self.held.push(Box::new((model, engine, claim)));
+        self.devices = claim;
+        self.held.push(Box::new((model, engine)));
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ use crate::progress::{Event, Interrupted, Progress};
 use crate::record::{Entry, Record, Secrets, Writer};
 use crate::runtime::{Preferences, lease};
 use crate::scenario::{Plan, Scenario};
-use crate::{explore, judge, workload};
+use crate::{explore, judge, trace, workload};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -35,6 +35,9 @@ pub struct Options {
     pub allow_unenforced_limits: bool,
     /// Switches off address randomisation, where the runtime can.
     pub fixed_addresses: bool,
+    /// Only `reprolab locate` sets it.
+    #[serde(skip)]
+    pub trace: Option<trace::Order>,
 }
 
 fn url_as_text<S: Serializer>(url: &Option<Url>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -103,6 +106,10 @@ pub async fn run_variant(
                 explore::run(&installation, order, options.seed, &record, progress).await
             }
             None => workload::run(&installation, options.seed, &record, progress).await,
+        };
+        let ran = match options.trace.as_ref().filter(|_| ran.is_ok()) {
+            Some(order) => trace::run(&installation, order, options.seed, &record, progress).await,
+            None => ran,
         };
         ran.and(installation.state.release().await)
     };

@@ -47,7 +47,7 @@ pub async fn try_all(
     let plans: Vec<&Plan> = scenarios.iter().flat_map(|scenario| &scenario.variants).collect();
     // As in a run, a variable is demanded only where the variant could run.
     for plan in &plans {
-        if let Some(error) = unset(plan).filter(|_| devices::missing(&plan.lab.needs).is_none()) {
+        if let Some(error) = unset(plan).filter(|_| devices::missing(&plan.needs()).is_none()) {
             return Err(error.into());
         }
     }
@@ -115,7 +115,7 @@ async fn try_stack(plan: &Plan, jobs: &JobRunner, options: &Options) -> Result<V
         jobs.progress.activity("patching a fresh tree");
         return engine::try_patches(jobs, plan, source).await;
     }
-    let choice = runtime::choose(plan, &options.preferences, &jobs.progress).await?;
+    let choice = runtime::choose(plan, &options.preferences, true, &jobs.progress).await?;
     let docker = choice.docker.context("an image needs Docker")?;
     let fitting = Fitting::default();
     overlay::patch_image(jobs, plan, &docker, Some(&fitting)).await?;

@@ -9,7 +9,7 @@ use crate::scenario::{Action, Plan, template};
 
 /// Why this host skips the plan, if it does.
 pub fn missing_device(plan: &Plan, options: &Options) -> Option<String> {
-    devices::missing(&plan.lab.needs).filter(|_| options.url.is_none())
+    devices::missing(&plan.needs()).filter(|_| options.url.is_none())
 }
 
 pub fn can_run_here(plan: &Plan, options: &Options) -> bool {

@@ -1,5 +1,6 @@
 //! The entries of a variant's journal. Times are microseconds since the variant began.
 
+use super::trace::Trace;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
@@ -38,6 +39,7 @@ pub enum Entry {
     Round(Round),
     Rescore(Rescore),
     Distributions(Distributions),
+    Trace(Box<Trace>),
     /// What the lab's `print_version` printed.
     Version(String),
     Kept(KeptFile),
@@ -266,6 +268,9 @@ pub struct Round {
     pub after: Usage,
     /// The most memory that was sampled during the round.
     pub memory_sampled: Option<u64>,
+    /// The same for the devices, if a check asks for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_memory: Option<u64>,
 }
 
 /// What the scope's cgroup reports.

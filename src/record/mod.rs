@@ -12,6 +12,7 @@ mod run;
 mod secrets;
 mod source;
 mod stack;
+pub mod trace;
 mod writer;
 
 pub use host::Host;

@@ -48,6 +48,7 @@ pub struct VariantRecord {
     pub distributions: Option<Distributions>,
     /// The same with the lab's `rounding_control`.
     pub control: Option<Distributions>,
+    pub traces: Vec<trace::Trace>,
     pub reference_failure: Option<String>,
     pub version: Option<String>,
     pub kept: Vec<KeptFile>,
@@ -163,6 +164,7 @@ impl VariantRecord {
             }
             Entry::Distributions(all) if all.is_control => self.control = Some(all),
             Entry::Distributions(all) => self.distributions = Some(all),
+            Entry::Trace(trace) => self.traces.push(*trace),
             Entry::ReferenceFailed(reason) => self.reference_failure = Some(reason),
             Entry::Version(text) => self.version = Some(text),
             Entry::Kept(file) => self.kept.push(file),

@@ -1,6 +1,6 @@
 //! Slurm, through `srun`, `squeue` and `scancel`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::process::Stdio;
@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::Target;
 use super::ssh::Prompts;
 use crate::progress::Progress;
-use crate::scenario::{Need, Plan};
+use crate::scenario::Plan;
+use crate::scenario::library::LibraryKind;
 use crate::util::text::slug;
 
 /// Beyond the engine's limit, so that its own limit is the one that it meets.
@@ -31,19 +32,22 @@ pub struct Slurm {
 /// What a cluster calls a device.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Gres {
-    need: Need,
+    need: String,
     name: String,
 }
 
 impl FromStr for Gres {
-    type Err = &'static str;
+    type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let advice =
-            "write it like gaudi=gpu:hl225:1; the devices are intel-gpu, intel-npu and gaudi";
-        let (need, name) = text.split_once('=').ok_or(advice)?;
-        let need = serde_json::from_value(need.into()).map_err(|_| advice)?;
-        Ok(Self { need, name: name.into() })
+        let kinds = LibraryKind::Devices.names(&std::env::current_dir().unwrap_or_default());
+        match text.split_once('=').filter(|(need, _)| kinds.contains(*need)) {
+            Some((need, name)) => Ok(Self { need: need.into(), name: name.into() }),
+            None => Err(format!(
+                "write it like gaudi=gpu:hl225:1; the devices are {}",
+                Vec::from_iter(kinds).join(", ")
+            )),
+        }
     }
 }
 
@@ -53,9 +57,7 @@ impl Slurm {
         let name = format!("reprolab-{}-{:012x}", slug(title), fastrand::u64(..1 << 48));
         let cpus = plans.iter().filter_map(|plan| cpus(plan)).max();
         let memory = plans.iter().filter_map(|plan| memory(plan, cpus.unwrap_or(1))).max();
-        let needs = plans.iter().flat_map(|plan| &plan.lab.needs);
-        let gres: BTreeSet<&str> =
-            needs.map(|need| self.gres_for(*need)).filter(|name| !name.is_empty()).collect();
+        let gres = self.gres(plans);
 
         let mut srun = vec!["srun".to_owned(), format!("--partition={}", self.partition)];
         srun.extend(cpus.map(|count| format!("--cpus-per-task={count}")));
@@ -64,27 +66,39 @@ impl Slurm {
             srun.extend(memory.map(|bytes| format!("--mem={}M", bytes.div_ceil(1 << 20))));
         }
         if !gres.is_empty() {
-            srun.push(format!("--gres={}", Vec::from_iter(gres).join(",")));
+            srun.push(format!("--gres={}", gres.join(",")));
         }
         srun.extend(self.args.iter().cloned());
         srun.extend(["--nodes=1".into(), "--ntasks=1".into(), format!("--job-name={name}")]);
         Job { name, srun }
     }
 
-    fn gres_for(&self, need: Need) -> &str {
-        let usual = match need {
-            Need::IntelGpu => "gpu:1",
-            Need::IntelNpu => "npu:1",
-            Need::Gaudi => "gaudi:1",
-            Need::None => "",
-        };
-        self.gres.iter().rfind(|gres| gres.need == need).map_or(usual, |gres| &gres.name)
+    /// The most of each resource that any of the plans needs.
+    fn gres(&self, plans: &[&Plan]) -> Vec<String> {
+        let mut counts = BTreeMap::new();
+        for need in plans.iter().flat_map(|plan| plan.needs()) {
+            let stated = self.gres.iter().rfind(|gres| gres.need == need.kind);
+            let for_one = stated.map(|gres| gres.name.clone()).or(need.profile.gres);
+            for entry in for_one.iter().flat_map(|all| all.split(',')).filter(|it| !it.is_empty()) {
+                let counted =
+                    entry.rsplit_once(':').and_then(|(name, n)| Some((name, n.parse().ok()?)));
+                let (name, each): (&str, usize) = counted.unwrap_or((entry, 1));
+                let most: &mut usize = counts.entry(name.to_owned()).or_default();
+                *most = each.saturating_mul(need.count).max(*most);
+            }
+        }
+        counts.iter().map(|(name, count)| format!("{name}:{count}")).collect()
     }
 }
 
 fn cpus(plan: &Plan) -> Option<u64> {
     let by_quota = plan.limits.cpu_quota.map(|percent| u64::from(percent.0.div_ceil(100)));
-    plan.limits.cpus.as_ref().map(|cpus| cpus.0.len() as u64).max(by_quota)
+    plan.limits
+        .cpus
+        .as_ref()
+        .map(|cpus| cpus.0.len() as u64)
+        .max(by_quota)
+        .or(plan.lab.wants_cpus.map(u64::from))
 }
 
 fn memory(plan: &Plan, cpus: u64) -> Option<u64> {

@@ -5,6 +5,7 @@ mod excerpt;
 mod facts;
 pub mod html;
 pub mod junit;
+pub mod location;
 pub mod markdown;
 pub mod summary;
 pub mod terminal;

@@ -26,7 +26,12 @@ impl Choice {
     }
 }
 
-pub async fn choose(plan: &Plan, preferences: &Preferences, progress: &Progress) -> Result<Choice> {
+pub async fn choose(
+    plan: &Plan,
+    preferences: &Preferences,
+    allow_unenforced_limits: bool,
+    progress: &Progress,
+) -> Result<Choice> {
     use RuntimeKind::{Docker, Process};
     let process = |reason: String| Ok(Choice { docker: None, reason });
     if plan.source.is_none() && plan.lab.image.is_none() {
@@ -64,6 +69,9 @@ pub async fn choose(plan: &Plan, preferences: &Preferences, progress: &Progress)
             docker: Some(open(true).await.context("can't use Docker")?),
             reason: why.into(),
         }),
+        None if !allow_unenforced_limits && needs_root_in_docker(plan).await => {
+            process("auto: in Docker, only root can set these limits".into())
+        }
         None => match open(false).await {
             Ok(docker) => Ok(Choice {
                 reason: format!("auto: Docker {} answers and has the image", docker.version()),
@@ -82,4 +90,9 @@ pub async fn choose(plan: &Plan, preferences: &Preferences, progress: &Progress)
             )),
         },
     }
+}
+
+async fn needs_root_in_docker(plan: &Plan) -> bool {
+    !plan.limits.entries().is_empty()
+        && docker::Daemon::connect().await.is_ok_and(|daemon| !daemon.can_set(&plan.limits))
 }

@@ -224,7 +224,8 @@ impl Check {
     pub fn unit(&self) -> Unit {
         match self.subject {
             Subject::Resource {
-                resource: Resource::MemoryPeak | Resource::MemoryGrowth, ..
+                resource: Resource::MemoryPeak | Resource::MemoryGrowth | Resource::DeviceMemory,
+                ..
             } => Unit::Bytes,
             Subject::Resource { .. }
             | Subject::Reply { part: ReplyPart::Ttft | ReplyPart::Duration, .. }
@@ -261,6 +262,8 @@ pub enum Resource {
     StartTime,
     /// Anonymous memory, from the end of the first round to the end of the last.
     MemoryGrowth,
+    /// The most that was in use on the devices that the run holds.
+    DeviceMemory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]

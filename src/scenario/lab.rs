@@ -58,9 +58,13 @@ pub struct Lab {
     pub env: Env,
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeouts: Timeouts,
-    /// Devices without which the variant is skipped.
+    /// Kinds of device without which the variant is skipped: gaudi, intel-gpu, intel-npu,
+    /// nvidia-gpu, amd-gpu, vulkan, or a profile of your own.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub needs: Vec<Need>,
+    pub needs: Vec<String>,
+    /// The CPUs that a batch job asks for, where the scenario limits none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wants_cpus: Option<u32>,
     /// A command that prints the engine's build and commit, for issue drafts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub print_version: Option<Argv>,
@@ -94,22 +98,6 @@ pub enum RuntimeKind {
 }
 
 impl fmt::Display for RuntimeKind {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(out)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Need {
-    IntelGpu,
-    IntelNpu,
-    Gaudi,
-    /// Lets a variable switch a need off.
-    None,
-}
-
-impl fmt::Display for Need {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(out)
     }

@@ -1,4 +1,4 @@
-//! Finds scenarios, labs and models: on disk first, then among those embedded in the binary.
+//! Finds scenarios, labs, models and devices: on disk first, then among those embedded in the binary.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -20,6 +20,7 @@ static EMBEDDED: [(&str, Dir); 2] = [
 pub enum LibraryKind {
     Labs,
     Models,
+    Devices,
 }
 
 impl LibraryKind {
@@ -27,6 +28,7 @@ impl LibraryKind {
         match self {
             Self::Labs => "labs",
             Self::Models => "labs/models",
+            Self::Devices => "labs/devices",
         }
     }
 
@@ -66,6 +68,7 @@ impl LibraryKind {
                 ),
                 Self::Models => ("model", text::suggest(name, self.names(from))),
                 Self::Labs => ("lab", text::suggest(name, self.names(from))),
+                Self::Devices => ("device", text::suggest(name, self.names(from))),
             };
             embedded()
                 .err()

@@ -1,5 +1,6 @@
 //! From a scenario file to its plans.
 
+use super::device::{NO_DEVICE, Profile};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +12,7 @@ use super::syntax::{self, ScenarioFile, VariantFile};
 use super::template::{self, Vars};
 use super::validate::{self, Written};
 use super::yaml::{self, Kind, Node};
-use super::{Lab, Model, Need, Plan, Scenario, Scoring, Source, built_in, shorthand};
+use super::{Lab, Model, Plan, Scenario, Scoring, Source, built_in, shorthand};
 use crate::error::InputError;
 
 const MAX_VARIANTS: usize = 1000;
@@ -221,6 +222,23 @@ impl Loader {
         Ok(resolved)
     }
 
+    fn profiles(
+        &mut self,
+        lab: &Node,
+        vars: &Vars,
+    ) -> Result<IndexMap<String, Profile>, InputError> {
+        let mut profiles = IndexMap::new();
+        for need in lab.get("needs").map_or(&[][..], Node::items) {
+            let name: String = need.typed()?;
+            let is_unset = vars.unset.borrow().iter().any(|it| name == template::placeholder(it));
+            if name != NO_DEVICE && !is_unset {
+                let (_, node) = self.resolve(need, LibraryKind::Devices, vars)?;
+                profiles.insert(name, Profile::of(&node)?);
+            }
+        }
+        Ok(profiles)
+    }
+
     /// A scenario of just this variant.
     fn plan(
         &mut self,
@@ -263,7 +281,9 @@ impl Loader {
         let (lab_in_force, switched_off) = with_scenario_checks(&lab_node, &root);
         validate::shapes(&root, &lab_in_force)?;
         let mut lab: Lab = lab_in_force.typed()?;
-        lab.needs.retain(|need| *need != Need::None);
+        lab.needs.retain(|need| need != NO_DEVICE);
+        let devices = self.profiles(&lab_node, &vars)?;
+        lab.needs.retain(|need| devices.contains_key(need));
         let (model_name, model_node) = match model_choice {
             Some(node) => {
                 let (name, node) = self.resolve(&node, LibraryKind::Models, &vars)?;
@@ -341,6 +361,7 @@ impl Loader {
             fail_on: file.fail_on,
             stacks: file.stacks,
             hunt: None,
+            devices,
             scoring: Scoring::default(),
             expect: own.expect,
             lab,

@@ -3,6 +3,7 @@
 mod assets;
 pub mod built_in;
 pub mod check;
+pub mod device;
 mod edit;
 pub mod expect;
 pub mod extends;
@@ -35,7 +36,7 @@ pub use check::{
 };
 pub use edit::with_edited_checks;
 pub use expect::Expect;
-pub use lab::{Argv, Env, Image, Lab, Need, RuntimeKind, Tools};
+pub use lab::{Argv, Env, Image, Lab, RuntimeKind, Tools};
 pub use limits::{Limits, Timeouts};
 #[cfg(test)]
 pub use load::resolve;

@@ -57,3 +57,12 @@ pub struct Convert {
     /// The name of the file.
     pub output: String,
 }
+
+/// Every file of a GGUF that `first` names the first part of, or else just `first`. It may be a URL.
+pub fn parts_of(first: &str) -> Vec<String> {
+    let pattern = regex::Regex::new(r"^(.*)-00001-of-(00[0-9]{3})\.gguf(\?.*)?$").expect("valid");
+    let Some(found) = pattern.captures(first) else { return vec![first.into()] };
+    let (stem, count, query) = (&found[1], &found[2], found.get(3).map_or("", |it| it.as_str()));
+    let numbers = 1..=count.parse().unwrap_or(1u32).max(1);
+    numbers.map(|number| format!("{stem}-{number:05}-of-{count}.gguf{query}")).collect()
+}

@@ -1,5 +1,6 @@
 //! A scenario with everything resolved: one plan for each variant.
 
+use super::device::{Need, Profile};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
@@ -47,6 +48,8 @@ pub struct Plan {
     pub lab_name: Option<String>,
     /// Its source, variables and time-outs are already merged into the fields here.
     pub lab: Lab,
+    /// The profiles of the lab's `needs`.
+    pub devices: IndexMap<String, Profile>,
     pub source: Option<Source>,
     pub patches: Vec<FilePath>,
     pub model_name: Option<String>,
@@ -141,6 +144,20 @@ impl Plan {
 
     pub fn step_of_request(&self, name: &str) -> Option<&Step> {
         self.steps.iter().find(|step| step.request(name).is_some())
+    }
+
+    /// A kind that the lab lists twice asks for two devices.
+    pub fn needs(&self) -> Vec<Need> {
+        let kinds: BTreeSet<&String> = self.lab.needs.iter().collect();
+        let need = |kind: &String| {
+            Some(Need {
+                kind: kind.clone(),
+                count: self.lab.needs.iter().filter(|it| *it == kind).count(),
+                // A record of format 1 has only the names.
+                profile: self.devices.get(kind).cloned().or_else(|| Profile::shipped(kind))?,
+            })
+        };
+        kinds.into_iter().filter_map(need).collect()
     }
 
     pub fn conda_spec(&self) -> Option<&str> {

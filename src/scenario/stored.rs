@@ -4,6 +4,7 @@
 //! A new field needs a default. Steps, checks and sources are stored as they are written, in
 //! `syntax`.
 
+use super::device::Profile;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -67,6 +68,8 @@ pub struct StoredPlan {
     hunt: Option<HuntOrder>,
     #[serde(default, skip_serializing_if = "is_default")]
     scoring: Scoring,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    devices: IndexMap<String, Profile>,
 }
 
 /// Converts both ways, for as long as the two types have the same fields.
@@ -91,5 +94,5 @@ convert! {
     Plan, StoredPlan, scenario, name, variant, about, cell, vars, unset, lab_name, lab, source,
     patches, model_name, model, args, env, limits, timeouts, repeat, flaky, tools, setup, steps,
     checks, expect, schemas, goldens, folders, switched_off, fail_on, stacks, hunt,
-    scoring
+    scoring, devices
 }

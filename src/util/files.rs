@@ -105,3 +105,11 @@ pub fn is_yaml(path: impl AsRef<Path>) -> bool {
     let extension = path.as_ref().extension().unwrap_or_default();
     ["yaml", "yml"].iter().any(|kind| extension.eq_ignore_ascii_case(kind))
 }
+
+pub fn name_in_url(url: &str) -> &str {
+    let path = url.split(['?', '#']).next().unwrap_or(url);
+    path.rsplit('/')
+        .next()
+        .filter(|name| !name.is_empty() && !name.starts_with('.'))
+        .unwrap_or("download")
+}

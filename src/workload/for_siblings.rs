@@ -59,6 +59,12 @@ async fn force_text(engine: &LiveEngine, is_control: bool) -> Result<()> {
     engine.record.write(Entry::Distributions(Distributions { is_control, digest, places }))
 }
 
+/// A batch and two single tokens, which every build is given alike.
+pub async fn send_fixed_text(engine: &LiveEngine) -> Result<()> {
+    let scorer = reference::scorer(engine);
+    scorer.prefill_and_decode(&scorer.tokenize(TEXT, true).await?).await
+}
+
 async fn score_replies(engine: &LiveEngine) -> Result<()> {
     let margins = &engine.plan().scoring.replies;
     engine.record.flush()?;

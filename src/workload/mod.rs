@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
+pub use for_siblings::send_fixed_text;
 pub use prompts::Prompts;
 pub use reference::{measure_prompts, scorer};
 pub use rescore::rescore;
@@ -29,13 +30,7 @@ pub async fn run(
     progress: &Progress,
 ) -> Result<()> {
     let plan = &installation.plan;
-    let mut prompts = Prompts::new(seed);
-    if plan.requests().any(|(_, request)| request.prompt_tokens().is_some()) {
-        let measure = async |engine: &LiveEngine| measure_prompts(engine, plan, &mut prompts).await;
-        // If this engine doesn't start, the steps find that out for themselves, and it is their
-        // finding.
-        prompts.failure = reference::phase(installation, record, progress, measure).await?;
-    }
+    let prompts = prompts(installation, seed, record, progress).await?;
     for repeat in 0..plan.repeat {
         let mut engine =
             LiveEngine::open(installation, Role::Subject { repeat }, record, progress).await?;
@@ -53,4 +48,21 @@ pub async fn run(
         reference::phase(installation, record, progress, compare).await?;
     }
     for_siblings::score(installation, record, progress).await
+}
+
+/// The plan's generated prompts, fitted to its engine's tokenizer.
+pub async fn prompts(
+    installation: &Rc<Installation>,
+    seed: u64,
+    record: &Rc<Writer>,
+    progress: &Progress,
+) -> Result<Prompts> {
+    let (plan, mut prompts) = (&installation.plan, Prompts::new(seed));
+    if plan.requests().any(|(_, request)| request.prompt_tokens().is_some()) {
+        let measure = async |engine: &LiveEngine| measure_prompts(engine, plan, &mut prompts).await;
+        // If this engine doesn't start, the steps find that out for themselves, and it is their
+        // finding.
+        prompts.failure = reference::phase(installation, record, progress, measure).await?;
+    }
+    Ok(prompts)
 }

@@ -7,9 +7,9 @@ use regex::Regex;
 use crate::support::repository;
 
 const ORDER: &str = "util error stats progress dialect scenario record runtime stacks build engine workload \
-    judge explore report bundle import doctor local remote run cause hunt compare cli";
+    trace judge explore report bundle import doctor local remote run cause hunt compare cli";
 const ENGINE_FREE: [&str; 3] = ["judge", "report", "bundle"];
-const ENGINE: [&str; 5] = ["runtime", "stacks", "build", "engine", "workload"];
+const ENGINE: [&str; 6] = ["trace", "runtime", "stacks", "build", "engine", "workload"];
 
 /// The Rust files of every module, by their paths below src.
 fn sources() -> BTreeMap<String, String> {

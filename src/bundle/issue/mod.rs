@@ -5,6 +5,7 @@
 mod commands;
 mod log;
 
+use crate::judge::location::Location;
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -18,7 +19,7 @@ use super::variant::BundledVariant;
 use crate::dialect::Api;
 use crate::judge::CheckResult;
 use crate::record::{Ending, KEPT_DIR, LOG_FILE, Record, Stack};
-use crate::report::summary;
+use crate::report::{self, summary};
 use crate::scenario::Source;
 use crate::scenario::built_in::{self, RESPONSIVE, STARTS, STATUS_OK, STREAM_INTACT};
 use crate::util::text::{self, plural, shell_line};
@@ -33,6 +34,7 @@ struct Issue<'a> {
     all: &'a [BundledVariant<'a>],
     subject: &'a BundledVariant<'a>,
     cuts: &'a [Cut],
+    location: Option<&'a Location>,
     commands: Commands<'a>,
     /// Divides the room that each quotation gets.
     squeeze: usize,
@@ -44,10 +46,11 @@ pub fn write(
     all: &[BundledVariant],
     chosen: usize,
     cuts: &[Cut],
+    location: Option<&Location>,
 ) -> std::io::Result<()> {
     let subject = &all[chosen];
     let commands = Commands::write(subject, root)?;
-    let mut issue = Issue { run, all, subject, cuts, commands, squeeze: 1 };
+    let mut issue = Issue { run, all, subject, cuts, location, commands, squeeze: 1 };
     loop {
         let text = issue.text();
         if text.len() <= MAX_BYTES || issue.squeeze > 1000 {
@@ -267,6 +270,7 @@ impl Issue<'_> {
         let mut parts = vec![self.requests()];
         parts.extend(result.failed.iter().take(6).map(|failed| self.failure(failed)));
         parts.push(self.unanswered());
+        parts.push(self.location());
         if !self.subject.record.kept.is_empty() && !result.failed.is_empty() {
             let folder = self.span(&self.inside(KEPT_DIR));
             parts.push(format!("The engine's own files are in {folder} in the attachment."));
@@ -289,6 +293,12 @@ impl Issue<'_> {
             self.subject.scenario.scenario.links.iter().take(10).map(|link| self.span(link));
         parts.extend(links.map(|link| format!("See also: {link}")));
         paragraphs(parts)
+    }
+
+    fn location(&self) -> String {
+        let Some(location) = self.location else { return String::new() };
+        let text = self.block("text", report::location::text(location).trim_end());
+        format!("Its graph was compared node by node:\n\n{text}")
     }
 
     fn requests(&self) -> String {

@@ -87,6 +87,8 @@ hugging_face_weights() {
 }
 
 compare_model() {
+    # The recorded sum of a model in parts is of all the parts.
+    case $model in *-00001-of-*.gguf) return ;; esac
     if [ -f "$model" ] && ! has_sum "$model" "$1"; then
         say "warning: this model is not the recorded one, whose sha256 is $1"
     fi
@@ -214,6 +216,9 @@ start_container() {
     port=$(helper port)
     for path in "$files" "$model" "$prefix"; do
         if [ -n "$path" ]; then set -- "$@" --volume "$path:$path:ro"; fi
+    done
+    for path in "${model%-00001-of-*}"-[0-9]*-of-*.gguf; do
+        if [ -f "$path" ] && [ "$path" != "$model" ]; then set -- "$@" --volume "$path:$path:ro"; fi
     done
     container=$(docker run --detach --init --no-healthcheck --shm-size=4g --user "$(id -u):$(id -g)" \
         --env HOME=/tmp --env USER=repro --publish "127.0.0.1:$port:$port" --volume "$work:$work" \

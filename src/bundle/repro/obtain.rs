@@ -1,12 +1,14 @@
 //! The lines of repro.sh that get one variant's engine, model and tools. lib.sh has their
 //! functions.
 
+use crate::scenario::model::parts_of;
+use crate::util::files::name_in_url;
 use anyhow::Result;
 
 use super::shell::{quote, word, words};
 use crate::bundle::variant::BundledVariant;
 use crate::scenario::template::names_in;
-use crate::scenario::{Image, Model, Need, Plan, RuntimeKind, Source, Tools};
+use crate::scenario::{Image, Model, Plan, RuntimeKind, Source, Tools};
 use crate::util::digest;
 
 /// For a derived image that names no base.
@@ -129,7 +131,12 @@ impl Script<'_> {
                     );
                     match &model.file {
                         Some(file) => {
-                            script.line(format!("hugging_face {from} {} {own_sum}", quote(file)))
+                            let parts = parts_of(file);
+                            // The sum of several parts is no file's.
+                            let sum = if parts.len() == 1 { &own_sum } else { "''" };
+                            for part in parts {
+                                script.line(format!("hugging_face {from} {} {sum}", quote(&part)));
+                            }
                         }
                         None if model.files.is_empty() => {
                             script.line(format!("hugging_face_weights {from}"))
@@ -145,14 +152,13 @@ impl Script<'_> {
                         .map_or("$download".into(), |file| format!("$download/{}", quote(file)))
                 }
                 (_, Some(url), _) => {
-                    let name =
-                        url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next());
-                    let file = format!(
-                        "\"$download\"/{}",
-                        quote(name.filter(|name| !name.is_empty()).unwrap_or("model"))
-                    );
-                    script.line(format!("fetch {} {file} {own_sum}", quote(url)));
-                    file
+                    let file = |url: &str| format!("\"$download\"/{}", quote(name_in_url(url)));
+                    let parts = parts_of(url);
+                    let sum = if parts.len() == 1 { &own_sum } else { "''" };
+                    for part in parts {
+                        script.line(format!("fetch {} {} {sum}", quote(&part), file(&part)));
+                    }
+                    file(url)
                 }
                 (.., Some(path)) => {
                     let path = word(&path.to_string_lossy());
@@ -319,19 +325,7 @@ impl Script<'_> {
         flags.extend(limits.cpu_quota.map(|percent| format!("--cpu-quota={}000", percent.0)));
         flags.extend(limits.cpus.as_ref().map(|cpus| format!("--cpuset-cpus={cpus}")));
         flags.extend(limits.pids.map(|pids| format!("--pids-limit={pids}")));
-        flags.extend(plan.lab.needs.iter().map(|need| {
-            match need {
-                Need::IntelGpu => "--device=/dev/dri $(groups_of /dev/dri/render*)",
-                Need::IntelNpu => "--device=/dev/accel $(groups_of /dev/accel/*)",
-                Need::Gaudi => {
-                    "--runtime=habana -e \
-                    HABANA_VISIBLE_DEVICES=\"${HABANA_VISIBLE_DEVICES:-all}\" --cap-add=sys_nice \
-                    --ipc=host"
-                }
-                Need::None => "",
-            }
-            .to_owned()
-        }));
+        flags.extend(plan.needs().into_iter().map(|need| need.profile.docker.shell_flags));
         self.line(format!("start_container {}", flags.join(" ")).trim_end());
     }
 

@@ -45,6 +45,8 @@ fn in_span(check: &Check, resource: Resource, span: &Span, record: &VariantRecor
             .collect(),
         Resource::CpuTime => each(cpu_time, |sum, next| sum + next)?,
         Resource::MemoryPeak => each(|round| Some(round.memory_peak()? as f64), f64::max)?,
+        Resource::DeviceMemory => each(|round| Some(round.device_memory? as f64), f64::max)
+            .map_err(|_| "the run held no device whose memory could be read")?,
         Resource::MemoryGrowth => vec![memory_growth(span, record)?],
     };
     if values.is_empty() {

@@ -9,6 +9,7 @@ mod resources;
 mod scale;
 mod timeline;
 
+use crate::judge::location::locate;
 use anyhow::Result;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -52,7 +53,9 @@ pub fn render(record: &Record, verdicts: &Verdicts) -> Result<String> {
     };
     let sections: Vec<Value> =
         sections.into_iter().flatten().map(Value::from_safe_string).collect();
-    Ok(templates.get_template("page.html")?.render(context!(page => Serde(page), sections))?)
+    let location = locate(record, &verdicts.results).as_ref().map(super::location::View::new);
+    let all = context!(page => Serde(page), location => Serde(location), sections);
+    Ok(templates.get_template("page.html")?.render(all)?)
 }
 
 pub fn templates() -> Result<Environment<'static>> {

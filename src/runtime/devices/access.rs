@@ -1,23 +1,15 @@
-//! What an engine is given so that it reaches its devices. docs/hosts.md names the sources.
+//! What an engine is given so that it reaches its devices. docs/devices.md names the sources.
 
+use indexmap::IndexSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, Gid, Group};
 
 use super::Device;
+use super::device::host_has_any;
 use crate::error::LabError;
-use crate::scenario::{Env, Need};
-
-pub const GAUDI_RUNTIME: &str = "habana";
-/// The container runtime reads this one, and Intel's images set it to `all`.
-pub const GAUDI_INDEXES: &str = "HABANA_VISIBLE_DEVICES";
-/// PyTorch reads this one.
-pub const GAUDI_MODULES: &str = "HABANA_VISIBLE_MODULES";
-/// How Slurm and users pick among Intel GPUs. The engine sees the same GPUs, so they keep their
-/// meaning.
-const GPU_SELECTORS: [&str; 3] =
-    ["ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_PCI_ID_DEVICE_ORDER"];
+use crate::scenario::{Env, RuntimeKind};
 
 /// What an engine needs in order to reach its devices.
 #[derive(Clone, Debug, Default)]
@@ -25,42 +17,63 @@ pub struct Access {
     pub nodes: Vec<PathBuf>,
     pub groups: Vec<u32>,
     pub docker_runtime: Option<String>,
+    pub requests: Vec<Request>,
     pub capabilities: Vec<String>,
     pub host_ipc: bool,
     pub env: Env,
 }
 
+/// Devices that one of Docker's drivers hands over, with their libraries.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub driver: String,
+    pub ids: Vec<String>,
+    pub capabilities: Vec<String>,
+}
+
 impl Access {
-    pub fn to(devices: &[&Device]) -> Self {
-        let nodes: Vec<_> = devices.iter().flat_map(|device| device.nodes.clone()).collect();
+    pub fn to(devices: &[Device], runtime: RuntimeKind) -> Self {
+        let nodes: IndexSet<_> = devices.iter().flat_map(|device| device.nodes.clone()).collect();
         // By number, since an image has its own names. Root's group would open far more than a
         // device.
         let groups: std::collections::BTreeSet<u32> =
             nodes.iter().filter_map(|node| group_of(node)).filter(|group| *group != 0).collect();
-        let mut access = Self { nodes, groups: groups.into_iter().collect(), ..Self::default() };
-        if devices.iter().any(|device| device.kind == Need::IntelGpu) {
-            let inherited = |name: &str| Some((name.to_owned(), std::env::var(name).ok()?));
-            access.env.extend(GPU_SELECTORS.into_iter().filter_map(inherited));
-        }
-        let cards: Vec<_> = devices.iter().filter(|device| device.kind == Need::Gaudi).collect();
-        if !cards.is_empty() {
-            let list = |number: fn(&Device) -> Option<u32>| {
-                let numbers = cards.iter().map(|card| Some(number(card)?.to_string()));
-                Some(numbers.collect::<Option<Vec<_>>>()?.join(","))
-            };
-            let env = [
-                (GAUDI_INDEXES, list(|card| Some(card.index))),
-                (GAUDI_MODULES, list(|card| card.module)),
-                ("OMPI_MCA_btl_vader_single_copy_mechanism", Some("none".into())),
-            ];
-            access
-                .env
-                .extend(env.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
-            access.docker_runtime = Some(GAUDI_RUNTIME.into());
-            access.capabilities.push("SYS_NICE".into());
-            access.host_ipc = true;
+        let mut access = Self {
+            nodes: nodes.into_iter().collect(),
+            groups: groups.into_iter().collect(),
+            ..Self::default()
+        };
+        for alike in devices.chunk_by(|a, b| a.need.kind == b.need.kind) {
+            access.add(alike, runtime);
         }
         access
+    }
+
+    fn add(&mut self, alike: &[Device], runtime: RuntimeKind) {
+        let profile = &alike[0].need.profile;
+        let inherited = |name: &String| Some((name.clone(), std::env::var(name).ok()?));
+        self.env.extend(profile.inherit.iter().filter_map(inherited));
+        let as_process = profile.process.env.iter().filter(|_| runtime == RuntimeKind::Process);
+        for (name, template) in profile.env.iter().chain(as_process) {
+            let values: Option<IndexSet<_>> = alike.iter().map(|it| it.fill(template)).collect();
+            self.env.extend(values.map(|all| (name.clone(), Vec::from_iter(all).join(","))));
+        }
+        let docker = &profile.docker;
+        if let Some(runtime) = &docker.runtime {
+            self.docker_runtime = Some(runtime.name.clone());
+        }
+        self.capabilities.extend(docker.capabilities.clone());
+        self.host_ipc |= docker.host_ipc;
+        // Where none fits, Docker's refusal of the first says what is missing.
+        let fitting = docker.requests.iter().find(|request| host_has_any(&request.if_any));
+        if let Some(request) = fitting.or(docker.requests.first()) {
+            let ids: Vec<_> = alike.iter().filter_map(|it| it.fill(&request.id)).collect();
+            self.requests.extend((!ids.is_empty()).then(|| Request {
+                driver: request.driver.clone(),
+                ids,
+                capabilities: request.capabilities.clone(),
+            }));
+        }
     }
 
     /// Fails if a process of this user's can't open the nodes. An engine would fall back to the

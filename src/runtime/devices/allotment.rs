@@ -4,14 +4,18 @@
 //! keep to the allotment by itself.
 
 use nix::errno::Errno;
+use std::path::Path;
 
-use super::Device;
-use super::access::{self, GAUDI_INDEXES, GAUDI_MODULES};
+use super::{Device, access};
 use crate::error::LabError;
-use crate::scenario::Need;
+use crate::scenario::device::Need;
+
+/// Lists PCI addresses or nodes, for any kind of device.
+const CHOICE: &str = "REPROLAB_DEVICES";
 
 /// Leaves at least one.
-pub fn narrow(kind: Need, mut devices: Vec<Device>) -> Result<Vec<Device>, LabError> {
+pub fn narrow(need: &Need, mut devices: Vec<Device>) -> Result<Vec<Device>, LabError> {
+    let Need { kind, profile, .. } = need;
     let in_job = std::env::var_os("SLURM_JOB_ID").is_some();
     let keep = |devices: &mut Vec<Device>, objection: &dyn Fn(&Device) -> Option<LabError>| {
         let first = devices.iter().find_map(objection);
@@ -25,49 +29,70 @@ pub fn narrow(kind: Need, mut devices: Vec<Device>) -> Result<Vec<Device>, LabEr
     };
 
     let present = devices.len();
-    keep(&mut devices, &|device| out_of_reach(device, in_job))?;
-    if kind != Need::Gaudi {
-        return Ok(devices);
-    }
+    keep(&mut devices, &|device| {
+        device.nodes.iter().take(profile.nodes.len()).find_map(|node| out_of_reach(node, in_job))
+    })?;
+    number(&mut devices, "position");
+    let mut lists: Vec<_> =
+        profile.chosen_by.iter().filter_map(|(name, facts)| list(name, facts.clone())).collect();
     // Slurm's numbers are only a guess at the cards, so a device cgroup has the last word.
-    let from_slurm = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"]
-        .into_iter()
-        .find(|name| std::env::var_os(name).is_some())
-        .filter(|_| devices.len() == present);
-    let mut lists: Vec<_> = [GAUDI_MODULES, GAUDI_INDEXES].into_iter().filter_map(list).collect();
-    if lists.is_empty() {
-        lists.extend(from_slurm.and_then(list));
+    if let Some(fact) = profile.slurm_numbers.as_ref()
+        && lists.is_empty()
+        && devices.len() == present
+    {
+        let names = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
+        lists.extend(names.into_iter().find_map(|name| list(name, vec![fact.clone()])));
     }
-    for (name, value) in lists {
+    let by_user = std::env::var_os(CHOICE).is_some_and(|value| !value.is_empty());
+    lists.extend(list(CHOICE, vec!["address".into(), "node".into()]).filter(|_| by_user));
+    for List { name, value, facts } in lists {
+        number(&mut devices, "position_left");
+        let known: Vec<String> = devices.iter().map(ToString::to_string).collect();
         keep(&mut devices, &|device| {
-            let number = if name == GAUDI_MODULES { device.module } else { Some(device.index) };
-            let mut listed = value.split(',').filter_map(|item| item.trim().parse().ok());
-            (!listed.any(|item: u32| Some(item) == number)).then(|| {
+            let is_its = |item: &str| facts.iter().any(|fact| names(device, fact, item.trim()));
+            (!value.split(',').any(is_its)).then(|| {
                 LabError::new(
                     format!("{name}={value} names no card that can be had"),
-                    "`hl-smi -Q index,module_id -f csv` lists the cards",
+                    format!("it can name one of: {}", known.join("; ")),
                 )
             })
         })?;
     }
     keep(&mut devices, &|device| {
-        Some(LabError::new(
-            format!("the status of {device} is `{}`", device.fault()?),
-            "look in `sudo dmesg`, and reload the habanalabs driver",
-        ))
+        let problem = format!("the status of {device} is `{}`", device.fault()?);
+        Some(LabError::new(problem, &profile.status.as_ref()?.remedy))
     })?;
     Ok(devices)
 }
 
-/// A variable that picks cards, with its value.
-fn list(name: &'static str) -> Option<(&'static str, String)> {
-    // Intel's container runtime puts quotes around what it sets.
-    let value = std::env::var(name).ok()?.trim_matches('"').to_owned();
-    (value != "all").then_some((name, value))
+fn number(devices: &mut [Device], fact: &str) {
+    for (position, device) in devices.iter_mut().enumerate() {
+        device.facts.insert(fact.into(), position.to_string());
+    }
 }
 
-fn out_of_reach(device: &Device, in_job: bool) -> Option<LabError> {
-    let node = &device.nodes[0];
+/// A variable that picks devices.
+struct List<'a> {
+    name: &'a str,
+    value: String,
+    facts: Vec<String>,
+}
+
+fn list(name: &str, facts: Vec<String>) -> Option<List<'_>> {
+    // A container runtime may put quotes around what it sets.
+    let value = std::env::var(name).ok()?.trim_matches('"').to_owned();
+    (value != "all").then_some(List { name, value, facts })
+}
+
+fn names(device: &Device, fact: &str, item: &str) -> bool {
+    match (fact, device.fact(fact)) {
+        ("node", _) => !item.is_empty() && device.nodes[0].ends_with(item.trim_start_matches('/')),
+        ("uuid", Some(uuid)) => item.len() > 4 && uuid.starts_with(item),
+        (_, value) => value.is_some_and(|value| value.eq_ignore_ascii_case(item)),
+    }
+}
+
+fn out_of_reach(node: &Path, in_job: bool) -> Option<LabError> {
     match access::may_open(node) {
         Ok(()) => None,
         // A container is given the node's group. But in a job, this could hide the cgroup's

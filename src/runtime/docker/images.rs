@@ -141,12 +141,20 @@ impl Daemon {
             .and_then(layer::upload)
             .context("can't pack the image's files")?;
         let labels = HashMap::from([(LABEL, "image")]);
+        // The `docker` command passes these on by itself, and the API doesn't.
+        let is_proxy =
+            |name: &str| ["http_proxy", "https_proxy", "no_proxy"].contains(&&*name.to_lowercase());
+        let proxies: HashMap<String, String> = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+            .filter(|(name, _)| is_proxy(name))
+            .collect();
         let options = BuildImageOptionsBuilder::new()
             .dockerfile("Dockerfile")
             .t(tag)
             .rm(true)
             .forcerm(true)
             .labels(&labels)
+            .buildargs(&proxies)
             .build();
         let mut updates =
             self.api.build_image(options, None, Some(bollard::body_try_stream(context)));

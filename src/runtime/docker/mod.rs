@@ -21,7 +21,7 @@ use super::docker_api::{dial, docker_host, has_status};
 use super::{Runtime, Sandbox, Spec};
 use crate::error::LabError;
 use crate::progress::Progress;
-use crate::scenario::Plan;
+use crate::scenario::{Limits, Plan};
 
 pub use images::BASE_IMAGE;
 pub use layer::OF_THE_BASE;
@@ -50,6 +50,13 @@ impl Daemon {
         let rootless =
             info.security_options.iter().flatten().any(|option| option.contains("rootless"));
         Ok(Self { api, version, rootless })
+    }
+
+    /// The limits that Docker's API lacks are written to a cgroup that the daemon's user owns.
+    pub fn can_set(&self, limits: &Limits) -> bool {
+        let is_swap_alone = limits.swap_max.is_some() && limits.memory_max.is_none();
+        let are_in_api = limits.memory_high.is_none() && !is_swap_alone;
+        are_in_api || self.rootless || nix::unistd::getuid().is_root()
     }
 }
 

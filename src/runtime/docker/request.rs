@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use bollard::models::{
-    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, Mount, MountType, PortBinding,
+    ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, Mount, MountType,
+    PortBinding,
 };
 
 use super::LABEL;
@@ -42,6 +43,15 @@ pub fn container(image: &str, user: Option<&str>, spec: &Spec) -> ContainerCreat
         path_in_container: Some(path.to_string_lossy().into_owned()),
         cgroup_permissions: Some("rw".into()),
     };
+    let requests: Vec<_> = (devices.requests.iter())
+        .map(|request| DeviceRequest {
+            driver: Some(request.driver.clone()),
+            device_ids: Some(request.ids.clone()),
+            capabilities: (!request.capabilities.is_empty())
+                .then(|| vec![request.capabilities.clone()]),
+            ..DeviceRequest::default()
+        })
+        .collect();
     let host_config = HostConfig {
         memory: limits.memory_max.map(|size| size.0 as i64),
         // Docker counts memory and swap together, and would allow as much swap again if not told.
@@ -55,6 +65,7 @@ pub fn container(image: &str, user: Option<&str>, spec: &Spec) -> ContainerCreat
         mounts: Some(mounts),
         port_bindings: spec.serves.then(|| HashMap::from([(port.clone(), Some(vec![loopback]))])),
         devices: Some(devices.nodes.iter().map(node).collect()),
+        device_requests: (!requests.is_empty()).then_some(requests),
         group_add: Some(devices.groups.iter().map(u32::to_string).collect()),
         cap_add: Some(devices.capabilities.clone()),
         runtime: devices.docker_runtime.clone(),

@@ -44,6 +44,7 @@ impl Made {
             before: Usage::default(),
             after: Usage::default(),
             memory_sampled: None,
+            device_memory: None,
         });
         self
     }

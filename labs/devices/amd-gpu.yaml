@@ -1,0 +1,19 @@
+title: AMD GPU
+entries: sys/class/drm/renderD{index}
+vendor: "0x1002"
+pci_class: "0x03"
+get_driver: run `sudo modprobe amdgpu`
+nodes: ["dri/renderD{index}", kfd]
+facts:
+  name: {file: "{pci}/product_name"}
+  firmware: {file: "{pci}/vbios_version"}
+  memory_bytes: {file: "{pci}/mem_info_vram_used"}
+# Each counts among the cards that the one before it leaves.
+chosen_by:
+  ROCR_VISIBLE_DEVICES: [position]
+  HIP_VISIBLE_DEVICES: [position_left]
+gres: gpu
+process:
+  env: {ROCR_VISIBLE_DEVICES: "{position}"}
+docker:
+  shell_flags: --device=/dev/kfd --device=/dev/dri $(groups_of /dev/kfd /dev/dri/render*)

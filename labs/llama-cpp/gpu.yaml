@@ -1,0 +1,10 @@
+about: What the labs for CUDA, ROCm and Vulkan share.
+extends: ../llama-cpp-cpu.yaml
+vars: {opt: -O2}
+# The buffer sizes that the trigger reads are logged from verbosity 4 up.
+serve: ["{{ prefix }}/bin/llama-server", -lv, "4", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}", -ngl, "999"]
+timeouts: {start: 600s}
+checks:
+  # With no device, llama.cpp goes on with the CPU, and may still say that it "offloaded" every layer.
+  device-used: {log: '{{ backend }}\d+ (model )?buffer size = +(0\.0[1-9]|0\.[1-9]|[1-9])', at_least: 1, trigger: true}
+  no-device-error: {log: '(CUDA|ROCm) error: |vk::\w+: Error\w+', equals: 0}

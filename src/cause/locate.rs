@@ -1,0 +1,87 @@
+//! `locate`: one run of a reference and a suspect, with their graphs watched.
+
+use anyhow::Result;
+
+use crate::dialect::Api;
+use crate::error::InputError;
+use crate::judge::location::{self, Location};
+use crate::judge::{Verdict, Verdicts};
+use crate::progress::{Interrupted, Progress};
+use crate::record::Record;
+use crate::run::{self, Executor};
+use crate::runtime::lease::Lease;
+use crate::scenario::Scenario;
+use crate::trace::{Control, Order};
+
+pub struct Located {
+    pub location: Location,
+    pub record: Record,
+    pub verdicts: Verdicts,
+}
+
+/// `names` are those of the reference and the suspect, which may be one variant.
+pub async fn locate(
+    mut scenario: Scenario,
+    names: [String; 2],
+    graphs: Option<u32>,
+    executor: &Executor,
+    progress: &Progress,
+) -> Result<Located> {
+    scenario.select(&names);
+    // The suspect follows the values that the reference has left.
+    scenario.variants.sort_by_key(|plan| plan.name != names[0]);
+    if let Some(plan) =
+        scenario.variants.iter().find(|it| names.contains(&it.name) && it.lab.api == Api::Vllm)
+    {
+        let problem = format!("`{}` is a vLLM, and only ggml's graphs can be watched", plan.name);
+        return Err(InputError::new(problem)
+            .hint("`reprolab compare --only numerics` says whether it differs")
+            .into());
+    }
+    let mut lease = Lease::new()?;
+    let located = async {
+        let [reference, suspect] = names;
+        let control = Control::prepare(lease.folder()?)?;
+        let order = Order { reference, suspect, control, graphs, uses_fixed_text: false };
+        let first = attempt(&scenario, order.clone(), executor, progress).await?;
+        let has_requests = scenario.variants.iter().all(|plan| plan.requests().next().is_some());
+        if !(first.location.has_other_tokens && has_requests) {
+            return Ok(first);
+        }
+        progress
+            .note("the steps give the two other tokens, so a fixed text is traced in their place");
+        attempt(&scenario, Order { uses_fixed_text: true, ..order }, executor, progress).await
+    };
+    let located: Result<Located> = located.await;
+    lease.release().await.and(located)
+}
+
+async fn attempt(
+    scenario: &Scenario,
+    order: Order,
+    executor: &Executor,
+    progress: &Progress,
+) -> Result<Located> {
+    let mut executor = executor.clone();
+    executor.options.trace = Some(order.clone());
+    let record = executor.run(std::slice::from_ref(scenario), progress).await?;
+    if progress.cancel.is_cancelled() {
+        return Err(Interrupted.into());
+    }
+    let verdicts = run::conclude(&record)?;
+    let Order { reference, suspect, .. } = order;
+    let not_run = verdicts.results.iter().find(|it| {
+        matches!(it.verdict, Verdict::Error | Verdict::Skipped)
+            && [&reference, &suspect].contains(&&it.variant)
+    });
+    let found = location::locate(&record, &verdicts.results).filter(|_| not_run.is_none());
+    let location = found.unwrap_or_else(|| Location {
+        reason: not_run.map_or("nothing was traced".into(), |it| {
+            format!("{}: {}", it.variant, it.reason.as_deref().unwrap_or_default())
+        }),
+        reference: reference.clone(),
+        suspect: suspect.clone(),
+        ..Location::default()
+    });
+    Ok(Located { location, record, verdicts })
+}
