@@ -5,7 +5,8 @@ tags: [founding, hardware]
 lab: llama-cpp-openvino-gpu
 model: {path: "{{ moe_model }}"}
 # No --cpu-moe: on a GPU the backend itself refuses large expert products, and so splits the graph.
-args: [--no-cache-prompt, -lv, 5, -c, 16384]
+# A checkpoint would cut a prompt into a batch that asks for no logits, which fails for another reason.
+args: [--no-cache-prompt, -lv, 5, -c, 16384, --ctx-checkpoints, 0]
 env:
   GGML_OPENVINO_MEMORY_OPTIMIZE: "1"
   ONEDNN_MAX_CPU_ISA: null
@@ -18,8 +19,10 @@ vars:
   prompt: The capital of France is
 
 variants:
-  # The bound on logprobs was measured for tiny-moe in f32, and doesn't carry over.
-  reference: null
+  # It is of use only beside the others, so it is skipped with them.
+  reference:
+    lab: {extends: llama-cpp-cpu, needs: [intel-gpu]}
+    args: [-dev, none]
   patch-1-silent: null
   patch-1-2-uncached: null
   # With another model, the stale ids may be met at start-up or only by the request.
@@ -37,8 +40,13 @@ variants:
     expect: pass
 
 checks:
+  # Their bound was measured for tiny-moe. `numerics` measures its own, on this model.
   logprobs-match-reference: null
   text-matches-reference: null
+  computes-like-reference: {variants: [full], numerics: {variant: reference}}
+  # With the accepted fix, some blobs fail to import on that GPU each time, and are compiled again.
+  warm-start-compiles-nothing: null
+  warm-run-compiles-nothing: null
   graph-is-split: {variants: [full], log: 'graph splits = (?:[3-9]|\d\d+)', at_least: 1, trigger: true}
   # A trigger guards only passes. This keeps a failure on the CPU from counting as one on the GPU.
   no-cpu-fallback:

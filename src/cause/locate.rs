@@ -42,7 +42,14 @@ pub async fn locate(
     let located = async {
         let [reference, suspect] = names;
         let control = Control::prepare(lease.folder()?)?;
-        let order = Order { reference, suspect, control, graphs, uses_fixed_text: false };
+        let order = Order {
+            reference,
+            suspect,
+            control,
+            graphs,
+            uses_fixed_text: false,
+            saved: Default::default(),
+        };
         let first = attempt(&scenario, order.clone(), executor, progress).await?;
         let has_requests = scenario.variants.iter().all(|plan| plan.requests().next().is_some());
         if !(first.location.has_other_tokens && has_requests) {
@@ -50,7 +57,13 @@ pub async fn locate(
         }
         progress
             .note("the steps give the two other tokens, so a fixed text is traced in their place");
-        attempt(&scenario, Order { uses_fixed_text: true, ..order }, executor, progress).await
+        attempt(
+            &scenario,
+            Order { uses_fixed_text: true, saved: Default::default(), ..order },
+            executor,
+            progress,
+        )
+        .await
     };
     let located: Result<Located> = located.await;
     lease.release().await.and(located)

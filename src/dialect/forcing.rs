@@ -55,13 +55,15 @@ impl<C: Caller> Scorer<'_, C> {
 
     /// The server scores no prompt, so its cache is made to grow by chunks, and then by tokens.
     async fn force_by_growing_prompts(&self, ids: &[u64]) -> Result<Vec<Distribution>> {
+        let letter =
+            self.tokenize("a", false).await?.pop().context("the tokenizer gave no token")?;
         let mut places = Vec::new();
         for length in (CHUNK..PREFILLED).step_by(CHUNK).chain(PREFILLED..ids.len()) {
             // A token that ends inside a character would come with no likelihoods. They are from
             // before the bias.
             let request = json!({
                 "prompt": ids[..length], "n_predict": 1, "n_probs": LISTED, "temperature": 0,
-                "cache_prompt": true, "id_slot": 0, "logit_bias": [[ids[length], 1000]],
+                "cache_prompt": true, "id_slot": 0, "logit_bias": [[letter, 1000]],
             });
             let reply = self.caller.post("/completion", request).await?;
             ensure!(reply["truncated"] != true, "the context has no room for {} tokens", ids.len());

@@ -6,6 +6,7 @@
 mod control;
 
 use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,6 +14,7 @@ use anyhow::Result;
 pub use control::Control;
 
 use crate::engine::{Installation, LiveEngine, Role};
+use crate::judge::location;
 use crate::progress::Progress;
 use crate::record::trace::{Pass, Trace};
 use crate::record::{Entry, VariantRecord, Writer};
@@ -32,6 +34,8 @@ pub struct Order {
     pub graphs: Option<u32>,
     /// A fixed text is sent in place of the steps.
     pub uses_fixed_text: bool,
+    /// The reference's passes, once it has run.
+    pub saved: Arc<Mutex<Vec<Trace>>>,
 }
 
 struct Tracer<'a> {
@@ -59,20 +63,29 @@ pub async fn run(
     let aside = Rc::new(Writer::create(scratch.path(), record.secrets.clone())?);
     let prompts = workload::prompts(installation, seed, &aside, progress).await?;
     let tracer = Tracer { installation, order, prompts, record, scratch, progress };
-    if *name == order.reference && !tracer.pass(Pass::Outputs, true).await?.graphs.is_empty() {
-        tracer.pass(Pass::Nodes, true).await?;
+    let saved = || order.saved.lock().unwrap_or_else(PoisonError::into_inner);
+    for pass in [Pass::Outputs, Pass::Nodes].into_iter().filter(|_| *name == order.reference) {
+        let trace = tracer.pass(pass, true).await?;
+        saved().push(trace);
     }
-    if *name != order.suspect || tracer.pass(Pass::Outputs, false).await?.graphs.is_empty() {
+    if *name != order.suspect {
         return Ok(());
     }
-    tracer.pass(Pass::Layers, false).await?;
-    let nodes = tracer.pass(Pass::Nodes, false).await?;
-    tracer.pass(Pass::Unfollowed, false).await?;
-    if nodes.failure.is_some() || nodes.nodes().any(|node| !node.is_on_cpu()) {
-        tracer.pass(Pass::Host, false).await?;
+    let is_one = order.reference == order.suspect;
+    let repeats = std::iter::repeat_n(Pass::Nodes, if is_one { REPEATS } else { 1 });
+    let mut traces = Vec::new();
+    for pass in [Pass::Outputs, Pass::Unfollowed].into_iter().chain(repeats) {
+        traces.push(tracer.pass(pass, false).await?);
+        if traces[0].graphs.is_empty() {
+            return Ok(());
+        }
     }
-    for _ in (1..REPEATS).filter(|_| order.reference == order.suspect) {
-        tracer.pass(Pass::Nodes, false).await?;
+    if location::needs_coarser_passes(&saved(), &traces, is_one) {
+        tracer.pass(Pass::Layers, false).await?;
+        if traces.iter().any(|it| it.failure.is_some() || it.nodes().any(|node| !node.is_on_cpu()))
+        {
+            tracer.pass(Pass::Host, false).await?;
+        }
     }
     Ok(())
 }
@@ -82,11 +95,6 @@ impl Tracer<'_> {
     async fn pass(&self, pass: Pass, is_reference: bool) -> Result<Trace> {
         let control = &self.order.control;
         let activity = pass.activity();
-        self.progress.note(if is_reference {
-            format!("{activity}, as the reference")
-        } else {
-            activity.into()
-        });
         let mut watched = Installation::clone(self.installation);
         control.attach(&mut watched.plan.env, pass, is_reference)?;
         watched.spec.mounts.push(Mount::writable(&control.0));

@@ -3,6 +3,7 @@
 mod discovery;
 mod doctor;
 mod host;
+mod labs;
 mod overlay;
 mod patches_only;
 mod request;

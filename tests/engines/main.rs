@@ -8,6 +8,7 @@ mod founding;
 mod hunt;
 mod install;
 mod llama;
+mod locate;
 mod remote;
 #[path = "../support/mod.rs"]
 mod support;

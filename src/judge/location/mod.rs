@@ -49,6 +49,11 @@ pub fn locate(record: &Record, results: &[VariantResult]) -> Option<Location> {
     Some(location)
 }
 
+/// With `is_exact` the two are one variant.
+pub fn needs_coarser_passes(reference: &[Trace], suspect: &[Trace], is_exact: bool) -> bool {
+    Traces { reference, suspect, is_exact }.hindrance().is_some()
+}
+
 struct Traces<'a> {
     reference: &'a [Trace],
     suspect: &'a [Trace],
@@ -85,6 +90,21 @@ impl Traces<'_> {
         ))
     }
 
+    /// Why the pass over every node may have missed the fault.
+    fn hindrance(&self) -> Option<String> {
+        match (self.failure(Pass::Nodes), self.symptom()) {
+            (_, Symptom { survives: Some(false), unwatched: Some(plain), watched: Some(cut) }) => {
+                Some(format!(
+                    "the symptom {} when every node is watched",
+                    if cut < plain { "vanishes" } else { "changes" }
+                ))
+            }
+            (Some(why), _) => Some(format!("with every node watched, {why}")),
+            (_, Symptom { survives: None, .. }) => Some("no output could be compared".into()),
+            _ => None,
+        }
+    }
+
     fn symptom(&self) -> Symptom {
         let [plain, cut] = [Pass::Outputs, Pass::Unfollowed].map(|pass| self.reading(pass));
         let graphs = if cut.graphs == 0 { plain.graphs } else { plain.graphs.min(cut.graphs) };
@@ -114,21 +134,10 @@ fn read(reference: &[Trace], suspect: &[Trace], is_exact: bool, failed: &[&str])
         ..Location::default()
     };
     let is_sure = |reading: &Reading| reading.over_limit().any(|node| !node.graphs_differ);
-    let hindrance = match (traces.failure(Pass::Nodes), &symptom) {
-        (_, Symptom { survives: Some(false), unwatched: Some(plain), watched: Some(cut) }) => {
-            Some(format!(
-                "the symptom {} when every node is watched: the outputs' error goes from {plain:.1e} to {cut:.1e}",
-                if cut < plain { "vanishes" } else { "changes" }
-            ))
-        }
-        (Some(why), _) => Some(format!("with every node watched, {why}")),
-        _ => None,
-    };
+    let hindrance = traces.hindrance();
     // Errors that only watching brings about are not the fault.
     let is_artefact =
         !is_exact && symptom.survives == Some(false) && symptom.watched > symptom.unwatched;
-    let hindrance =
-        hindrance.or((symptom.survives.is_none()).then(|| "no output could be compared".into()));
     location.symptom = symptom;
     let is_distorted = !is_exact && location.symptom.survives == Some(false);
 
@@ -144,7 +153,10 @@ fn read(reference: &[Trace], suspect: &[Trace], is_exact: bool, failed: &[&str])
         for pass in
             [Pass::Host, Pass::Layers].into_iter().filter(|it| *it == Pass::Host || !is_artefact)
         {
-            let reading = traces.reading(pass);
+            let mut reading = traces.reading(pass);
+            if !is_exact && location.symptom.watched == Some(0.0) {
+                reading.matched.iter_mut().for_each(|node| node.limit = ops::OF_FUSION);
+            }
             // An error that shows only at the end could come from anywhere.
             if reading.over_limit().any(|node| !node.is_output) {
                 location.remarks.insert(0, why);

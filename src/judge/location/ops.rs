@@ -2,6 +2,8 @@
 
 /// Products round their inputs to 8 or 16 bits. Healthy backends have been seen at 0.033.
 pub const LOOSE: f64 = 0.05;
+/// For half a layer, where the two agree to the bit unless nodes are fused.
+pub const OF_FUSION: f64 = 0.02;
 /// For an op that works in single precision. Healthy backends stay a hundred times below.
 pub const TIGHT: f64 = 1e-4;
 /// Where a node's parameters or integer inputs differ, this much shows that it matters.

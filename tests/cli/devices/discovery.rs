@@ -219,3 +219,104 @@ fn a_card_that_is_resetting_is_waited_for() {
     host.project.write(&status, "Operational\n");
     finish(&host, "run", run);
 }
+
+#[test]
+fn a_card_that_another_program_fills_is_waited_for() {
+    let host = Host::new();
+    host.gaudi(0, 0);
+    let fill = |used| host.hl_smi(&format!("echo 0000:b0:00.0, 0, HL-225, 1.24.1, {used} MiB"));
+    fill(98304);
+    let run = start(&host, "run", "a");
+    waits(&host, "run");
+    fill(768);
+    finish(&host, "run", run);
+}
+
+#[test]
+fn each_start_waits_for_the_reset_and_a_failed_acquire_is_no_finding() {
+    let host = Host::new();
+    let status = host.project.path(&format!("{}/status", host.gaudi(0, 0))).display().to_string();
+    let lab = |refusal: &str| {
+        let script =
+            format!("{refusal} || {{ echo Device acquire failed; exit 1; }}; exec python3 $0 $1");
+        let serve =
+            serde_json::json!(["sh", "-c", script, "{{ here }}/labs/server.py", "{{ port }}"]);
+        format!("lab: {{api: openai, needs: [gaudi], serve: {serve}}}\n")
+    };
+    let reset = format!("echo In reset >{status}");
+    let steps = format!("setup: [[sh, -c, '{reset}']]\nsteps: [{{send: {{a: {{prompt: Hi}}}}}}]");
+    host.project.write("s.yaml", lab(&format!("grep -q Operational {status}")) + &steps);
+    let log = fs::File::create(host.project.path("log")).unwrap();
+    let run = host.command(&["run", "s.yaml"], &[]).stderr(log).spawn().unwrap();
+    eventually("it waits", || host.project.read("log").contains("to reset"));
+    fs::write(&status, "Operational\n").unwrap();
+    Ran::from(run.wait_with_output().unwrap()).exits(0);
+
+    host.project.write("s.yaml", lab("false"));
+    host.reprolab(&["run", "s.yaml", "--json"], &[])
+        .verdicts(&["error"])
+        .says("could not get GAUDI2");
+}
+
+#[test]
+fn nvidia_and_amd_cards_are_chosen_by_their_own_variables() {
+    let host = Host::new();
+    (0..2).for_each(|index| host.nvidia(index));
+    (2..5).for_each(|index| drop(host.amd(index)));
+    for (needs, env, name, wanted) in [
+        ("nvidia-gpu", &[][..], "CUDA_VISIBLE_DEVICES", "GPU-aaa0"),
+        ("nvidia-gpu, nvidia-gpu", &[], "CUDA_VISIBLE_DEVICES", "GPU-aaa0,GPU-aaa1"),
+        ("nvidia-gpu", &[("CUDA_VISIBLE_DEVICES", "1")], "CUDA_VISIBLE_DEVICES", "GPU-aaa1"),
+        ("nvidia-gpu", &[("CUDA_VISIBLE_DEVICES", "GPU-aaa1")], "CUDA_VISIBLE_DEVICES", "GPU-aaa1"),
+        ("amd-gpu", &[("HIP_VISIBLE_DEVICES", "1")], "ROCR_VISIBLE_DEVICES", "1"),
+        (
+            "amd-gpu",
+            &[("ROCR_VISIBLE_DEVICES", "1,2"), ("HIP_VISIBLE_DEVICES", "1")],
+            "ROCR_VISIBLE_DEVICES",
+            "2",
+        ),
+        ("amd-gpu, vulkan", &[("GGML_VK_VISIBLE_DEVICES", "3")], "GGML_VK_VISIBLE_DEVICES", "3"),
+    ] {
+        run(&host, needs, env).exits(0);
+        assert_eq!(variable(&host, name), wanted, "{env:?}");
+    }
+    run(&host, "nvidia-gpu", &[("CUDA_VISIBLE_DEVICES", "")]).exits(4).says("names no card");
+    let ran = run(&host, "nvidia-gpu", &[]);
+    let devices = &entries(&host.project, &ran, "placed")[0]["devices"];
+    assert_eq!(devices["nvidia-gpu"], "NVIDIA L4 at 0000:00:02.0, nvidia7");
+}
+
+#[test]
+fn device_memory_is_read_from_a_file_or_a_program_and_never_guessed() {
+    let host = Host::new();
+    host.nvidia(0);
+    host.npu(0);
+    let used = host.amd(1);
+    host.program("nvidia-smi", "echo 00000000:00:02.0, GPU-aaa0, NVIDIA L4, 570.1, 300 MiB");
+    let check = "checks: {fits: {resource: device_memory, at_most: 1G}}";
+    for (needs, verdict) in [
+        ("nvidia-gpu", "clean"),
+        ("amd-gpu", "regressed"),
+        ("intel-npu", "inconclusive"),
+        ("none", "inconclusive"),
+    ] {
+        scenario(&host, "s.yaml", needs, &format!("echo 2000000000 >{used}"));
+        host.project.write("s.yaml", host.project.read("s.yaml") + check);
+        host.reprolab(&["run", "s.yaml", "--json"], &[]).verdicts(&[verdict]);
+    }
+}
+
+#[test]
+fn a_new_kind_of_device_is_a_file() {
+    let host = Host::new();
+    host.gpu(0, "0x1e52", "tenstorrent");
+    run(&host, "gaudy", &[]).exits(2).says("did you mean `gaudi`?").says("s.yaml:1");
+    let profile = "title: Wormhole\nentries: sys/class/drm/renderD{index}\nvendor: '0x1e52'
+nodes: ['dri/renderD{index}']\nenv: {CARD: '{address}'}";
+    host.project.write("labs/devices/wormhole.yaml", profile);
+    run(&host, "wormhole", &[]).exits(0);
+    assert_eq!(variable(&host, "CARD"), "0000:00:02.0");
+    host.reprolab(&["doctor"], &[]).says("Wormhole 7d55 at 0000:00:02.0");
+    host.project.write("labs/devices/wormhole.yaml", profile.replace("renderD{index}\n", "*\n"));
+    run(&host, "wormhole", &[]).exits(2).says("wormhole.yaml:2");
+}

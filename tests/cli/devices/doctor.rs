@@ -27,6 +27,11 @@ fn every_lab_is_listed_with_what_it_lacks() {
         ("vllm-gaudi", "has no gaudi"),
         ("llama-cpp-openvino-gpu", "has no intel-gpu"),
         ("llama-cpp-openvino-npu", "has no intel-npu"),
+        ("llama-cpp-cuda", "has no nvidia-gpu"),
+        ("llama-cpp-rocm-image", "has no amd-gpu"),
+        ("llama-cpp-vulkan", "has no vulkan"),
+        ("vllm-cuda", "has no nvidia-gpu"),
+        ("vllm-rocm", "has no amd-gpu"),
         ("broken", "can't be read"),
     ] {
         let lack = &named(&ran, "labs", lab)["lacks"][0];

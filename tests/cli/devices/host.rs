@@ -21,6 +21,7 @@ impl Host {
     pub fn new() -> Self {
         let host = Self { project: Project::new() };
         host.hl_smi("exit 1");
+        host.program("nvidia-smi", "exit 1");
         host
     }
 
@@ -67,8 +68,37 @@ impl Host {
         dir
     }
 
+    /// Its UUID is `GPU-aaaN`, and its node is not in the order of its address.
+    pub fn nvidia(&self, index: u32) {
+        self.gpu(index, "0x10de", "nvidia");
+        let minor = 7 - index;
+        let information = format!(
+            "Model: \t\t NVIDIA L4\nIRQ: 9\nGPU UUID: \t GPU-aaa{index}\nVideo BIOS: \t 95.04.29\nDevice Minor: \t {minor}\n"
+        );
+        self.project.write(
+            &format!("host/proc/driver/nvidia/gpus/0000:0{index}:02.0/information"),
+            information,
+        );
+        for node in [&format!("nvidia{minor}"), "nvidiactl", "nvidia-uvm"] {
+            self.project.write(&format!("host/dev/{node}"), "");
+        }
+    }
+
+    /// Returns the file that says how much of its memory is in use.
+    pub fn amd(&self, index: u32) -> String {
+        self.gpu(index, "0x1002", "amdgpu");
+        self.project.write("host/dev/kfd", "");
+        let file = format!("host/sys/devices/pci0000:00/0000:0{index}:02.0/mem_info_vram_used");
+        self.project.write(&file, "1024\n");
+        file
+    }
+
     pub fn hl_smi(&self, script: &str) {
-        let file = self.project.write("bin/hl-smi", format!("#!/bin/sh\n{script}\n"));
+        self.program("hl-smi", script);
+    }
+
+    pub fn program(&self, name: &str, script: &str) {
+        let file = self.project.write(&format!("bin/{name}"), format!("#!/bin/sh\n{script}\n"));
         fs::set_permissions(file, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
@@ -86,7 +116,10 @@ impl Host {
     pub fn command(&self, args: &[&str], env: &[(&str, &str)]) -> Command {
         let mut command = self.project.command(args);
         for (name, _) in std::env::vars() {
-            if ["SLURM_", "HABANA_", "ZE_"].iter().any(|prefix| name.starts_with(prefix)) {
+            if ["SLURM_", "HABANA_", "ZE_", "CUDA_", "HIP_", "ROCR_", "GGML_"]
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
+            {
                 command.env_remove(name);
             }
         }
@@ -104,7 +137,8 @@ impl Host {
         self.command(args, env).output().unwrap().into()
     }
 
-    /// An engine that has every image, and refuses every container. Gives the requests for those.
+    /// An engine that has every image, and refuses every container. Gives the requests for those,
+    /// and the first lines of those for builds.
     pub fn start_docker(&self, runtimes: &[&str]) -> mpsc::Receiver<Value> {
         let listener = UnixListener::bind(self.project.path("docker.sock")).unwrap();
         let runtimes: Value = runtimes.iter().map(|name| (*name, json!({}))).collect();
@@ -123,11 +157,20 @@ fn answer(mut stream: UnixStream, runtimes: &Value, created: &mpsc::Sender<Value
     let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body).unwrap();
+    if head.iter().any(|line| line == "transfer-encoding: chunked") {
+        let ends = (&mut reader).split(b'\n').map_while(Result::ok).any(|line| line == b"0\r");
+        assert!(ends && reader.read_exact(&mut [0; 2]).is_ok());
+    }
     let asks = |path| head.first().is_some_and(|line| line.contains(path));
     let (status, reply) = if asks("/version") {
         (200, json!({"ApiVersion": "1.41"}))
     } else if asks("/info") {
         (200, json!({"ServerVersion": "20.10.0", "Runtimes": runtimes}))
+    } else if asks("/build") {
+        created.send(head[0].clone().into()).ok();
+        (400, json!({"message": "this engine builds no images"}))
+    } else if asks("/images/reprolab-lab") {
+        (404, json!({"message": "no such image"}))
     } else if asks("/images/") {
         (200, json!({"Id": "sha256:1234"}))
     } else if asks("/containers/create") {

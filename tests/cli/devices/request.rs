@@ -1,4 +1,4 @@
-//! The container that Docker is asked for. docs/hosts.md names the vendors' pages that it follows.
+//! The container that Docker is asked for. docs/devices.md names the vendors' pages that it follows.
 
 use std::os::unix::fs::chown;
 
@@ -93,4 +93,107 @@ fn a_real_container_has_the_node_and_its_group() {
     host.project.write("s.yaml", in_base_image("intel-gpu") + &steps);
     let real = std::env::var("DOCKER_HOST").unwrap_or_default();
     host.reprolab(&["run", "s.yaml", "--json"], &[("DOCKER_HOST", &real)]).verdicts(&["clean"]);
+}
+
+#[test]
+fn of_two_intel_gpus_a_container_gets_the_chosen_one_and_a_process_is_warned() {
+    let host = Host::new();
+    host.gpu(0, INTEL, "i915");
+    host.gpu(1, INTEL, "xe");
+    let requests = host.start_docker(&[]);
+    host.project.write("s.yaml", in_base_image("intel-gpu"));
+    for (choice, node) in [
+        ("", "dri/renderD128"),
+        ("renderD129", "dri/renderD129"),
+        ("0000:01:02.0", "dri/renderD129"),
+    ] {
+        host.reprolab(&["run", "s.yaml"], &[("REPROLAB_DEVICES", choice)]).exits(3);
+        assert_eq!(requests.try_recv().unwrap()["HostConfig"]["Devices"], mapped(&host, &[node]));
+    }
+    host.reprolab(&["doctor", "llama-cpp-openvino-gpu", "--runtime", "process"], &[])
+        .exits(4)
+        .says("with several Intel GPUs");
+}
+
+#[test]
+fn an_nvidia_gpu_is_asked_for_in_the_way_that_the_host_has() {
+    let classic = |more| json!([{"Driver": "nvidia", "DeviceIDs": ["GPU-aaa0"], "Capabilities": [["gpu", more, "utility"]]}]);
+    let hook = "usr/bin/nvidia-container-runtime-hook";
+    for (need, file, wanted) in [
+        ("nvidia-gpu", hook, classic("compute")),
+        ("vulkan", hook, classic("graphics")),
+        (
+            "nvidia-gpu",
+            "etc/cdi/nvidia.yaml",
+            json!([{"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=GPU-aaa0"]}]),
+        ),
+    ] {
+        let host = Host::new();
+        host.nvidia(0);
+        host.nvidia(1);
+        host.project.write(&format!("host/{file}"), "");
+        assert_eq!(request(&host, &in_base_image(need))["HostConfig"]["DeviceRequests"], wanted);
+    }
+}
+
+#[test]
+fn an_amd_gpu_is_its_nodes() {
+    for (need, nodes) in
+        [("amd-gpu", &["dri/renderD128", "kfd"][..]), ("vulkan", &["dri/renderD128"])]
+    {
+        let host = Host::new();
+        host.amd(0);
+        host.amd(1);
+        let request = request(&host, &in_base_image(need));
+        assert_eq!(request["HostConfig"]["Devices"], mapped(&host, nodes));
+        assert_eq!(
+            (&request["HostConfig"]["DeviceRequests"], &request["Env"]),
+            (&Value::Null, &json!([]))
+        );
+    }
+}
+
+#[test]
+fn an_image_is_built_with_the_proxy() {
+    let host = Host::new();
+    let requests = host.start_docker(&[]);
+    host.project.write("s.yaml", r#"lab: {api: openai, serve: ["false"], image: {run: ["true"]}}"#);
+    let env = [("HTTPS_PROXY", "http://127.0.0.1:9"), ("no_proxy", "inside.example")];
+    host.reprolab(&["run", "s.yaml"], &env).exits(3).says("building the image");
+    let line = requests.try_recv().unwrap().to_string();
+    assert!(
+        ["buildargs", "HTTPS_PROXY", "inside.example"].iter().all(|it| line.contains(it)),
+        "{line}"
+    );
+}
+
+#[test]
+fn dockers_context_is_followed() {
+    use sha2::Digest;
+    let host = Host::new();
+    host.start_docker(&[]);
+    let endpoint = format!("unix://{}", host.project.path("docker.sock").display());
+    let folder = hex::encode(sha2::Sha256::digest("rootless"));
+    let meta = json!({"Name": "rootless", "Endpoints": {"docker": {"Host": endpoint}}});
+    host.project.write(&format!("config/contexts/meta/{folder}/meta.json"), meta.to_string());
+    host.project.write("config/config.json", r#"{"currentContext": "rootless"}"#);
+    host.project.write("s.yaml", in_base_image(""));
+    let run = |context| {
+        let env = [("DOCKER_HOST", ""), ("DOCKER_CONFIG", "config"), ("DOCKER_CONTEXT", context)];
+        host.reprolab(&["run", "s.yaml"], &env)
+    };
+    run("").exits(3).says("this engine makes no containers");
+    run("gone").exits(3).says("unknown context `gone`");
+}
+
+#[test]
+fn every_part_of_a_model_is_mounted_and_a_missing_one_is_the_labs_error() {
+    let host = Host::new();
+    let scenario = "lab: llama-cpp-image\nmodel: {path: m-00001-of-00002.gguf}\n";
+    host.project.write("m-00001-of-00002.gguf", "1");
+    let second = host.project.write("m-00002-of-00002.gguf", "2");
+    let mounts = request(&host, scenario)["HostConfig"]["Mounts"].to_string();
+    assert!(mounts.contains("m-00001-of") && mounts.contains("m-00002-of"), "{mounts}");
+    std::fs::remove_file(second).unwrap();
+    host.reprolab(&["run", "s.yaml"], &[]).exits(3).says("m-00002-of-00002.gguf");
 }
