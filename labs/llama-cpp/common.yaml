@@ -1,6 +1,7 @@
 about: What the llama.cpp labs share.
 api: llama-cpp
 print_version: ["{{ prefix }}/bin/llama-server", --version]
+no_model_with: [--models-preset, --models-dir, LLAMA_ARG_MODELS_PRESET, LLAMA_ARG_MODELS_DIR]
 constrains_tool_calls: true
 ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6, iri, iri-reference,
                   json-pointer, regex, relative-json-pointer, uri, uri-reference, uri-template]

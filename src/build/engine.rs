@@ -47,7 +47,7 @@ pub async fn obtain(jobs: &JobRunner, plan: &Plan, toolchain: &Toolchain<'_>) ->
             if let Some(spec) = plan.conda_spec() {
                 prebuilt(jobs, spec, plan.lab.conda_build.as_deref(), &mut engine).await?;
             }
-            let commands = (plan.serve_command(), &plan.env, &plan.setup, &plan.steps);
+            let commands = plan.as_run();
             if let Some(tools) = plan
                 .lab
                 .tools

@@ -7,6 +7,7 @@ mod download;
 pub mod engine;
 pub mod fitting;
 pub mod git;
+mod hub;
 mod jobs;
 pub mod model;
 pub mod overlay;

@@ -1,9 +1,9 @@
 //! Models: local, downloaded or converted.
 
+use super::hub::{self, Snapshot};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use indexmap::IndexMap;
 
 use super::download::{self, Download};
 use super::{JobRunner, cache, tools};
@@ -45,7 +45,7 @@ impl ModelFiles {
         Self {
             path: path.to_owned(),
             parts: paths_of_parts(path),
-            facts: ModelFacts { origin: String::new(), sha256, bytes },
+            facts: ModelFacts { sha256, bytes, ..ModelFacts::default() },
             first_sha256: sums[0].clone(),
             _entry: None,
         }
@@ -87,7 +87,7 @@ async fn converted(
 ) -> Result<ModelFiles> {
     let local = model.path.as_deref().map(on_disk).transpose()?.map(|found| found.facts.sha256);
     let key = plan.fingerprint(&(
-        &model.hf, &model.rev, &model.file, &model.files, &model.url, local, convert,
+        &model.hf, &model.rev, &model.file, &model.files, &model.url, local, convert, &model.quant,
     ));
     let entry = cache::entry(&jobs.progress, "models", &key, async |dir| {
         let input = original(jobs, model).await?;
@@ -117,16 +117,17 @@ async fn converted(
 }
 
 async fn original(jobs: &JobRunner, model: &Model) -> Result<Option<ModelFiles>> {
-    let parts =
-        model.file.as_ref().or(model.url.as_ref()).map(|first| parts_of(first)).unwrap_or_default();
-    let sha256 = model.sha256.as_deref().filter(|_| model.convert.is_none() && parts.len() < 2);
-    let mut key =
-        digest::of_json(&(&model.hf, &model.rev, &model.file, &model.files, &model.url, sha256));
-    if parts.len() > 1 {
-        key = digest::of_json(&(key, &parts));
+    if let Some(named) = model.url.as_deref().and_then(hub::model_at) {
+        let model = Model { sha256: model.sha256.clone(), convert: model.convert.clone(), ..named };
+        return from_hub(&jobs.progress, model.hf.as_deref().unwrap_or_default(), &model)
+            .await
+            .map(Some);
     }
     if let Some(url) = &model.url {
-        let name = files::name_in_url(url);
+        let (name, parts) = (files::name_in_url(url), parts_of(url));
+        let sha256 =
+            model.sha256.as_deref().filter(|_| model.convert.is_none() && parts.len() == 1);
+        let key = digest::of_json(&(&parts, sha256));
         let fetch = async |dir: &Path| {
             for url in &parts {
                 let to = dir.join(files::name_in_url(url));
@@ -141,12 +142,7 @@ async fn original(jobs: &JobRunner, model: &Model) -> Result<Option<ModelFiles>>
         )));
     }
     if let Some(repository) = &model.hf {
-        let fetch =
-            async |dir: &Path| hugging_face(&jobs.progress, repository, model, sha256, dir).await;
-        return Ok(Some(ModelFiles::cached(
-            cache::entry(&jobs.progress, "models", &key, fetch).await?,
-            model.file.as_deref(),
-        )));
+        return from_hub(&jobs.progress, repository, model).await.map(Some);
     }
     model.path.as_deref().map(on_disk).transpose()
 }
@@ -172,61 +168,31 @@ fn on_disk(path: &Path) -> Result<ModelFiles> {
     Ok(ModelFiles::of_parts(path, &sums, bytes))
 }
 
-async fn hugging_face(
-    progress: &Progress,
-    repository: &str,
-    model: &Model,
-    sha256: Option<&str>,
-    dir: &Path,
-) -> Result<()> {
-    let endpoint = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
-    let (endpoint, token) = (endpoint.trim_end_matches('/'), std::env::var("HF_TOKEN").ok());
-    let rev = model.rev.as_deref().unwrap_or("main").replace('/', "%2F");
-    let wanted: IndexMap<String, Option<String>> = match &model.file {
-        Some(file) => {
-            parts_of(file).into_iter().map(|it| (it, sha256.map(str::to_owned))).collect()
+async fn from_hub(progress: &Progress, repository: &str, model: &Model) -> Result<ModelFiles> {
+    let snapshot = Snapshot::of(progress, repository, model).await?;
+    let names = snapshot.files_of(model)?;
+    let is_one_file = model.file.is_some() || model.quant.is_some();
+    let own_sum = model
+        .sha256
+        .as_ref()
+        .filter(|_| is_one_file && names.len() == 1 && model.convert.is_none());
+    let key = digest::of_json(&(
+        repository,
+        snapshot.commit.as_ref().or(model.rev.as_ref()),
+        &names,
+        &model.files,
+        own_sum,
+    ));
+    let fetch = async |dir: &Path| {
+        for name in &names {
+            let sha256 = model.files.get(name).and_then(Option::as_ref).or(own_sum);
+            snapshot.fetch(progress, name, sha256.map(String::as_str), &dir.join(name)).await?;
         }
-        None if !model.files.is_empty() => model.files.clone(),
-        None => {
-            let url = format!("{endpoint}/api/models/{repository}/revision/{rev}");
-            let listed =
-                progress.unless_stopped(weights_and_settings(&url, token.as_deref())).await;
-            listed.with_context(|| format!("can't list the files of {repository}"))?
-        }
+        Ok(())
     };
-    for (name, sha256) in &wanted {
-        let url = format!("{endpoint}/{repository}/resolve/{rev}/{name}");
-        download::to_file(
-            progress,
-            Download { url: &url, sha256: sha256.as_deref(), bearer: token.as_deref() },
-            &dir.join(name),
-        )
-        .await?;
-    }
-    Ok(())
-}
-
-async fn weights_and_settings(
-    url: &str,
-    token: Option<&str>,
-) -> Result<IndexMap<String, Option<String>>> {
-    let info: serde_json::Value =
-        serde_json::from_slice(&download::get(url, token).await?.bytes().await?)?;
-    let names = info["siblings"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|file| file["rfilename"].as_str());
-    let needed = |name: &&str| {
-        !name.contains('/')
-            && [".safetensors", ".json", ".txt", ".model", ".jinja"]
-                .iter()
-                .any(|kind| name.ends_with(kind))
-    };
-    let wanted: IndexMap<_, _> = names.filter(needed).map(|name| (name.to_owned(), None)).collect();
-    ensure!(
-        wanted.keys().any(|name| name.ends_with(".safetensors")),
-        LabError::new("it has no safetensors weights", "name the model's file with `file:`")
-    );
-    Ok(wanted)
+    let entry = cache::entry(progress, "models", &key, fetch).await?;
+    let mut found =
+        ModelFiles::cached(entry, names.first().filter(|_| is_one_file).map(String::as_str));
+    (found.facts.commit, found.facts.files) = (snapshot.commit, names);
+    Ok(found)
 }

@@ -76,7 +76,7 @@ impl Disclosure {
 
     fn plan(&mut self, plan: &Plan) {
         self.engine(plan);
-        if let Some(model) = &plan.model {
+        for model in plan.model.iter().chain(plan.models.values()) {
             self.add(URLS, model.hf.iter().map(|repository| format!("Hugging Face {repository}")));
             self.add(URLS, model.url.clone());
             self.add(
@@ -92,6 +92,16 @@ impl Disclosure {
         self.commands(IN_RUNTIME, &plan.env, &plan.setup);
         self.commands(IN_RUNTIME, &plan.env, plan.serves().then(|| plan.serve_command()).iter());
         self.commands(IN_RUNTIME, &plan.env, &plan.lab.print_version);
+        for service in plan.services.values() {
+            let env = plan.env.clone().into_iter().chain(service.env.clone()).collect();
+            self.commands(IN_RUNTIME, &env, [&service.run]);
+        }
+        self.add(IN_RUNTIME, plan.files.iter().map(|(name, text)| format!("write {name}: {text}")));
+        let attached = crate::scenario::template::attachments_in(&plan.steps);
+        self.add(
+            MOUNTS,
+            attached.iter().map(|file| format!("{} (attached in a step)", file.display())),
+        );
         for probe in plan.probes() {
             let env = plan.env.clone().into_iter().chain(probe.env.clone()).collect();
             self.commands(IN_RUNTIME, &env, [&probe.argv]);
@@ -100,7 +110,7 @@ impl Disclosure {
             self.add(REQUESTS, [request.path().to_owned()]);
             self.add(
                 MOUNTS,
-                request.body_file().map(|file| format!("{} (a request's body)", file.display())),
+                request.files().iter().map(|file| format!("{} (a request's body)", file.display())),
             );
         }
         self.add(

@@ -107,21 +107,31 @@ impl Private {
     fn add_keys_of(&mut self, plan: &Plan) {
         let headers = plan.requests().flat_map(|(_, request)| &request.headers);
         let build = plan.lab.build.iter();
-        let variables = plan.env.iter().chain(plan.probes().flat_map(|probe| &probe.env));
+        let variables = plan
+            .env
+            .iter()
+            .chain(plan.probes().flat_map(|probe| &probe.env))
+            .chain(plan.services.values().flat_map(|it| &it.env));
         for (name, value) in headers.chain(variables).chain(build.clone().flat_map(|it| &it.env)) {
             self.add_pairs(keys::pairs_in_text(value).into_iter().chain([(&**name, &**value)]));
         }
         self.add_pairs(plan.vars.iter().filter_map(|(name, it)| Some((&**name, it.as_str()?))));
 
         let serve = plan.serve_command();
-        let probes = plan.probes().map(|probe| &probe.argv);
+        let probes =
+            plan.probes().map(|probe| &probe.argv).chain(plan.services.values().map(|it| &it.run));
         for argv in
             plan.setup.iter().chain(probes).chain([&serve]).chain(build.flat_map(|it| &it.run))
         {
             self.add_pairs(keys::pairs_in(&argv.iter().map(String::as_str).collect::<Vec<_>>()));
         }
-        let model_url = plan.model.as_ref().and_then(|model| model.url.clone());
-        for url in model_url.into_iter().chain(plan.source.as_ref().map(ToString::to_string)) {
+        plan.files.values().for_each(|text| {
+            self.add_pairs(keys::pairs_in_text(text));
+            self.add_keys_in_json(text);
+        });
+        let model_urls =
+            plan.model.iter().chain(plan.models.values()).filter_map(|it| it.url.clone());
+        for url in model_urls.chain(plan.source.as_ref().map(ToString::to_string)) {
             self.add_pairs(keys::pairs_in_text(&url));
         }
         for (_, request) in plan.requests() {
@@ -130,6 +140,7 @@ impl Private {
                 Body::File(file) => read_small(file),
                 Body::Text(text) => text.clone(),
                 Body::Json(json) => json.to_string(),
+                Body::Form(fields) => serde_json::json!(fields).to_string(),
                 Body::Composed(composed) => serde_json::json!(composed.fields).to_string(),
             });
         }

@@ -43,6 +43,7 @@ impl Bundle {
                 // Its models would bring commands that were not disclosed.
                 plan.hunt = None;
                 pin_source(plan, &variant);
+                pin_models(plan, &variant);
                 substitutes.apply(plan)?;
             }
             if !variants.is_empty() {
@@ -82,6 +83,15 @@ fn pin_source(plan: &mut Plan, variant: &VariantRecord) {
     }
 }
 
+fn pin_models(plan: &mut Plan, variant: &VariantRecord) {
+    let others =
+        plan.models.iter_mut().filter_map(|(name, it)| Some((it, variant.models.get(name)?)));
+    for (model, facts) in plan.model.as_mut().zip(variant.model.as_ref()).into_iter().chain(others)
+    {
+        model.rev = facts.commit.clone().or(model.rev.take());
+    }
+}
+
 impl Substitutes {
     fn apply(&self, plan: &mut Plan) -> Result<(), InputError> {
         let existing = |path: &PathBuf| {
@@ -111,6 +121,15 @@ impl Substitutes {
                 }
                 _ => None,
             };
+            for (name, model) in &plan.models {
+                if let Some(path) = model.path.as_deref().filter(|path| !path.exists()) {
+                    let problem = format!(
+                        "the model `{name}` is not in the bundle, and there is no {}",
+                        path.display()
+                    );
+                    return Err(InputError::new(problem).hint("put your own copy at that path"));
+                }
+            }
             for (what, path) in [("model", model), ("source", source)] {
                 if let Some(path) = path.filter(|path| !path.exists()) {
                     return Err(InputError::new(format!(

@@ -65,6 +65,12 @@ fn describe(plan: &Plan) -> Vec<(&'static str, String)> {
         ("source", list(&plan.source)),
         ("patches", list(plan.patches.iter().map(|patch| patch.name()))),
         ("model", plan.model_name.clone().unwrap_or_else(|| list(&plan.model))),
+        ("models", list(plan.models.iter().map(|(name, model)| format!("{name}: {model}")))),
+        ("files", list(plan.files.keys())),
+        (
+            "services",
+            list(plan.services.iter().map(|(name, it)| format!("{name}: {}", command(&it.run)))),
+        ),
         ("serve", if plan.serves() { command(&plan.serve_command()) } else { String::new() }),
         ("env", list(plan.env.iter().map(|(name, value)| format!("{name}={value}")))),
         (

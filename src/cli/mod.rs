@@ -18,6 +18,7 @@ mod new;
 mod output;
 mod patches_only;
 mod placebo;
+mod record;
 mod remote;
 mod replay;
 mod report;
@@ -67,8 +68,10 @@ enum Command {
     Clean(clean::Args),
     /// Say what this host can run, what each lab lacks, and how to mend it
     Doctor(doctor::Args),
-    /// Write a starter scenario, or one from a curl line, a server command or a request log
+    /// Write a starter scenario, or one from a pasted report
     New(new::Args),
+    /// Stand between a real client and its server, and write what it sends as a scenario
+    Record(record::Args),
     /// Show what differs between two runs, or two variants of one
     Diff(diff::Args),
     /// Write a run as one HTML page, as Markdown or as JUnit XML
@@ -111,6 +114,7 @@ pub fn main() -> ExitCode {
         Command::Clean(args) => clean::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::New(args) => new::main(args),
+        Command::Record(args) => record::main(args),
         Command::Diff(args) => diff::main(args),
         Command::Report(args) => report::main(args),
         Command::Bundle(args) => bundle::main(args),

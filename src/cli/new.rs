@@ -9,7 +9,7 @@ use anyhow::Context;
 
 use super::{Outcome, output};
 use crate::error::InputError;
-use crate::import::{Draft, ImportOptions, Paste, STARTER};
+use crate::import::{Draft, ImportOptions, Paste};
 use crate::scenario::{self};
 use crate::util::files;
 use crate::util::text::{printable, shell_line};
@@ -19,12 +19,25 @@ pub struct Args {
     /// A .yaml file, or a folder for scenario.yaml
     #[arg(value_name = "PATH", default_value = "scenario.yaml")]
     path: PathBuf,
+    /// A whole issue or any part of one, or - for stdin. Nothing in it is run
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["from_curl", "from_jsonl"])]
+    from: Option<String>,
     /// curl commands: the text, a file that holds it, or - for stdin. Nothing in it is run
     #[arg(long, value_name = "TEXT")]
     from_curl: Option<String>,
     /// A request log with one JSON object on each line, or - for stdin
     #[arg(long, value_name = "FILE", conflicts_with = "from_curl")]
     from_jsonl: Option<PathBuf>,
+    #[command(flatten)]
+    engine: EngineFlags,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+/// What a written scenario runs on, and expects.
+#[derive(clap::Args, Default, PartialEq)]
+pub struct EngineFlags {
     /// The `llama-server …` or `vllm serve …` command: the text, a file, or - for stdin
     #[arg(long, value_name = "TEXT")]
     server: Option<String>,
@@ -44,77 +57,108 @@ pub struct Args {
     /// The bug writes a log line that matches this
     #[arg(long, value_name = "REGEX")]
     fails_with_log: Option<String>,
-    /// Replace the file if it exists
-    #[arg(long)]
-    force: bool,
+}
+
+impl EngineFlags {
+    pub fn options(self) -> Result<ImportOptions, InputError> {
+        let Self { server, source, model, lab, fails, fails_with_log } = self;
+        let server = server.map(|value| Paste::of_flag("--server", &value)).transpose()?;
+        Ok(ImportOptions {
+            server,
+            lab,
+            source,
+            model,
+            fails,
+            fails_with_log,
+            ..ImportOptions::default()
+        })
+    }
 }
 
 impl Args {
-    fn file(&self) -> PathBuf {
-        if crate::util::files::is_yaml(&self.path) {
-            self.path.clone()
-        } else {
-            self.path.join("scenario.yaml")
-        }
-    }
-
     fn draft(self, folder: &Path) -> Result<Draft, InputError> {
-        let given = [
-            &self.from_curl, &self.server, &self.source, &self.model, &self.lab,
-            &self.fails_with_log,
-        ];
-        if given.iter().all(|flag| flag.is_none())
-            && self.from_jsonl.is_none()
-            && self.fails.is_empty()
-        {
-            return Ok(Draft { yaml: STARTER.into(), ..Draft::default() });
+        let has_paste =
+            self.from.is_some() || self.from_curl.is_some() || self.from_jsonl.is_some();
+        if !has_paste && self.engine == EngineFlags::default() {
+            return Ok(Draft::starter());
         }
         let paste = |flag, value: Option<String>| {
             value.map(|value| Paste::of_flag(flag, &value)).transpose()
         };
         let options = ImportOptions {
+            report: paste("--from", self.from)?,
             curl: paste("--from-curl", self.from_curl)?,
             jsonl: self.from_jsonl.as_deref().map(Paste::read).transpose()?,
-            server: paste("--server", self.server)?,
-            lab: self.lab,
-            source: self.source,
-            model: self.model,
-            fails: self.fails,
-            fails_with_log: self.fails_with_log,
+            ..self.engine.options()?
         };
         Draft::new(&options, folder.to_owned())
     }
 }
 
 pub fn main(args: Args) -> Outcome {
-    let (file, force, named) = (args.file(), args.force, args.path.display().to_string());
-    if !force && file.symlink_metadata().is_ok() {
-        return Err(InputError::new(format!("{} exists already", file.display()))
-            .hint("choose another path, or replace it with --force")
-            .into());
+    let target = Target::new(&args.path, args.force)?;
+    target.write(&args.draft(&target.folder)?)
+}
+
+/// Where a scenario is to be written.
+pub struct Target {
+    named: PathBuf,
+    file: PathBuf,
+    /// Absolute.
+    pub folder: PathBuf,
+    force: bool,
+}
+
+impl Target {
+    /// `path` is a .yaml file, or a folder for scenario.yaml.
+    pub fn new(path: &Path, force: bool) -> anyhow::Result<Self> {
+        let file = if files::is_yaml(path) { path.to_owned() } else { path.join("scenario.yaml") };
+        if !force && file.symlink_metadata().is_ok() {
+            return Err(InputError::new(format!("{} exists already", file.display()))
+                .hint("choose another path, or replace it with --force")
+                .into());
+        }
+        let absolute = std::path::absolute(&file)?;
+        let folder = absolute.parent().unwrap_or(&absolute).to_owned();
+        Ok(Self { named: path.into(), file, folder, force })
     }
-    let absolute = std::path::absolute(&file)?;
-    let draft = args.draft(absolute.parent().unwrap_or(&absolute))?;
-    let mut made = Vec::new();
-    if let Err(error) = save(&draft, &absolute, force, &mut made) {
-        for path in made.iter().rev() {
+
+    /// Fails as `write` would, and leaves nothing.
+    pub fn try_with(&self, draft: &Draft) -> anyhow::Result<()> {
+        self.save(draft, None)
+    }
+
+    fn save(&self, draft: &Draft, force: Option<bool>) -> anyhow::Result<()> {
+        let mut made = Vec::new();
+        let saved = save(draft, &std::path::absolute(&self.file)?, force, &mut made);
+        for path in made.iter().rev().filter(|_| saved.is_err() || force.is_none()) {
             fs::remove_file(path).or_else(|_| fs::remove_dir(path)).ok();
         }
-        return Err(error);
+        saved
     }
-    draft.notes.iter().for_each(|note| output::note(&format!("note: {note}")));
-    let exports: String = draft.secrets.iter().map(|name| format!("  export {name}=…\n")).collect();
-    output::print(&printable(&format!(
-        "wrote {}; next:\n{exports}  reprolab run {}\n",
-        file.display(),
-        shell_line(&[named])
-    )));
-    Ok(0)
+
+    pub fn write(&self, draft: &Draft) -> Outcome {
+        self.save(draft, Some(self.force))?;
+        draft.notes.iter().for_each(|note| output::note(&format!("note: {note}")));
+        let exports: String =
+            draft.secrets.iter().map(|name| format!("  export {name}=…\n")).collect();
+        output::print(&printable(&format!(
+            "wrote {}; next:\n{exports}  reprolab run {}\n",
+            self.file.display(),
+            shell_line(&[self.named.display().to_string()])
+        )));
+        Ok(0)
+    }
 }
 
 /// The file gets its name only once it has proved to be a valid scenario. All else that is made on
-/// the way is added to `made`.
-fn save(draft: &Draft, file: &Path, force: bool, made: &mut Vec<PathBuf>) -> anyhow::Result<()> {
+/// the way is added to `made`. With no `force`, it is only proved.
+fn save(
+    draft: &Draft,
+    file: &Path,
+    force: Option<bool>,
+    made: &mut Vec<PathBuf>,
+) -> anyhow::Result<()> {
     let folder = file.parent().unwrap_or(file);
     let unwritable = || format!("can't write {}", file.display());
     let mut prepare = |path: &Path| {
@@ -137,6 +181,7 @@ fn save(draft: &Draft, file: &Path, force: bool, made: &mut Vec<PathBuf>) -> any
         error.place.take_if(|place| place.file.path.file_name() == trial.path().file_name());
         error
     })?;
+    let Some(force) = force else { return Ok(()) };
     let saved = if force { trial.persist(file) } else { trial.persist_noclobber(file) };
     saved.map(drop).map_err(|failure| failure.error).with_context(unwritable)
 }

@@ -107,10 +107,11 @@ fn runtime_for(
 
 fn for_programs(plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<LabError> {
     let is_built = plan.source.is_some() && !plan.is_prebuilt();
-    let converter = plan.model.as_ref().and_then(|model| model.convert.as_ref());
+    let converters =
+        plan.model.iter().chain(plan.models.values()).filter_map(|it| it.convert.as_ref());
     let tools: Vec<&Tools> = (plan.lab.tools.iter().filter(|_| is_built))
         .chain(&plan.tools)
-        .chain(converter.and_then(|convert| convert.tools.as_ref()))
+        .chain(converters.filter_map(|convert| convert.tools.as_ref()))
         .collect();
     // With no conda program, packages are installed by a library from pip.
     let has_conda =

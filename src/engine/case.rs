@@ -8,9 +8,12 @@ use serde_json::{Map, Value};
 
 use crate::dialect;
 use crate::record::{Exchange, Purpose, Secrets, VariantRecord};
-use crate::scenario::request::Composed;
+use crate::scenario::request::{Composed, FormField};
 use crate::scenario::{Body, Env, Plan, Prompt, Request, Time};
 use crate::util::digest;
+
+/// It is fixed, so that requests that are alike have the same bytes.
+const BOUNDARY: &str = "reprolab-form-5c1f0e7a9b3d4862";
 
 pub struct Case<'a> {
     pub purpose: Purpose,
@@ -43,6 +46,8 @@ pub struct HttpRequest {
     pub path: String,
     pub headers: Env,
     pub body: Bytes,
+    /// The service that it goes to, in place of the engine.
+    pub via: Option<String>,
 }
 
 impl HttpRequest {
@@ -54,20 +59,36 @@ impl HttpRequest {
             path: exchange.path.clone(),
             headers: exchange.headers.clone(),
             body: body.ok_or_else(|| anyhow::anyhow!("can't read the record back"))?.into(),
+            via: None,
         })
     }
 
     pub fn get(path: &str, headers: Env) -> Self {
-        Self { method: "GET".into(), path: path.into(), headers, body: Bytes::new() }
+        Self { method: "GET".into(), path: path.into(), headers, body: Bytes::new(), via: None }
     }
 
     pub fn post(path: &str, headers: Env, body: &Value) -> Self {
-        Self { method: "POST".into(), path: path.into(), headers, body: body.to_string().into() }
+        Self {
+            method: "POST".into(),
+            path: path.into(),
+            headers,
+            body: body.to_string().into(),
+            via: None,
+        }
     }
 
     /// `request` has its templates filled. `seeded` is its prompt, if it has `{tokens: N}`.
     pub fn compose(request: &Request, model: Option<&str>, seeded: Option<&str>) -> Result<Self> {
+        let mut headers = request.headers.clone();
         let body = match &request.body {
+            Body::Form(fields) => {
+                headers.retain(|name, _| !name.eq_ignore_ascii_case("content-type"));
+                headers.insert(
+                    "Content-Type".into(),
+                    format!("multipart/form-data; boundary={BOUNDARY}"),
+                );
+                multipart(fields)?
+            }
             Body::File(file) => {
                 std::fs::read(&**file).with_context(|| format!("can't read {}", file.display()))?
             }
@@ -83,8 +104,9 @@ impl HttpRequest {
         Ok(Self {
             method: request.method.as_deref().unwrap_or(usual).to_uppercase(),
             path: request.path().into(),
-            headers: request.headers.clone(),
+            headers,
             body: body.into(),
+            via: request.via.clone(),
         })
     }
 
@@ -117,4 +139,40 @@ fn fields(
     ];
     let usual = usual.into_iter().flatten().map(|(key, value)| (key.to_owned(), value));
     usual.chain(composed.fields.clone().unwrap_or_default()).collect()
+}
+
+fn multipart(fields: &indexmap::IndexMap<String, FormField>) -> Result<Vec<u8>> {
+    let quoted = |text: &str| text.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A");
+    let mut body = Vec::new();
+    for (name, field) in
+        fields.iter().flat_map(|(name, all)| all.each().into_iter().map(move |it| (name, it)))
+    {
+        body.extend(
+            format!("--{BOUNDARY}\r\nContent-Disposition: form-data; name=\"{}\"", quoted(name))
+                .bytes(),
+        );
+        match field {
+            FormField::Upload(upload) => {
+                let guessed = mime_guess::from_path(&*upload.file).first_or_octet_stream();
+                let kind = upload.media_type.as_deref().unwrap_or(guessed.as_ref());
+                body.extend(
+                    format!(
+                        "; filename=\"{}\"\r\nContent-Type: {kind}\r\n\r\n",
+                        quoted(&upload.file.name())
+                    )
+                    .bytes(),
+                );
+                body.extend(
+                    std::fs::read(&*upload.file)
+                        .with_context(|| format!("can't read {}", upload.file.display()))?,
+                );
+            }
+            FormField::Text(text) => body.extend(format!("\r\n\r\n{text}").bytes()),
+            FormField::Number(number) => body.extend(format!("\r\n\r\n{number}").bytes()),
+            FormField::Several(_) => {}
+        }
+        body.extend(b"\r\n");
+    }
+    body.extend(format!("--{BOUNDARY}--\r\n").bytes());
+    Ok(body)
 }

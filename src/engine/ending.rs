@@ -81,7 +81,7 @@ impl LiveEngine {
         Ok(())
     }
 
-    fn note_end(&self, entry: Entry) -> Result<()> {
+    pub(super) fn note_end(&self, entry: Entry) -> Result<()> {
         self.end.replace(Some(entry.clone()));
         self.record.write(entry)
     }
@@ -158,6 +158,10 @@ impl LiveEngine {
             for other in process.descendants.iter().flat_map(|watch| watch.take_ended()) {
                 self.note_other_end(round, other, &tail).await?;
             }
+            // The next round gets both anew.
+            if self.note_ended_services(round).await? && ended.is_none() {
+                self.kill().await?;
+            }
             if let Some((exit, at)) = ended {
                 self.kill().await?;
                 let at = record.clock.at(at);
@@ -190,6 +194,7 @@ impl LiveEngine {
             name: other.name,
             exit,
             was_there_when_ready: other.is_from_the_start,
+            is_service: false,
             has_broken_a_request: self.crash_hint.get().is_from_a_request(),
             tail: tail.text(),
             stack,

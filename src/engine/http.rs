@@ -26,8 +26,18 @@ pub struct Incoming {
     pub content_type: Option<String>,
     /// A compression that could not be undone.
     encoding: Option<String>,
+    headers: HeaderMap,
     pub bytes: Vec<u8>,
     pub ending: Ending,
+}
+
+impl Incoming {
+    /// Several of one name are joined, as HTTP allows.
+    pub fn header(&self, name: &str) -> Option<String> {
+        let all =
+            self.headers.get_all(name).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
+        all.map(Cow::into_owned).reduce(|first, next| format!("{first}, {next}"))
+    }
 }
 
 #[derive(Clone)]
@@ -42,6 +52,11 @@ pub struct Client {
 impl Client {
     pub fn new(base: String, secrets: Secrets) -> Result<Self> {
         Ok(Self { plain: connector(&base, false)?, decompressing: OnceCell::new(), base, secrets })
+    }
+
+    /// For another server on loopback.
+    pub fn at(&self, base: String) -> Self {
+        Self { base, ..self.clone() }
     }
 
     fn connector_for(&self, request: &reqwest::Request) -> Result<&reqwest::Client> {
@@ -116,6 +131,7 @@ impl Client {
             status: None,
             content_type: None,
             encoding: None,
+            headers: HeaderMap::new(),
             bytes: Vec::new(),
             ending: Ending::Complete,
         };
@@ -158,6 +174,7 @@ async fn receive(
     let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
     incoming.content_type = header(CONTENT_TYPE);
     incoming.encoding = header(CONTENT_ENCODING).filter(|encoding| encoding != "identity");
+    incoming.headers = std::mem::take(response.headers_mut());
     let mut watch = StreamWatch::new(path, incoming.content_type.as_deref());
     let mut heard = tokio::time::Instant::now();
     // Moved only when it fires: a new timer for every chunk would cost more than reading it.

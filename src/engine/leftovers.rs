@@ -27,6 +27,7 @@ impl LiveEngine {
         {
             self.record.write(Entry::Version(version))?;
         }
+        self.keep_service_logs(repeat)?;
         self.keep_files(repeat)
     }
 
@@ -60,7 +61,12 @@ impl LiveEngine {
             match end_of(entry.path()) {
                 Ok(bytes) => {
                     let content = self.record.store(&bytes)?;
-                    self.record.write(Entry::Kept(KeptFile { repeat, name, content }))?;
+                    self.record.write(Entry::Kept(KeptFile {
+                        repeat,
+                        name,
+                        content,
+                        is_cut: bytes.len() as u64 == MAX_FILE_BYTES,
+                    }))?;
                 }
                 Err(error) => self.progress.note(format!("can't keep {name}: {error}")),
             }

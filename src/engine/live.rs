@@ -1,6 +1,8 @@
 //! A live engine's sandbox, and the cases and probes that go into it.
 
+use super::services::Services;
 use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,7 +19,7 @@ use crate::record::{Ending, Entry, Exchange, Exec, Exit, Observation, Output, Wr
 use crate::runtime::cgroup::Cgroup;
 use crate::runtime::{Capture, Child, Command, Mount, Sandbox};
 use crate::scenario::step::Probe;
-use crate::scenario::{Argv, Env, Plan, Values};
+use crate::scenario::{Argv, Env, Plan, Values, service};
 use crate::stacks::{Dump, Owner, Stacks};
 use crate::util::{files, text};
 
@@ -34,6 +36,10 @@ pub struct LiveEngine {
     pub(super) role: Role,
     pub(super) sandbox: Box<dyn Sandbox>,
     pub(super) client: Client,
+    /// By service.
+    other_clients: HashMap<String, Client>,
+    pub(super) services: Services,
+    checked_headers: BTreeSet<String>,
     /// Whether the server has been found ready, and has not ended since.
     pub(super) is_up: bool,
     /// None while it is down, and for an external server.
@@ -83,12 +89,23 @@ impl LiveEngine {
                 )
             }
         };
-        let values = installation.values.clone().with("state", state).with("host", host);
+        let mut values = installation.values.clone().with("state", state).with("host", host);
+        let mut published = Vec::new();
+        for (name, ports) in installation.plan.services.keys().zip(sandbox.service_ports()) {
+            values.set(&service::port_name(name), ports.0.to_string());
+            published.push((name, ports.1));
+        }
         let client = match Client::new(base, record.secrets.clone()) {
             Ok(client) => client,
             Err(error) => return sandbox.destroy().await.and(Err(error)),
         };
+        let client_of = |(name, port): (&String, u16)| {
+            (name.clone(), client.at(format!("http://127.0.0.1:{port}")))
+        };
         let mut engine = Self {
+            other_clients: published.into_iter().map(client_of).collect(),
+            services: Services::default(),
+            checked_headers: installation.plan.checked_headers(),
             record: record.clone(),
             progress: progress.clone(),
             values: record.secrets.add_placeholders(&values.with("port", port.to_string())),
@@ -145,6 +162,13 @@ impl LiveEngine {
         if !self.installation.allow_unenforced_limits {
             self.sandbox.require_limits()?;
         }
+        for (name, template) in &self.plan().files {
+            let path = self.installation.state.of(self.role).join(name);
+            let text = self.record.secrets.restore(&self.values.fill(template));
+            (path.parent().map_or(Ok(()), std::fs::create_dir_all))
+                .and_then(|()| std::fs::write(&path, text))
+                .with_context(|| format!("can't write the file {name}"))?;
+        }
         for argv in &self.plan().setup {
             let line = text::clip(&text::shell_line(argv), 100);
             self.progress.running(format!("setup: {line}"));
@@ -175,7 +199,9 @@ impl LiveEngine {
     /// machine: whatever the engine does is an observation.
     pub async fn send(&self, case: Case<'_>, on_first_token: impl Fn()) -> Result<Observation> {
         let Case { purpose, name, copy, request, timeouts } = case;
-        let incoming = self.client.send(request, timeouts, on_first_token).await?;
+        let client = request.via.as_ref().and_then(|name| self.other_clients.get(name));
+        let incoming =
+            client.unwrap_or(&self.client).send(request, timeouts, on_first_token).await?;
         self.note_ending(&incoming.ending);
         let record = &self.record;
         let exchange = Exchange {
@@ -191,6 +217,11 @@ impl LiveEngine {
             first_token: incoming.first_token.map(|at| record.clock.at(at)),
             ended: record.clock.at(incoming.ended),
             status: incoming.status,
+            reply_headers: self
+                .checked_headers
+                .iter()
+                .map(|it| (it.clone(), incoming.header(it)))
+                .collect(),
             content_type: incoming.content_type,
             reply: record.store(&incoming.bytes)?,
             ending: incoming.ending,
@@ -216,9 +247,9 @@ impl LiveEngine {
     }
 
     /// Runs a probe beside the server.
-    pub async fn exec(&self, probe: &Probe, round: u32) -> Result<()> {
+    pub async fn exec(&self, probe: &Probe, values: &Values, round: u32) -> Result<()> {
         let record = &self.record;
-        let command = self.command(&probe.argv, &probe.env);
+        let command = self.command_with(values, &probe.argv, &probe.env);
         let output = Capture::before(record.log.attach());
         let began = record.clock.now();
         let mut child = self.spawn(&command, Some(Owner::Probe), output.clone()).await?;
@@ -299,10 +330,14 @@ impl LiveEngine {
 
     /// `argv` with its templates filled, in the variant's environment plus `extra`.
     pub(super) fn command(&self, argv: &Argv, extra: &Env) -> Command {
+        self.command_with(&self.values, argv, extra)
+    }
+
+    fn command_with(&self, values: &Values, argv: &Argv, extra: &Env) -> Command {
         let env = self.plan().env.iter().chain(extra);
         Command {
-            argv: argv.iter().map(|word| self.values.fill(word)).collect(),
-            env: env.map(|(name, value)| (name.clone(), self.values.fill(value))).collect(),
+            argv: argv.iter().map(|word| values.fill(word)).collect(),
+            env: env.map(|(name, value)| (name.clone(), values.fill(value))).collect(),
             prepended: Vec::new(),
             cwd: self.installation.state.of(self.role).clone(),
         }

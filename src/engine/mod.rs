@@ -12,6 +12,7 @@ mod live;
 mod post_mortem;
 mod process;
 mod rounds;
+mod services;
 
 pub use case::{Case, HttpRequest, Timeouts};
 pub use installation::{Installation, Kind, Role, StateFolders};

@@ -77,6 +77,7 @@ impl LiveEngine {
             None => ("starting a reference engine", &record.reference_log),
         };
         self.installation.devices.await_ready(&self.progress).await?;
+        self.start_services().await?;
         self.progress.running(activity);
         let command = self.command(&self.plan().serve_command(), &Env::new());
         let (tail, log_at_start) = (log.attach(), log.bytes());
@@ -217,6 +218,7 @@ impl LiveEngine {
 
     pub async fn kill(&mut self) -> Result<()> {
         self.sandbox.kill_all().await?;
+        self.forget_services().await;
         if let Some(mut process) = self.process.take() {
             process.child.drain().await;
         }

@@ -1,12 +1,11 @@
 //! curl command lines.
 
-use std::path::Path;
 use std::time::Duration;
 
-use super::paste::read_bounded;
-use super::request::{Body, Request, Step, basic_authorization};
-use super::shell::{self, Command, Input, program};
-use super::{Notes, Paste};
+use super::paste::read_nearby;
+use super::request::{Body, Field, Request, Step, basic_authorization};
+use super::shell::{Command, Input, program};
+use super::{Notes, Problem};
 use crate::error::InputError;
 use crate::scenario::Time;
 use crate::scenario::template::escape;
@@ -14,7 +13,7 @@ use crate::util::text::{clip, suggest};
 
 /// Options that shape the request and take a value, each with its letter if it has one.
 const SHAPING: &str = "data:d data-ascii data-binary data-raw json header:H request:X url user:u \
-    cookie:b oauth2-bearer user-agent:A referer:e";
+    cookie:b oauth2-bearer user-agent:A referer:e form:F form-string";
 const SHAPING_FLAGS: &str = "get:G head:I";
 /// Options that say only how curl connects, or what it prints.
 const IGNORED: &str = "output:o write-out:w max-time:m connect-timeout retry retry-delay \
@@ -24,7 +23,7 @@ const IGNORED_FLAGS: &str = "silent:s show-error:S verbose:v include:i show-head
     location:L insecure:k fail:f fail-with-body globoff:g compressed progress-bar:# \
     no-progress-meter http1.0:0 http1.1 http2 ipv4:4 ipv6:6 remote-name:O raw trace-time \
     no-keepalive tcp-nodelay path-as-is basic disable:q";
-const UNSUPPORTED: &str = "form:F form-string upload-file:T data-urlencode config:K next::";
+const UNSUPPORTED: &str = "upload-file:T data-urlencode config:K next::";
 
 /// The long name of an option that is written as `--name` or as `-n`.
 fn find(table: &'static str, written: &str) -> Option<&'static str> {
@@ -36,19 +35,22 @@ fn find(table: &'static str, written: &str) -> Option<&'static str> {
 }
 
 /// Each curl is a step. Those that end with `&` share one with the next.
-pub fn steps(paste: &Paste, notes: &mut Notes) -> Result<Vec<Step>, InputError> {
+pub fn steps(commands: &[Command], notes: &mut Notes, problems: &mut Vec<Problem>) -> Vec<Step> {
     let (mut steps, mut together, mut delay) = (Vec::new(), false, Duration::ZERO);
-    let commands = shell::commands(paste, notes)?;
     for command in commands.iter().filter(|command| !command.words.is_empty()) {
-        let at_line = |error| paste.locate(command.line, error);
         let words: Vec<&str> = command.words.iter().map(String::as_str).collect();
-        let start = words.iter().position(|word| !["time", "sudo", "command"].contains(word));
-        let words = &words[start.unwrap_or(0)..];
-        match (program(words[0]), &words[1..]) {
+        let start = words.iter().position(|word| program(word) == "curl").unwrap_or(0);
+        if let Some(word) =
+            words[..start].iter().find(|word| !["time", "sudo", "command"].contains(word))
+        {
+            notes.insert(format!("line {}: `{}` before curl was left out, so the request is sent once and to its end", command.line, clip(word, 30)));
+        }
+        match (program(words[start]), &words[start + 1..]) {
             ("curl", options) => {
-                let requests = requests(options, command, notes).map_err(at_line)?;
+                let requests = requests(options, command, notes)
+                    .map_err(|error| problems.push((command.line, error)));
                 delay *= u32::from(together);
-                for mut request in requests {
+                for mut request in requests.unwrap_or_default() {
                     request.after = (!delay.is_zero()).then_some(Time(delay));
                     match steps.last_mut() {
                         Some(Step::Send(running)) if together => running.push(request),
@@ -60,33 +62,22 @@ pub fn steps(paste: &Paste, notes: &mut Notes) -> Result<Vec<Step>, InputError> 
             ("sleep", [seconds]) if pause(seconds).is_some() => {
                 if together {
                     delay += pause(seconds).unwrap_or_default();
-                } else {
+                } else if !steps.is_empty() {
                     steps.extend(pause(seconds).map(Step::Wait));
                 }
             }
             ("wait", _) => together = false,
-            ("for" | "while" | "until" | "xargs" | "parallel", _) => {
-                return Err(at_line(InputError::new("a loop can't be read").hint(
-                    "paste the curl alone, then give it `count` or its step `rounds` in the \
-                     scenario",
-                )));
-            }
-            ("Invoke-WebRequest" | "Invoke-RestMethod", _) => {
-                let error = InputError::new("this is PowerShell's own client");
-                return Err(at_line(error.hint("in the browser, choose Copy as cURL")));
-            }
-            _ => {
+            _ if super::server::is_one(command) => together = false,
+            (name, _) => {
                 // `curl … | jq &` puts the curl in the background too.
-                together |= command.in_background;
-                notes.insert(format!("line {}: what is not curl was left out", command.line));
+                together |= command.in_background && !steps.is_empty();
+                if !["echo", "printf", "jq", "tee", "head", "grep", "cd"].contains(&name) {
+                    notes.insert(format!("line {}: this command was left out", command.line));
+                }
             }
         }
     }
-    if !steps.iter().any(|step| matches!(step, Step::Send(_))) {
-        return Err(InputError::new(format!("{} has no curl command", paste.origin))
-            .hint("paste a line that starts with curl"));
-    }
-    Ok(steps)
+    steps
 }
 
 fn pause(seconds: &str) -> Option<Duration> {
@@ -146,6 +137,7 @@ fn requests(
 ) -> Result<Vec<Request>, InputError> {
     let (mut urls, mut headers, mut method) = (Vec::new(), Vec::new(), None);
     let (mut data, mut is_json, mut in_query) = (None::<Vec<u8>>, false, false);
+    let (mut form, mut is_typed) = (Vec::new(), false);
     for (option, value) in options(words)? {
         match option {
             "url" => urls.push(value),
@@ -156,8 +148,14 @@ fn requests(
             "user" => headers.push(basic_authorization(value)),
             "cookie" => headers.push(("Cookie".into(), value.into())),
             "oauth2-bearer" => headers.push(("Authorization".into(), format!("Bearer {value}"))),
+            "form" | "form-string" => form.push(field(option, value)?),
+            "max-time" if value.parse().is_ok_and(|seconds: f64| seconds < 60.0) => {
+                notes.insert(format!("line {}: curl hangs up after {value}s; if that matters, give the request `disconnect`", command.line));
+            }
             "data" | "data-ascii" | "data-binary" | "data-raw" | "json" => {
                 is_json |= option == "json";
+                is_typed |=
+                    option == "data-raw" || !value.starts_with('@') || command.stdin.is_some();
                 if option != "json" {
                     data.iter_mut().for_each(|earlier| earlier.push(b'&'));
                 }
@@ -195,15 +193,43 @@ fn requests(
             Some(query) => format!("{url}{}{query}", if url.contains('?') { '&' } else { '?' }),
             None => (*url).to_owned(),
         },
+        line: command.line,
+        is_typed,
         method: method.clone(),
         headers: headers.clone(),
-        body: data.clone().map(|bytes| {
-            String::from_utf8(bytes)
-                .map_or_else(|error| Body::Bytes(error.into_bytes()), Body::Text)
-        }),
+        body: data
+            .clone()
+            .map(|bytes| {
+                String::from_utf8(bytes)
+                    .map_or_else(|error| Body::Bytes(error.into_bytes()), Body::Text)
+            })
+            .or((!form.is_empty()).then(|| Body::Form(form.clone()))),
         ..Request::default()
     };
     Ok(urls.iter().map(request).collect())
+}
+
+fn field(option: &str, written: &str) -> Result<(String, Field), InputError> {
+    let (name, value) = written.split_once('=').ok_or_else(|| {
+        InputError::new("a form's field has no name").hint("write it as -F name=value")
+    })?;
+    let mut parts = value.split(';');
+    let field =
+        match parts.next().and_then(|first| first.strip_prefix('@')).filter(|_| option == "form") {
+            Some(file) => Field::File {
+                name: file.trim_matches('"').into(),
+                media_type: parts.find_map(|it| it.trim().strip_prefix("type=")).map(Into::into),
+            },
+            None if option == "form" && value.starts_with('<') => {
+                return Err(InputError::new("a field that is read from a file can't be converted")
+                    .hint("write its text in its place"));
+            }
+            None if option == "form" => Field::Text(
+                value.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(value).into(),
+            ),
+            None => Field::Text(value.into()),
+        };
+    Ok((name.into(), field))
 }
 
 fn header(line: &str) -> Result<(String, String), InputError> {
@@ -224,12 +250,12 @@ fn piece(
     {
         (None, _) => return Ok(value.into()),
         (Some("-"), Some(Input::Text(text))) => text.clone().into_bytes(),
-        (Some("-"), Some(Input::File(name))) => body_file(name, notes)?,
+        (Some("-"), Some(Input::File(name))) => body_file(name, command, notes)?,
         (Some("-"), None) => {
             return Err(InputError::new("the body comes from stdin, which is not in the paste")
                 .hint("put it in a file, and use -d @FILE"));
         }
-        (Some(name), _) => body_file(name, notes)?,
+        (Some(name), _) => body_file(name, command, notes)?,
     };
     if matches!(option, "data" | "data-ascii") {
         bytes.retain(|byte| !b"\r\n\0".contains(byte));
@@ -237,24 +263,11 @@ fn piece(
     Ok(bytes)
 }
 
-/// A stranger's command may not copy just any file into a scenario that is meant to be shared.
-fn body_file(name: &str, notes: &mut Notes) -> Result<Vec<u8>, InputError> {
-    let here = std::env::current_dir().and_then(|dir| dir.canonicalize()).unwrap_or_default();
-    let is_near = |path: &Path| {
-        let inside = path.strip_prefix(&here);
-        inside.is_ok_and(|path| path.iter().all(|part| !part.as_encoded_bytes().starts_with(b".")))
-    };
-    let shown = clip(name, 80);
-    let Some(path) = Path::new(name).canonicalize().ok().filter(|path| path.is_file()) else {
-        return Err(InputError::new(format!("there is no file {shown}, which holds the body"))
-            .hint("save it in the current folder"));
-    };
-    if !is_near(&path) {
-        return Err(InputError::new(format!("{shown} is hidden, or outside the current folder"))
-            .hint("if you mean to share it, copy it here and change the command"));
+fn body_file(name: &str, command: &Command, notes: &mut Notes) -> Result<Vec<u8>, InputError> {
+    if let Some(written) = command.files.get(name) {
+        return Ok(written.clone().into_bytes());
     }
-    notes.insert(format!("the body was copied from {shown}"));
-    Ok(match String::from_utf8(read_bounded(&path)?) {
+    Ok(match String::from_utf8(read_nearby(name, notes)?) {
         Ok(text) => escape(&text).into_bytes(),
         Err(error) => error.into_bytes(),
     })

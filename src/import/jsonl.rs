@@ -13,7 +13,7 @@ use crate::error::InputError;
 use crate::scenario::Time;
 use crate::scenario::template::escape;
 
-const MAX_REQUESTS: usize = 5000;
+pub const MAX_REQUESTS: usize = 5000;
 const BODY_KEYS: [&str; 4] = ["body", "request", "request_body", "payload"];
 const TIME_KEYS: [&str; 4] = ["timestamp", "time", "ts", "@timestamp"];
 
@@ -34,7 +34,7 @@ pub fn steps(paste: &Paste, notes: &mut Notes) -> Result<Vec<Step>, InputError> 
         if !requests.is_empty() && time.is_some() == times.is_empty() {
             return Err(at_line("only some requests have a time", "give one to all, or to none"));
         }
-        requests.push(request);
+        requests.push(Request { line, ..request });
         times.extend(time);
     }
     if requests.is_empty() {
@@ -64,7 +64,7 @@ fn read(line: &str) -> Result<(Request, Option<f64>), InputError> {
         Some(_) => serde_json::to_string(&fields).unwrap_or_default(),
         None => line.trim().to_owned(),
     };
-    let time = time.map(seconds).transpose()?;
+    let time = time.map(|raw| seconds(raw.get().trim_matches('"'))).transpose()?;
     // Proxies log the request as an object of its own, beside the response.
     let nested =
         fields.get("request").and_then(|raw| serde_json::from_str::<Fields>(raw.get()).ok());
@@ -103,25 +103,34 @@ fn read(line: &str) -> Result<(Request, Option<f64>), InputError> {
         url: escape(&url),
         headers: headers.into_iter().flatten().map(header).collect(),
         body: body.map(|text| Body::Text(escape(&text))),
-        after: None,
+        ..Request::default()
     };
     Ok((request, time))
 }
 
-fn usual_path(body: &str) -> Option<String> {
+pub fn usual_path(body: &str) -> Option<String> {
     let fields: Fields = serde_json::from_str(body).ok()?;
     let paths = [
         ("messages", CHAT_PATH),
+        ("documents", "/v1/rerank"),
+        ("input_prefix", "/infill"),
         ("n_predict", "/completion"),
         ("prompt", "/v1/completions"),
+        ("max_output_tokens", "/v1/responses"),
+        ("instructions", "/v1/responses"),
+        ("previous_response_id", "/v1/responses"),
         ("input", "/v1/embeddings"),
     ];
+    if fields.contains_key("input")
+        && ["tools", "stream", "temperature"].iter().any(|it| fields.contains_key(*it))
+    {
+        return Some("/v1/responses".into());
+    }
     paths.iter().find(|(key, _)| fields.contains_key(*key)).map(|(_, path)| (*path).to_owned())
 }
 
 /// A date, or a number: seconds, unless it is so large that it must be a finer Unix time.
-fn seconds(time: &RawValue) -> Result<f64, InputError> {
-    let text = time.get().trim_matches('"');
+pub fn seconds(text: &str) -> Result<f64, InputError> {
     let of_number = |number: f64| {
         let scales = [(1e17, 1e9), (1e14, 1e6), (1e11, 1e3)];
         number / scales.iter().find(|(least, _)| number >= *least).map_or(1.0, |(_, scale)| *scale)

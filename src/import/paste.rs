@@ -3,7 +3,9 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use super::Notes;
 use crate::error::InputError;
+use crate::util::text::clip;
 
 pub(super) const MAX_BYTES: u64 = 64 << 20;
 
@@ -46,7 +48,7 @@ impl Paste {
     }
 }
 
-pub(super) fn read_bounded(path: &Path) -> Result<Vec<u8>, InputError> {
+fn read_bounded(path: &Path) -> Result<Vec<u8>, InputError> {
     let mut bytes = Vec::new();
     let mut read = |from: &mut dyn Read| from.take(MAX_BYTES + 1).read_to_end(&mut bytes);
     // /dev/stdin can't be opened when it is a socket, as under ssh.
@@ -63,4 +65,24 @@ pub(super) fn read_bounded(path: &Path) -> Result<Vec<u8>, InputError> {
             .hint("keep only the requests around the failure"));
     }
     Ok(bytes)
+}
+
+/// A stranger's command may not copy just any file into a scenario that is meant to be shared.
+pub(super) fn read_nearby(name: &str, notes: &mut Notes) -> Result<Vec<u8>, InputError> {
+    let here = std::env::current_dir().and_then(|dir| dir.canonicalize()).unwrap_or_default();
+    let is_near = |path: &Path| {
+        let inside = path.strip_prefix(&here);
+        inside.is_ok_and(|path| path.iter().all(|part| !part.as_encoded_bytes().starts_with(b".")))
+    };
+    let (shown, name) = (clip(name, 80), name.strip_prefix(".\\").unwrap_or(name));
+    let Some(path) = Path::new(name).canonicalize().ok().filter(|path| path.is_file()) else {
+        return Err(InputError::new(format!("there is no file {shown}, which the request sends"))
+            .hint("save it in the current folder"));
+    };
+    if !is_near(&path) {
+        return Err(InputError::new(format!("{shown} is hidden, or outside the current folder"))
+            .hint("if you mean to share it, copy it here and change the command"));
+    }
+    notes.insert(format!("{shown} was copied into the scenario"));
+    read_bounded(&path)
 }

@@ -4,12 +4,14 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
+use super::Notes;
 use super::keys::Keys;
-use super::shell::{self, program};
+use super::launcher::Launcher;
+use super::shell::{Command, UNREAD, program};
 use super::shorthand::{self, Folder};
-use super::{Notes, Paste};
 use crate::dialect::Api;
 use crate::error::InputError;
+use crate::scenario::template::secrets_in;
 use crate::util::keys::names_a_key;
 use crate::util::text::clip;
 
@@ -18,7 +20,20 @@ const FOREIGN_VARIABLES: [&str; 7] = [
     "PATH", "LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN",
     "HF_HOME",
 ];
-const FILE_KINDS: [&str; 7] = ["gguf", "jinja", "json", "gbnf", "txt", "yaml", "yml"];
+const FILE_KINDS: [&str; 9] =
+    ["gguf", "jinja", "json", "gbnf", "txt", "yaml", "yml", "ini", "safetensors"];
+/// With one of these, the program prints something and ends.
+const NOT_SERVING: [&str; 5] = ["--version", "--help", "-h", "--list-devices", "--usage"];
+/// Flags that name a second model, each with its name in `models` and the flag for a file.
+const OTHER_MODELS: [(&[&str], &str, &str); 3] = [
+    (
+        &["-md", "--model-draft", "--spec-draft-model", "-hfd", "-hfrd", "--hf-repo-draft"],
+        "draft",
+        "-md",
+    ),
+    (&["-mm", "--mmproj"], "projector", "--mmproj"),
+    (&["--lora"], "adapter", "--lora"),
+];
 
 pub struct Server {
     pub api: Api,
@@ -26,73 +41,152 @@ pub struct Server {
     pub model: Option<String>,
     repository: Option<String>,
     file: Option<String>,
+    pub models: Map<String, Value>,
     pub args: Vec<String>,
     pub env: Map<String, Value>,
+    pub launcher: Launcher,
 }
 
-/// The kind of server that `words` start, and where its arguments begin.
-fn recognise(words: &[String]) -> Option<(Api, usize)> {
+/// The kind of server that `words` start, where its launcher ends, and where its arguments begin.
+fn recognise(words: &[String]) -> Option<(Api, usize, usize)> {
     let in_container = words.iter().any(|word| ["docker", "podman"].contains(&program(word)));
-    words.iter().enumerate().find_map(|(at, word)| {
-        let serves = words.get(at + 1).is_some_and(|next| next == "serve");
-        let is_value = at > 0 && ["--name", "--entrypoint"].contains(&words[at - 1].as_str());
-        match program(word) {
-            _ if is_value => None,
-            "llama-server" => Some((Api::LlamaCpp, at + 1)),
-            "server" if at == 0 => Some((Api::LlamaCpp, at + 1)),
-            "vllm" | "vllm.entrypoints.cli.main" if serves => Some((Api::Vllm, at + 2)),
-            "vllm.entrypoints.openai.api_server" => Some((Api::Vllm, at + 1)),
-            image if in_container && image.starts_with("llama.cpp:") => {
-                Some((Api::LlamaCpp, at + 1))
-            }
-            image if in_container && image.starts_with("vllm-openai") => Some((Api::Vllm, at + 1)),
+    let is_value = |at: usize| {
+        at > 0 && ["--name", "--entrypoint", "-v", "-e"].contains(&words[at - 1].as_str())
+    };
+    let candidates = || words.iter().enumerate().filter(|(at, _)| !is_value(*at));
+    let of_program = candidates().find_map(|(at, word)| {
+        match (program(word), words.get(at + 1).map(String::as_str)) {
+            ("llama-server", _) => Some((Api::LlamaCpp, at, at + 1)),
+            ("server", _) if at == 0 || word.starts_with('.') => Some((Api::LlamaCpp, at, at + 1)),
+            ("llama", Some("serve" | "server")) => Some((Api::LlamaCpp, at, at + 2)),
+            ("vllm" | "vllm.entrypoints.cli.main", Some("serve")) => Some((Api::Vllm, at, at + 2)),
+            ("vllm.entrypoints.openai.api_server", _) => Some((Api::Vllm, at, at + 1)),
             _ => None,
         }
-    })
+    });
+    let of_image = || {
+        candidates().filter(|_| in_container).find_map(|(at, word)| {
+            let next = words.get(at + 1).map(String::as_str);
+            let skipped = at + 1 + usize::from(matches!(next, Some("--server" | "-s" | "serve")));
+            match program(word) {
+                image if image.starts_with("llama.cpp:") => Some((Api::LlamaCpp, at + 1, skipped)),
+                image
+                    if image.starts_with("vllm")
+                        && (image.contains(':') || image.starts_with("vllm-openai")) =>
+                {
+                    Some((Api::Vllm, at + 1, skipped))
+                }
+                _ => None,
+            }
+        })
+    };
+    of_program.or_else(of_image)
+}
+
+pub fn is_one(command: &Command) -> bool {
+    recognise(&command.words).is_some()
 }
 
 impl Server {
+    /// None if no command starts a server.
     pub fn read(
-        paste: &Paste,
+        commands: &[Command],
         folder: &Folder,
         keys: &mut Keys,
         notes: &mut Notes,
-    ) -> Result<Self, InputError> {
-        let commands = shell::commands(paste, notes)?;
-        let found = commands.iter().enumerate().find_map(|(index, command)| {
-            recognise(&command.words).map(|(api, start)| (index, api, start))
-        });
-        let (index, api, start) = found.ok_or_else(|| {
-            InputError::new(format!("{} starts no server that is known", paste.origin)).hint(
-                "paste a `llama-server …` or `vllm serve …` command, or name a lab with --lab",
-            )
-        })?;
-        let mut server =
-            Self { api, model: None, repository: None, file: None, args: vec![], env: Map::new() };
-        let (launcher, args) = commands[index].words.split_at(start);
-        if launcher.iter().any(|word| ["docker", "podman"].contains(&program(word))) {
-            notes.insert(
-                "the container's image and options are not used; --source image:REF names an image"
-                    .into(),
-            );
+    ) -> Result<Option<Self>, super::Problem> {
+        let serves =
+            |command: &Command| !command.words.iter().any(|word| NOT_SERVING.contains(&&**word));
+        let all = commands.iter().enumerate().filter(|(_, command)| serves(command));
+        let all: Vec<_> =
+            all.filter_map(|(index, it)| Some((index, recognise(&it.words)?))).collect();
+        // An issue form has the program's bare name as an answer.
+        let is_bare =
+            |index: usize| commands[index].words.len() == 1 && commands[index].env.is_empty();
+        let chosen = all.iter().find(|(index, _)| !is_bare(*index)).or(all.first());
+        let Some(&(index, (api, launcher_end, start))) = chosen else { return Ok(None) };
+        let command = &commands[index];
+        for (other, _) in all
+            .iter()
+            .filter(|(other, _)| !is_bare(*other) && commands[*other].words != command.words)
+        {
+            notes.insert(format!(
+                "line {}: another server command was left out; it could be a variant",
+                commands[*other].line
+            ));
         }
+        let launcher = Launcher::read(&command.words[..launcher_end], command.line, notes);
         let exported = commands[..index].iter().filter(|command| command.words.is_empty());
-        let assigned = exported.chain([&commands[index]]).flat_map(|command| &command.env);
-        let passed =
-            launcher.iter().filter_map(|word| word.trim_start_matches("--env=").split_once('='));
-        let passed = passed.filter(|(name, _)| name.starts_with(|c: char| c.is_ascii_uppercase()));
-        for (name, value) in assigned.map(|(name, value)| (&**name, &**value)).chain(passed) {
-            if FOREIGN_VARIABLES.contains(&name) {
-                notes.insert(format!("the variable {name} was left out"));
-            } else {
-                let value = if names_a_key(name) { keys.hide(name, value) } else { value.into() };
-                server.env.insert(name.into(), value.into());
+        let assigned = exported.chain([command]).flat_map(|command| command.env.clone());
+        let assigned: Vec<_> = assigned.chain(launcher.env.clone()).collect();
+        let mut server = Self {
+            api,
+            model: None,
+            repository: None,
+            file: None,
+            models: Map::new(),
+            args: vec![],
+            env: Map::new(),
+            launcher,
+        };
+        server
+            .take_args(&command.words[start..], folder, keys, notes)
+            .map_err(|error| (command.line, error))?;
+        for (name, value) in assigned {
+            match &*name {
+                "LLAMA_ARG_HOST" | "LLAMA_ARG_PORT" => {}
+                "LLAMA_ARG_MODEL" | "LLAMA_ARG_MODEL_URL" => {
+                    drop(server.model.get_or_insert(value))
+                }
+                "LLAMA_ARG_HF_REPO" => drop(server.repository.get_or_insert(value)),
+                "LLAMA_ARG_HF_FILE" => drop(server.file.get_or_insert(value)),
+                // It is a variable of the script, for its requests.
+                _ if value.contains(['\n', '{'])
+                    && !value.starts_with("{{")
+                    && !name.starts_with("LLAMA_")
+                    && !name.starts_with("VLLM_") => {}
+                _ if FOREIGN_VARIABLES.contains(&&*name) || is_unknown(&value) => {
+                    notes.insert(format!("the variable {name} was left out"));
+                }
+                _ if names_a_key(&name) => {
+                    drop(server.env.insert(name.clone(), keys.hide(&name, &value).into()))
+                }
+                _ => drop(server.env.insert(name, anchored(&value, folder, notes).into())),
             }
         }
-        server
-            .take_args(args, folder, keys, notes)
-            .map_err(|error| paste.locate(commands[index].line, error))?;
-        Ok(server)
+        Ok(Some(server))
+    }
+
+    /// It starts with no model, and loads those that are asked for.
+    pub fn is_router(&self) -> bool {
+        let names =
+            self.args.iter().chain(self.env.keys()).map(|it| it.to_lowercase().replace('_', "-"));
+        let is_asked =
+            names.into_iter().any(|it| it.contains("models-preset") || it.contains("models-dir"));
+        is_asked && self.model.is_none() && self.repository.is_none()
+    }
+
+    /// One that is not to be had stays as it was written.
+    fn add_model(&mut self, flag: &str, value: &str, folder: &Folder, notes: &mut Notes) {
+        let Some((_, stem, plain)) = OTHER_MODELS.iter().find(|(flags, ..)| flags.contains(&flag))
+        else {
+            return;
+        };
+        let model = if flag.contains("hf") {
+            Some(shorthand::of_repository(value))
+        } else {
+            shorthand::file_or_url(value, folder)
+        };
+        let Some(model) = model else {
+            return self.args.extend([flag.into(), anchored(value, folder, notes)]);
+        };
+        let name = if self.models.contains_key(*stem) {
+            format!("{stem}{}", self.models.len() + 1)
+        } else {
+            stem.to_string()
+        };
+        self.args.extend([plain.to_string(), format!("{{{{ models.{name} }}}}")]);
+        self.models.insert(name, model);
     }
 
     fn take_args(
@@ -128,6 +222,23 @@ impl Server {
                         self.args.push(keys.hide("API_KEY", key));
                     }
                 }
+                known if OTHER_MODELS.iter().any(|(flags, ..)| flags.contains(&known)) => {
+                    self.add_model(known, &value()?, folder, notes)
+                }
+                _ if is_unknown(word) => {
+                    let flag = self.args.pop_if(|last| last.starts_with('-') && attached.is_none());
+                    let flag = flag.unwrap_or_else(|| {
+                        if attached.is_some() {
+                            word.split('=').next().unwrap_or_default().into()
+                        } else {
+                            "an argument".into()
+                        }
+                    });
+                    notes.insert(format!(
+                        "{} was left out, since the paste doesn't give its value",
+                        clip(&flag, 60)
+                    ));
+                }
                 _ => self.args.push(match attached {
                     Some(value) => format!("{flag}={}", anchored(value, folder, notes)),
                     None => anchored(word, folder, notes),
@@ -143,7 +254,10 @@ impl Server {
             (Some(repository), Some(file), _) => {
                 return Ok(json!({"hf": repository.split(':').next(), "file": file}));
             }
-            (Some(repository), None, _) => format!("-hf {repository} doesn't name one file"),
+            (Some(repository), None, _) if !is_unknown(repository) => {
+                return Ok(shorthand::of_repository(repository));
+            }
+            (Some(_), None, _) => "the server's model is a placeholder".into(),
             (None, _, Some(name)) => {
                 let is_repository = self.api == Api::Vllm
                     && name.matches('/').count() == 1
@@ -153,7 +267,10 @@ impl Server {
                     Some(model) => return Ok(model),
                     None if is_repository => return Ok(json!({"hf": name})),
                     None => {
-                        format!("the server's model {} is not on this machine", clip(name, 100))
+                        format!(
+                            "the server's model {} is not on this machine",
+                            clip(&name.replace(UNREAD, "…"), 100)
+                        )
                     }
                 }
             }
@@ -165,17 +282,29 @@ impl Server {
     }
 }
 
+/// A placeholder, or a variable or a command whose value the paste doesn't give.
+fn is_unknown(word: &str) -> bool {
+    let is_placeholder = ["...", "…"].contains(&word)
+        || (word.starts_with('<') && word.ends_with('>') && !word.starts_with("<|"));
+    is_placeholder
+        || word.contains(UNREAD)
+        || secrets_in(&word).iter().any(|name| !names_a_key(name))
+}
+
 /// An engine doesn't start in the current folder, so a file is named from the scenario's.
 fn anchored(word: &str, folder: &Folder, notes: &mut Notes) -> String {
     let path = Path::new(word);
-    if !path.extension().is_some_and(|kind| FILE_KINDS.iter().any(|known| kind == *known)) {
+    let is_file =
+        path.extension().is_some_and(|kind| FILE_KINDS.iter().any(|known| kind == *known));
+    if !is_file && !(word.starts_with('/') && word.matches('/').count() > 1 && !word.contains(' '))
+    {
         return word.into();
     }
     match folder.name_for(word) {
         Some(name) if Path::new(&name).is_relative() => format!("{{{{ here }}}}/{name}"),
         Some(name) => name,
         None => {
-            notes.insert(format!("{} in `args` is not on this machine", clip(word, 100)));
+            notes.insert(format!("{} is not on this machine", clip(word, 100)));
             word.into()
         }
     }

@@ -35,6 +35,12 @@ pub fn file_or_url(text: &str, folder: &Folder) -> Option<Value> {
     folder.name_for(text).map(|path| json!({"path": path}))
 }
 
+/// llama.cpp's `-hf OWNER/REPO[:QUANT]`.
+pub fn of_repository(text: &str) -> Value {
+    let (repository, quant) = text.split_once(':').unwrap_or((text, "default"));
+    json!({"hf": repository, "quant": quant})
+}
+
 /// A map, as it would stand in the file.
 fn written_out(flag: &str, text: &str) -> Result<Value, InputError> {
     let node = yaml::parse(Path::new(flag), text.into())?;
@@ -53,6 +59,7 @@ pub fn model(text: &str, folder: &Folder) -> Result<Value, InputError> {
     if let Some(name) = text.strip_prefix("hf:") {
         return Ok(match name.match_indices('/').nth(1) {
             Some((at, _)) => json!({"hf": name[..at], "file": name[at + 1..]}),
+            None if name.contains(':') => of_repository(name),
             None => json!({"hf": name}),
         });
     }

@@ -13,8 +13,8 @@ use super::scan::{Reading, Visitor, scan};
 use super::tally::{Per, Tally};
 use crate::dialect::scoring;
 use crate::record::{Integrity, Observation, Round};
-use crate::scenario::check::Peer;
-use crate::scenario::{Check, Predicate, Reference, Stat, Subject};
+use crate::scenario::check::{Peer, ProbePart, ReplyPart};
+use crate::scenario::{Check, Filter, Predicate, Reference, Stat, Subject, Unit};
 use crate::util::text::plural;
 
 /// Where a value lies, so that its like can be found in another step or variant.
@@ -74,19 +74,41 @@ fn folded(stat: Stat, selections: &Selections) -> Option<f64> {
     stat.fold(&mut values.filter_map(number).collect::<Vec<_>>())
 }
 
+/// Whether a request is held against a probe, or a probe against a request.
+fn is_of_other_kind(check: &Check, peer: &Peer) -> bool {
+    if check.request().is_some() { peer.exec.is_some() } else { peer.request.is_some() }
+}
+
+/// Every value that `check` would have if its subject were the peer.
+fn collect_peer(view: &VariantView, check: &Check, peer: &Peer) -> Result<Selections, String> {
+    let mut twin = check.clone();
+    let is_timed = check.unit() == Unit::Seconds;
+    twin.subject = match (check.subject.clone(), peer.request.clone(), peer.exec.clone()) {
+        (Subject::Reply { part, .. }, Some(request), _) => Subject::Reply { request, part },
+        (Subject::Probe { part, .. }, _, Some(step)) => Subject::Probe { step, part },
+        (_, Some(request), _) => Subject::Reply {
+            request,
+            part: if is_timed { ReplyPart::Duration } else { ReplyPart::Text },
+        },
+        (_, _, Some(step)) => Subject::Probe {
+            step,
+            part: if is_timed { ProbePart::Duration } else { ProbePart::Stdout },
+        },
+        (same, None, None) => same,
+    };
+    if let Some(path) = &peer.json {
+        twin.filters.retain(|filter| !matches!(filter, Filter::Json(_) | Filter::EachEvent(_)));
+        twin.filters.push(Filter::Json(path.clone()));
+    }
+    match &peer.variant {
+        Some(variant) => collect_in(view, variant, &twin),
+        None => collect(view, &twin),
+    }
+}
+
 /// The values of the peer that `check` is compared with.
 fn peer_values(view: &VariantView, check: &Check, peer: &Peer) -> Result<Selections, String> {
-    let mut twin = check.clone();
-    if let Subject::Reply { request: name, .. } | Subject::Probe { step: name, .. } =
-        &mut twin.subject
-        && let Some(other) = peer.request.as_ref().or(peer.exec.as_ref())
-    {
-        name.clone_from(other);
-    }
-    let all = match &peer.variant {
-        Some(variant) => collect_in(view, variant, &twin)?,
-        None => collect(view, &twin)?,
-    };
+    let all = collect_peer(view, check, peer)?;
     let Some(stat) = check.stat() else { return Ok(all) };
     Ok(folded(stat, &all)
         .map(|number| (Position::default(), Selection::one(number)))
@@ -98,7 +120,7 @@ fn has_one_round(view: &VariantView, check: &Check, peer: &Peer) -> bool {
     let plan =
         peer.variant.as_ref().and_then(|name| view.sibling(name)).map_or(view.plan, |it| it.plan);
     let step = match (
-        peer.request.as_deref().or(check.request()),
+        peer.request.as_deref().or(check.request().filter(|_| peer.exec.is_none())),
         peer.exec.as_deref().or(check.step()),
     ) {
         (Some(request), _) => plan.step_of_request(request),
@@ -142,30 +164,33 @@ pub struct Assertion<'a> {
 impl<'a> Assertion<'a> {
     /// The error says why the check can't be decided in any trial.
     pub fn new(view: &VariantView<'a>, written: &Check) -> Result<Self, String> {
-        let check = &view.as_run(written)?;
-        let in_variant = |name: &str| {
+        let mut check = view.as_run(written)?;
+        // A probe prints text, and has none of the rest that a whole reply is compared by.
+        if written.peer().is_some_and(|peer| is_of_other_kind(written, peer) || peer.json.is_some())
+            && let Subject::Reply { part: part @ ReplyPart::Default, .. } = &mut check.subject
+        {
+            *part = ReplyPart::Text;
+        }
+        let check = &check;
+        let of_peer = |peer: &Peer| {
             let number =
-                folded(check.stat().unwrap_or(Stat::Median), &collect_in(view, name, check)?);
-            number.ok_or_else(|| format!("`{name}` gave no value to compare with"))
+                folded(check.stat().unwrap_or(Stat::Median), &collect_peer(view, check, peer)?);
+            number.ok_or_else(|| format!("{peer} gave no value to compare with"))
         };
         let comparison = check.same_as().map(|reference| match reference {
             Reference::Solo { .. } => Comparison::Solo,
             Reference::Rounds => Comparison::Rounds(HashMap::new()),
-            Reference::Peer { peer, .. } => {
-                let names = [&peer.request, &peer.exec, &peer.variant].into_iter().flatten();
-                let name = names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(" in ");
-                Comparison::Peer {
-                    name,
-                    has_one_round: has_one_round(view, check, peer),
-                    values: peer_values(view, check, peer),
-                }
-            }
+            Reference::Peer { peer, .. } => Comparison::Peer {
+                name: peer.to_string(),
+                has_one_round: has_one_round(view, check, peer),
+                values: peer_values(view, check, peer),
+            },
         });
         let golden = written.golden().and_then(|file| view.plan.goldens.get(&file.0));
         Ok(Self {
             view: *view,
             selector: Selector::new(check)?,
-            predicates: Predicates::new(check, golden, view.record.values(), in_variant)?,
+            predicates: Predicates::new(check, golden, view.record.values(), of_peer)?,
             comparison,
             numbers: Vec::new(),
             last_round: None,

@@ -48,6 +48,10 @@ impl<'a> BuiltIns<'a> {
                 checks.note_in(EXEC_OK, exec.round, finding);
             }
         }
+        for left in &view.record.left_out {
+            let check = if left.request.is_some() { STATUS_OK } else { EXEC_OK };
+            checks.note_in(check, left.round, Finding::Unobserved(left.to_string()));
+        }
         checks
     }
 

@@ -45,7 +45,10 @@ impl Per {
     pub fn of(check: &Check) -> Self {
         let spans_rounds = matches!(
             check.subject,
-            Subject::Log { .. } | Subject::Resource { .. } | Subject::Numerics(_)
+            Subject::Log { .. }
+                | Subject::Service(_)
+                | Subject::Resource { .. }
+                | Subject::Numerics(_)
         );
         if spans_rounds || check.stat().is_some() { Self::Repeat } else { Self::Round }
     }

@@ -85,6 +85,12 @@ impl Parts {
         self.spec.mounts.push(Mount::read_only(path));
     }
 
+    fn offer_model(&mut self, name: &str, model: &model::ModelFiles) {
+        self.offer(name, &model.path);
+        let linked = link_targets(&model.path);
+        self.spec.mounts.extend(model.parts.iter().chain(&linked).map(|it| Mount::read_only(it)));
+    }
+
     async fn add_engine(&mut self, jobs: &JobRunner, plan: &Plan, options: &Options) -> Result<()> {
         let choice = runtime::choose(
             plan,
@@ -108,6 +114,10 @@ impl Parts {
             self.models.insert(name.clone(), files.path.clone());
             self.held.push(Box::new(files));
         }
+        let mut others = Vec::new();
+        for (name, model) in &plan.models {
+            others.push((name, model::obtain(jobs, plan, model).await?));
+        }
         let (engine, docker) = obtain_engine(jobs, plan, choice.docker.as_ref()).await?;
         let claim = devices::claim(&plan.needs(), choice.kind(), &jobs.progress).await?;
 
@@ -123,11 +133,12 @@ impl Parts {
         }
         if let Some(model) = &model {
             self.facts.push(Entry::Model(model.facts.clone()));
-            self.offer("model", &model.path);
-            let linked = link_targets(&model.path);
-            self.spec
-                .mounts
-                .extend(model.parts.iter().chain(&linked).map(|it| Mount::read_only(it)));
+            self.offer_model("model", model);
+        }
+        for (name, model) in others {
+            self.facts.push(Entry::OtherModel(name.clone(), model.facts.clone()));
+            self.offer_model(&format!("models.{name}"), &model);
+            self.held.push(Box::new(model));
         }
         if let Some(tools) = &engine.tools {
             self.offer("tools", &tools.dir);
@@ -138,8 +149,7 @@ impl Parts {
             }
             _ => self.values.set("prefix", docker::PREFIX),
         }
-        let named =
-            plan.paths_named_in(&(plan.serve_command(), &plan.env, &plan.setup, &plan.steps));
+        let named = plan.paths_named_in(&plan.as_run());
         // Whole folders, since a script may read the files beside it; but never one like /tmp.
         let folders = plan.folders.iter().filter(|folder| {
             folder.components().count() > 2 && named.iter().any(|path| path.starts_with(folder))
@@ -148,6 +158,7 @@ impl Parts {
         self.spec.limits = plan.limits.clone();
         self.spec.devices = claim.access.clone();
         self.spec.serves = plan.serves();
+        self.spec.services = plan.services.len().try_into()?;
         self.spec.fixed_addresses = options.fixed_addresses;
         self.docker = docker;
         self.devices = claim;

@@ -46,8 +46,14 @@ fn fits_external_server(plan: &Plan) -> Result<(), InputError> {
             step.name
         ));
     }
+    if !plan.services.is_empty() {
+        return refuse("its `services` run beside an engine that the tool starts".into());
+    }
     let used = template::names_in(&(&plan.setup, &plan.steps));
-    match ["prefix", "model", "tools"].iter().find(|name| used.contains(**name)) {
+    let is_of_engine = |name: &&String| {
+        ["prefix", "model", "tools"].contains(&name.as_str()) || name.starts_with("models.")
+    };
+    match used.iter().find(is_of_engine) {
         Some(name) => refuse(format!("`{{{{ {name} }}}}` has no value under --url")),
         None => Ok(()),
     }

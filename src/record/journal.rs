@@ -25,6 +25,8 @@ pub enum Entry {
     Placed(Box<Placement>),
     Built(Box<BuiltEngine>),
     Model(ModelFacts),
+    /// One of the scenario's `models`.
+    OtherModel(String, ModelFacts),
     Scope(Scope),
     Start(Start),
     Death(Death),
@@ -35,6 +37,7 @@ pub enum Entry {
     OomKill(OomKill),
     Request(Exchange),
     Exec(Exec),
+    LeftOut(LeftOut),
     /// Written when the round ends, after its requests.
     Round(Round),
     Rescore(Rescore),
@@ -87,11 +90,34 @@ pub struct NamedDigest {
     pub sha256: String,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct ModelFacts {
     pub origin: String,
     pub sha256: String,
     pub bytes: u64,
+    /// Of a Hugging Face repository, with the files that were taken from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+}
+
+/// A request, or else the round's probe, that needs a saved value which never came.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct LeftOut {
+    pub round: u32,
+    pub request: Option<String>,
+    pub needs: String,
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let what = self
+            .request
+            .as_ref()
+            .map_or("the probe was not run".into(), |it| format!("`{it}` was not sent"));
+        write!(out, "{what}, since no reply gave a value for `{}`", self.needs)
+    }
 }
 
 /// The confinement of one repeat.
@@ -155,6 +181,8 @@ pub struct ProcessEnd {
     /// None if the kernel didn't say.
     pub exit: Option<Exit>,
     pub was_there_when_ready: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_service: bool,
     /// A request of the same round got a server error, or no whole reply.
     pub has_broken_a_request: bool,
     pub tail: String,
@@ -328,6 +356,9 @@ pub struct Exchange {
     pub ended: Micros,
     pub status: Option<u16>,
     pub content_type: Option<String>,
+    /// Only those that a check reads, in lower case. None for one that did not come.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reply_headers: BTreeMap<String, Option<String>>,
     pub reply: Extent,
     pub ending: Ending,
 }
@@ -390,13 +421,15 @@ pub struct Exec {
     pub stack: Option<Stack>,
 }
 
-/// A file that the lab's `keep_on_failure` names, or the end of a long one.
+/// A service's output or a file that the lab's `keep_on_failure` names, or the end of a long one.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct KeptFile {
     pub repeat: u32,
     /// Below `{{ state }}`.
     pub name: String,
     pub content: Extent,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cut: bool,
 }
 
 /// A reply that differed from its solo twin, scored token by token on an idle engine.

@@ -25,6 +25,10 @@ impl Observation {
         self.reply.get_or_init(|| Reply::parse(path, content_type.as_deref(), self.bytes.clone()))
     }
 
+    pub fn is_whole(&self) -> bool {
+        self.exchange.ending == super::Ending::Complete && self.ends_well()
+    }
+
     pub fn ends_well(&self) -> bool {
         dialect::ends_well(&self.exchange.path, self.exchange.content_type.as_deref(), &self.bytes)
     }

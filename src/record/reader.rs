@@ -1,6 +1,6 @@
 //! Reads one variant's files. What a long run has much of is streamed, so memory doesn't grow.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -31,6 +31,8 @@ pub struct VariantRecord {
     pub placement: Option<Placement>,
     pub engine: Option<BuiltEngine>,
     pub model: Option<ModelFacts>,
+    pub models: BTreeMap<String, ModelFacts>,
+    pub left_out: Vec<LeftOut>,
     pub scopes: Vec<Scope>,
     pub starts: Paged<Start>,
     pub deaths: Vec<Death>,
@@ -142,6 +144,8 @@ impl VariantRecord {
             Entry::Placed(placement) => self.placement = Some(*placement),
             Entry::Built(engine) => self.engine = Some(*engine),
             Entry::Model(model) => self.model = Some(model),
+            Entry::OtherModel(name, facts) => drop(self.models.insert(name, facts)),
+            Entry::LeftOut(left) => self.left_out.push(left),
             Entry::Scope(scope) => self.scopes.push(scope),
             Entry::Start(start) => self.starts.push(start, offset),
             Entry::ProcessEnd(end) => self.process_ends.push(end, offset),

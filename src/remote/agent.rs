@@ -181,6 +181,10 @@ async fn relocate(
     if let Some((manifest, model)) = inputs.model.as_ref().zip(plan.model.as_mut()) {
         model.path = Some(FilePath(fetch(manifest, "the model").await?));
     }
+    for (name, manifest) in &inputs.models {
+        let path = fetch(manifest, "a model").await?;
+        plan.models.entry(name.clone()).and_modify(|model| model.path = Some(FilePath(path)));
+    }
     Ok(plan)
 }
 

@@ -24,7 +24,9 @@ pub fn append(dir: &Path, name: &str, bytes: &[u8]) -> Result<()> {
 pub fn accept(dir: &Path, seal: &str, plan: &Plan, source_digest: Option<&str>) -> Result<()> {
     let seal = Seal::parse(seal.as_bytes()).context("the seal was damaged on its way")?;
     ensure!(seal.sha256 == Seal::digests(dir)?, "the record was damaged on its way");
-    if source_digest.is_some() || plan.model.as_ref().is_some_and(|model| model.path.is_some()) {
+    if source_digest.is_some()
+        || plan.model.iter().chain(plan.models.values()).any(|it| it.path.is_some())
+    {
         name_origins(dir, plan, source_digest)?;
     }
     Ok(seal.write(dir)?)
@@ -36,13 +38,19 @@ fn name_origins(dir: &Path, plan: &Plan, source_digest: Option<&str>) -> Result<
     let mut out = BufWriter::new(File::create(&new)?);
     for line in BufReader::new(File::open(&journal)?).split(b'\n') {
         let mut line = line?;
-        if line.starts_with(br#"{"built""#) || line.starts_with(br#"{"model""#) {
+        if [r#"{"built""#, r#"{"model""#, r#"{"other_model""#]
+            .iter()
+            .any(|it| line.starts_with(it.as_bytes()))
+        {
             let mut entry = serde_json::from_slice(&line)?;
             match (&mut entry, plan.source.as_ref().zip(source_digest), &plan.model) {
                 (Entry::Built(engine), Some((source, digest)), _) => {
                     (engine.source, engine.source_digest) = (source.to_string(), digest.into());
                 }
                 (Entry::Model(facts), _, Some(model)) => facts.origin = model.to_string(),
+                (Entry::OtherModel(name, facts), ..) if plan.models.contains_key(name) => {
+                    facts.origin = plan.models[&*name].to_string()
+                }
                 _ => {}
             }
             line = serde_json::to_vec(&entry)?;

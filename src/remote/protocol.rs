@@ -36,6 +36,7 @@ pub struct Work {
 pub struct LocalInputs {
     pub source: Option<FileManifest>,
     pub model: Option<FileManifest>,
+    pub models: Vec<(String, FileManifest)>,
     pub large_files: Vec<FileManifest>,
     /// Too large to send. They must be at the same place on the target.
     pub large_folders: Vec<PathBuf>,

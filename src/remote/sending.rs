@@ -1,12 +1,11 @@
 //! Lists what a variant needs from the client's disk.
 
+use crate::scenario::model::parts_of;
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use regex::Regex;
 
 use super::manifest::FileManifest;
 use super::protocol::LocalInputs;
@@ -63,7 +62,14 @@ impl<'a> Packer<'a> {
             self.left_out_of_record(plan).into_iter().partition(|path| path.is_dir());
         let large_files =
             large_files.iter().map(|path| self.in_place(path)).collect::<Result<_>>()?;
-        let inputs = LocalInputs { source, model: model.transpose()?, large_files, large_folders };
+        let mut models = Vec::new();
+        for (name, model) in &plan.models {
+            if let Some(path) = model.path.as_deref().filter(|path| path.exists()) {
+                models.push((name.clone(), self.in_place(path)?));
+            }
+        }
+        let inputs =
+            LocalInputs { source, model: model.transpose()?, models, large_files, large_folders };
         Ok(Packed { inputs, source_digest })
     }
 
@@ -98,7 +104,7 @@ impl<'a> Packer<'a> {
         let (root, name) = path.parent().zip(path.file_name()).context("the path names no file")?;
         let manifest = FileManifest::of(
             root,
-            with_other_shards(&name.to_string_lossy()),
+            parts_of(&name.to_string_lossy()).into_iter().map(PathBuf::from).collect(),
             cache::remembered_digest,
         )?;
         Ok(FileManifest { named: Some(name.into()), ..manifest })
@@ -108,10 +114,10 @@ impl<'a> Packer<'a> {
     fn left_out_of_record(&self, plan: &Plan) -> BTreeSet<PathBuf> {
         let mut plan = plan.clone();
         plan.folders = self.folders.iter().cloned().collect();
-        let convert = plan.model.as_ref().map(|model| &model.convert);
+        let convert =
+            Vec::from_iter(plan.model.iter().chain(plan.models.values()).map(|it| &it.convert));
         let building = (&plan.lab.build, &plan.lab.tools, &plan.tools, &plan.patches, convert);
-        let running = (plan.serve_command(), &plan.env, &plan.setup, &plan.steps);
-        plan.paths_named_in(&(building, running)).into_iter().collect()
+        plan.paths_named_in(&(building, plan.as_run())).into_iter().collect()
     }
 }
 
@@ -121,13 +127,4 @@ fn is_local(source: &Source) -> bool {
         Source::Git { url, .. } => Path::new(url).is_dir(),
         _ => false,
     }
-}
-
-/// llama.cpp is given the first part of a split model, and finds the others beside it.
-fn with_other_shards(name: &str) -> Vec<PathBuf> {
-    static FIRST: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^(.*)-00001-of-([0-9]{5})\.gguf$").expect("valid"));
-    let Some(parts) = FIRST.captures(name) else { return vec![name.into()] };
-    let (stem, count) = (&parts[1], parts[2].parse().unwrap_or(1u32));
-    (1..=count).map(|part| format!("{stem}-{part:05}-of-{count:05}.gguf").into()).collect()
 }

@@ -52,6 +52,13 @@ pub fn build(plan: &Plan, record: &VariantRecord) -> Facts {
     }
     facts.add_some("model", plan.model_name.clone().or(plan.model.as_ref().map(Model::to_string)));
     facts.add_some("model digest", record.model.as_ref().map(|model| &model.sha256));
+    facts.add_some("model commit", record.model.as_ref().and_then(|model| model.commit.as_ref()));
+    for (name, model) in &record.models {
+        facts.add_some(
+            &format!("model {name}"),
+            Some(format!("{}, sha256 {}", model.origin, model.sha256)),
+        );
+    }
     facts
 }
 

@@ -43,6 +43,11 @@ impl Runtime for ProcessRuntime {
     async fn sandbox(&self, spec: &Spec) -> Result<Box<dyn Sandbox>> {
         spec.devices.require_permission()?;
         let port = if spec.serves { port::free()? } else { 0 };
+        let mut service_ports = Vec::new();
+        while service_ports.len() < spec.services.into() {
+            let free = port::free()?;
+            service_ports.extend((free != port && !service_ports.contains(&free)).then_some(free));
+        }
         let mut lease = Lease::new()?;
         let mut env = spec.devices.env.clone();
         if *self == Self::Confined {
@@ -78,6 +83,7 @@ impl Runtime for ProcessRuntime {
             cgroup,
             unenforced,
             port,
+            service_ports,
             fixed_addresses: spec.fixed_addresses,
             env,
             sessions: RefCell::default(),
@@ -91,6 +97,7 @@ struct ProcessSandbox {
     cgroup: Option<Cgroup>,
     unenforced: BTreeMap<String, String>,
     port: u16,
+    service_ports: Vec<u16>,
     fixed_addresses: bool,
     env: Env,
     /// The children since everything was last killed; each leads a session.
@@ -165,6 +172,10 @@ impl Sandbox for ProcessSandbox {
 
     fn published_port(&self) -> u16 {
         self.port
+    }
+
+    fn service_ports(&self) -> Vec<(u16, u16)> {
+        self.service_ports.iter().map(|port| (*port, *port)).collect()
     }
 
     fn port_is_foreign(&self) -> bool {

@@ -24,6 +24,8 @@ pub struct Spec {
     pub devices: Access,
     /// Whether a server in it must be reachable.
     pub serves: bool,
+    /// How many more ports it needs.
+    pub services: u16,
     /// A wish only: Docker's usual seccomp profile forbids it.
     pub fixed_addresses: bool,
 }
@@ -80,6 +82,9 @@ pub trait Sandbox {
 
     /// The loopback port at which that server is reached.
     fn published_port(&self) -> u16;
+
+    /// For each service: the port that it binds, and the loopback port at which that is reached.
+    fn service_ports(&self) -> Vec<(u16, u16)>;
 
     /// Whether something outside the sandbox listens on that port.
     fn port_is_foreign(&self) -> bool;

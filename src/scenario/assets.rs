@@ -106,7 +106,7 @@ impl Plan {
 
     /// Files that are named by a key of their own, and so may lie anywhere.
     fn keyed_files(&self) -> Vec<PathBuf> {
-        let bodies = self.requests().filter_map(|(_, request)| request.body_file());
+        let bodies = self.requests().flat_map(|(_, request)| request.files());
         self.patches
             .iter()
             .chain(bodies)
@@ -217,6 +217,7 @@ impl Scenario {
             let (keyed, folders) = (plan.keyed_files(), std::mem::take(&mut plan.folders));
             let source = plan.source.take();
             let model_path = plan.model.as_mut().and_then(|model| model.path.take());
+            let other_paths: Vec<_> = plan.models.values_mut().map(|it| it.path.take()).collect();
             let goldens = std::mem::take(&mut plan.goldens);
             let vars = std::mem::take(&mut plan.vars);
             let mut json = serde_json::to_value(&*plan)?;
@@ -233,6 +234,7 @@ impl Scenario {
                 .map(|(file, text)| (packer.pack(&file).map_or(file, PathBuf::from), text))
                 .collect();
             (plan.source, plan.vars, plan.folders) = (source, vars, vec![PACKED.into()]);
+            plan.models.values_mut().zip(other_paths).for_each(|(it, path)| it.path = path);
             if let Some(model) = &mut plan.model {
                 model.path = model_path;
             }

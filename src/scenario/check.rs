@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::yaml::by_shape;
 use super::{FilePath, Size, Time, is_default, syntax};
 
+/// As a check's `request`, it stands for each one.
+pub const EVERY_REQUEST: &str = "*";
 /// How many nats a token may lie below the best one, unless the check says otherwise.
 const DEFAULT_MARGIN: f64 = 1.0;
 
@@ -47,6 +49,8 @@ pub enum Subject {
         resource: Resource,
         step: Option<String>,
     },
+    /// All that a service wrote.
+    Service(String),
     Overlap(Overlap),
     /// The likelihoods of forced tokens, against another variant's.
     Numerics(Numerics),
@@ -76,6 +80,8 @@ pub enum ProbePart {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Filter {
+    /// A header of the response, in place of its body.
+    Header(String),
     /// A JSONPath into the subject.
     Json(String),
     /// A JSONPath into every event of a stream.
@@ -118,7 +124,7 @@ impl Predicate {
     pub fn other_variant(&self) -> Option<&str> {
         match self {
             Self::AtLeast(Bound::Relative(relative)) | Self::AtMost(Bound::Relative(relative)) => {
-                Some(&relative.variant)
+                relative.variant.as_deref()
             }
             Self::SameAs(Reference::Peer { peer, .. }) => peer.variant.as_deref(),
             _ => None,
@@ -138,6 +144,31 @@ impl Check {
     /// The request whose reply it looks at.
     pub fn request(&self) -> Option<&str> {
         if let Subject::Reply { request, .. } = &self.subject { Some(request) } else { None }
+    }
+
+    pub fn looks_at_reply(&self, name: &str) -> bool {
+        self.request().is_some_and(|own| own == name || own == EVERY_REQUEST)
+    }
+
+    pub fn header(&self) -> Option<&str> {
+        self.filters
+            .iter()
+            .find_map(|it| if let Filter::Header(name) = it { Some(&**name) } else { None })
+    }
+
+    /// What its bounds are multiples of.
+    pub fn relatives(&self) -> impl Iterator<Item = &Relative> {
+        self.predicates.iter().filter_map(|predicate| match predicate {
+            Predicate::AtLeast(Bound::Relative(it)) | Predicate::AtMost(Bound::Relative(it)) => {
+                Some(it)
+            }
+            _ => None,
+        })
+    }
+
+    /// Whatever it is compared with, by `same_as` or by a bound.
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.relatives().map(Relative::peer).chain(self.peer().cloned())
     }
 
     /// The step that it names.
@@ -329,17 +360,36 @@ pub enum Bound {
     Quantity(String),
     Relative(Relative),
 }
-by_shape!(Bound, "a number, a quantity like 64M or 200ms, or {variant: V, times: X}",
+by_shape!(Bound, "a number, a quantity like 64M or 200ms, {variant: V, times: X} or {request: R, times: X}",
     number: Bound::Number, text: Bound::Quantity, map: Bound::Relative);
 
-/// A multiple of the same subject in another variant.
+/// A multiple of the same subject in another variant, request or probe.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Relative {
-    pub variant: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub variant: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exec: Option<String>,
     /// Default: 1.
     #[serde(default, skip_serializing_if = "is_default")]
     pub times: Option<f64>,
+}
+
+impl Relative {
+    pub fn peer(&self) -> Peer {
+        let Self { variant, request, exec, .. } = self.clone();
+        Peer { request, exec, variant, json: None }
+    }
+}
+
+impl std::fmt::Display for Peer {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let names = [&self.request, &self.exec, &self.variant].into_iter().flatten();
+        out.write_str(&names.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(" in "))
+    }
 }
 
 /// The same subject in another request, probe or variant.
@@ -352,4 +402,7 @@ pub struct Peer {
     pub exec: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub variant: Option<String>,
+    /// Where the value lies there, if not at the check's own `json`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub json: Option<String>,
 }

@@ -7,7 +7,8 @@ use super::yaml::{self, Kind, Node};
 use crate::error::InputError;
 
 /// Maps that are merged key by key. Any other value replaces the inherited one whole.
-const MERGED: [&str; 6] = ["checks", "env", "vars", "limits", "timeouts", "variants"];
+const MERGED: [&str; 9] =
+    ["models", "files", "services", "checks", "env", "vars", "limits", "timeouts", "variants"];
 
 #[derive(Clone, Copy)]
 pub enum Family {
@@ -39,7 +40,7 @@ pub fn inherit(
         Family::Library(kind) => kind.find(&name, folder),
         Family::Scenario => {
             let beside = folder.join(&name);
-            let shipped = !beside.exists() && !name.contains(['/', '.']);
+            let shipped = !beside.exists() && !name.contains('.');
             let found = library::find_scenarios(if shipped { Path::new(&name) } else { &beside })?;
             <[PathBuf; 1]>::try_from(found).map(|[file]| file).map_err(|_| {
                 InputError::new(format!("`{name}` holds several scenarios")).hint("name one file")

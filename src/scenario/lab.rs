@@ -27,6 +27,9 @@ pub struct Lab {
     pub upstream: Option<String>,
     /// The command that starts the server.
     pub serve: Argv,
+    /// With one of these flags or variables, `serve` is given no model, as a router needs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub no_model_with: Vec<String>,
     /// The path that gives 200 once the server is ready. Default: /health.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ready: Option<String>,

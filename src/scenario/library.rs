@@ -1,6 +1,6 @@
 //! Finds scenarios, labs, models and devices: on disk first, then among those embedded in the binary.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -83,11 +83,11 @@ pub fn find_scenarios(path: &Path) -> Result<Vec<PathBuf>, InputError> {
     let mut path = path;
     if !path.exists() {
         let root = embedded()?.join("scenarios");
-        shipped = root.join(path.strip_prefix("scenarios").unwrap_or(path));
+        let as_folder = root.join(path.strip_prefix("scenarios").unwrap_or(path));
+        let by_name = if as_folder.exists() { BTreeMap::new() } else { shipped_by_name(&root)? };
+        shipped = by_name.get(&*path.to_string_lossy()).cloned().unwrap_or(as_folder);
         if !files::stays_inside(path) || !shipped.exists() {
-            let names = std::fs::read_dir(root).into_iter().flatten().flatten();
-            let names: BTreeSet<_> =
-                names.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+            let names = by_name.keys();
             return Err(InputError::new(format!(
                 "{} is no file, folder or shipped scenario",
                 path.display()
@@ -123,6 +123,16 @@ pub fn find_scenarios(path: &Path) -> Result<Vec<PathBuf>, InputError> {
             .hint("name the scenario's file, if it is called otherwise"));
     }
     Ok(found)
+}
+
+/// By the names that `list` prints.
+fn shipped_by_name(root: &Path) -> Result<BTreeMap<String, PathBuf>, InputError> {
+    let named = |file: PathBuf| {
+        let document = super::yaml::read(&file).ok()?;
+        let folder = file.parent()?.file_name()?.to_str();
+        Some((document.get("name").and_then(|it| it.spelling()).or(folder)?.to_owned(), file))
+    };
+    Ok(find_scenarios(root)?.into_iter().filter_map(named).collect())
 }
 
 /// The embedded folders, unpacked into the cache so that their scripts and patches have paths.

@@ -12,7 +12,7 @@ use super::syntax::{self, ScenarioFile, VariantFile};
 use super::template::{self, Vars};
 use super::validate::{self, Written};
 use super::yaml::{self, Kind, Node};
-use super::{Lab, Model, Plan, Scenario, Scoring, Source, built_in, shorthand};
+use super::{Lab, Model, Plan, Scenario, Scoring, Source, built_in, service, shorthand};
 use crate::error::InputError;
 
 const MAX_VARIANTS: usize = 1000;
@@ -274,6 +274,19 @@ impl Loader {
         vars.values.extend(own);
         self.apply_settings(&mut vars);
 
+        let mut other_models = IndexMap::new();
+        for models in [root.take("models"), variant.take("models")].into_iter().flatten() {
+            models.require_map("`models`")?;
+            other_models
+                .extend(models.entries().iter().map(|it| (it.key.clone(), it.value.clone())));
+        }
+        other_models.retain(|_, node| !node.is_null());
+        let saved = saved_names(&root, &vars)?;
+        let services = root.get("services").map_or(&[][..], Node::entries);
+        vars.of_run.extend(services.iter().map(|entry| service::port_name(&entry.key)));
+        vars.of_run
+            .extend(other_models.keys().map(|name| format!("models.{name}")).chain(saved.clone()));
+
         let lab_node = fill_sections(&lab_node, &vars)?;
         let model_choice = variant.take("model").or(model);
         let root = fill_sections(&root, &vars)?;
@@ -284,7 +297,19 @@ impl Loader {
         lab.needs.retain(|need| need != NO_DEVICE);
         let devices = self.profiles(&lab_node, &vars)?;
         lab.needs.retain(|need| devices.contains_key(need));
-        let (model_name, model_node) = match model_choice {
+        let is_none =
+            |node: &Node| vars.fill(node, &[]).is_ok_and(|it| it.spelling() == Some("none"));
+        let has_no_model = model_choice.as_ref().is_some_and(is_none);
+        let (mut models, mut model_nodes) = (IndexMap::new(), Vec::new());
+        for (name, node) in other_models {
+            let node = vars.fill(
+                &self.resolve(&node, LibraryKind::Models, &vars)?.1,
+                template::CONVERT_NAMES,
+            )?;
+            models.insert(name, node.typed()?);
+            model_nodes.push(node);
+        }
+        let (model_name, model_node) = match model_choice.filter(|_| !has_no_model) {
             Some(node) => {
                 let (name, node) = self.resolve(&node, LibraryKind::Models, &vars)?;
                 (name, Some(vars.fill(&node, template::CONVERT_NAMES)?))
@@ -314,7 +339,8 @@ impl Loader {
             .map(|(name, value)| format!("{name}={value}"))
             .collect::<Vec<_>>()
             .join(",");
-        let written = Written { root, variant, lab: lab_node, model: model_node };
+        let written =
+            Written { root, variant, lab: lab_node, model: model_node, models: model_nodes };
         let folders: BTreeSet<PathBuf> =
             self.files.iter().filter_map(|file| Some(file.parent()?.to_owned())).collect();
         let source = own.source.or(file.source).or(lab.source.take());
@@ -343,6 +369,9 @@ impl Loader {
             patches: [file.patches, own.patches].concat(),
             model_name,
             model,
+            models,
+            files: file.files,
+            services: file.services,
             args: [file.args, own.args].concat(),
             env: std::mem::take(&mut lab.env).into_iter().chain(file.env).chain(own.env).collect(),
             limits: own.limits.or(file.limits),
@@ -369,8 +398,16 @@ impl Loader {
             goldens: BTreeMap::new(),
             folders: folders.into_iter().collect(),
         };
+        let is_given = |name: &String| {
+            plan.env.contains_key(name)
+                || plan.args.iter().any(|it| it.split('=').next() == Some(name))
+        };
+        if has_no_model || plan.lab.no_model_with.iter().any(is_given) {
+            plan.serve_no_model();
+        }
         validate::plan(&plan, &written, &self.variant_names)?;
         plan.narrow();
+        validate::saved_names(&plan, &written, &saved)?;
         validate::expectation(&plan, &written)?;
         plan.read_files()?;
         let scenario = Scenario {
@@ -392,6 +429,22 @@ impl Loader {
             }
         }
     }
+}
+
+/// The names under `save` in the steps, which are read before any template is filled.
+fn saved_names(root: &Node, vars: &Vars) -> Result<BTreeSet<String>, InputError> {
+    let steps = root.get("steps").map_or(&[][..], Node::items);
+    let requests = steps.iter().filter_map(|step| step.get("send")).flat_map(Node::entries);
+    let mut names = BTreeSet::new();
+    for entry in requests.filter_map(|it| it.value.get("save")).flat_map(Node::entries) {
+        template::require_var_name(entry)?;
+        if vars.values.contains_key(&entry.key) || entry.key.contains(['.', ':']) {
+            let problem = format!("`{}` is a variable, or no plain name", entry.key);
+            return Err(entry.key_place.error(problem).hint("save it under another name"));
+        }
+        names.insert(entry.key.clone());
+    }
+    Ok(names)
 }
 
 /// The lab without the checks that the scenario replaces, and the built-ins that either sets to

@@ -23,6 +23,9 @@ pub struct Model {
     /// The one file of the repository that is the model.
     #[serde(skip_serializing_if = "is_default")]
     pub file: Option<String>,
+    /// Picks a GGUF of the repository as llama.cpp's `-hf REPO:QUANT` does. `default` is Q4_K_M, or the first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub quant: Option<String>,
     /// The files of the repository, each with its SHA-256. Default: its weights and settings.
     #[serde(skip_serializing_if = "is_default")]
     pub files: IndexMap<String, Option<String>>,
@@ -43,6 +46,7 @@ impl fmt::Display for Model {
         let origin = self.hf.as_ref().or(self.url.as_ref()).or(path.as_ref());
         out.write_str(origin.map_or("generated", String::as_str))?;
         self.file.iter().try_for_each(|file| write!(out, "/{file}"))?;
+        self.quant.iter().try_for_each(|quant| write!(out, ":{quant}"))?;
         self.convert.iter().try_for_each(|convert| write!(out, " as {}", convert.output))
     }
 }

@@ -30,12 +30,13 @@ impl Plan {
             Subject::Numerics(numerics) => numerics.variant != self.variant,
             _ => {
                 let names_a_twin =
-                    check.peer().is_some_and(|peer| peer.request.is_some() || peer.exec.is_some());
+                    check.peers().any(|peer| peer.request.is_some() || peer.exec.is_some());
                 if !names_a_twin {
                     // A variant is not compared with itself.
                     check.predicates.retain(|it| it.other_variant() != Some(&self.variant));
                 }
-                check.request().is_none_or(is_sent)
+                (check.request().is_none()
+                    || self.requests().any(|(name, _)| check.looks_at_reply(name)))
                     && check.step().is_none_or(|name| self.step(name).is_some())
                     && !check.predicates.is_empty()
             }

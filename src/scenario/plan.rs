@@ -1,6 +1,7 @@
 //! A scenario with everything resolved: one plan for each variant.
 
 use super::device::{Need, Profile};
+use super::service::{self, Service};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
@@ -54,6 +55,10 @@ pub struct Plan {
     pub patches: Vec<FilePath>,
     pub model_name: Option<String>,
     pub model: Option<Model>,
+    pub models: IndexMap<String, Model>,
+    /// By name: what is written in the state folder.
+    pub files: IndexMap<String, String>,
+    pub services: IndexMap<String, Service>,
     pub args: Argv,
     pub env: Env,
     pub limits: Limits,
@@ -199,6 +204,28 @@ impl Plan {
 
     /// The environment variables that it reads through `{{ secret.NAME }}`.
     pub fn secrets(&self) -> BTreeSet<String> {
-        template::secrets_in(&(&self.lab.serve, &self.args, &self.env, &self.setup, &self.steps))
+        template::secrets_in(&self.as_run())
+    }
+
+    /// All that a run fills templates in.
+    pub fn as_run(&self) -> impl Serialize {
+        (self.serve_command(), &self.env, &self.setup, &self.steps, &self.files, &self.services)
+    }
+
+    pub fn service_listens(&self, name: &str) -> bool {
+        template::names_in(&self.services.get(name)).contains(&service::port_name(name))
+    }
+
+    /// The response headers that its checks read, in lower case.
+    pub fn checked_headers(&self) -> BTreeSet<String> {
+        self.leaf_checks().filter_map(Check::header).map(str::to_lowercase).collect()
+    }
+
+    /// Takes `{{ model }}` out of the lab's command, with the flag before it.
+    pub(super) fn serve_no_model(&mut self) {
+        let serve = &mut self.lab.serve;
+        let Some(at) = serve.iter().position(|word| word.contains("{{ model }}")) else { return };
+        let has_flag = at > 0 && serve[at - 1].starts_with('-') && !serve[at].starts_with('-');
+        serve.drain(at - usize::from(has_flag)..=at);
     }
 }

@@ -1,5 +1,6 @@
 //! A request of a `send` step: its body, and when its copies leave.
 
+use indexmap::IndexMap;
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
@@ -26,6 +27,10 @@ pub struct Request {
     pub concurrency: Option<NonZeroU32>,
     pub rate: Option<Rate>,
     pub status: Option<Statuses>,
+    /// By name: a JSONPath into the reply, whose value later steps get.
+    pub save: IndexMap<String, String>,
+    /// The service that it goes to, in place of the engine.
+    pub via: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +40,37 @@ pub enum Body {
     /// JSON that is no object, so that nothing can be merged into it.
     Json(Value),
     File(FilePath),
+    Form(IndexMap<String, FormField>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum FormField {
+    Text(String),
+    Number(serde_json::Number),
+    Upload(Upload),
+    /// A field that is sent several times.
+    Several(Vec<FormField>),
+}
+by_shape!(FormField, "text, {file: PATH}, or a list of those",
+    number: FormField::Number, text: FormField::Text, list: FormField::Several, map: FormField::Upload);
+
+impl FormField {
+    pub fn each(&self) -> Vec<&Self> {
+        match self {
+            Self::Several(all) => all.iter().flat_map(Self::each).collect(),
+            one => vec![one],
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    pub file: FilePath,
+    /// Default: by the file's extension.
+    #[serde(rename = "type", default, skip_serializing_if = "Option::is_none")]
+    pub media_type: Option<String>,
 }
 
 impl Default for Body {
@@ -75,6 +111,14 @@ impl Request {
         if let Body::File(file) = &self.body { Some(file) } else { None }
     }
 
+    /// The files that its keys name.
+    pub fn files(&self) -> Vec<&FilePath> {
+        let Body::Form(fields) = &self.body else { return self.body_file().into_iter().collect() };
+        let all = fields.values().flat_map(FormField::each);
+        all.filter_map(|it| if let FormField::Upload(it) = it { Some(&it.file) } else { None })
+            .collect()
+    }
+
     /// Whether it surely asks for a stream.
     pub fn streams(&self) -> bool {
         let Some(body) = self.composed() else { return false };
@@ -84,7 +128,7 @@ impl Request {
 
     /// A body that is sent as it is may ask for anything.
     pub fn may_stream(&self) -> bool {
-        self.streams() || matches!(self.body, Body::Text(_) | Body::File(_))
+        self.streams() || matches!(self.body, Body::Text(_) | Body::File(_) | Body::Form(_))
     }
 
     /// Whether copies keep leaving, and not all at once.
@@ -98,9 +142,14 @@ impl Request {
 
     /// The length of its prompt, if that is generated.
     pub fn prompt_tokens(&self) -> Option<u32> {
-        match self.composed()?.prompt {
-            Some(Prompt::Seeded(Seeded { tokens })) => Some(tokens.get()),
-            _ => None,
+        Some(self.seeded()?.tokens.get())
+    }
+
+    pub fn seeded(&self) -> Option<&Seeded> {
+        if let Some(Prompt::Seeded(seeded)) = &self.composed()?.prompt {
+            Some(seeded)
+        } else {
+            None
         }
     }
 
@@ -117,7 +166,7 @@ impl Request {
         match &self.body {
             Body::Text(text) => Some(text.clone()),
             Body::File(file) => text::decode(&std::fs::read(&**file).ok()?).ok(),
-            Body::Composed(_) | Body::Json(_) => None,
+            Body::Composed(_) | Body::Json(_) | Body::Form(_) => None,
         }
     }
 
@@ -145,6 +194,12 @@ by_shape!(Prompt, "text in quotes, or {tokens: N}", text: Prompt::Text, map: Pro
 #[serde(deny_unknown_fields)]
 pub struct Seeded {
     pub tokens: NonZeroU32,
+    /// Another request, whose text of the same round and copy this one starts with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// Only this many tokens are shared: with `from`, or else among all rounds and copies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

@@ -5,6 +5,7 @@
 //! `syntax`.
 
 use super::device::Profile;
+use super::service::Service;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -70,6 +71,12 @@ pub struct StoredPlan {
     scoring: Scoring,
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     devices: IndexMap<String, Profile>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    models: IndexMap<String, Model>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    files: IndexMap<String, String>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    services: IndexMap<String, Service>,
 }
 
 /// Converts both ways, for as long as the two types have the same fields.
@@ -94,5 +101,5 @@ convert! {
     Plan, StoredPlan, scenario, name, variant, about, cell, vars, unset, lab_name, lab, source,
     patches, model_name, model, args, env, limits, timeouts, repeat, flaky, tools, setup, steps,
     checks, expect, schemas, goldens, folders, switched_off, fail_on, stacks, hunt,
-    scoring, devices
+    scoring, devices, models, files, services
 }

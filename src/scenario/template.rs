@@ -3,6 +3,7 @@
 //! Templates are filled twice. Planning fills variables and `here`, and leaves the names that only
 //! a run knows (`port`, `state`, secrets) and quoted literals for the run to fill.
 
+use crate::util::files::stays_inside;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -32,6 +33,7 @@ pub const CONVERT_NAMES: &[&str] = &["input", "output", "tools", "jobs"];
 /// The name of the file, in the current folder, that `--set` values are taken to be written in.
 pub const SET_FILE: &str = "--set";
 
+const MAX_ATTACHED_BYTES: u64 = 32 << 20;
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 
 /// The variables of one variant.
@@ -40,6 +42,8 @@ pub struct Vars {
     pub values: IndexMap<String, Node>,
     /// Variables that were used and have no value.
     pub unset: RefCell<BTreeSet<String>>,
+    /// What the scenario itself names, and a run fills: saved values, models and services' ports.
+    pub of_run: BTreeSet<String>,
     expanding: RefCell<Vec<String>>,
     expanded_bytes: RefCell<usize>,
 }
@@ -131,17 +135,47 @@ impl Vars {
             if name == "here" {
                 return Ok(place.folder().to_string_lossy().into_owned());
             }
-            if later.contains(&name) || (later == RUN_NAMES && secret_name(name).is_some()) {
+            if let Some((encoding, file)) = attachment(name).filter(|_| later == RUN_NAMES) {
+                return Ok(format!("{{{{ {encoding}:{} }}}}", attached_file(file, place)?));
+            }
+            let is_of_run = secret_name(name).is_some() || self.of_run.contains(name);
+            if later.contains(&name) || (later == RUN_NAMES && is_of_run) {
                 return Ok(format!("{{{{ {name} }}}}"));
             }
-            let known =
-                self.values.keys().map(String::as_str).chain(later.iter().copied()).chain(["here"]);
+            let known = self
+                .values
+                .keys()
+                .chain(&self.of_run)
+                .map(String::as_str)
+                .chain(later.iter().copied())
+                .chain(["here"]);
             Err(place.error(format!("unknown template name `{}`", clip(name, 60))).hint(format!(
                 "{}; for literal braces, write {{{{ '{{{{' }}}}",
                 suggest(name, known).trim_end_matches('?')
             )))
         })
     }
+}
+
+/// The encoding and the file of a name like `base64:clip.wav`.
+pub fn attachment(name: &str) -> Option<(&str, &str)> {
+    let (encoding, file) = name.split_once(':')?;
+    ["base64", "data_url"].contains(&encoding).then(|| (encoding, file.trim()))
+}
+
+/// Only a file below the scenario's folder travels with its record.
+fn attached_file(file: &str, place: &Place) -> Result<String, InputError> {
+    let path = place.folder().join(file);
+    let size = path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+    let problem = match size {
+        _ if !stays_inside(std::path::Path::new(file)) => "is not below this file's folder",
+        None => "is no file",
+        Some(size) if size > MAX_ATTACHED_BYTES => "is past the limit of 32 MiB",
+        Some(_) => return Ok(path.to_string_lossy().into_owned()),
+    };
+    Err(place
+        .error(format!("{file} {problem}"))
+        .hint("put it beside this file, and name it from here"))
 }
 
 /// What stands in a plan for a required variable that has no value.
@@ -208,6 +242,17 @@ pub fn names_in(value: &impl Serialize) -> BTreeSet<String> {
         text.to_owned()
     });
     names
+}
+
+/// The name, if `text` is one template and nothing else.
+pub fn lone_name(text: &str) -> Option<&str> {
+    let found = TEMPLATE.captures(text).filter(|found| found[0].len() == text.len())?;
+    Some(found.get(3)?.as_str())
+}
+
+/// The files that `value` holds as base64 or as data URLs.
+pub fn attachments_in(value: &impl Serialize) -> Vec<std::path::PathBuf> {
+    names_in(value).iter().filter_map(|name| Some(attachment(name)?.1.into())).collect()
 }
 
 /// The environment variables that `value` reads as secrets.

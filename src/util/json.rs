@@ -16,3 +16,9 @@ pub fn map_strings(value: &mut Value, rewrite: &mut impl FnMut(&str) -> String) 
         _ => {}
     }
 }
+
+/// What a JSONPath finds: the one value, or a list of several.
+pub fn select(path: &str, json: &Value) -> Option<Value> {
+    let mut found = serde_json_path::JsonPath::parse(path).ok()?.query(json).all();
+    if found.len() > 1 { Some(found.into_iter().cloned().collect()) } else { found.pop().cloned() }
+}

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::Prompts;
+use super::saved::Saved;
 use crate::engine::{Case, HttpRequest, LiveEngine, Timeouts};
 use crate::record::{Ending, Purpose};
 use crate::scenario::{After, Request, Shutdown};
@@ -23,6 +24,7 @@ const MAX_IN_FLIGHT: usize = 10_000;
 pub struct SendRound<'a> {
     pub engine: &'a LiveEngine,
     pub prompts: &'a Prompts,
+    pub saved: &'a Saved,
     pub timeouts: Timeouts,
     /// The step's requests, with their templates filled.
     pub requests: &'a IndexMap<String, Request>,
@@ -49,7 +51,10 @@ impl InProgress<'_> {
         match after {
             Some(After::Delay(delay)) => self.began + delay.0,
             Some(After::Event(event)) => {
-                self.first_tokens[event.first_token.as_str()].cancelled().await;
+                // That request may have been left out.
+                if let Some(token) = self.first_tokens.get(event.first_token.as_str()) {
+                    token.cancelled().await;
+                }
                 Instant::now()
             }
             None => self.began,
@@ -149,8 +154,8 @@ impl SendRound<'_> {
             Some(fixed) => fixed,
             None => {
                 let text =
-                    self.prompts.text(name, request.prompt_tokens().unwrap_or(1), ordinal)?;
-                &HttpRequest::compose(request, self.engine.model.as_deref(), Some(&text))?
+                    request.seeded().map(|it| self.prompts.text(name, it, ordinal)).transpose()?;
+                &HttpRequest::compose(request, self.engine.model.as_deref(), text.as_deref())?
             }
         };
         if let Some(jitter) = request.jitter {
@@ -166,7 +171,11 @@ impl SendRound<'_> {
                 ..self.timeouts
             },
         };
-        let exchange = self.engine.send(case, || state.first_tokens[name].cancel()).await?.exchange;
+        let observation = self.engine.send(case, || state.first_tokens[name].cancel()).await?;
+        if copy == 0 {
+            self.saved.take_from(request, Some(&observation));
+        }
+        let exchange = observation.exchange;
         if exchange.status.is_none() && matches!(exchange.ending, Ending::Broken(_)) {
             state.refused.set(true);
         }

@@ -5,6 +5,7 @@ mod load;
 mod prompts;
 mod reference;
 mod rescore;
+mod saved;
 mod solo;
 mod steps;
 

@@ -1,5 +1,6 @@
 //! Seeded prompts of an exact length in tokens.
 
+use crate::scenario::request::Seeded;
 use std::collections::HashMap;
 
 use anyhow::{Result, bail};
@@ -55,25 +56,40 @@ impl Prompts {
     pub async fn measure(
         &mut self,
         request: &str,
-        tokens: u32,
+        seeded: &Seeded,
         count: u64,
         length: impl AsyncFn(&str) -> Result<usize>,
     ) -> Result<()> {
-        let (tokens, mut fitted) = (tokens as usize, HashMap::new());
+        let (tokens, mut fitted) = (seeded.tokens.get() as usize, HashMap::new());
+        let (seed, origin) = (self.seed, seeded.from.as_deref().unwrap_or(request));
+        let of_length = async |head: &str, name: &str, ordinal, usual: usize, tokens: usize| {
+            let text = |count| format!("{head}{}", words(seed, name, ordinal, count));
+            let is_right = length(&text(usual)).await? == tokens;
+            if is_right {
+                Ok(text(usual))
+            } else {
+                fit(&text(tokens * 2 + 8), tokens, &length).await
+            }
+        };
         for ordinal in 0..count {
-            if length(&words(self.seed, request, ordinal, tokens)).await? != tokens {
-                fitted.insert(
-                    ordinal,
-                    fit(&words(self.seed, request, ordinal, tokens * 2 + 8), tokens, &length)
-                        .await?,
-                );
+            let text = match seeded.shared.map(|shared| shared.get() as usize) {
+                None => of_length("", origin, ordinal, tokens, tokens).await?,
+                Some(shared) => {
+                    let which = if seeded.from.is_some() { ordinal } else { u64::MAX };
+                    let head = of_length("", origin, which, shared, shared).await? + " ";
+                    of_length(&head, request, ordinal, tokens - shared, tokens).await?
+                }
+            };
+            if text != words(seed, origin, ordinal, tokens) {
+                fitted.insert(ordinal, text);
             }
         }
         self.measured.insert(request.to_owned(), (count, fitted));
         Ok(())
     }
 
-    pub fn text(&self, request: &str, tokens: u32, ordinal: u64) -> Result<String> {
+    pub fn text(&self, request: &str, seeded: &Seeded, ordinal: u64) -> Result<String> {
+        let (tokens, origin) = (seeded.tokens.get(), seeded.from.as_deref().unwrap_or(request));
         let Some((count, fitted)) = self.measured.get(request) else {
             bail!(
                 "can't make a prompt of exactly {tokens} tokens: {}",
@@ -86,7 +102,7 @@ impl Prompts {
         Ok(fitted
             .get(&ordinal)
             .cloned()
-            .unwrap_or_else(|| words(self.seed, request, ordinal, tokens as usize)))
+            .unwrap_or_else(|| words(self.seed, origin, ordinal, tokens as usize)))
     }
 }
 

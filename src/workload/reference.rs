@@ -75,15 +75,16 @@ pub async fn measure_prompts(
     let length = async |text: &str| Ok(scorer(engine).tokenize(text, false).await?.len());
     for step in &plan.steps {
         for (name, request) in step.requests() {
-            let Some(tokens) = request.prompt_tokens() else { continue };
+            let Some(seeded) = request.seeded() else { continue };
             engine.progress.running("measuring prompts");
             let factors = [plan.rounds(step), plan.repeat, request.copies()].map(u64::from);
             let planned = match step.duration() {
                 Some(_) => MEASURED_FOR_DURATION,
                 None => factors.into_iter().fold(1, u64::saturating_mul),
             };
-            let count = planned.min(MAX_MEASURED).min(MAX_MEASURED_TOKENS / u64::from(tokens));
-            prompts.measure(name, tokens, count, length).await?;
+            let count =
+                planned.min(MAX_MEASURED).min(MAX_MEASURED_TOKENS / u64::from(seeded.tokens.get()));
+            prompts.measure(name, seeded, count, length).await?;
         }
     }
     Ok(())

@@ -1,18 +1,22 @@
 //! The steps of one repeat, in order and round by round.
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use tokio::time::Instant;
 
 use super::Prompts;
 use super::load::SendRound;
+use super::saved::Saved;
 use crate::engine::{LiveEngine, Timeouts};
+use crate::record::{Entry, LeftOut};
 use crate::scenario::{Action, Plan, Step};
 
 /// Stops early if the engine doesn't start. The server is left running.
 pub async fn run_steps(engine: &mut LiveEngine, plan: &Plan, prompts: &Prompts) -> Result<()> {
     let just_start = [Step::just_start()];
+    let saved = Saved::new(plan);
     for step in if plan.steps.is_empty() { &just_start } else { &plan.steps[..] } {
-        if !run_step(engine, plan, step, prompts).await? {
+        if !run_step(engine, plan, step, prompts, &saved).await? {
             break;
         }
     }
@@ -25,11 +29,19 @@ async fn run_step(
     plan: &Plan,
     step: &Step,
     prompts: &Prompts,
+    saved: &Saved,
 ) -> Result<bool> {
     let rounds = plan.rounds(step);
     let needs_engine = plan.needs_engine(step);
-    let requests = step.load().map(|load| engine.values.fill_all(&load.requests)).transpose()?;
-    let requests = requests.unwrap_or_default();
+    let (mut requests, mut left_out) = (IndexMap::new(), Vec::new());
+    for (name, request) in step.requests() {
+        match saved.lacking_in(request) {
+            Some(needs) => left_out.push((Some(name.clone()), needs)),
+            None => drop(requests.insert(name.clone(), saved.fill(request, &engine.values)?)),
+        }
+    }
+    step.requests().for_each(|(_, request)| saved.take_from(request, None));
+    left_out.extend(step.probe().and_then(|_| saved.lacking_in(step)).map(|needs| (None, needs)));
     let is_one_long_round = step.requests().any(|(_, request)| request.is_sustained());
     let duration = step.duration();
     let mut deadline = None;
@@ -50,6 +62,9 @@ async fn run_step(
             engine.progress.advanced(index.into(), duration.is_none().then_some(rounds.into()));
         }
         deadline = deadline.or(duration.map(|duration| Instant::now() + duration.0));
+        for (request, needs) in left_out.clone() {
+            engine.record.write(Entry::LeftOut(LeftOut { round: round.id, request, needs }))?;
+        }
         match &step.action {
             Action::Send(load) => {
                 let rounds_per_repeat =
@@ -57,6 +72,7 @@ async fn run_step(
                 let send = SendRound {
                     engine,
                     prompts,
+                    saved,
                     requests: &requests,
                     timeouts: Timeouts::new(plan, load.timeout),
                     round: round.id,
@@ -67,13 +83,18 @@ async fn run_step(
                 let was_stopped = send.run().await?;
                 engine.end_shutdown(was_stopped).await?;
             }
-            Action::Exec(probe) => engine.exec(probe, round.id).await?,
+            Action::Exec(_) if !left_out.is_empty() => {}
+            Action::Exec(probe) => {
+                engine.exec(probe, &saved.values_for(step, &engine.values)?, round.id).await?
+            }
             Action::Wait(pause) => tokio::time::sleep(pause.0).await,
             Action::Signal(signal) => engine.signal(*signal).await?,
             Action::Restart => {}
         }
         let is_last = match deadline {
-            Some(deadline) => is_one_long_round || Instant::now() >= deadline,
+            Some(deadline) => {
+                is_one_long_round || requests.is_empty() || Instant::now() >= deadline
+            }
             None => index + 1 >= rounds,
         };
         engine.end_round(round, is_last).await?;

@@ -156,7 +156,7 @@ impl Project {
             command.env_remove(name);
         }
         if self.own_cache {
-            command.env("REPROLAB_CACHE", self.path(".cache"));
+            command.env("REPROLAB_CACHE", self.path(".cache")).env("HF_HOME", self.path(".hub"));
         }
         command
     }

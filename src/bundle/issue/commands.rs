@@ -42,13 +42,19 @@ impl<'a> Commands<'a> {
     /// Writes the files that the commands read into the bundle at `root`.
     pub fn write(subject: &'a BundledVariant<'a>, root: &'a Path) -> io::Result<Self> {
         let files = subject.scenario.dir.join(FILES_DIR);
-        let values = PLACEHOLDERS
+        let mut values = PLACEHOLDERS
             .iter()
             .fold(Values::default(), |values, (name, _)| values.with(name, name.to_uppercase()))
             .with("files", files.strip_prefix(root).unwrap_or(&files))
             .with("state", ".")
             .with("host", "127.0.0.1")
             .with("port", "8080");
+        for name in subject.plan.models.keys() {
+            values.set(&format!("models.{name}"), format!("MODEL_{}", name.to_uppercase()));
+        }
+        for (port, name) in (8081..).zip(subject.plan.services.keys()) {
+            values.set(&crate::scenario::service::port_name(name), format!("{port}"));
+        }
         let mut commands = Self { subject, root, values, steps: None };
         if let Some(rounds) = rounds_until_failure(subject) {
             let lines: io::Result<Vec<_>> = rounds.iter().map(|it| commands.rounds(it)).collect();
@@ -71,7 +77,19 @@ impl<'a> Commands<'a> {
         let plan = self.subject.plan;
         let serve =
             (plan.serves() && !self.subject.record.is_external()).then(|| plan.serve_command());
-        let lines = plan.setup.iter().chain(&serve).map(|argv| self.line(argv, &Env::new()));
+        let write = |(name, text): (&String, &String)| {
+            let [name, text] = [name.clone(), self.values.fill(text)].map(|it| shell_line(&[it]));
+            format!("printf %s {text} > {name}")
+        };
+        let line = |argv: &Vec<String>| self.line(argv, &Env::new());
+        let services = plan.services.values().map(|it| self.line(&it.run, &it.env) + " &");
+        let lines = plan
+            .files
+            .iter()
+            .map(write)
+            .chain(plan.setup.iter().map(line))
+            .chain(services)
+            .chain(serve.iter().map(line));
         lines.collect::<Vec<_>>().join("\n")
     }
 
@@ -84,7 +102,13 @@ impl<'a> Commands<'a> {
         let needs_files =
             all.contains(&format!("@{DIR}/")) || all.contains(&self.values.fill("{{ files }}"));
         let place = if needs_files { "the unzipped attachment" } else { "an empty folder" };
-        format!("Run the commands in {place}.{}", sentences.collect::<String>())
+        let saves = self.subject.plan.requests().any(|(_, request)| !request.save.is_empty());
+        let saved = if saves {
+            " Later requests hold values from the recorded replies; put in those that you get."
+        } else {
+            ""
+        };
+        format!("Run the commands in {place}.{}{saved}", sentences.collect::<String>())
     }
 
     fn line(&self, argv: &[String], env: &Env) -> String {

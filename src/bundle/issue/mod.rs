@@ -250,14 +250,20 @@ impl Issue<'_> {
     }
 
     fn model(&self) -> String {
-        self.subject.record.model.as_ref().map_or_else(String::new, |model| {
-            format!(
-                "Model {}, {}, sha256 {}",
-                self.span(&model.origin),
-                text::bytes(model.bytes),
-                self.span(&model.sha256)
-            )
-        })
+        let record = &self.subject.record;
+        let main = record.model.iter().map(|facts| (String::new(), facts));
+        let others =
+            record.models.iter().map(|(name, facts)| (format!("{}: ", self.span(name)), facts));
+        let describe = |(name, model): (String, &crate::record::ModelFacts)| {
+            let commit = model
+                .commit
+                .as_ref()
+                .map(|it| format!(" at {}", self.span(it)))
+                .unwrap_or_default();
+            let (origin, sum) = (self.span(&model.origin), self.span(&model.sha256));
+            format!("Model {name}{origin}{commit}, {}, sha256 {sum}", text::bytes(model.bytes))
+        };
+        paragraphs(main.chain(others).map(describe))
     }
 
     fn commands(&self) -> String {

@@ -64,6 +64,8 @@ class Request:
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes = b""
     at: float = 0.0
+    # A service's, in place of the engine's.
+    url: str = ""
 
 
 @dataclass
@@ -78,7 +80,7 @@ class Client:
         disconnect: float | None = None,
         first_token: threading.Event | None = None,
     ) -> Reply:
-        url = urlsplit(self.url)
+        url = urlsplit(request.url or self.url)
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
         connection = kind(url.netloc, timeout=self.timeout)
         reply = Reply(request.name, request.copy, request.path, sent=time.monotonic())

@@ -17,6 +17,7 @@ from client import Client, Request, parse
 from engine import Place, Process, SetupError, describe_exit
 from fetch import free_port
 from judge import Result, Seen, apply, fails
+from saved import CannotTell, Saved
 
 # lib.sh takes 100 off, having made sure that no crash of a tool can pass for one of these.
 AS_RECORDED, NOT_AS_RECORDED, SETUP_FAILED, CANNOT_TELL = 0, 101, 103, 104
@@ -54,6 +55,12 @@ class Run:
         values.update(host="0.0.0.0" if options.container else "127.0.0.1", port=port)
         if options.url:
             values["host"], _, values["port"] = self.url.split("/")[2].partition(":")
+        for line in options.models.splitlines():
+            values["models." + line.partition("=")[0]] = line.partition("=")[2]
+        for service in plan["services"]:
+            values[f"services.{service['name']}.port"] = str(free_port())
+        self.services: dict[str, Process] = {}
+        self.carried = Saved()
         self.place = Place(
             values, plan["env"], options.container, [] if options.url else plan["limits"]
         )
@@ -85,10 +92,25 @@ class Run:
         if self.engine:
             self.engine.stop()
         self.engine = None
+        while self.services:
+            self.services.popitem()[1].stop()
+
+    def start_services(self) -> None:
+        for service in self.plan["services"]:
+            name = service["name"]
+            with (self.folder / f"{name}.service.log").open("ab") as log:
+                process = Process(self.place, service["run"], service["env"], log, log)
+            self.services[name] = process
+            port = int(self.place.values[f"services.{name}.port"])
+            deadline = time.monotonic() + self.plan["start_timeout"]
+            while service["listens"] and not self.place.listens(port):
+                if process.wait(0.05) is not None or time.monotonic() > deadline:
+                    raise SetupError(f"the service {name} did not start; see {log.name}")
 
     def start(self, waits: bool) -> str | None:
         """Returns why the engine didn't start."""
         if not self.options.url:
+            self.start_services()
             self.engine = Process(self.place, self.plan["serve"], {}, self.log, self.log)
         if not waits:
             return None
@@ -125,14 +147,20 @@ class Run:
 
     def request(self, send: dict[str, Any]) -> Request:
         """The recorded bytes, with this machine's name for the model and its secrets."""
-        body = self.recorded(send["body"])
+        body = self.carried.renew(self.recorded(send["body"]))
         if self.plan["served_model"] and self.served_model:
             names = (self.plan["served_model"], self.served_model)
             old, new = (f'"model":{json.dumps(name, ensure_ascii=False)}' for name in names)
             body = body.replace(old, new, 1)
         data = self.secrets(body).encode(errors="surrogateescape")
-        path, headers = self.secrets(send["path"]), self.headers(send)
-        return Request(send["name"], send["copy"], send["method"], path, headers, data, send["at"])
+        path = self.secrets(self.carried.renew(send["path"]))
+        headers = {name: self.carried.renew(value) for name, value in self.headers(send).items()}
+        if send["via"] and (self.options.container or self.options.url):
+            raise CannotTell("this script reaches a service only beside a process of its own")
+        port = self.place.values.get(f"services.{send['via']}.port")
+        url = f"http://127.0.0.1:{port}" if send["via"] else ""
+        name, copy, method = send["name"], send["copy"], send["method"]
+        return Request(name, copy, method, path, headers, data, send["at"], url)
 
     def probe(self, argv: list[str], env: dict[str, str], timeout: float | None) -> Probe:
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
@@ -151,6 +179,11 @@ class Run:
     def repeat(self, number: int, rounds: list[dict[str, Any]]) -> None:
         self.place.values["state"] = str(self.folder / f"state-{number + 1}")
         Path(self.place.values["state"]).mkdir()
+        self.carried = Saved()
+        for name, text in self.plan["files"].items():
+            file = Path(self.place.values["state"], name)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(self.place.fill(text), encoding="utf-8")
         for argv in self.plan["setup"]:
             status, texts = self.probe(argv, {}, None)
             if status:
@@ -188,9 +221,17 @@ class Run:
             self.stop()
             self.note_end("engine", describe_exit(status))
             quote(self.tail())
+        for name, service in list(self.services.items()):
+            if (status := service.wait(0)) is not None:
+                self.fault(f"the service {name} ended: {describe_exit(status)}")
+                self.stop()
+                break
 
     def round(self, step: dict[str, Any], recorded: dict[str, Any]) -> None:
         faults, stop = len(self.seen.faults), step["stop"]
+        if step["uses_saved"]:
+            self.carried.require_all()
+            self.place.values.update(self.carried.texts)
         if stop and self.engine:
             number, delay = signal.Signals[stop["signal"]], recorded["stop_after"] or 0
             timer = threading.Timer(delay, self.engine.send, [number, True])
@@ -223,6 +264,7 @@ class Run:
             text = reply.body.decode(errors="surrogateescape")
             now = Result(reply.name, reply.status, reply.ending, text, asked)
             self.seen.results.append((then, now))
+            self.carried.take(send["saves"], parse(reply.body))
             if index < SHOWN_REPLIES:
                 excerpt = " ".join(reply.excerpt().split())[:200]
                 say(f"  {reply.name}: {reply.status or ''} {excerpt}")
@@ -308,7 +350,7 @@ def main() -> int:
     parser.add_argument("plan", type=Path)
     parser.add_argument("--reference", action="store_true", help="only keep the results")
     parser.add_argument("--work", type=Path, required=True)
-    for name in ("url", "container", "port", "session", *PATHS):
+    for name in ("url", "container", "port", "session", "models", *PATHS):
         parser.add_argument(f"--{name}", default="")
     options = parser.parse_args()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -329,6 +371,9 @@ def main() -> int:
             )
             return AS_RECORDED
         return conclude(run)
+    except CannotTell as why:
+        say(f"CAN'T TELL: {why}; use `reprolab replay`")
+        return CANNOT_TELL
     except SetupError as error:
         say(f"repro: {error}")
         return SETUP_FAILED

@@ -50,6 +50,13 @@ class Place:
         self.values, self.env, self.container = values, env, container
         self.scope = [] if container else scope_for(limits)
 
+    def listens(self, port: int) -> bool:
+        """Asks the kernel, since a connection would be a client to a service."""
+        inside = ["docker", "exec", self.container] if self.container else []
+        tables = ["cat", "/proc/net/tcp", "/proc/net/tcp6"]
+        text = subprocess.run(inside + tables, capture_output=True, text=True).stdout
+        return bool(re.search(rf":{port:04X} \S+ 0A ", text))
+
     def fill(self, text: str) -> str:
         def value(found: re.Match[str]) -> str:
             name = found[3]

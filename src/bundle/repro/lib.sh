@@ -86,6 +86,13 @@ hugging_face_weights() {
     printf '%s\n' "$names" | while read -r name; do hugging_face "$1" "$2" "$name" ''; done
 }
 
+# Lines of NAME=PATH, for the models besides the main one.
+models=
+add_model() {
+    models="$models$1=$model
+"
+}
+
 compare_model() {
     # The recorded sum of a model in parts is of all the parts.
     case $model in *-00001-of-*.gguf) return ;; esac
@@ -217,6 +224,11 @@ start_container() {
     for path in "$files" "$model" "$prefix"; do
         if [ -n "$path" ]; then set -- "$@" --volume "$path:$path:ro"; fi
     done
+    while IFS='=' read -r _ path; do
+        if [ -n "$path" ] && [ "$path" != "$model" ]; then set -- "$@" --volume "$path:$path:ro"; fi
+    done <<EOF
+$models
+EOF
     for path in "${model%-00001-of-*}"-[0-9]*-of-*.gguf; do
         if [ -f "$path" ] && [ "$path" != "$model" ]; then set -- "$@" --volume "$path:$path:ro"; fi
     done
@@ -257,7 +269,7 @@ patch_container() (
 drive() {
     python3 "$here/repro/drive.py" "$@" --work="$work" --url="${REPRO_URL:-}" --container="$container" \
         --port="$port" --files="$files" --model="$model" --prefix="$prefix" --tools="$tools" \
-        --probe_tools="$probe_tools" --session=$$
+        --probe_tools="$probe_tools" --models="$models" --session=$$
 }
 
 need python3

@@ -23,7 +23,8 @@ use crate::util::files;
 use shell::{comment, quote};
 
 const DIR: &str = "repro";
-const SUPPORT: [(&str, &str); 6] = [
+const SUPPORT: [(&str, &str); 7] = [
+    ("saved.py", include_str!("saved.py")),
     ("lib.sh", include_str!("lib.sh")),
     ("fetch.py", include_str!("fetch.py")),
     ("drive.py", include_str!("drive.py")),

@@ -1,6 +1,7 @@
 //! The lines of repro.sh that get one variant's engine, model and tools. lib.sh has their
 //! functions.
 
+use crate::record::ModelFacts;
 use crate::scenario::model::parts_of;
 use crate::util::files::name_in_url;
 use anyhow::Result;
@@ -52,7 +53,10 @@ pub fn commands(subject: &BundledVariant) -> Result<Vec<String>> {
     } else {
         script.within("if [ -z \"${REPRO_URL:-}\" ]; then", "fi", |script| {
             script.line(":");
-            plan.model.iter().for_each(|model| script.model(model));
+            script.other_models();
+            plan.model.iter().for_each(|it| {
+                script.model(it, script.unpacked.model.clone(), subject.record.model.as_ref())
+            });
             script.engine();
         });
     }
@@ -115,10 +119,31 @@ impl Script<'_> {
         });
     }
 
-    fn model(&mut self, model: &Model) {
-        let sum =
-            self.subject.record.model.as_ref().map(|facts| &facts.sha256).or(model.sha256.as_ref());
-        let key = self.key(&self.unpacked.model);
+    /// Each borrows the variable `model`, and is passed on as one line of `models`.
+    fn other_models(&mut self) {
+        let (plan, record) = (self.plan, &self.subject.record);
+        for (name, model) in &plan.models {
+            self.line("main_model=$model model=");
+            self.model(model, self.unpacked.models.get(name).cloned(), record.models.get(name));
+            self.line(format!("add_model {} && model=$main_model", quote(name)));
+        }
+    }
+
+    fn model(&mut self, model: &Model, unpacked: Option<Model>, facts: Option<&ModelFacts>) {
+        let sum = facts.map(|facts| &facts.sha256).or(model.sha256.as_ref());
+        let key = self.key(&unpacked);
+        // The record says what a branch and a quantisation stood for.
+        let mut model = model.clone();
+        if let Some(facts) = facts.filter(|it| it.commit.is_some()) {
+            model.rev.clone_from(&facts.commit);
+            match model.quant {
+                Some(_) => model.file = facts.files.first().cloned(),
+                None if model.file.is_none() && model.files.is_empty() => {
+                    model.files = facts.files.iter().map(|name| (name.clone(), None)).collect()
+                }
+                None => {}
+            }
+        }
         self.within("if [ -z \"$model\" ]; then", "fi", |script| {
             script.line(format!("download=$work/models/{key}"));
             let own_sum = quote(sum.filter(|_| model.convert.is_none()).map_or("", |sum| sum));
@@ -173,13 +198,8 @@ impl Script<'_> {
             script.line(format!("input={fetched} converted=$download-converted"));
             script.line(format!("output=$converted/{}", quote(&convert.output)));
             script.once("converted", |script| {
-                let key = script.key(
-                    &script
-                        .unpacked
-                        .model
-                        .as_ref()
-                        .and_then(|model| Some(&model.convert.as_ref()?.tools)),
-                );
+                let key =
+                    script.key(&unpacked.as_ref().and_then(|it| Some(&it.convert.as_ref()?.tools)));
                 script.tools(&convert.tools.clone().unwrap_or_default(), &key);
                 for argv in &convert.run {
                     script.line(format!(
@@ -198,7 +218,7 @@ impl Script<'_> {
     fn engine(&mut self) {
         let (plan, source) = (self.plan, self.plan.source.as_ref());
         self.container();
-        let commands = (plan.serve_command(), &plan.env, &plan.setup, &plan.steps);
+        let commands = plan.as_run();
         let runs_from_tools = names_in(&commands).contains("tools");
         let lab_tools = |script: &mut Self| {
             if let Some(tools) =

@@ -3,6 +3,7 @@
 //! The script knows no API and no schema. It sees exits, statuses, time-outs and log lines. For all
 //! else it can only see that a reply is the recorded one, which reprolab has judged already.
 
+use crate::scenario::check::EVERY_REQUEST;
 use serde::Serialize;
 
 use super::python_regex::translate;
@@ -134,9 +135,8 @@ fn of_failure(
     let failure = failed.examples.first()?;
     let written = plan.all_checks().find(|(name, _)| **name == failed.check).map(|(_, it)| it);
     if let Some(check) = written {
-        let is_of_one_reply = check.same_as().is_none()
-            && check.stat().is_none()
-            && check.other_variants().next().is_none();
+        let is_of_one_reply =
+            check.same_as().is_none() && check.stat().is_none() && check.peers().next().is_none();
         let same = by_sameness(&check.leaves());
         return match exchange_of(subject, failed)
             .filter(|_| same.is_some() && is_of_one_reply && check.request().is_some())
@@ -228,8 +228,16 @@ fn by_sameness(leaves: &[&Check]) -> Option<Rule> {
         let reads_varying =
             check.request().is_some() && words.any(|word| VARYING_FIELDS.contains(&word));
         let peer = check.peer().and_then(|peer| peer.request.as_ref().or(peer.exec.as_ref()));
+        let is_of_other_kind = check.peer().is_some_and(|it| {
+            if check.request().is_some() { it.exec.is_some() } else { it.request.is_some() }
+        });
         let (name, suffix) = match &check.subject {
             _ if check.is_solo() || reads_varying || spelt.contains("{{") => return None,
+            // The script keeps no headers, and knows each reply by one name.
+            _ if check.header().is_some() || check.request() == Some(EVERY_REQUEST) => return None,
+            _ if check.relatives().any(|it| it.variant.is_none()) || is_of_other_kind => {
+                return None;
+            }
             Subject::Reply {
                 part: ReplyPart::Ttft | ReplyPart::Duration | ReplyPart::TokensPerSecond,
                 ..

@@ -1,5 +1,7 @@
 //! What the driver reads: one variant's steps as they were recorded, and the symptom to look for.
 
+use crate::scenario::service::Service;
+use crate::scenario::template::names_in;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -10,8 +12,8 @@ use serde_json::{Value, json};
 use super::rules;
 use crate::bundle::variant::BundledVariant;
 use crate::dialect::VARYING_FIELDS;
-use crate::record::{Ending, Exchange, Exec, Micros, REPLIES_FILE, Round, seconds};
-use crate::scenario::{After, Limits, Request, Step, Time, syntax};
+use crate::record::{Ending, Exchange, Exec, Micros, REPLIES_FILE, Round, VariantRecord, seconds};
+use crate::scenario::{After, Limits, Plan, Request, Step, Time, syntax};
 
 pub fn plan(
     root: &Path,
@@ -32,7 +34,7 @@ pub fn plan(
         record.stops.iter().filter(|stop| stop.is_step).map(|it| (it.round, it.at)).collect();
     let round = |round: &Round| {
         let step = round.step.as_ref().and_then(|name| plan.step(name));
-        let sends = step.zip(sent.get(&round.id)).map(|(step, sent)| sends(step, sent));
+        let sends = step.zip(sent.get(&round.id)).map(|(step, sent)| sends(step, sent, record));
         let name = round.step.as_deref().unwrap_or_default();
         let probe = probes.get(&round.id);
         let stop = stops.get(&round.id).map(|at| {
@@ -64,6 +66,8 @@ pub fn plan(
         "serve": plan.serve_command(),
         "env": plan.env,
         "setup": plan.setup,
+        "files": plan.files,
+        "services": services(plan),
         "limits": unit_properties(&plan.limits),
         "start_timeout": plan.timeouts.start().as_secs_f64(),
         "stall_timeout": plan.timeouts.stall().as_secs_f64(),
@@ -73,6 +77,25 @@ pub fn plan(
         "peers": peers.iter().map(|peer| peer + 1).collect::<Vec<_>>(),
         "repeats": repeats,
     }))
+}
+
+fn services(plan: &Plan) -> Vec<Value> {
+    let one = |(name, service): (&String, &Service)| json!({"name": name, "run": service.run, "env": service.env, "listens": plan.service_listens(name)});
+    plan.services.iter().map(one).collect()
+}
+
+/// Each saved value with its JSON pointer, so that the driver can put the live one in its place.
+fn saves(request: &Request, exchange: &Exchange, record: &VariantRecord) -> Vec<Value> {
+    let saved = request.save.iter().filter(|_| exchange.copy == 0);
+    let one = |(name, path): (&String, &String)| {
+        let observation = record.observation(exchange)?;
+        let (path, json) =
+            (serde_json_path::JsonPath::parse(path).ok()?, observation.reply().json()?);
+        let found = path.query_located(json).exactly_one().ok();
+        let pointer = found.as_ref().map(|it| it.location().to_json_pointer());
+        Some(json!({"name": name, "pointer": pointer, "value": found.map(|it| it.node())}))
+    };
+    saved.filter_map(one).collect()
 }
 
 fn in_seconds(time: Option<Time>) -> Option<f64> {
@@ -102,6 +125,7 @@ fn step(subject: &BundledVariant, step: &Step) -> Value {
     json!({
         "needs_engine": plan.needs_engine(step),
         "restart": step.restarts(),
+        "uses_saved": names_in(step).iter().any(|name| plan.requests().any(|(_, it)| it.save.contains_key(name))),
         "exec": written.exec,
         "env": written.env,
         "wait": in_seconds(written.wait),
@@ -116,7 +140,7 @@ fn step(subject: &BundledVariant, step: &Step) -> Value {
 }
 
 /// Each request with the time that it left at. What waited for the engine waits for it again.
-fn sends(step: &Step, sent: &[Exchange]) -> Vec<Value> {
+fn sends(step: &Step, sent: &[Exchange], record: &VariantRecord) -> Vec<Value> {
     let mut sent: Vec<&Exchange> = sent.iter().collect();
     sent.sort_by_key(|exchange| exchange.sent);
     let mut firsts: IndexMap<&str, Micros> = IndexMap::new();
@@ -150,6 +174,8 @@ fn sends(step: &Step, sent: &[Exchange]) -> Vec<Value> {
             "status": exchange.status,
             "is_complete": exchange.ending == Ending::Complete,
             "reply": exchange.reply,
+            "via": request.via,
+            "saves": saves(request, exchange, record),
         }))
     };
     sent.iter().filter_map(send).collect()

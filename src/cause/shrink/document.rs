@@ -114,11 +114,16 @@ impl DraftLoader {
 
 /// What a plan reads from outside, by content where it may have been copied.
 fn inputs(plan: &Plan) -> Value {
-    let bodies = plan.requests().filter_map(|(_, request)| request.body_file());
+    let bodies = plan.requests().flat_map(|(_, request)| request.files());
     let sums: Vec<_> =
         plan.patches.iter().chain(bodies).map(|file| digest::of_path(file).ok()).collect();
     let goldens: Vec<_> = plan.goldens.values().collect();
-    json!([plan.source, plan.model.as_ref().map(|model| &model.path), sums, goldens])
+    json!([
+        plan.source,
+        Vec::from_iter(plan.model.iter().chain(plan.models.values()).map(|it| &it.path)),
+        sums,
+        goldens
+    ])
 }
 
 /// Turns a tree into plain values, with each path made relative to another folder.
@@ -188,7 +193,9 @@ impl PathRebaser<'_> {
         let trail = if let ["variants", _, rest @ ..] = &trail[..] { rest } else { &trail };
         let kind = match trail {
             ["lab"] | ["lab", "extends"] => Some(LibraryKind::Labs),
-            ["model"] | ["model", "extends"] => Some(LibraryKind::Models),
+            ["model"] | ["model", "extends"] | ["models", _] | ["models", _, "extends"] => {
+                Some(LibraryKind::Models)
+            }
             _ => None,
         };
         if let Some((kind, Ok(file))) = kind.map(|kind| (kind, kind.find(text, from))) {
@@ -209,6 +216,7 @@ impl PathRebaser<'_> {
         }
         let is_path = match trail {
             ["patches"] | ["steps", "send", _, "body_file"] | ["checks", .., "golden"] => true,
+            ["steps", "send", _, "form", _, "file"] | ["models", _, "path"] => true,
             ["model", "path"] | ["source", "path"] | ["lab", "source", "path"] => true,
             ["source", "git"] | ["lab", "source", "git"] => from.join(text).exists(),
             _ => false,

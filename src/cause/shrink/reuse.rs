@@ -40,6 +40,7 @@ pub fn suits(subject: &ChosenVariant, runner: &Runner) -> bool {
     runner.executor.target.is_none()
         && subject.scenario.variants.len() == 1
         && plan.setup.is_empty()
+        && plan.services.is_empty()
         && plan.steps.iter().all(only_sends)
         && plan.expect.failure().is_some_and(|expected| expected.symptoms().iter().all(shows))
 }

@@ -1,25 +1,31 @@
 //! Command lines of cmd.exe, as Windows users type them and as "Copy as cURL (cmd)" writes them.
 
-use super::{Command, Problem, unclosed};
+use super::{Command, Read, assignment, unclosed};
+use crate::import::Problem;
 use crate::scenario::template::escape;
 
-pub fn read(text: &str) -> Result<Vec<Command>, Problem> {
+pub(super) fn read(text: &str, line: usize) -> Result<Read<'_>, Problem> {
     // Browsers put a caret before each quote, and double every backslash.
-    let is_from_browser = text.contains(" ^\"");
-    let mut commands = Vec::new();
-    for (line, plain) in without_carets(text, is_from_browser) {
+    let is_from_browser = text.split('\n').next().is_some_and(|first| first.contains(" ^\""));
+    let (mut commands, (lines, rest)) = (Vec::new(), without_carets(text, is_from_browser));
+    for plain in lines {
         let words = split(&plain, is_from_browser).ok_or_else(|| unclosed(line))?;
-        if !words.is_empty() {
-            commands.push(Command { line, words, ..Command::default() });
+        match words.split_first() {
+            Some((first, value)) if first == "set" => commands.push(Command {
+                line,
+                env: Vec::from_iter(assignment(&value.join(" "))),
+                ..Command::default()
+            }),
+            Some(_) => commands.push(Command { line, words, ..Command::default() }),
+            None => {}
         }
     }
-    Ok(commands)
+    Ok(Read { commands, rest })
 }
 
-/// What cmd.exe hands to each program, with the line that it starts on.
-fn without_carets(text: &str, is_from_browser: bool) -> Vec<(usize, String)> {
-    let (mut commands, mut plain) = (Vec::new(), String::new());
-    let (mut line, mut first_line, mut quoted) = (1, 1, false);
+/// What cmd.exe hands to each program of one line, and the text after that line.
+fn without_carets(text: &str, is_from_browser: bool) -> (Vec<String>, &str) {
+    let (mut commands, mut plain, mut quoted) = (Vec::new(), String::new(), false);
     let mut rest = text;
     while let Some(c) = rest.chars().next() {
         rest = &rest[c.len_utf8()..];
@@ -29,7 +35,7 @@ fn without_carets(text: &str, is_from_browser: bool) -> Vec<(usize, String)> {
                     // A second line break is one that is meant.
                     let meant = next_line.strip_prefix('\n').filter(|_| is_from_browser);
                     plain.extend(meant.map(|_| '\n'));
-                    line += 1 + usize::from(meant.is_some());
+
                     rest = meant.unwrap_or(next_line);
                 }
                 None => {
@@ -38,19 +44,16 @@ fn without_carets(text: &str, is_from_browser: bool) -> Vec<(usize, String)> {
                     rest = chars.as_str();
                 }
             },
-            '\n' | '&' | '|' if c == '\n' || !quoted => {
-                commands.push((first_line, std::mem::take(&mut plain)));
-                line += usize::from(c == '\n');
-                (first_line, quoted) = (line, false);
-            }
+            '\n' => break,
+            '&' | '|' if !quoted => commands.push(std::mem::take(&mut plain)),
             _ => {
                 quoted ^= c == '"';
                 plain.push(c);
             }
         }
     }
-    commands.push((first_line, plain));
-    commands
+    commands.push(plain);
+    (commands, rest)
 }
 
 /// Words, by the rules of Microsoft's C runtime.
@@ -79,5 +82,12 @@ fn split(line: &str, backslashes_are_doubled: bool) -> Option<Vec<String>> {
             _ => word.push(c),
         }
     }
-    (!quoted).then(|| words.iter().chain(&word).map(|word| escape(word)).collect())
+    let variable = regex::Regex::new(r"%([A-Z_][A-Z0-9_]{2,})%").expect("valid");
+    let template =
+        |word: &String| variable.replace_all(&escape(word), "{{ secret.$1 }}").into_owned();
+    let own = words
+        .iter()
+        .chain(&word)
+        .take_while(|word| !word.starts_with('>') && !word.starts_with("2>"));
+    (!quoted).then(|| own.map(template).collect())
 }

@@ -1,35 +1,32 @@
-//! Command lines of sh, bash and zsh, and PowerShell's way to continue a line.
+//! Command lines of sh, bash and zsh.
 
 use std::collections::HashMap;
 
-use super::{Command, Input, Problem, unclosed};
+use super::substitution::printed_by;
+use super::{Command, Input, Read, UNREAD, assignment, is_name, unclosed};
 use crate::error::InputError;
-use crate::import::paste::MAX_BYTES;
+use crate::import::paste::{MAX_BYTES, read_nearby};
+use crate::import::{Notes, Problem};
 use crate::scenario::template::escape;
 
 const MAX_WORDS: usize = 100_000;
-
-/// None if the text turns out to be cmd.exe's.
-pub fn read(text: &str) -> Result<Option<Vec<Command>>, Problem> {
-    let mut reader = Reader { rest: text, line: 1, ..Reader::default() };
-    while let Some(c) = reader.peek() {
-        if reader.rest.starts_with("^\"") || reader.continues_with('^').is_some() {
-            return Ok(None);
-        }
-        reader.token(c)?;
-    }
-    reader.end_command();
-    Ok(Some(reader.commands))
-}
+const MAX_DEPTH: usize = 8;
 
 #[derive(Default)]
-struct Reader<'a> {
+pub struct Reader<'a> {
     rest: &'a str,
     line: usize,
     commands: Vec<Command>,
     current: Command,
-    /// What the paste itself has assigned. The environment is never read.
+    /// Where the current command's output goes.
+    output: Option<String>,
+    /// What the paste itself has assigned, and written. The environment is never read.
     variables: HashMap<String, String>,
+    files: HashMap<String, String>,
+    has_ended_line: bool,
+    /// Of `$(…)` within each other.
+    depth: usize,
+    notes: Notes,
     expanded_bytes: usize,
     words: usize,
 }
@@ -52,22 +49,32 @@ impl Word {
     }
 }
 
-fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
-
-fn assignment(word: &str) -> Option<(String, String)> {
-    let (name, value) = word.split_once('=').filter(|(name, _)| is_name(name))?;
-    Some((name.into(), value.into()))
-}
-
 /// Web pages indent with no-break spaces.
 fn is_blank(c: char) -> bool {
     c != '\n' && (c.is_whitespace() || c == '\u{200b}')
 }
 
 impl<'a> Reader<'a> {
+    /// None if the line turns out to be cmd.exe's.
+    pub(super) fn read(
+        &mut self,
+        text: &'a str,
+        line: usize,
+        notes: &mut Notes,
+    ) -> Result<Option<Read<'a>>, Problem> {
+        (self.rest, self.line, self.has_ended_line, self.depth) = (text, line, false, 0);
+        (self.commands, self.current, self.output) = Default::default();
+        while let Some(c) = self.peek().filter(|_| !self.has_ended_line) {
+            if self.rest.starts_with("^\"") || self.continues_with('^').is_some() {
+                return Ok(None);
+            }
+            self.token(c)?;
+        }
+        self.end_command();
+        notes.extend(self.notes.drain(..));
+        Ok(Some(Read { commands: std::mem::take(&mut self.commands), rest: self.rest }))
+    }
+
     fn peek(&self) -> Option<char> {
         self.rest.chars().next()
     }
@@ -116,16 +123,22 @@ impl<'a> Reader<'a> {
         } else if is_blank(c) || self.rest.starts_with("\\ ") {
             // A backslash and a space are what is left of lines that were joined.
             self.next();
-        } else if is_first && "$%>❯".contains(c) && self.rest[c.len_utf8()..].starts_with(' ') {
-            // A terminal's prompt.
+        } else if c == ')' || (is_first && c == '(') {
+            // A subshell changes nothing that is read here.
             self.next();
         } else if c == '#' {
             self.take_while(|c| c != '\n');
         } else if c == '\n' {
-            self.take_while(char::is_whitespace);
+            self.next();
             // Markdown swallows the backslash at the end of a line.
-            if !self.rest.starts_with('-') {
+            let below = self.rest.trim_start();
+            let is_flag = below.starts_with('-')
+                && below.trim_start_matches('-').starts_with(char::is_alphabetic);
+            if is_flag || (is_first && self.current.stdin.is_some()) {
+                self.take_while(char::is_whitespace);
+            } else {
                 self.end_command();
+                self.has_ended_line = true;
             }
         } else if self.eat("&&") || self.eat("||") || self.eat(";") {
             self.end_command();
@@ -135,11 +148,11 @@ impl<'a> Reader<'a> {
             self.current.stdin = Some(Input::Text(self.operand()? + "\n"));
         } else if self.eat("<<") {
             self.here_document()?;
-        } else if self.eat("<") {
+        } else if self.placeholder().is_none() && self.eat("<") {
             self.current.stdin = Some(Input::File(self.operand()?));
         } else if ["&>", "1>", "2>", ">"].iter().any(|redirection| self.eat(redirection)) {
-            self.take_while(|c| c == '>' || c == '&');
-            self.operand()?;
+            let is_plain = self.take_while(|c| c == '>' || c == '&').is_empty();
+            self.output = Some(self.operand()?).filter(|_| is_plain);
         } else if self.eat("&") {
             self.current.in_background = true;
             self.end_command();
@@ -158,7 +171,11 @@ impl<'a> Reader<'a> {
     }
 
     fn end_command(&mut self) {
-        let command = std::mem::take(&mut self.current);
+        let mut command = self.take_command();
+        if let (Some(file), Some(Input::Text(text))) = (self.output.take(), printed_by(&command)) {
+            self.files.insert(file, text);
+            command.words.clear();
+        }
         if command.words.is_empty() {
             self.variables.extend(command.env.iter().cloned());
         }
@@ -167,20 +184,93 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// What `echo` and `cat` would print is known without running them.
+    fn take_command(&mut self) -> Command {
+        let mut command = std::mem::take(&mut self.current);
+        let stdin = if let Some(Input::File(name)) = &command.stdin { Some(name) } else { None };
+        let names = command
+            .words
+            .iter()
+            .chain(stdin)
+            .map(|word| word.trim_start_matches("-d").trim_start_matches('@'));
+        let written = names.filter_map(|name| {
+            self.files
+                .get_key_value(name.trim_start_matches("./"))
+                .map(|(_, text)| (name.to_owned(), text.clone()))
+        });
+        command.files = written.collect();
+        self.expanded_bytes += command.files.values().map(String::len).sum::<usize>();
+        if self.expanded_bytes as u64 > MAX_BYTES {
+            command.files.clear();
+        }
+        command
+    }
+
     fn pipe(&mut self) {
-        let words: Vec<&str> = self.current.words.iter().map(String::as_str).collect();
-        let printed = match words[..] {
-            ["echo", "-n", text] => Some(Input::Text(text.into())),
-            ["echo", text] => Some(Input::Text(format!("{text}\n"))),
-            ["cat", file] => Some(Input::File(file.into())),
-            ["cat"] => self.current.stdin.clone(),
-            _ => None,
-        };
+        let command = self.take_command();
+        let printed = printed_by(&command);
         if printed.is_none() {
+            self.current = command;
             self.end_command();
         }
         self.current = Command { stdin: printed, ..Command::default() };
+    }
+
+    /// The length of a word like `<port>`, which the reader of a report is meant to fill in.
+    fn placeholder(&self) -> Option<usize> {
+        let inside = self.rest.strip_prefix('<')?;
+        let name =
+            &inside[..inside.find(|c: char| !c.is_alphanumeric() && !"_-./ ".contains(c))?];
+        let is_closed = inside[name.len()..].starts_with('>');
+        (is_closed && !name.is_empty() && name.trim() == name).then_some(name.len() + 2)
+    }
+
+    /// What the commands up to `)` would print.
+    fn output_of_commands(&mut self) -> Result<String, Problem> {
+        if self.depth == MAX_DEPTH {
+            return self
+                .refuse("commands are nested too deeply", "write their output in their place");
+        }
+        let (opened, count) = (self.line, self.commands.len());
+        let outer = (std::mem::take(&mut self.current), self.output.take(), self.has_ended_line);
+        self.depth += 1;
+        loop {
+            match self.peek() {
+                None => return Err(unclosed(opened)),
+                Some(')') => break,
+                Some(c) => self.token(c)?,
+            }
+        }
+        self.next();
+        self.end_command();
+        self.depth -= 1;
+        (self.current, self.output, self.has_ended_line) = outer;
+        let inner = self.commands.split_off(count);
+        let printed = if let [only] = &inner[..] { printed_by(only) } else { None };
+        // In `REPLY=$(curl …)` the request is what matters.
+        self.commands
+            .extend(inner.into_iter().filter(|it| it.words.first().is_some_and(|it| it == "curl")));
+        let text = match printed {
+            Some(Input::Text(text)) => Some(text),
+            Some(Input::File(name)) => read_nearby(&name, &mut self.notes)
+                .ok()
+                .and_then(|bytes| Some(escape(&String::from_utf8(bytes).ok()?))),
+            None => None,
+        };
+        Ok(text.map_or(UNREAD.into(), |text| text.trim_end_matches('\n').into()))
+    }
+
+    /// JSON that a page has lost the quotes of. A server could not have started with its pieces.
+    fn bare_json(&mut self) -> Option<&'a str> {
+        let is_of_server = self.current.words.iter().all(|word| super::program(word) != "curl");
+        let text = Some(self.rest).filter(|rest| is_of_server && rest.starts_with("{\""))?;
+        let mut values =
+            serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
+        values.next()?.ok()?;
+        self.notes.insert(format!(
+            "line {}: JSON that has no quotes around it was read as one word",
+            self.line
+        ));
+        Some(self.advance(values.byte_offset()))
     }
 
     fn operand(&mut self) -> Result<String, Problem> {
@@ -224,6 +314,7 @@ impl<'a> Reader<'a> {
         self.line = line + 1;
         self.rest = below;
         self.advance(length + closing.len());
+        self.has_ended_line = true;
         Ok(())
     }
 
@@ -232,13 +323,22 @@ impl<'a> Reader<'a> {
         if self.words > MAX_WORDS {
             return self.refuse("this is past the limit of 100000 words", "paste less");
         }
-        let mut word = Word::default();
+        let mut word =
+            Word { literal: self.bare_json().unwrap_or_default().into(), ..Word::default() };
+        if self.eat("@<(") {
+            self.current.stdin = Some(Input::Text(self.output_of_commands()?));
+            return Ok("@-".into());
+        }
         while let Some(c) = self.peek() {
+            if let Some(length) = self.placeholder() {
+                word.literal += self.advance(length);
+                continue;
+            }
             // Browsers' address bars leave `&` in a query unquoted.
             let in_query = c == '&'
                 && word.literal.starts_with("http")
                 && self.rest[1..].starts_with(|c: char| c.is_ascii_alphabetic());
-            if c == '\n' || is_blank(c) || (";&|<>".contains(c) && !in_query) {
+            if c == '\n' || is_blank(c) || (";&|<>)".contains(c) && !in_query) {
                 break;
             }
             if self.eat("\\\n") {
@@ -290,11 +390,14 @@ impl<'a> Reader<'a> {
 
     /// What follows a `$` or a backquote.
     fn substitute(&mut self, mark: char, word: &mut Word) -> Result<(), Problem> {
-        if mark == '`' || self.peek() == Some('(') {
-            return self.refuse(
-                "this would run a command, and nothing that is pasted is run",
-                "write its output in its place, or put that in a file and use -d @FILE",
-            );
+        if mark == '`' {
+            self.take_while(|c| c != '`' && c != '\n');
+            self.eat("`");
+            word.push_template(UNREAD);
+            return Ok(());
+        } else if self.eat("(") {
+            word.push_template(&self.output_of_commands()?);
+            return Ok(());
         }
         let braced = self.eat("{");
         let name = self.take_while(|c| c.is_ascii_alphanumeric() || c == '_');

@@ -1,5 +1,6 @@
 //! Holds a subject's values against a check's predicates.
 
+use crate::scenario::check::Peer;
 use regex::Regex;
 use serde_json::Value;
 
@@ -73,15 +74,15 @@ pub struct Predicates {
 }
 
 impl Predicates {
-    /// `in_variant` gives the subject's value in another variant.
+    /// `of_peer` gives the value that a bound is a multiple of.
     pub fn new(
         check: &Check,
         golden: Option<&String>,
         run_values: Option<&Values>,
-        in_variant: impl Fn(&str) -> Result<f64, String>,
+        of_peer: impl Fn(&Peer) -> Result<f64, String>,
     ) -> Result<Self, String> {
         let regex = |pattern: &str| Regex::new(pattern).map_err(|error| error.to_string());
-        let limit = |bound: &Bound| limit(bound, check.unit(), &in_variant);
+        let limit = |bound: &Bound| limit(bound, check.unit(), &of_peer);
         let mut compiled = Self {
             exists: None,
             tests: Vec::new(),
@@ -273,16 +274,16 @@ fn is_broken_number(value: &Value) -> bool {
 fn limit(
     bound: &Bound,
     unit: Unit,
-    in_variant: impl Fn(&str) -> Result<f64, String>,
+    of_peer: impl Fn(&Peer) -> Result<f64, String>,
 ) -> Result<Limit, String> {
     Ok(match bound {
         Bound::Number(number) => Limit { number: *number, shown: show_number(*number, unit) },
         Bound::Quantity(text) => Limit { number: unit.parse(text)?, shown: text.clone() },
         Bound::Relative(relative) => {
-            let theirs = in_variant(&relative.variant)?;
+            let theirs = of_peer(&relative.peer())?;
             let times = relative.times.unwrap_or(1.0);
             let [ours, base] = [theirs * times, theirs].map(|number| show_number(number, unit));
-            let shown = format!("{ours} ({times} times the {base} of `{}`)", relative.variant);
+            let shown = format!("{ours} ({times} times the {base} of {})", relative.peer());
             Limit { number: theirs * times, shown }
         }
     })

@@ -39,6 +39,7 @@ fn with_tail(finding: Finding, at: Micros, tail: &str) -> Finding {
 pub fn other_end(end: &ProcessEnd) -> Option<Finding> {
     let polite = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGPIPE];
     let is_fatal = match end.exit {
+        _ if end.is_service => true,
         Some(exit) if exit.crash_signal().is_some() => true,
         Some(exit) if polite.iter().any(|it| exit.code() == 128 + *it as i32) => false,
         Some(_) => end.was_there_when_ready || end.has_broken_a_request,
@@ -47,7 +48,12 @@ pub fn other_end(end: &ProcessEnd) -> Option<Finding> {
     let how = end.exit.map_or("ended".into(), |exit| exit.to_string());
     let finding = Finding::failed(
         Kind::Exit.of(&how),
-        format!("its process `{}` {}", end.name, how.replace("killed", "was killed")),
+        format!(
+            "its {} `{}` {}",
+            if end.is_service { "service" } else { "process" },
+            end.name,
+            how.replace("killed", "was killed")
+        ),
     );
     is_fatal
         .then(|| with_tail(stack::of_crash(finding, end.stack.as_ref()), end.at, &end.tail).added())

@@ -74,6 +74,8 @@ impl Selector {
                 }
                 // It spans rounds, so the judge applies it.
                 Filter::Stat(_) => {}
+                // It needs no compiling.
+                Filter::Header(_) => {}
             }
         }
         Ok(selector)
@@ -81,6 +83,15 @@ impl Selector {
 
     pub fn in_reply(&self, request: &Request, observation: &Observation) -> Selected {
         let exchange = &observation.exchange;
+        if let Some(name) = self.check.header() {
+            let recorded = exchange.reply_headers.get(&name.to_lowercase());
+            return Ok(self.captured(
+                match recorded.ok_or("the run did not record this header")? {
+                    Some(value) => Selection::text(&**value),
+                    None => Selection::lacking(format!("the response has no header {name}")),
+                },
+            ));
+        }
         let reply = observation.reply();
         if let Some(path) = &self.each_event {
             return Ok(self.captured(in_events(path, &reply.events())?));
@@ -146,6 +157,10 @@ impl Selector {
             }
             None => Selection::text(text.trim_end_matches(['\n', '\r'])),
         }))
+    }
+
+    pub fn in_text(&self, text: &str) -> Selection {
+        self.captured(Selection::text(text))
     }
 
     fn captured(&self, whole: Selection) -> Selection {

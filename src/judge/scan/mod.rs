@@ -11,8 +11,8 @@ use super::VariantView;
 use super::oracle::delivery::Delivery;
 use super::oracle::select::{Selected, Selector};
 use super::root_causes::RootCauses;
-use crate::record::{Observation, Round};
-use crate::scenario::{Check, Subject};
+use crate::record::{KeptFile, Observation, Round};
+use crate::scenario::{Check, Subject, service};
 
 /// A subject's values at one place in the record.
 pub struct Reading<'a> {
@@ -38,6 +38,8 @@ pub fn scan(
     visitor: &mut impl Visitor,
 ) -> bool {
     probes(view, causes, selectors, visitor);
+    services(view, selectors, visitor);
+    left_out(view, selectors, visitor);
     resources::scan(view, selectors, visitor);
     log::scan(view, selectors, visitor);
 
@@ -52,7 +54,7 @@ pub fn scan(
         let is_sound = matches!(delivery, Delivery::Sound);
         visitor.request(round, &observation, delivery);
         for (index, selector) in selectors.iter().enumerate() {
-            if is_sound && selector.check.request() == Some(&exchange.name) {
+            if is_sound && selector.check.looks_at_reply(&exchange.name) {
                 let selected = selector.in_reply(request, &observation);
                 visitor
                     .reading(index, Reading { round, observation: Some(&observation), selected });
@@ -78,6 +80,38 @@ fn probes(
             {
                 let selected = selector.in_probe(&exec, |extent| view.record.bytes(extent));
                 visitor.reading(index, Reading { round: &round, observation: None, selected });
+            }
+        }
+    }
+}
+
+fn services(view: &VariantView, selectors: &[Selector], visitor: &mut impl Visitor) {
+    for (index, selector) in selectors.iter().enumerate() {
+        let Subject::Service(name) = &selector.check.subject else { continue };
+        for Span { last, .. } in spans(view, &selector.check) {
+            let is_its =
+                |it: &&KeptFile| it.repeat == last.repeat && it.name == service::log_name(name);
+            let log = view.record.kept.iter().find(is_its).filter(|it| !it.is_cut);
+            let selected = (log.and_then(|it| view.record.bytes(it.content)))
+                .map(|bytes| selector.in_text(&String::from_utf8_lossy(&bytes)))
+                .ok_or_else(|| "its output is not whole in the record".into());
+            visitor.reading(index, Reading { round: &last, observation: None, selected });
+        }
+    }
+}
+
+/// What was not sent or run for want of a saved value leaves its checks open.
+fn left_out(view: &VariantView, selectors: &[Selector], visitor: &mut impl Visitor) {
+    for left in &view.record.left_out {
+        let Some(round) = view.round(left.round) else { continue };
+        for (index, Selector { check, .. }) in selectors.iter().enumerate() {
+            let is_of_probe =
+                matches!(check.subject, Subject::Probe { .. }) && looks_at(check, &round);
+            if left.request.as_ref().map_or(is_of_probe, |name| check.looks_at_reply(name)) {
+                visitor.reading(
+                    index,
+                    Reading { round: &round, observation: None, selected: Err(left.to_string()) },
+                );
             }
         }
     }

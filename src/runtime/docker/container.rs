@@ -26,7 +26,8 @@ pub struct Container {
     lease: Lease,
     cgroup: Option<Cgroup>,
     unenforced: BTreeMap<String, String>,
-    port: u16,
+    /// As published: the engine's, and then the services'.
+    ports: Vec<u16>,
     /// Mounted folders that the image's own user may fill with files that the caller can't remove.
     foreign_folders: Vec<String>,
 }
@@ -43,7 +44,7 @@ impl Container {
             lease,
             cgroup: None,
             unenforced: BTreeMap::new(),
-            port: 0,
+            ports: vec![0; 1 + usize::from(spec.services)],
             foreign_folders: writable
                 .map(|mount| mount.inside.to_string_lossy().into_owned())
                 .collect(),
@@ -78,12 +79,12 @@ impl Container {
         if spec.serves {
             let ports =
                 found.network_settings.and_then(|network| network.ports).unwrap_or_default();
-            let port = ports
-                .into_values()
-                .flatten()
-                .flatten()
-                .find_map(|binding| binding.host_port?.parse().ok());
-            self.port = port.context("Docker published no port")?;
+            let published = |port: u16| {
+                let bindings = ports.get(&format!("{port}/tcp"))?.as_ref()?;
+                bindings.iter().find_map(|binding| binding.host_port.as_ref()?.parse().ok())
+            };
+            let all = (request::PORT..=request::PORT + spec.services).map(published);
+            self.ports = all.collect::<Option<_>>().context("Docker published no port")?;
         }
         // With an engine on another machine or in a VM, that process id means something else here.
         let is_its_own = |cgroup: &Cgroup| {
@@ -147,7 +148,11 @@ impl Sandbox for Container {
     }
 
     fn published_port(&self) -> u16 {
-        self.port
+        self.ports[0]
+    }
+
+    fn service_ports(&self) -> Vec<(u16, u16)> {
+        (request::PORT..).zip(self.ports.clone()).skip(1).collect()
     }
 
     /// Docker holds the port for as long as the container lives.

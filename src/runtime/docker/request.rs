@@ -10,7 +10,7 @@ use bollard::models::{
 use super::LABEL;
 use crate::runtime::Spec;
 
-/// The port that servers bind inside a container.
+/// The port that the engine binds inside a container. Services take the next ones.
 pub const PORT: u16 = 8080;
 
 /// As a user, it leaves the image's environment as it is.
@@ -21,7 +21,7 @@ const IDLE: &str = "while :; do sleep 86400 & wait; done";
 
 pub fn container(image: &str, user: Option<&str>, spec: &Spec) -> ContainerCreateBody {
     let (limits, devices) = (&spec.limits, &spec.devices);
-    let port = format!("{PORT}/tcp");
+    let ports = || (PORT..=PORT + spec.services).map(|port| format!("{port}/tcp"));
     let loopback =
         PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(String::new()) };
     let mut mounts: Vec<Mount> = Vec::new();
@@ -63,7 +63,9 @@ pub fn container(image: &str, user: Option<&str>, spec: &Spec) -> ContainerCreat
         cpuset_cpus: limits.cpus.as_ref().map(ToString::to_string),
         pids_limit: limits.pids.map(|pids| pids.get().into()),
         mounts: Some(mounts),
-        port_bindings: spec.serves.then(|| HashMap::from([(port.clone(), Some(vec![loopback]))])),
+        port_bindings: spec
+            .serves
+            .then(|| ports().map(|port| (port, Some(vec![loopback.clone()]))).collect()),
         devices: Some(devices.nodes.iter().map(node).collect()),
         device_requests: (!requests.is_empty()).then_some(requests),
         group_add: Some(devices.groups.iter().map(u32::to_string).collect()),
@@ -89,7 +91,7 @@ pub fn container(image: &str, user: Option<&str>, spec: &Spec) -> ContainerCreat
                 .collect(),
         ),
         labels: Some(HashMap::from([(LABEL.to_owned(), "sandbox".to_owned())])),
-        exposed_ports: spec.serves.then(|| vec![port]),
+        exposed_ports: spec.serves.then(|| ports().collect()),
         // An image's own health check would poll the engine while a step runs.
         healthcheck: Some(HealthConfig {
             test: Some(vec!["NONE".into()]),

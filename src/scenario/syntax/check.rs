@@ -15,7 +15,7 @@ use crate::scenario::{FilePath, is_default};
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Check {
-    /// The reply's text; a raw request's body.
+    /// The reply's text; a raw request's body. "*" is every request.
     #[serde(skip_serializing_if = "is_default")]
     pub request: Option<String>,
     /// The number of log lines that match this regex.
@@ -24,6 +24,9 @@ pub struct Check {
     /// The stdout of this step's probe.
     #[serde(skip_serializing_if = "is_default")]
     pub exec: Option<String>,
+    /// All that this service wrote.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub resource: Option<Resource>,
     #[serde(skip_serializing_if = "is_default")]
@@ -39,6 +42,9 @@ pub struct Check {
     pub step: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub part: Option<Part>,
+    /// A header of the response.
+    #[serde(skip_serializing_if = "is_default")]
+    pub header: Option<String>,
     /// A JSONPath into the subject.
     #[serde(skip_serializing_if = "is_default")]
     pub json: Option<String>,
@@ -210,6 +216,8 @@ impl TryFrom<Check> for typed::Check {
             Subject::Log { pattern, step: check.step }
         } else if let Some(resource) = check.resource {
             Subject::Resource { resource, step: check.step }
+        } else if let Some(name) = check.service {
+            Subject::Service(name)
         } else if let Some(overlap) = check.overlap {
             Subject::Overlap(overlap)
         } else if let Some(numerics) = check.numerics {
@@ -220,6 +228,7 @@ impl TryFrom<Check> for typed::Check {
             return Err("the check has no subject; add one, such as `request` or `log`");
         };
         let filters = [
+            check.header.map(Filter::Header),
             check.json.map(Filter::Json),
             check.each_event.map(Filter::EachEvent),
             check.capture.map(Filter::Capture),
@@ -254,6 +263,7 @@ impl From<typed::Check> for Check {
             Subject::Resource { resource, step } => {
                 Self { resource: Some(resource), step, ..blank }
             }
+            Subject::Service(name) => Self { service: Some(name), ..blank },
             Subject::Overlap(overlap) => Self { overlap: Some(overlap), ..blank },
             Subject::Numerics(numerics) => Self { numerics: Some(numerics), ..blank },
             Subject::AnyOf(checks) => {
@@ -262,6 +272,7 @@ impl From<typed::Check> for Check {
         };
         for filter in filters {
             match filter {
+                Filter::Header(name) => check.header = Some(name),
                 Filter::Json(path) => check.json = Some(path),
                 Filter::EachEvent(path) => check.each_event = Some(path),
                 Filter::Capture(pattern) => check.capture = Some(pattern),

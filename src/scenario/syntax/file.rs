@@ -1,5 +1,6 @@
 //! A scenario file's own keys.
 
+use crate::scenario::service::Service;
 use std::num::NonZeroU32;
 
 use indexmap::IndexMap;
@@ -34,6 +35,12 @@ pub struct ScenarioFile {
     pub patches: Vec<FilePath>,
     /// A name in labs/models/, a path to a model's YAML file, or a model written in place.
     pub model: Option<Structural<Named<Model>>>,
+    /// Drafts, adapters and projectors, each written like `model`, as `{{ models.NAME }}`.
+    pub models: Structural<IndexMap<String, Named<Model>>>,
+    /// By name: text to write in `{{ state }}` before `setup`, with its templates filled.
+    pub files: IndexMap<String, String>,
+    /// Programs that run beside the engine.
+    pub services: IndexMap<String, Service>,
     /// Appended to the lab's serve command.
     pub args: Argv,
     pub env: Env,
@@ -70,6 +77,7 @@ pub struct VariantFile {
     pub lab: Option<Structural<Named<Lab>>>,
     pub source: Option<Source>,
     pub model: Option<Structural<Named<Model>>>,
+    pub models: Structural<IndexMap<String, Named<Model>>>,
     /// Appended to the scenario's.
     pub patches: Vec<FilePath>,
     /// Appended to the scenario's.

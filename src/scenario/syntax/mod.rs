@@ -9,7 +9,7 @@ mod file;
 mod source;
 mod step;
 
-pub use check::{Check, Part};
+pub use check::{Check, Part, SameAs};
 pub use file::{ScenarioFile, VariantFile};
 pub use source::Source;
 pub use step::{Request, Step};

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::scenario::request::{After, Body, Composed, Prompt, Statuses};
+use crate::scenario::request::{After, Body, Composed, FormField, Prompt, Statuses};
 use crate::scenario::step::{Action, Load, Probe, Rounds};
 use crate::scenario::{self as typed, Argv, Env, FilePath, Rate, Shutdown, Time, is_default};
 
@@ -135,6 +135,9 @@ pub struct Request {
     /// A raw request's body, sent byte for byte.
     #[serde(skip_serializing_if = "is_default")]
     pub body_file: Option<FilePath>,
+    /// A raw request's body, as multipart form data.
+    #[serde(skip_serializing_if = "is_default")]
+    pub form: IndexMap<String, FormField>,
     /// Copies in each round.
     #[serde(skip_serializing_if = "is_default")]
     pub count: Option<NonZeroU32>,
@@ -155,6 +158,12 @@ pub struct Request {
     /// The statuses that are fine. Default: 2xx.
     #[serde(skip_serializing_if = "is_default")]
     pub status: Option<Statuses>,
+    /// By name: a JSONPath into the reply. Later steps get its value as `{{ NAME }}`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub save: IndexMap<String, String>,
+    /// One of `services`, which gets the request in place of the engine.
+    #[serde(skip_serializing_if = "is_default")]
+    pub via: Option<String>,
 }
 
 impl From<Request> for typed::Request {
@@ -164,6 +173,7 @@ impl From<Request> for typed::Request {
             |fields| Body::Composed(Composed { prompt, messages, schema, stream, fields });
         Self {
             body: match (request.body_file, request.body) {
+                _ if !request.form.is_empty() => Body::Form(request.form),
                 (Some(file), _) => Body::File(file),
                 (None, None) => composed(None),
                 (None, Some(Value::Object(fields))) => composed(Some(fields)),
@@ -180,6 +190,8 @@ impl From<Request> for typed::Request {
             concurrency: request.concurrency,
             rate: request.rate,
             status: request.status,
+            save: request.save,
+            via: request.via,
         }
     }
 }
@@ -197,6 +209,8 @@ impl From<typed::Request> for Request {
             concurrency: request.concurrency,
             rate: request.rate,
             status: request.status,
+            save: request.save,
+            via: request.via,
             ..Self::default()
         };
         match request.body {
@@ -209,6 +223,7 @@ impl From<typed::Request> for Request {
                 ..bodiless
             },
             Body::Text(text) => Self { body: Some(text.into()), ..bodiless },
+            Body::Form(form) => Self { form, ..bodiless },
             Body::Json(json) => Self { body: Some(json), ..bodiless },
             Body::File(file) => Self { body_file: Some(file), ..bodiless },
         }

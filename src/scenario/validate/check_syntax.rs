@@ -1,10 +1,11 @@
 //! Rules for one check by itself, as it is written.
 
+use crate::scenario::check::EVERY_REQUEST;
 use serde::de::Error;
 
 use super::{Checked, exactly_one, only_with, patterns, regex, require, require_schema};
 use crate::error::InputError;
-use crate::scenario::syntax::{Check, Part};
+use crate::scenario::syntax::{Check, Part, SameAs};
 use crate::scenario::yaml::{Entry, Node};
 use crate::scenario::{self as typed, Bound};
 
@@ -12,15 +13,16 @@ pub fn check(found: &Check, node: &Node) -> Checked {
     let kind = exactly_one(
         node,
         "the check's subject",
-        &["request", "log", "exec", "resource", "overlap", "numerics", "any_of"],
+        &["request", "log", "exec", "service", "resource", "overlap", "numerics", "any_of"],
     )?;
-    let valued: &[&str] = &["request", "log", "exec", "resource"];
-    let narrowing: [(&str, &[&str]); 6] = [
+    let valued: &[&str] = &["request", "log", "exec", "service", "resource"];
+    let narrowing: [(&str, &[&str]); 7] = [
+        ("header", &["request"]),
         ("step", &["log", "resource"]),
         ("part", &["request", "exec"]),
         ("json", &["request", "exec"]),
         ("each_event", &["request"]),
-        ("capture", &["request", "exec", "log"]),
+        ("capture", &["request", "exec", "log", "service"]),
         ("stat", valued),
     ];
     only_with(node, kind, &narrowing)?;
@@ -100,12 +102,21 @@ fn selectors(check: &Check, node: &Node) -> Checked {
     let textual = matches!(check.part, None | Some(Part::Body | Part::Stdout | Part::Stderr));
     let paths = check.json.iter().chain(&check.each_event).count();
     require(
+        check.header.is_none() || (paths == 0 && check.part.is_none()),
+        node.near("header"),
+        "`header` goes with no `json`, `each_event` or `part`",
+        "keep one",
+    )?;
+    require(
         paths <= usize::from(textual),
         node,
         "`json`, `each_event` and this `part` exclude each other",
         "keep one",
     )?;
-    for (key, path) in [("json", &check.json), ("each_event", &check.each_event)] {
+    let of_peer = if let Some(SameAs::Peer(peer)) = &check.same_as { &peer.json } else { &None };
+    for (key, path) in
+        [("json", &check.json), ("each_event", &check.each_event), ("same_as", of_peer)]
+    {
         if let Some(Err(error)) = path.as_deref().map(serde_json_path::JsonPath::parse) {
             return Err(node
                 .near(key)
@@ -209,13 +220,25 @@ fn predicates(check: &Check, node: &Node, kind: &str) -> Checked {
         "a tolerance can't be negative",
         "write 0 or more",
     )?;
-    let Some(peer) = lowered.peer() else { return Ok(()) };
-    let fits =
-        (peer.request.is_none() || kind == "request") && (peer.exec.is_none() || kind == "exec");
     require(
-        fits && *peer != Default::default(),
-        same_as,
-        "`same_as` must name something of the subject's kind",
-        "write {request: X} for a request, {exec: X} for a probe, or {variant: V}",
-    )
+        lowered.request() != Some(EVERY_REQUEST)
+            || (check.same_as.is_none() && lowered.relatives().next().is_none()),
+        node.near("request"),
+        "a check of every request can't compare with something else",
+        "write one check for each request",
+    )?;
+    lowered.peers().try_for_each(|peer| {
+        let is_like = (peer.request.is_none() || kind == "request")
+            && (peer.exec.is_none() || kind == "exec");
+        let is_plain = ["request", "exec"].contains(&kind)
+            && matches!(check.part, None | Some(Part::Text | Part::Stdout | Part::Duration))
+            && (&check.each_event, &check.header, check.margin) == (&None, &None, None);
+        let named = [&peer.request, &peer.exec].into_iter().flatten().count();
+        require(
+            (is_like || is_plain) && named < 2 && (named == 1 || peer.variant.is_some()),
+            same_as,
+            "a comparison must name something that has the subject's kind of value",
+            "write {request: X}, {exec: X} or {variant: V}",
+        )
+    })
 }

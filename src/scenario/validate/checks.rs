@@ -3,7 +3,7 @@
 use super::{Checked, Written, regex, require, require_known, require_variants};
 use crate::dialect::Api;
 use crate::scenario::built_in::{self, STARTS};
-use crate::scenario::check::Overlap;
+use crate::scenario::check::{EVERY_REQUEST, Overlap};
 use crate::scenario::yaml::Node;
 use crate::scenario::{Check, Filter, Plan, Request, Subject, template};
 
@@ -51,6 +51,13 @@ fn names(check: &Check, node: &Node, plan: &Plan, variants: &[String]) -> Checke
     let probes: Vec<_> =
         plan.steps.iter().filter(|step| step.probe().is_some()).map(|step| &step.name).collect();
     match &check.subject {
+        Subject::Reply { request, .. } if request == EVERY_REQUEST => {}
+        Subject::Service(name) => require_known(
+            "service",
+            name,
+            &Vec::from_iter(plan.services.keys()),
+            node.near("service"),
+        )?,
         Subject::Reply { request, .. } => {
             require_known("request", request, &requests, node.near("request"))?;
             let reads_events = check.filters.iter().any(|it| matches!(it, Filter::EachEvent(_)));
@@ -80,7 +87,7 @@ fn names(check: &Check, node: &Node, plan: &Plan, variants: &[String]) -> Checke
             }
         }
     }
-    if let Some(peer) = check.peer() {
+    for peer in check.peers() {
         let node = node.near("same_as");
         peer.request.iter().try_for_each(|name| require_known("request", name, &requests, node))?;
         peer.exec.iter().try_for_each(|name| require_known("exec step", name, &probes, node))?;
@@ -113,7 +120,7 @@ fn overlap(overlap: &Overlap, node: &Node, plan: &Plan, requests: &[&String]) ->
 pub fn expectation(plan: &Plan, written: &Written) -> Checked {
     for (name, check) in plan.all_checks() {
         for peer in
-            check.leaves().into_iter().filter_map(Check::peer).filter(|peer| peer.variant.is_none())
+            check.leaves().into_iter().flat_map(Check::peers).filter(|peer| peer.variant.is_none())
         {
             let runs = peer.request.iter().all(|name| plan.request(name).is_some())
                 && peer.exec.iter().all(|name| plan.step(name).is_some());

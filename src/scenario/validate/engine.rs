@@ -25,13 +25,34 @@ pub fn validate(plan: &Plan, written: &Written) -> Checked {
     if let Some((found, node)) = plan.model.as_ref().zip(written.model.as_ref()) {
         model(found, node)?;
     }
+    plan.models.values().zip(&written.models).try_for_each(|(found, node)| model(found, node))?;
+    for (name, service) in &plan.services {
+        let node = written.root.near("services").near(name);
+        require_commands([&service.run], node.near("run"))?;
+        require_env(&service.env, node)?;
+    }
+    for name in plan.files.keys() {
+        let node = written.root.near("files").near(name);
+        require(
+            stays_inside(Path::new(name)) && !name.is_empty(),
+            node,
+            "the file leaves {{ state }}",
+            "use a plain name",
+        )?;
+    }
     patches(plan, written)?;
 
     let serve = plan.serves().then(|| plan.serve_command());
-    let used = template::names_in(&(serve, &plan.env, &plan.setup, &plan.steps));
+    let used = template::names_in(&(
+        serve, &plan.env, &plan.setup, &plan.steps, &plan.files, &plan.services,
+    ));
     let prebuilt = plan.is_prebuilt();
     let available = [
-        ("model", plan.model.is_some(), "add `model:` to the scenario"),
+        (
+            "model",
+            plan.model.is_some(),
+            "add `model:` to the scenario; `model: none` starts a server without one",
+        ),
         ("prefix", plan.source.is_some(), "add `source:` to the scenario or its lab"),
         (
             "tools",
@@ -134,12 +155,20 @@ fn model(model: &Model, node: &Node) -> Checked {
     let has_origin = model.hf.is_some() || model.url.is_some() || model.path.is_some();
     if has_origin || model.convert.is_none() {
         let kind = exactly_one(node, "the model", &["hf", "url", "path"])?;
-        only_with(node, kind, &[("rev", &["hf"]), ("file", &["hf"]), ("files", &["hf"])])?;
+        only_with(
+            node,
+            kind,
+            &[("rev", &["hf"]), ("file", &["hf"]), ("files", &["hf"]), ("quant", &["hf"])],
+        )?;
     }
     require(
-        model.file.is_none() || model.files.is_empty(),
+        [model.file.is_some(), !model.files.is_empty(), model.quant.is_some()]
+            .iter()
+            .filter(|it| **it)
+            .count()
+            < 2,
         node,
-        "a model has `file` or `files`",
+        "a model has `file`, `files` or `quant`",
         "keep one",
     )?;
     let outputs = model.convert.iter().map(|convert| &convert.output);

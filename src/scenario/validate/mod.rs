@@ -18,6 +18,8 @@ use crate::util::text::suggest;
 pub use checks::expectation;
 pub use engine::source;
 
+pub use steps::saved_names;
+
 type Checked = Result<(), InputError>;
 
 /// The trees that a plan was made from, with templates filled.
@@ -26,6 +28,7 @@ pub struct Written {
     pub variant: Node,
     pub lab: Node,
     pub model: Option<Node>,
+    pub models: Vec<Node>,
 }
 
 impl Written {

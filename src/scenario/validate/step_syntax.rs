@@ -89,6 +89,23 @@ fn request(request: &Request, node: &Node) -> Checked {
         || request.messages.is_some()
         || request.schema.is_some()
         || request.stream.is_some();
+    require(
+        request.form.is_empty()
+            || (request.path.is_some()
+                && !composed
+                && request.body.is_none()
+                && request.body_file.is_none()),
+        node.near("form"),
+        "`form` needs `path`, and is the whole body",
+        "put every field in `form`",
+    )?;
+    for (name, path) in &request.save {
+        serde_json_path::JsonPath::parse(path).map_err(|error| {
+            let here = node.near("save").near(name);
+            here.error(format!("invalid JSONPath: {error}"))
+                .hint("write it like $.choices[0].message")
+        })?;
+    }
     let mergeable = request.body.as_ref().is_none_or(|body| body.is_object());
     match &request.path {
         Some(path) => {
@@ -131,13 +148,13 @@ fn request(request: &Request, node: &Node) -> Checked {
             require(asks, node, "the request asks nothing", "add `prompt`, `messages` or `path`")?;
         }
     }
-    if let Some(file) = &request.body_file {
+    for file in crate::scenario::Request::from(request.clone()).files() {
         let size = file
             .metadata()
             .ok()
             .filter(|metadata| metadata.is_file())
             .map(|metadata| metadata.len());
-        let here = node.near("body_file");
+        let here = node.near(if request.form.is_empty() { "body_file" } else { "form" });
         require(
             size.is_some(),
             here,

@@ -1,10 +1,10 @@
 //! Rules for how steps and requests fit together.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::{Checked, Written, require, require_known, require_variants};
 use crate::scenario::yaml::Node;
-use crate::scenario::{After, Plan, Request, Rounds, Step};
+use crate::scenario::{After, Plan, Request, Rounds, Step, template};
 
 const MAX_IN_FLIGHT: u32 = 10_000;
 
@@ -36,7 +36,63 @@ pub fn validate(plan: &Plan, written: &Written, variants: &[String]) -> Checked 
                 "request names are unique in a scenario",
             )?;
             timing(name, found, step, node)?;
+            shared_prompt(found, plan, node.near("prompt"))?;
+            let with_port: Vec<_> =
+                plan.services.keys().filter(|it| plan.service_listens(it)).collect();
+            found.via.iter().try_for_each(|name| {
+                require_known("service with a port", name, &with_port, node.near("via"))
+            })?;
         }
+    }
+    Ok(())
+}
+
+fn shared_prompt(request: &Request, plan: &Plan, node: &Node) -> Checked {
+    let Some(seeded) = request.seeded() else { return Ok(()) };
+    let is_own =
+        |it: &Request| it.seeded().is_some_and(|it| it.from.is_none() && it.shared.is_none());
+    let origins: Vec<_> =
+        plan.requests().filter(|(_, it)| is_own(it)).map(|(name, _)| name).collect();
+    seeded.from.iter().try_for_each(|name| {
+        require_known("request with a plain {tokens: N}", name, &origins, node.near("from"))
+    })?;
+    let theirs = seeded.from.as_ref().and_then(|name| plan.request(name)?.prompt_tokens());
+    require(
+        seeded
+            .shared
+            .is_none_or(|it| it < seeded.tokens && theirs.is_none_or(|all| it.get() <= all)),
+        node.near("shared"),
+        "more tokens are shared than there are",
+        "give `shared` less than `tokens`, or leave it out to share all",
+    )
+}
+
+/// Of a plan that is narrowed to its variant: only a later step has a saved value.
+pub fn saved_names(plan: &Plan, written: &Written, names: &BTreeSet<String>) -> Checked {
+    let outside =
+        (plan.serve_command(), &plan.env, &plan.setup, &plan.files, &plan.services, &plan.checks);
+    if let Some(name) = template::names_in(&outside).intersection(names).next() {
+        let problem = format!("`{name}` is saved from a reply, so only a later step can use it");
+        return Err(written
+            .root
+            .error(problem)
+            .hint("to check a reply against another, use `same_as`"));
+    }
+    let mut pending = names.clone();
+    let nodes = written.root.near("steps");
+    for step in &plan.steps {
+        if let Some(name) = template::names_in(step).intersection(&pending).next() {
+            let is_it = |(index, node): &(usize, &Node)| {
+                let given = node.get("name").and_then(Node::spelling);
+                given.map_or(format!("step-{}", index + 1), str::to_owned) == step.name
+            };
+            let node = nodes.items().iter().enumerate().find(is_it).map_or(nodes, |(_, node)| node);
+            let problem = format!("`{name}` is used before a step of `{}` has saved it", plan.name);
+            return Err(node
+                .error(problem)
+                .hint("requests of one step leave together; make two steps"));
+        }
+        pending.retain(|name| step.requests().all(|(_, it)| !it.save.contains_key(name)));
     }
     Ok(())
 }

@@ -2,11 +2,20 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::import::Paste;
 use crate::import::keys::Keys;
+use crate::import::report::Report;
 use crate::scenario::Values;
 
 fn parse(text: &str) -> Result<Vec<Step>, InputError> {
-    steps(&Paste { origin: "paste".into(), text: text.into() }, &mut Notes::new())
+    let (paste, notes) = (Paste { origin: "paste".into(), text: text.into() }, &mut Notes::new());
+    let mut report = Report::read(&paste, notes);
+    let steps = report.steps(notes)?;
+    if steps.is_empty() {
+        Err(report.failure(InputError::new("none").hint("paste one")))
+    } else {
+        Ok(steps)
+    }
 }
 
 /// The first request, as it stands in a scenario.

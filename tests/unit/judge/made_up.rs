@@ -93,6 +93,7 @@ impl Made {
             ended,
             status: Some(status),
             content_type,
+            reply_headers: Default::default(),
             reply,
             ending: Ending::Complete,
         }))

@@ -1,0 +1,180 @@
+//! Sorts the lines of a paste by their language, so that each reader sees only its own.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
+use regex::Regex;
+
+use super::Notes;
+use super::shell::{self, Shell};
+
+/// Ends a command, as a blank line would not.
+const BREAK: &str = "#";
+
+/// In each text, a line is where it was in the paste.
+#[derive(Default)]
+pub struct Document {
+    /// Commands, among prose and output.
+    pub shell: String,
+    /// For each line of a fenced block: the shell that its fence names.
+    pub fenced: Vec<Option<Shell>>,
+    pub python: String,
+    /// Each with its first line.
+    pub compose: Vec<(usize, String)>,
+    /// The first lines of code in a language that is not read.
+    pub foreign: Vec<usize>,
+    /// All of it, without the marks of quotation.
+    pub plain: String,
+}
+
+enum Language {
+    Shell(Shell),
+    Python,
+    Compose,
+    Foreign,
+}
+
+impl Document {
+    pub fn read(text: &str, notes: &mut Notes) -> Self {
+        let plain = straighten(unquote(text), notes);
+        let starts: Vec<usize> =
+            [0].into_iter().chain(plain.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        let line_at = |offset: usize| starts.partition_point(|start| *start <= offset) - 1;
+        let original: Vec<&str> = plain.split('\n').collect();
+        let mut shell: Vec<String> = original.iter().map(|line| line.to_string()).collect();
+        let mut python = vec![String::new(); shell.len()];
+        let mut document = Self { fenced: vec![None; shell.len()], ..Self::default() };
+        let (mut blocks, mut spans): (Vec<(Range<usize>, String)>, Vec<Range<usize>>) =
+            Default::default();
+        for (event, range) in Parser::new(&plain).into_offset_iter() {
+            match event {
+                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(label))) => {
+                    let (first, last) = (line_at(range.start), line_at(range.end - 1));
+                    let is_closed =
+                        last > first && original[last].trim().trim_matches(['`', '~']).is_empty();
+                    shell[first] = BREAK.into();
+                    if is_closed {
+                        shell[last] = BREAK.into();
+                    }
+                    blocks.push((first + 1..last + usize::from(!is_closed), label.to_lowercase()));
+                }
+                Event::Code(_) => spans.push(range),
+                _ => {}
+            }
+        }
+        let mut replaced = None;
+        for span in spans {
+            let code = plain[span.clone()].trim_matches('`').trim();
+            let (first, last) = (line_at(span.start), line_at(span.end - 1));
+            if shell::starts_a_command(code) && !shell::starts_a_command(original[first]) {
+                let mut lines = code.split('\n');
+                let before = if replaced == Some(first) {
+                    shell[first].clone() + " ; "
+                } else {
+                    String::new()
+                };
+                shell[first] = before + lines.next().unwrap_or_default();
+                shell[first + 1..=last]
+                    .iter_mut()
+                    .for_each(|it| *it = lines.next().unwrap_or_default().into());
+                replaced = Some(last);
+            }
+        }
+        // Code that was pasted bare runs from its first line that shows its language to a fence.
+        let is_bare = |line: &usize| blocks.iter().all(|(lines, _)| !lines.contains(line));
+        let bare = (0..shell.len())
+            .filter(|line| SCRIPT.is_match(original[*line]) || COMPOSE.is_match(original[*line]))
+            .find(is_bare);
+        let bare = bare.map(|first| {
+            let end = (first..shell.len()).find(|line| {
+                shell[*line] == BREAK || (*line > first && shell::starts_a_program(original[*line]))
+            });
+            (first..end.unwrap_or(shell.len()), String::new())
+        });
+        let fenced = blocks.len();
+        for (index, (lines, label)) in blocks.into_iter().chain(bare).enumerate() {
+            let code = dedent(&original[lines.clone()]);
+            match language(&label, &code.join("\n")) {
+                Language::Shell(kind) => {
+                    document.fenced[lines.clone()].fill(Some(kind).filter(|_| index < fenced));
+                    shell.splice(lines, code);
+                    continue;
+                }
+                Language::Python => drop(python.splice(lines.clone(), without_prompts(code))),
+                Language::Compose => document.compose.push((lines.start + 1, code.join("\n"))),
+                Language::Foreign => document.foreign.push(lines.start + 1),
+            }
+            shell[lines].fill(BREAK.into());
+        }
+        Self { shell: shell.join("\n"), python: python.join("\n"), plain, ..document }
+    }
+}
+
+static SCRIPT: LazyLock<Regex> = LazyLock::new(|| {
+    let import = r"import [\w.]+( as \w+|(, *[\w.]+)*)|from [\w.]+ import .+";
+    let call =
+        r"(\w+ = )?(await )?(\w+\.[\w.]*(create|post)|(\w+\.)?(Async)?(OpenAI|Anthropic))\(.*";
+    Regex::new(&format!(r"(?m)^(>>> )?({import}|{call}) *$")).expect("valid")
+});
+static COMPOSE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?m)^services: *$").expect("valid"));
+
+/// By what it holds, since a fence's label is often missing or wrong.
+fn language(label: &str, code: &str) -> Language {
+    let has_command = code.lines().any(shell::starts_a_program);
+    match label.split([' ', ',']).next().unwrap_or_default() {
+        _ if COMPOSE.is_match(code) => Language::Compose,
+        "js" | "javascript" | "ts" | "typescript" | "go" | "rust" | "java" | "csharp" | "cs"
+            if !has_command =>
+        {
+            Language::Foreign
+        }
+        _ if code.contains("Traceback (most recent call last)") && !SCRIPT.is_match(code) => {
+            Language::Shell(Shell::Posix)
+        }
+        "python" | "py" | "python3" | "pycon" if !has_command => Language::Python,
+        _ if SCRIPT.is_match(code) && !has_command => Language::Python,
+        "powershell" | "pwsh" | "ps" | "ps1" => Language::Shell(Shell::PowerShell),
+        "cmd" | "bat" | "batch" => Language::Shell(Shell::Cmd),
+        _ => Language::Shell(Shell::Posix),
+    }
+}
+
+/// A block in a list is indented as a whole.
+fn dedent(lines: &[&str]) -> Vec<String> {
+    let indent = |line: &&str| line.len() - line.trim_start_matches(' ').len();
+    let least = lines.iter().filter(|line| !line.trim().is_empty()).map(indent).min().unwrap_or(0);
+    lines.iter().map(|line| line.get(least..).unwrap_or_default().to_owned()).collect()
+}
+
+/// In a transcript of Python's own prompt, the other lines are output.
+fn without_prompts(lines: Vec<String>) -> Vec<String> {
+    if !lines.iter().any(|line| line.starts_with(">>> ")) {
+        return lines;
+    }
+    let code =
+        |line: &String| line.strip_prefix(">>> ").or(line.strip_prefix("... ")).map(str::to_owned);
+    lines.iter().map(|line| code(line).unwrap_or_default()).collect()
+}
+
+/// After a backslash, `>` is a redirection or a terminal's prompt, which the shell's reader knows.
+fn unquote(text: &str) -> String {
+    let (mut lines, mut is_continued) = (Vec::new(), false);
+    for line in text.split('\n') {
+        let quoted =
+            line.strip_prefix("> ").or((line == ">").then_some("")).filter(|_| !is_continued);
+        is_continued = quoted.is_none() && line.trim_end().ends_with('\\');
+        lines.push(quoted.unwrap_or(line));
+    }
+    lines.join("\n")
+}
+
+/// Undoes what a word processor does to quotes, if it has left none straight.
+fn straighten(text: String, notes: &mut Notes) -> String {
+    if text.contains(['\'', '"']) || !text.contains(['‘', '“']) {
+        return text;
+    }
+    notes.insert("typographic quotes were read as straight ones".into());
+    text.replace(['‘', '’'], "'").replace(['“', '”'], "\"")
+}
