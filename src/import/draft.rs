@@ -302,6 +302,7 @@ impl Draft {
                 Ok(model) => scenario["model"] = model,
                 Err(error) if options.server.is_some() => return Err(error),
                 Err(error) => {
+                    let small = server.stand_in();
                     self.notes.insert(format!(
                         "{}, so {small} stands in; --model names another",
                         error.message

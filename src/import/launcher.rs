@@ -36,7 +36,7 @@ impl Launcher {
         let (mut launcher, mut words) =
             (Self::default(), words.iter().map(String::as_str).peekable());
         let mut left_out = |what: &str| {
-            drop(notes.insert(format!("line {line}: `{}` was left out", clip(what, 60))))
+            notes.extend([format!("line {line}: `{}` was left out", clip(what, 60))])
         };
         while let Some(word) = words.next() {
             match program(word) {

@@ -136,10 +136,10 @@ impl Server {
             match &*name {
                 "LLAMA_ARG_HOST" | "LLAMA_ARG_PORT" => {}
                 "LLAMA_ARG_MODEL" | "LLAMA_ARG_MODEL_URL" => {
-                    drop(server.model.get_or_insert(value))
+                    server.model = server.model.or(Some(value))
                 }
-                "LLAMA_ARG_HF_REPO" => drop(server.repository.get_or_insert(value)),
-                "LLAMA_ARG_HF_FILE" => drop(server.file.get_or_insert(value)),
+                "LLAMA_ARG_HF_REPO" => server.repository = server.repository.or(Some(value)),
+                "LLAMA_ARG_HF_FILE" => server.file = server.file.or(Some(value)),
                 // It is a variable of the script, for its requests.
                 _ if value.contains(['\n', '{'])
                     && !value.starts_with("{{")
@@ -164,6 +164,18 @@ impl Server {
         let is_asked =
             names.into_iter().any(|it| it.contains("models-preset") || it.contains("models-dir"));
         is_asked && self.model.is_none() && self.repository.is_none()
+    }
+
+    /// A shipped model that can do what the command asks for.
+    pub fn stand_in(&self) -> &'static str {
+        let has = |starts: &str| {
+            self.api == Api::LlamaCpp && self.args.iter().any(|it| it.starts_with(starts))
+        };
+        match () {
+            () if has("--rerank") => "minilm-rank",
+            () if has("--embedding") => "minilm-embed",
+            () => shorthand::small_model(self.api),
+        }
     }
 
     /// One that is not to be had stays as it was written.

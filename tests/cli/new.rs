@@ -9,7 +9,7 @@ use crate::support::{Project, Ran};
 
 /// The plan of the scenario that `new` writes from these flags.
 #[track_caller]
-fn plan(project: &Project, flags: &[&str]) -> Value {
+pub fn plan(project: &Project, flags: &[&str]) -> Value {
     project.reprolab(&[&["new", "--force"], flags].concat()).exits(0);
     let checked = project.reprolab(&["check", "scenario.yaml", "--json"]);
     checked.exits(0).json()["scenarios"][0]["variants"][0].clone()
@@ -235,12 +235,12 @@ fn bad_input_names_its_cause_and_writes_nothing() {
         ("--from-curl", "curl h/p \\\n -d '{\"a\": 1}", "line 2: a quote opens here"),
         ("--from-curl", "curl h/p -d {\"a\": 1}", "check its quotes"),
         ("--from-curl", "curl h/p --haeder 'A: b'", "did you mean `--header`?"),
-        ("--from-curl", "curl h/p -F file=@a.wav", "can't be converted"),
+        ("--from-curl", "curl h/p -F file=@a.wav", "there is no file a.wav"),
+        ("--from-curl", "curl h/p -T a.wav", "can't be converted"),
         ("--from-curl", "curl h/p -d @gone.json", "there is no file gone.json"),
         ("--from-curl", &outside, "outside the current folder"),
         ("--from-curl", "curl h/p -d \"$BODY\"", "$BODY has no value"),
         ("--from-curl", "curl $URL", "a shell variable that has no value"),
-        ("--from-curl", "for i in 1 2; do curl h/p; done", "`count`"),
         ("--from-curl", "wget h/p", "has no curl command"),
         ("--from-jsonl", "cut.jsonl", "cut.jsonl, line 2"),
         ("--from-jsonl", "other.jsonl", "no request was found"),
@@ -250,7 +250,6 @@ fn bad_input_names_its_cause_and_writes_nothing() {
             r".\llama-server.exe -m C:\models\m.gguf",
             r"C:\models\m.gguf is not on this machine",
         ),
-        ("--server", "llama-server -hf org/m:Q4_K_M", "--model hf:OWNER/REPO/FILE"),
         ("--source", "codna:llama.cpp=1", "did you mean `conda`?"),
         ("--source", "conda:llama.cpp", "needs a version"),
         ("--model", "smollm2-135m-q4", "did you mean `smollm2-135m-q8`?"),

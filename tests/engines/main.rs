@@ -10,5 +10,6 @@ mod install;
 mod llama;
 mod locate;
 mod remote;
+mod reports;
 #[path = "../support/mod.rs"]
 mod support;

@@ -200,6 +200,20 @@ impl Project {
         Server { child, url: format!("http://127.0.0.1:{port}/v1") }
     }
 
+    /// Runs `client` with the address of `reprolab record`, and then presses Ctrl-C.
+    pub fn record(&self, flags: &[&str], client: impl FnOnce(&str)) -> Ran {
+        let said = fs::File::create(self.path("proxy")).unwrap();
+        let proxy = self.command(&[&["record"], flags].concat()).stderr(said).spawn().unwrap();
+        eventually("the proxy listens", || self.read("proxy").contains("when it is done"));
+        let said = self.read("proxy");
+        let address = said.split([' ', ';']).find(|word| word.starts_with("http://")).unwrap();
+        let done = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| client(address)));
+        signal(&proxy, nix::sys::signal::SIGINT);
+        let ran = Ran { stderr: self.read("proxy"), ..proxy.wait_with_output().unwrap().into() };
+        assert!(done.is_ok(), "{ran}");
+        ran
+    }
+
     /// Runs a scenario for the scripted lab.
     pub fn run(&self, yaml: &str) -> Ran {
         self.run_with(&format!("lab: scripted\n{yaml}"), &[])

@@ -11,7 +11,11 @@ variants:
 steps:
   - send:
       call:
-        prompt: Open the door.
+        # 9222 lets the model write prose in place of a call, so an earlier turn shows it how.
+        messages:
+          - {role: user, content: Shut the door.}
+          - {role: assistant, tool_calls: [{id: one, type: function, function: {name: door, arguments: '{"open": false}'}}]}
+          - {role: user, content: Open the door.}
         stream: true
         body:
           max_tokens: 60

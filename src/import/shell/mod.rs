@@ -137,7 +137,10 @@ pub fn commands(
                         || REQUEST
                             .find(code)
                             .is_some_and(|it| it.start() == 0 && !code.starts_with("http:")));
-                left_out.extend((asks || (prompted.is_some() && !code.is_empty())).then_some(line));
+                left_out.extend(
+                    (asks || (prompted.is_some() && code.starts_with(|c: char| !c.is_uppercase())))
+                        .then_some(line),
+                );
                 Ok(Read { commands: Vec::new(), rest: below })
             }
             Shell::Cmd => cmd::read(text, line),

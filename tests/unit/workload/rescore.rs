@@ -27,6 +27,7 @@ impl Caller for Bigrams {
 async fn score(text: &str, finish: &str, temperature: f64) -> Rescore {
     let body = json!({"prompt": [9], "temperature": temperature}).to_string().into();
     let request = HttpRequest {
+        via: None,
         method: "POST".into(),
         path: "/completion".into(),
         headers: Default::default(),
