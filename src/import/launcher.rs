@@ -35,9 +35,8 @@ impl Launcher {
     pub fn read(words: &[String], line: usize, notes: &mut Notes) -> Self {
         let (mut launcher, mut words) =
             (Self::default(), words.iter().map(String::as_str).peekable());
-        let mut left_out = |what: &str| {
-            notes.extend([format!("line {line}: `{}` was left out", clip(what, 60))])
-        };
+        let mut left_out =
+            |what: &str| notes.extend([format!("line {line}: `{}` was left out", clip(what, 60))]);
         while let Some(word) = words.next() {
             match program(word) {
                 "docker" | "podman" => {
