@@ -67,7 +67,9 @@ impl Document {
         for span in spans {
             let code = plain[span.clone()].trim_matches('`').trim();
             let (first, last) = (line_at(span.start), line_at(span.end - 1));
-            if shell::starts_a_command(code) && !shell::starts_a_command(original[first]) {
+            // In a command, backquotes are the shell's own.
+            let lead = original[first].split_inclusive('`').next().unwrap_or_default();
+            if shell::starts_a_command(code) && !shell::starts_a_command(lead) {
                 let mut lines = code.split('\n');
                 let before = if replaced == Some(first) {
                     shell[first].clone() + " ; "

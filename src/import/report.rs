@@ -28,7 +28,7 @@ impl<'a> Report<'a> {
         let is_data = is_object(&paste.text) || lines.all(is_object);
         let document = Document::read(if is_data { "" } else { &paste.text }, notes);
         let mut problems = Vec::new();
-        let mut commands = shell::commands(&document, notes, &mut problems);
+        let mut commands = shell::commands(&document.shell, &document.fenced, notes, &mut problems);
         for file in &document.compose {
             commands.extend(
                 compose::commands(file, notes).map_err(|it| problems.push(it)).unwrap_or_default(),

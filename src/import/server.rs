@@ -129,6 +129,10 @@ impl Server {
             env: Map::new(),
             launcher,
         };
+        // A key that has a variable is named after it, wherever else it stands.
+        for (name, value) in assigned.iter().filter(|(name, _)| names_a_key(name)) {
+            keys.hide(name, value);
+        }
         server
             .take_args(&command.words[start..], folder, keys, notes)
             .map_err(|error| (command.line, error))?;

@@ -8,7 +8,7 @@ use crate::support::{Project, lacks_docker, python};
 #[track_caller]
 fn travels(project: &Project, verdicts: &[&str]) {
     project.reprolab(&["bundle", "latest", "-o", "b.zip"]).exits(0);
-    project.reprolab(&["replay", "b.zip", "--yes", "--json"]).verdicts(verdicts);
+    project.reprolab(&["replay", "b.zip", "--trust", "--json"]).verdicts(verdicts);
     let ran = project.repro_sh(&[], &[]);
     ran.exits(0);
 }
@@ -19,7 +19,7 @@ steps:
       first:
         prompt: Hi
         body: {say: "I said {{ '{{' }} port }}", fault: FAULT}
-        save: {turn: "$.choices[0].message", id: $.id, count: $.usage.completion_tokens}
+        save: {turn: "$.choices[0].message", id: "$.choices[0].finish_reason", count: $.usage.completion_tokens}
   - send:
       second: {path: "/echo?of={{ id }}", body: {history: ["{{ turn }}"], count: "{{ count }}", text: "of {{ count }}"}}
       unrelated: {prompt: Hi}
@@ -34,7 +34,7 @@ fn a_saved_value_keeps_its_type_and_its_braces() {
     let project = Project::new();
     project.run(&TWO_TURNS.replace("FAULT", "null")).verdicts(&["clean"]);
     project.reprolab(&["bundle", "latest", "-o", "b.zip"]).exits(0);
-    project.reprolab(&["replay", "b.zip", "--yes", "--json"]).verdicts(&["clean"]);
+    project.reprolab(&["replay", "b.zip", "--trust", "--json"]).verdicts(&["clean"]);
 }
 
 #[test]
@@ -67,7 +67,7 @@ steps:
 #[test]
 fn what_needs_a_value_that_never_came_is_unobserved() {
     let project = Project::new();
-    let ran = project.run(&TWO_TURNS.replace("FAULT", "null").replace("$.id", "$.nothing"));
+    let ran = project.run(&TWO_TURNS.replace("FAULT", "null").replace("finish_reason", "nothing"));
     ran.verdicts(&["inconclusive"])
         .says("`second` was not sent, since no reply gave a value for `id`");
     let names: Vec<Value> =
@@ -111,7 +111,7 @@ checks:
     std::fs::remove_file(project.path("a clip.png")).unwrap();
     project.reprolab(&["bundle", "latest", "-o", "b.zip"]).exits(0);
     project
-        .reprolab(&["replay", "b.zip", "--yes", "--json"])
+        .reprolab(&["replay", "b.zip", "--trust", "--json"])
         .verdicts(&["clean"])
         .says("attached in a step");
     project.run(yaml).exits(2).says("a clip.png is no file");
@@ -153,7 +153,7 @@ fn a_service_has_its_own_port_log_and_fate() {
     let run = |body| project.run_with(&beside("scripted", python(), body), &[]);
     run("{log: at the service}").verdicts(&["clean"]);
     project.reprolab(&["bundle", "latest", "-o", "b.zip"]).exits(0);
-    project.reprolab(&["replay", "b.zip", "--yes", "--json"]).verdicts(&["clean"]);
+    project.reprolab(&["replay", "b.zip", "--trust", "--json"]).verdicts(&["clean"]);
     project.repro_sh(&[], &[]).says("aside: 200");
     run("{log: at the service, fault: crash}")
         .verdicts(&["regressed"])

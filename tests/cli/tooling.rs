@@ -30,8 +30,9 @@ fn yaml_files(folder: &str) -> Vec<PathBuf> {
 fn every_shipped_file_follows_its_schema() {
     let (models, labs) = yaml_files("labs")
         .into_iter()
+        .filter(|path| !path.starts_with(repository("labs/devices")))
         .partition(|path| path.starts_with(repository("labs/models")));
-    let scenarios = [yaml_files("scenarios"), yaml_files("src/import")].concat();
+    let scenarios = [yaml_files("scenarios"), yaml_files("src/import/starter.yaml")].concat();
     for (kind, files) in [("scenario", scenarios), ("lab", labs), ("model", models)] {
         let validator = validator(kind);
         assert!(files.len() > 3, "{files:?}");

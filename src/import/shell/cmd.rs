@@ -45,6 +45,12 @@ fn without_carets(text: &str, is_from_browser: bool) -> (Vec<String>, &str) {
                 }
             },
             '\n' => break,
+            // Where the output goes is no part of the command.
+            '>' if !quoted && (plain.ends_with(' ') || plain.ends_with(" 2")) => {
+                plain.pop();
+                commands.push(std::mem::take(&mut plain));
+                rest = rest.trim_start_matches(|c| !matches!(c, '&' | '|' | '\n'));
+            }
             '&' | '|' if !quoted => commands.push(std::mem::take(&mut plain)),
             _ => {
                 quoted ^= c == '"';
@@ -85,9 +91,5 @@ fn split(line: &str, backslashes_are_doubled: bool) -> Option<Vec<String>> {
     let variable = regex::Regex::new(r"%([A-Z_][A-Z0-9_]{2,})%").expect("valid");
     let template =
         |word: &String| variable.replace_all(&escape(word), "{{ secret.$1 }}").into_owned();
-    let own = words
-        .iter()
-        .chain(&word)
-        .take_while(|word| !word.starts_with('>') && !word.starts_with("2>"));
-    (!quoted).then(|| own.map(template).collect())
+    (!quoted).then(|| words.iter().chain(&word).map(template).collect())
 }

@@ -14,7 +14,6 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::document::Document;
 use super::{Notes, Problem};
 use crate::error::InputError;
 
@@ -115,8 +114,10 @@ struct Read<'a> {
     rest: &'a str,
 }
 
+/// `fences` has, for each line of a fenced block, the shell that its fence names.
 pub fn commands(
-    document: &Document,
+    text: &str,
+    fences: &[Option<Shell>],
     notes: &mut Notes,
     problems: &mut Vec<Problem>,
 ) -> Vec<Command> {
@@ -124,11 +125,11 @@ pub fn commands(
         regex(r"\b(curl|wget|http|xh|hey|ab|oha|fetch)\b.*(https?://|localhost|127\.0\.0\.1|:\d+/)")
     });
     let (mut posix, mut powershell) = (posix::Reader::default(), powershell::Reader::default());
-    let (mut all, mut left_out, mut line, mut rest) = (Vec::new(), Vec::new(), 1, &*document.shell);
+    let (mut all, mut left_out, mut line, mut rest) = (Vec::new(), Vec::new(), 1, text);
     while !rest.is_empty() && problems.len() < 100 {
         let (first, below) = rest.split_once('\n').unwrap_or((rest, ""));
         let (code, prompted) = after_prompt(first);
-        let fenced = document.fenced.get(line - 1).copied().flatten();
+        let fenced = fences.get(line - 1).copied().flatten();
         let text = &rest[first.len() - code.len()..];
         let read = match shell_of(text, prompted.or(fenced), &powershell) {
             _ if !starts_a_command(first) => {
@@ -156,7 +157,11 @@ pub fn commands(
             }
             Err(problem) => {
                 // Output and prose may look like an assignment, and need no remark.
-                if starts_a_program(first) || fenced.is_some() || first.ends_with(['\\', '{']) {
+                if starts_a_program(first)
+                    || fenced.is_some()
+                    || first.ends_with(['\\', '{'])
+                    || first.contains("ConvertTo-Json")
+                {
                     problems.push(problem);
                 }
                 below
