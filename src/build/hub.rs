@@ -83,7 +83,7 @@ impl Snapshot {
             }
             Err(error) if progress.cancel.is_cancelled() => Err(error),
             Err(error) => {
-                let snapshot = unresolved.as_cached();
+                let snapshot = unresolved.with_cached();
                 let names_files = model.file.is_some() || !model.files.is_empty();
                 let is_enough = names_files || !snapshot.names.is_empty();
                 if is_enough {
@@ -121,7 +121,7 @@ impl Snapshot {
     }
 
     /// What the hub's own cache knows, for a machine that is offline.
-    fn as_cached(self) -> Self {
+    fn with_cached(self) -> Self {
         let named = std::fs::read_to_string(self.folder().join("refs").join(&self.revision));
         let commit = Some(named.unwrap_or(self.revision.clone()).trim().to_owned())
             .filter(|it| is_digest(it));

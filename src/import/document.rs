@@ -45,8 +45,8 @@ impl Document {
         let mut shell: Vec<String> = original.iter().map(|line| line.to_string()).collect();
         let mut python = vec![String::new(); shell.len()];
         let mut document = Self { fenced: vec![None; shell.len()], ..Self::default() };
-        let (mut blocks, mut spans): (Vec<(Range<usize>, String)>, Vec<Range<usize>>) =
-            Default::default();
+        let mut blocks: Vec<(Range<usize>, String)> = Vec::new();
+        let mut spans = Vec::new();
         for (event, range) in Parser::new(&plain).into_offset_iter() {
             match event {
                 Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(label))) => {
@@ -137,7 +137,7 @@ fn language(label: &str, code: &str) -> Language {
         }
         "python" | "py" | "python3" | "pycon" if !has_command => Language::Python,
         _ if SCRIPT.is_match(code) && !has_command => Language::Python,
-        "powershell" | "pwsh" | "ps" | "ps1" => Language::Shell(Shell::PowerShell),
+        "powershell" | "pwsh" | "ps" | "ps1" => Language::Shell(Shell::Pwsh),
         "cmd" | "bat" | "batch" => Language::Shell(Shell::Cmd),
         _ => Language::Shell(Shell::Posix),
     }

@@ -312,8 +312,8 @@ fn anchored(word: &str, folder: &Folder, notes: &mut Notes) -> String {
     let path = Path::new(word);
     let is_file =
         path.extension().is_some_and(|kind| FILE_KINDS.iter().any(|known| kind == *known));
-    if !is_file && !(word.starts_with('/') && word.matches('/').count() > 1 && !word.contains(' '))
-    {
+    let is_absolute = word.starts_with('/') && word.matches('/').count() > 1 && !word.contains(' ');
+    if !is_file && !is_absolute {
         return word.into();
     }
     match folder.name_for(word) {

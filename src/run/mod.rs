@@ -64,9 +64,8 @@ pub fn conclude(record: &Record) -> Result<Verdicts> {
     let variants =
         record.scenarios.iter().flat_map(|it| it.scenario.variants.iter().zip(&it.variant_dirs));
     for ((plan, dir), result) in variants.zip(&verdicts.results) {
-        if !result.failed.is_empty()
-            && !(plan.lab.keep_on_failure.is_empty() && plan.services.is_empty())
-        {
+        let keeps_files = !plan.lab.keep_on_failure.is_empty() || !plan.services.is_empty();
+        if keeps_files && !result.failed.is_empty() {
             VariantRecord::open_unchecked(dir).lay_out_kept_files()?;
         }
     }

@@ -181,7 +181,7 @@ impl Script<'_> {
                     let parts = parts_of(url);
                     let sum = if parts.len() == 1 { &own_sum } else { "''" };
                     for part in parts {
-                        script.line(format!("fetch {} {} {sum}", quote(&part), file(&part)));
+                        script.line(format!("fetch {} {} {sum}", word(&part), file(&part)));
                     }
                     file(url)
                 }
@@ -279,7 +279,7 @@ impl Script<'_> {
                 Some(format!("from_sdist {} {} {subdir}", quote(requirement), sum(sha256.as_ref())))
             }
             Source::Archive { url, sha256, .. } => {
-                Some(format!("from_archive {} {} {subdir}", quote(url), sum(Some(sha256))))
+                Some(format!("from_archive {} {} {subdir}", word(url), sum(Some(sha256))))
             }
             Source::Conda(_) | Source::Image(_) => None,
         };

@@ -24,7 +24,7 @@ pub const UNREAD: &str = "{{ unread }}";
 pub enum Shell {
     Posix,
     Cmd,
-    PowerShell,
+    Pwsh,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -103,7 +103,7 @@ fn after_prompt(line: &str) -> (&str, Option<Shell>) {
         )
     });
     let Some(found) = PROMPT.captures(line) else { return (line, None) };
-    let shells = [("powershell", Shell::PowerShell), ("cmd", Shell::Cmd), ("posix", Shell::Posix)];
+    let shells = [("powershell", Shell::Pwsh), ("cmd", Shell::Cmd), ("posix", Shell::Posix)];
     let shell = shells.iter().find(|(name, _)| found.name(name).is_some());
     (&line[found[0].len()..], shell.map(|(_, shell)| *shell))
 }
@@ -145,7 +145,7 @@ pub fn commands(
                 Ok(Read { commands: Vec::new(), rest: below })
             }
             Shell::Cmd => cmd::read(text, line),
-            Shell::PowerShell => powershell.read(text, line, notes),
+            Shell::Pwsh => powershell.read(text, line, notes),
             Shell::Posix => {
                 posix.read(text, line, notes).transpose().unwrap_or_else(|| cmd::read(text, line))
             }
@@ -181,11 +181,11 @@ fn shell_of(text: &str, named: Option<Shell>, powershell: &powershell::Reader) -
         LazyLock::new(|| regex(r"^(\$[\w:]+\s*=|&\s|(?i:invoke-|irm |iwr |start-sleep))|\s`\s*$"));
     let first = text.split('\n').next().unwrap_or_default().trim_end();
     match named {
-        _ if POWERSHELL.is_match(first) || powershell.has_variable_in(first) => Shell::PowerShell,
+        _ if POWERSHELL.is_match(first) || powershell.has_variable_in(first) => Shell::Pwsh,
         _ if first.ends_with(" \\") => Shell::Posix,
-        Some(shell @ (Shell::Cmd | Shell::PowerShell)) => shell,
+        Some(shell @ (Shell::Cmd | Shell::Pwsh)) => shell,
         _ if first.contains("\"{\"\"") || first.starts_with("set ") => Shell::Cmd,
-        _ if first.contains("curl.exe") && first.contains("'{\\\"") => Shell::PowerShell,
+        _ if first.contains("curl.exe") && first.contains("'{\\\"") => Shell::Pwsh,
         _ => Shell::Posix,
     }
 }

@@ -321,7 +321,7 @@ impl<'a> Line<'a, '_> {
     fn bare_word(&mut self) -> Result<Value, Problem> {
         let is_nested = self.depth > 1;
         let word = self
-            .take_while(|c| !c.is_whitespace() && !";|)}".contains(c) && !(is_nested && c == ','));
+            .take_while(|c| !(c.is_whitespace() || ";|)}".contains(c) || (is_nested && c == ',')));
         if word.is_empty() {
             return self.refuse("this expression can't be read");
         }
