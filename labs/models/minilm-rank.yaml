@@ -1,4 +1,5 @@
 about: "ms-marco-MiniLM-L6-v2 (Apache-2.0, by sentence-transformers) as GGUF: for --reranking."
+# llama.cpp gives the query and the document one token type, so scores are not the publisher's. Check their order.
 hf: cross-encoder/ms-marco-MiniLM-L6-v2
 files:
   config.json: 380e02c93f431831be65d99a4e7e5f67c133985bf2e77d9d4eba46847190bacc

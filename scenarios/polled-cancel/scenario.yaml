@@ -12,7 +12,8 @@ steps:
   - name: leave
     variants: [unwatched]
     send:
-      left: &long {prompt: Tell a long story., body: {max_tokens: 8000, ignore_eos: true}, disconnect: 500ms}
+      # A long prefill would hold the polls up, and a second without one lets the server notice.
+      left: &long {path: /v1/completions, prompt: Once, body: {max_tokens: 8000, ignore_eos: true}, disconnect: 500ms}
   - {variants: [unwatched], wait: 4s}
   - name: leave-and-poll
     variants: [polled]
