@@ -34,16 +34,19 @@ fn first_node(ran: &Ran, op: &str, name: &str) -> Value {
     node
 }
 
-fn names_each_planted_fault_and_nothing_else(side: &str, backend: &str) {
-    let project = Project::with_shared_cache();
-    let healthy = locate(&project, side, "about: Healthy");
-    assert_eq!(healthy.exits(0).json()["status"], "no-difference");
-
-    let damaged = locate(&project, side, "model: damaged");
+fn names_the_damaged_tensor_alone(project: &Project, side: &str, backend: &str) {
+    let damaged = locate(project, side, "model: damaged");
     let node = first_node(&damaged, "MUL_MAT", "ffn_out-1");
     assert_eq!(node["inputs"][0]["name"], "blk.1.ffn_down.weight");
     assert_eq!((&node["layer"], &node["backend"]), (&1.into(), &backend.into()));
     assert_eq!(damaged.json()["nodes"].as_array().unwrap().len(), 1, "{damaged}");
+}
+
+fn names_each_planted_fault_and_nothing_else(side: &str, backend: &str) {
+    let project = Project::with_shared_cache();
+    let healthy = locate(&project, side, "about: Healthy");
+    assert_eq!(healthy.exits(0).json()["status"], "no-difference");
+    names_the_damaged_tensor_alone(&project, side, backend);
 
     let node =
         first_node(&locate(&project, side, "args: [--rope-freq-base, 9000]"), "ROPE", "Qcur-0");
@@ -59,6 +62,16 @@ fn on_another_release() {
 }
 
 #[test]
+fn a_damaged_tensor_on_vulkan() {
+    names_the_damaged_tensor_alone(
+        &Project::with_shared_cache(),
+        "lab: llama-cpp-lavapipe",
+        "Vulkan0",
+    );
+}
+
+#[test]
+#[ignore = "the software device is slow; `just labs` runs it"]
 fn on_vulkan() {
     names_each_planted_fault_and_nothing_else("lab: llama-cpp-lavapipe", "Vulkan0");
 }
