@@ -21,7 +21,7 @@ lint:
 # Run what takes too long to build for CI: ASan, OpenVINO, vLLM, and llama.cpp in Docker
 labs:
     cargo run -- run scenarios/mrope-pos-overread-asan scenarios/openvino-split-boundary scenarios/so-row-owners --runtime process
-    cargo test --test engines -- --ignored inconclusive in_docker
+    cargo test --test engines -- --ignored inconclusive in_docker on_vulkan
 
 # Gate a candidate against the previous build, as in: just release-suite '{git: ../llama.cpp, rev: b9222}' '{path: ../llama.cpp}'
 release-suite previous candidate:
