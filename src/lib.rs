@@ -13,6 +13,8 @@ mod doctor;
 mod engine;
 mod error;
 mod explore;
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
 mod hunt;
 mod import;
 mod judge;

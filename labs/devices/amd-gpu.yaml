@@ -13,6 +13,7 @@ chosen_by:
   ROCR_VISIBLE_DEVICES: [position]
   HIP_VISIBLE_DEVICES: [position_left]
 gres: gpu
+resource: amd.com/gpu
 process:
   env: {ROCR_VISIBLE_DEVICES: "{position}"}
 docker:

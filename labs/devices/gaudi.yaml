@@ -31,6 +31,7 @@ env:
   HABANA_VISIBLE_MODULES: "{module}"
   OMPI_MCA_btl_vader_single_copy_mechanism: none
 gres: gaudi
+resource: habana.ai/gaudi
 slurm_numbers: index
 docker:
   runtime:

@@ -18,6 +18,7 @@ chosen_by:
 env:
   CUDA_VISIBLE_DEVICES: "{uuid}"
 gres: gpu
+resource: nvidia.com/gpu
 docker:
   requests:
     - {if_any: [usr/bin/nvidia-container-runtime-hook, usr/local/bin/nvidia-container-runtime-hook], driver: nvidia, id: "{uuid}", capabilities: [gpu, compute, utility]}

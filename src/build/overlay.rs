@@ -5,9 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::fitting::Fitting;
-use super::jobs::Place;
+use super::jobs::{HOST, Place};
 use super::{JobRunner, patch};
 use crate::error::LabError;
+use crate::record::NamedDigest;
 use crate::runtime::docker::DockerRuntime;
 use crate::runtime::lease::Lease;
 use crate::runtime::{Job, Mount, Sandbox, Spec};
@@ -57,6 +58,18 @@ pub async fn patch_image(
     let patched = patched.await;
     let released = lease.release().await;
     patched.and_then(|runtime| released.map(|()| runtime))
+}
+
+/// In a pod, this process runs in the image itself, and the changes go with its container.
+pub async fn patch_this_container(
+    jobs: &JobRunner,
+    plan: &Plan,
+    digests: &[NamedDigest],
+) -> Result<()> {
+    jobs.progress.activity("patching the image");
+    let mut lease = Lease::new()?;
+    let patched = apply(jobs, plan, HOST, &lease.folder()?, None).await;
+    patched.and(patch::require_unchanged(&plan.patches, digests)).and(lease.release().await)
 }
 
 async fn apply(

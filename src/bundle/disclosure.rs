@@ -90,7 +90,11 @@ impl Disclosure {
         }
         self.tools(plan.tools.as_ref());
         self.commands(IN_RUNTIME, &plan.env, &plan.setup);
-        self.commands(IN_RUNTIME, &plan.env, plan.serves().then(|| plan.serve_command()).iter());
+        self.commands(
+            IN_RUNTIME,
+            &plan.env,
+            plan.start_commands().iter().filter(|_| plan.serves()),
+        );
         self.commands(IN_RUNTIME, &plan.env, &plan.lab.print_version);
         for service in plan.services.values() {
             let env = plan.env.clone().into_iter().chain(service.env.clone()).collect();
@@ -165,7 +169,7 @@ impl Disclosure {
             None => {}
         }
         let is_compiled = source.is_some_and(|source| !source.is_prebuilt());
-        let commands = (plan.serve_command(), &plan.env, &plan.setup, &plan.steps);
+        let commands = (plan.start_commands(), &plan.env, &plan.setup, &plan.steps);
         if is_compiled || crate::scenario::template::names_in(&commands).contains("tools") {
             self.tools(lab.tools.as_ref());
         }

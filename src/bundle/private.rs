@@ -117,11 +117,11 @@ impl Private {
         }
         self.add_pairs(plan.vars.iter().filter_map(|(name, it)| Some((&**name, it.as_str()?))));
 
-        let serve = plan.serve_command();
+        let serve = plan.start_commands();
         let probes =
             plan.probes().map(|probe| &probe.argv).chain(plan.services.values().map(|it| &it.run));
         for argv in
-            plan.setup.iter().chain(probes).chain([&serve]).chain(build.flat_map(|it| &it.run))
+            plan.setup.iter().chain(probes).chain(&serve).chain(build.flat_map(|it| &it.run))
         {
             self.add_pairs(keys::pairs_in(&argv.iter().map(String::as_str).collect::<Vec<_>>()));
         }

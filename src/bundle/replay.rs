@@ -8,7 +8,7 @@ use super::{Bundle, redact};
 use crate::error::InputError;
 use crate::record::{FILES_DIR, VariantRecord};
 use crate::scenario::source::Revision;
-use crate::scenario::{FilePath, Plan, RuntimeKind, Scenario, Source};
+use crate::scenario::{FilePath, Plan, Scenario, Source};
 use crate::util::json::map_strings;
 use crate::util::text::suggest;
 
@@ -61,9 +61,7 @@ impl Bundle {
 
     /// Whether no variant ran in a container.
     pub fn ran_as_processes(&self) -> bool {
-        self.variants().all(|variant| {
-            variant.placement.is_some_and(|placed| placed.runtime == Some(RuntimeKind::Process))
-        })
+        self.variants().all(|variant| variant.ran_on_the_host())
     }
 
     /// Whether it ran against a server that its author had started.

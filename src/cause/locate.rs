@@ -30,10 +30,13 @@ pub async fn locate(
     scenario.select(&names);
     // The suspect follows the values that the reference has left.
     scenario.variants.sort_by_key(|plan| plan.name != names[0]);
-    if let Some(plan) =
-        scenario.variants.iter().find(|it| names.contains(&it.name) && it.lab.api == Api::Vllm)
+    if let Some(plan) = scenario
+        .variants
+        .iter()
+        .find(|it| names.contains(&it.name) && matches!(it.lab.api, Api::Vllm | Api::Ollama))
     {
-        let problem = format!("`{}` is a vLLM, and only ggml's graphs can be watched", plan.name);
+        let problem =
+            format!("`{}` is no llama.cpp, and only its graphs can be watched", plan.name);
         return Err(InputError::new(problem)
             .hint("`reprolab compare --only numerics` says whether it differs")
             .into());

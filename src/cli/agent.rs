@@ -12,7 +12,7 @@ pub struct Args {
     /// Clean up and end when the client has been silent for this long
     #[arg(long, value_name = "TIME")]
     lost_after: Time,
-    /// This process is a batch job, and must stay inside its allocation
+    /// This process is a batch job or a pod, and must stay inside its allocation
     #[arg(long)]
     in_job: bool,
 }

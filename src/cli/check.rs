@@ -79,6 +79,8 @@ fn describe(plan: &Plan) -> Vec<(&'static str, String)> {
         ),
         ("repeat", if plan.repeat > 1 { plan.repeat.to_string() } else { String::new() }),
     ];
+    let after_start = plan.lab.after_start.iter().filter(|_| plan.serves());
+    rows.extend(after_start.map(|argv| ("then", command(argv))));
     rows.extend(plan.setup.iter().map(|argv| ("setup", shell_line(argv))));
     rows.extend(
         plan.steps.iter().map(|step| ("step", format!("{}: {}", step.name, action(plan, step)))),

@@ -143,6 +143,8 @@ impl Execution {
             RuntimeFlag::Process => Some(RuntimeKind::Process),
         };
         Options {
+            needs_one_host: false,
+            only_installs: false,
             artifacts: self.artifacts.artifacts.clone(),
             seed: self.seed.unwrap_or(0),
             preferences: Preferences { runtime, base_image: self.base_image.clone() },

@@ -10,6 +10,7 @@ mod completions;
 mod diff;
 mod doctor;
 mod flags;
+mod help;
 mod hunt;
 mod judge;
 mod list;
@@ -32,9 +33,9 @@ mod verify;
 use crate::error::InputError;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-/// Turns a bug in llama.cpp or vLLM into a verdict that a stranger can check.
+/// Finds bugs in llama.cpp, vLLM and Ollama, and turns each into a verdict that a stranger can check.
 #[derive(Parser)]
 #[command(name = "reprolab", version, max_term_width = 110, after_help = EXIT_CODES)]
 struct Cli {
@@ -101,7 +102,8 @@ enum Command {
 type Outcome = anyhow::Result<u8>;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = help::grouped(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     output::start_tracing(cli.verbose);
     let outcome = match cli.command {
         Command::Hunt(args) => hunt::main(args),

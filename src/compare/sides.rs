@@ -50,6 +50,7 @@ impl<'a> Sides<'a> {
         })?;
         let mut executor = executor.clone();
         executor.options.artifacts = options.output.join("runs");
+        executor.options.needs_one_host = true;
         Ok(Self {
             choices: &options.choices,
             subjects,

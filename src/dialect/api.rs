@@ -22,6 +22,7 @@ pub const VARYING_FIELDS: [&str; 14] = [
 pub enum Api {
     LlamaCpp,
     Vllm,
+    Ollama,
     Openai,
 }
 
@@ -33,6 +34,17 @@ impl Api {
     /// The same, when all that shows is a 5xx status. llama.cpp is one process, and ends at once.
     pub fn death_after_server_error(self) -> Duration {
         if self == Self::LlamaCpp { Duration::from_millis(50) } else { Self::LONGEST_DEATH }
+    }
+
+    /// The engine that the name of a source or a lab speaks of.
+    pub fn named_in(name: &str) -> Option<Self> {
+        let known = [("vllm", Self::Vllm), ("ollama", Self::Ollama), ("llama-cpp", Self::LlamaCpp)];
+        known.into_iter().find(|(word, _)| name.contains(word)).map(|(_, api)| api)
+    }
+
+    /// Whether it is known to have a tokenizer's route, and to take a prompt of tokens.
+    pub fn takes_tokens(self) -> bool {
+        matches!(self, Self::LlamaCpp | Self::Vllm)
     }
 }
 

@@ -33,6 +33,11 @@ impl Fault {
         Self { is_added, ..self }
     }
 
+    /// The stream has all that it should, but for its closing `[DONE]`.
+    pub fn is_missing_done(&self) -> bool {
+        self.kind.ends_with(super::openai::WITHOUT_DONE)
+    }
+
     /// An original fault goes before an added one, so that it keeps its effect.
     fn keep_in(self, slot: &mut Option<Self>) {
         if slot.as_ref().is_none_or(|first| first.is_added && !self.is_added) {

@@ -1,11 +1,12 @@
 //! Each engine's way to force tokens through it, and to say what it expected at each place.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::scoring::{Caller, Scorer};
 use super::{Api, items};
+use crate::util::digest;
 
 /// The most that vLLM gives by default.
 const LISTED: usize = 20;
@@ -13,7 +14,9 @@ const LISTED: usize = 20;
 const CHUNK: usize = 32;
 const PREFILLED: usize = 6 * CHUNK;
 /// They fit in the least context that a slot of llama.cpp has.
-pub const FORCED_TOKENS: usize = 250;
+const FORCED_TOKENS: usize = 250;
+const PREFILLED_WORDS: usize = 5 * CHUNK;
+const FORCED_WORDS: usize = 210;
 
 /// The likeliest next tokens, the likeliest first.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -34,15 +37,54 @@ impl Distribution {
 }
 
 impl<C: Caller> Scorer<'_, C> {
-    /// `ids` has `FORCED_TOKENS`.
-    pub async fn force(&self, ids: &[u64]) -> Result<Vec<Distribution>> {
-        match self.api {
-            Api::LlamaCpp => self.force_by_growing_prompts(ids).await,
-            Api::Vllm => {
-                Ok([self.force_as_prompt(ids).await?, self.force_repeats(ids).await?].concat())
-            }
-            Api::Openai => bail!("the OpenAI API can't force tokens"),
+    /// Returns what the engine made of `text`, which two must share to be compared, and what it
+    /// expected at each place.
+    pub async fn force(&self, text: &str) -> Result<(Vec<u64>, Vec<Distribution>)> {
+        if self.api == Api::Ollama {
+            return self.force_by_growing_text(text).await;
         }
+        ensure!(self.api.takes_tokens(), "the OpenAI API can't force tokens");
+        let all = self.tokenize(text, true).await?;
+        let ids = all.get(..FORCED_TOKENS).context("the tokenizer gave too few tokens")?;
+        let places = match self.api {
+            Api::Vllm => {
+                [self.force_as_prompt(ids).await?, self.force_repeats(ids).await?].concat()
+            }
+            _ => self.force_by_growing_prompts(ids).await?,
+        };
+        Ok((ids.into(), places))
+    }
+
+    /// Ollama takes and gives only text, so a prompt grows by words, and a token is known by its
+    /// bytes. The prompts' lengths in tokens show how it was split.
+    async fn force_by_growing_text(&self, text: &str) -> Result<(Vec<u64>, Vec<Distribution>)> {
+        let ends: Vec<usize> = text.match_indices(' ').map(|(at, _)| at).collect();
+        let (mut lengths, mut places) = (Vec::<u64>::new(), Vec::new());
+        for words in (CHUNK..PREFILLED_WORDS).step_by(CHUNK).chain(PREFILLED_WORDS..FORCED_WORDS) {
+            let request = json!({
+                "model": self.model, "prompt": text[..ends[words]], "raw": true, "stream": false,
+                "logprobs": true, "top_logprobs": LISTED, "truncate": false,
+                "options": {"num_predict": 1, "temperature": 0},
+            });
+            let reply = self.caller.post("/api/generate", request).await?;
+            let length = reply["prompt_eval_count"].as_u64().context("the reply has no count")?;
+            let is_decode = lengths.last().is_some_and(|before| before + 1 == length);
+            lengths.push(length);
+            // An end token, or a part of a character, comes with no likelihoods.
+            let Some(listed) = reply["logprobs"][0]["top_logprobs"].as_array() else {
+                lengths.push(0);
+                continue;
+            };
+            let entry = |it: &Value| {
+                let name = digest::of_json(&(&it["token"], &it["bytes"]));
+                u64::from_str_radix(&name[..12], 16).ok().zip(it["logprob"].as_f64())
+            };
+            // Several parts of characters are all shown as the same mark.
+            let is_whole = |it: &&Value| !super::text(&it["token"]).contains('\u{fffd}');
+            places.push(Distribution::new(is_decode, listed.iter().filter(is_whole).map(entry)));
+        }
+        ensure!(!places.is_empty(), "/api/generate gave no logprobs; Ollama has them from 0.12.11");
+        Ok((lengths, places))
     }
 
     /// Makes llama.cpp compute the first chunk of `ids`, and then two tokens of its own choice.

@@ -8,6 +8,8 @@ use super::{
     logprobs, merge, text,
 };
 
+pub const WITHOUT_DONE: &str = "without [DONE]";
+
 const MAX_CHOICES: u64 = 1024;
 
 pub fn read_request(body: &Value, asked: &mut Asked) {
@@ -100,7 +102,7 @@ pub fn end_stream(stream: &mut Stream) -> Option<&'static str> {
     if choices.is_empty() || choices.iter().any(|choice| choice["finish_reason"].is_null()) {
         return Some("before a finish reason");
     }
-    (!stream.saw_done).then_some("without [DONE]")
+    (!stream.saw_done).then_some(WITHOUT_DONE)
 }
 
 fn rename_delta(choice: &mut Value) {

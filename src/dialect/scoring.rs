@@ -94,7 +94,7 @@ pub struct Scorer<'a, C> {
 impl<C: Caller> Scorer<'_, C> {
     /// The OpenAI API can't continue from a prefix, so only a reply's first difference is judged.
     pub fn can_continue(&self) -> bool {
-        self.api != Api::Openai
+        self.api.takes_tokens()
     }
 
     pub async fn tokenize(&self, text: &str, as_prompt: bool) -> Result<Vec<u64>> {
@@ -106,15 +106,24 @@ impl<C: Caller> Scorer<'_, C> {
             (Api::Openai, Value::Object(llama), Value::Object(vllm)) => {
                 llama.into_iter().chain(vllm).collect()
             }
-            (Api::Openai, body, _) => body,
+            _ => bail!("the server has no tokenizer route"),
         };
         ids(&self.caller.post("/tokenize", body).await?["tokens"])
+    }
+
+    /// The tokens of a chat whose one message is `text`, by the reply's own count. The server
+    /// computes them all, so this is far slower than `tokenize`.
+    pub async fn count_in_chat(&self, text: &str) -> Result<u64> {
+        let (key, messages) = super::user_message(text);
+        let request = json!({"model": self.model, key: messages, "max_tokens": 1, "stream": false});
+        let reply = self.caller.post(super::CHAT_PATH, request).await?;
+        reply["usage"]["prompt_tokens"].as_u64().context("the server counts no tokens")
     }
 
     /// The tokens that the engine makes of a request's prompt.
     pub async fn prompt_of(&self, path: &str, body: &Value) -> Result<Vec<u64>> {
         match (Chat.serves(route(path)), self.api) {
-            (_, Api::Openai) => Ok(Vec::new()),
+            (_, Api::Openai | Api::Ollama) => Ok(Vec::new()),
             (true, Api::LlamaCpp) => {
                 let templated = self.caller.post("/apply-template", body.clone()).await?;
                 self.tokenize(
@@ -154,7 +163,7 @@ impl<C: Caller> Scorer<'_, C> {
         match self.api {
             Api::LlamaCpp => self.continue_greedily(body, prefix, rest).await,
             Api::Vllm => self.score_as_prompt(body, prefix, rest).await,
-            Api::Openai => self.solo_with_logprobs(path, body).await,
+            Api::Openai | Api::Ollama => self.solo_with_logprobs(path, body).await,
         }
     }
 

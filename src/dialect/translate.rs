@@ -192,15 +192,22 @@ pub fn least_request(route: &str) -> (String, Value) {
 impl Api {
     /// Where a server says how many tokens a request has room for.
     pub fn context_path(self) -> &'static str {
-        if self == Self::LlamaCpp { "/props" } else { MODELS_PATH }
+        match self {
+            Self::LlamaCpp => "/props",
+            Self::Ollama => "/api/ps",
+            Self::Vllm | Self::Openai => MODELS_PATH,
+        }
     }
 }
 
 /// From the reply to `context_path`.
 pub fn context_size(body: &[u8]) -> Option<u64> {
     let reply: Value = serde_json::from_slice(body).ok()?;
-    let places =
-        [&reply["default_generation_settings"]["n_ctx"], &reply["data"][0]["max_model_len"]];
+    let places = [
+        &reply["default_generation_settings"]["n_ctx"],
+        &reply["data"][0]["max_model_len"],
+        &reply["models"][0]["context_length"],
+    ];
     places.into_iter().find_map(Value::as_u64).filter(|size| *size > 0)
 }
 

@@ -116,7 +116,7 @@ impl Survey {
             self.programs.iter().map(|(_, name, found)| Finding::new(*name, found.clone())),
         );
         let docker = self.docker.as_ref().map_err(LabError::clone);
-        findings.push(Finding::new("docker", docker.map(|docker| docker.daemon.version.clone())));
+        findings.push(Finding::new("docker", docker.map(|docker| docker.daemon.title())));
         findings.extend(
             self.docker.iter().map(|docker| Finding::new("base image", docker.base.clone())),
         );
@@ -201,6 +201,9 @@ async fn docker(base: &str) -> Result<Docker, LabError> {
             None if files::which("dockerd").is_some() => {
                 LabError::new(problem, "run `sudo systemctl start docker`, or set DOCKER_HOST")
             }
+            None if files::which("podman").is_some() => {
+                LabError::new(problem, "run `systemctl --user start podman.socket`")
+            }
             None => LabError::new(problem, "run `sudo apt install docker.io`, or set DOCKER_HOST"),
         }
     })?;
@@ -208,12 +211,12 @@ async fn docker(base: &str) -> Result<Docker, LabError> {
     let base = match daemon.find_image(base).await {
         Ok(Some(_)) => Ok(base.to_owned()),
         _ if base == BASE_IMAGE => Err(LabError::new(
-            format!("Docker has no {base}, so `auto` runs engines as processes"),
+            format!("{} has no {base}, so `auto` runs engines as processes", daemon.name),
             "run `just setup`; the first run with --runtime docker makes it too",
         )),
         _ => Err(LabError::new(
-            format!("Docker has no {base} yet"),
-            format!("run `docker pull {base}`"),
+            format!("{} has no {base} yet", daemon.name),
+            format!("run `{} pull {base}`", daemon.name.to_lowercase()),
         )),
     };
     Ok(Docker { daemon, runtimes: runtimes.into_keys().collect(), base })

@@ -169,20 +169,26 @@ impl LiveEngine {
                 .and_then(|()| std::fs::write(&path, text))
                 .with_context(|| format!("can't write the file {name}"))?;
         }
-        for argv in &self.plan().setup {
+        self.run_all("setup", &self.plan().setup).await?;
+        self.begin_watching()
+    }
+
+    /// For the commands under one `key` of the plan. Their output goes to the build's log.
+    pub(super) async fn run_all(&self, key: &str, commands: &[Argv]) -> Result<()> {
+        for argv in commands {
             let line = text::clip(&text::shell_line(argv), 100);
-            self.progress.running(format!("setup: {line}"));
+            self.progress.running(format!("{key}: {line}"));
             let tail = self.record.build_log.attach();
             let command = self.command(argv, &Env::new());
-            let mut child =
-                self.spawn(&command, None, tail.clone()).await.context("setup failed")?;
+            let spawned = self.spawn(&command, None, tail.clone()).await;
+            let mut child = spawned.with_context(|| format!("{key} failed"))?;
             let (exit, _) = child.wait().await?;
             child.drain().await;
             if exit != Exit::Code(0) {
-                bail!("setup failed: `{line}` {exit}\n{}", tail.text());
+                bail!("{key} failed: `{line}` {exit}\n{}", tail.text());
             }
         }
-        self.begin_watching()
+        Ok(())
     }
 
     /// From now on, everything goes to another record: the server's log too, if it is running.

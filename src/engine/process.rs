@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::Signal;
 
 use super::rounds::CrashHint;
@@ -164,7 +164,7 @@ impl LiveEngine {
         tokio::select! {
             biased;
             ended = child.wait() => return Ok(Some(format!("{} before it was ready", ended?.0))),
-            () = healthy => return Ok(None),
+            () = healthy => return self.run_after_start(child).await,
             () = tokio::time::sleep(limit) => {}
         }
         let (answer, limit) = (last.take(), humantime::format_duration(limit));
@@ -177,6 +177,19 @@ impl LiveEngine {
         );
         let said = answer.status.map(|_| format!("; {}", answer.text)).unwrap_or_default();
         Ok(Some(format!("not ready after {limit}{said}")))
+    }
+
+    /// A command's failure is the lab's, unless the server has died under it.
+    async fn run_after_start(&self, child: &Child) -> Result<Option<String>> {
+        let limit = self.plan().timeouts.start();
+        let commands = self.run_all("after_start", &self.plan().lab.after_start);
+        let error = match tokio::time::timeout(limit, commands).await {
+            Ok(Ok(())) => return Ok(None),
+            Ok(Err(error)) => error,
+            Err(_) => anyhow!("after_start did not end in {}", humantime::format_duration(limit)),
+        };
+        let (exit, _) = child.wait_up_to(Duration::from_secs(1)).await?.ok_or(error)?;
+        Ok(Some(format!("{exit} before it was ready")))
     }
 
     /// Returns the status that it gives when it is well.

@@ -14,6 +14,7 @@ use super::title::{exception, title};
 use crate::judge::oracle::Kind;
 use crate::judge::{self, Failure, VariantResult, Verdict};
 use crate::record::{Record, Writer};
+use crate::runtime::Pod;
 use crate::scenario::built_in::SURVIVES;
 use crate::scenario::{Argv, Scenario};
 use crate::util::files;
@@ -54,8 +55,8 @@ pub async fn confirm(
     } else if case.is_timed() {
         scenario["repeat"] = REPEATS.into();
     }
-    // Two engines at once may not fit on a device.
-    if !bench.installation.plan.lab.needs.is_empty() {
+    // Two engines at once may not fit on a device, and in a pod they would share one limit.
+    if !bench.installation.plan.lab.needs.is_empty() || Pod::this().is_some() {
         bench.engine()?.kill().await?;
     }
     let result = run(bench, setup, &scenario).await?;
@@ -133,7 +134,9 @@ async fn run(bench: &mut Bench, setup: &Setup, scenario: &Value) -> Result<Varia
     writer.seal()?;
     let rounds = &record.scenarios[0].variants()[0].rounds;
     let used = rounds.iter().filter_map(|round| round.after.cpu?.checked_sub(round.before.cpu?));
-    bench.engine_cpu = used.map(Duration::from_micros).chain(bench.engine_cpu).reduce(|a, b| a + b);
+    // In a pod, the other sandbox counts the same cgroup.
+    let used = used.filter(|_| Pod::this().is_none()).map(Duration::from_micros);
+    bench.engine_cpu = used.chain(bench.engine_cpu).reduce(|a, b| a + b);
     let result = judge::judge(&record).results.pop().context("the run has no result");
     files::remove(&record.dir)?;
     result

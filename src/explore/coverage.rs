@@ -43,19 +43,29 @@ pub struct Judged {
 }
 
 impl Coverage {
-    /// Adds what one case gave.
-    pub fn add(&mut self, case: Self) {
-        self.cases += case.cases;
-        self.requests += case.requests;
-        self.routes.extend(case.routes);
-        for (check, more) in case.oracles {
+    /// Adds what one case gave, or another host at the same time.
+    pub fn add(&mut self, other: Self) {
+        self.cases += other.cases;
+        self.requests += other.requests;
+        self.engines += other.engines;
+        self.routes.extend(other.routes);
+        self.seconds = self.seconds.max(other.seconds);
+        self.own_cpu_seconds += other.own_cpu_seconds;
+        let of_engines = self.engine_cpu_seconds.into_iter().chain(other.engine_cpu_seconds);
+        self.engine_cpu_seconds = of_engines.reduce(|a, b| a + b);
+        for (check, more) in other.oracles {
             let judged = self.oracles.entry(check).or_default();
             judged.passed += more.passed;
             judged.failed += more.failed;
             judged.undecided += more.undecided;
         }
-        let counts = [&mut self.kinds, &mut self.refused, &mut self.documented];
-        for (all, more) in counts.into_iter().zip([case.kinds, case.refused, case.documented]) {
+        for (all, more) in [
+            (&mut self.kinds, other.kinds),
+            (&mut self.refused, other.refused),
+            (&mut self.documented, other.documented),
+            (&mut self.refused_flags, other.refused_flags),
+            (&mut self.unconfirmed, other.unconfirmed),
+        ] {
             more.iter().for_each(|(message, times)| (0..*times).for_each(|_| count(all, message)));
         }
     }

@@ -56,6 +56,13 @@ impl Outcome {
         outcome
     }
 
+    /// Adds what another host found in the same hunt.
+    pub fn join(&mut self, other: Self) {
+        other.found.into_iter().for_each(|found| self.add(Line::Found(Box::new(found))));
+        self.retried.extend(other.retried);
+        self.coverage.add(other.coverage);
+    }
+
     fn add(&mut self, line: Line) {
         match line {
             Line::Found(found)

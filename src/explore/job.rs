@@ -38,6 +38,8 @@ pub struct Hunt<'a> {
     pub findings: RefCell<Findings>,
     pub replays: RefCell<VecDeque<Found>>,
     pub next_engine: Cell<u64>,
+    /// The engines in between are those of other hosts.
+    pub engine_stride: u64,
     /// A server under `--url` has died, or a job has failed.
     pub is_over: Cell<bool>,
     pub progress: &'a Progress,
@@ -54,7 +56,7 @@ impl Hunt<'_> {
             self.replay(bench, known).await?;
         }
         while self.goes_on() {
-            let number = self.next_engine.replace(self.next_engine.get() + 1);
+            let number = self.next_engine.replace(self.next_engine.get() + self.engine_stride);
             let left = self.cases.map(|cases| cases.saturating_sub(number * self.cases_per_engine));
             match left.unwrap_or(u64::MAX).min(self.cases_per_engine) {
                 0 => break,

@@ -40,8 +40,6 @@ use crate::record::Writer;
 use crate::runtime::lease::Lease;
 use crate::scenario::hunt::HuntOrder;
 
-const CASES_PER_ENGINE: u64 = 48;
-
 /// Writes what it finds into the record's folder, where `Outcome::read` finds it.
 pub async fn run(
     installation: &Installation,
@@ -52,15 +50,17 @@ pub async fn run(
 ) -> Result<()> {
     let (lab, began, cpu_before) = (&installation.plan.lab, Instant::now(), own_cpu_seconds());
     let replays = order.replays.iter().map(|text| serde_json::from_str(text));
+    let (part, parts) = order.part.unwrap_or((0, 1));
     let hunt = Hunt {
         seed,
         cases: order.cases,
-        cases_per_engine: lab.hunt.cases_per_engine.map_or(CASES_PER_ENGINE, |it| it.get().into()),
+        cases_per_engine: lab.hunt.cases_per_engine(),
         end: order.budget.and_then(|budget| began.checked_add(budget.0)),
         lines: ForbiddenLines::of(&installation.plan),
         findings: RefCell::new(Findings::create(&record.dir, &record.secrets)?),
         replays: RefCell::new(replays.collect::<Result<_, _>>()?),
-        next_engine: Cell::new(0),
+        next_engine: Cell::new(part.into()),
+        engine_stride: parts.into(),
         is_over: Cell::new(false),
         progress,
     };

@@ -180,12 +180,13 @@ impl Trial<'_> {
     fn judge(&mut self, index: usize, Sent { request, http, observation }: &Sent) -> bool {
         self.coverage.requests += 1;
         let reply = observation.reply();
-        let fault = match delivery::judge(request, observation) {
+        let lab = &self.engine.plan().lab;
+        let fault = match delivery::judge(lab, request, observation) {
             Delivery::Exempt => return false,
             Delivery::Failed(check, finding) => (check, finding),
             Delivery::Sound => {
-                let contract = Contract::new(&http.path, &http.body, &self.engine.plan().lab);
-                let Some(fault) = delivery::judge_content(&contract.asked, reply) else {
+                let contract = Contract::new(&http.path, &http.body, lab);
+                let Some(fault) = delivery::judge_content(lab, &contract.asked, reply) else {
                     let streams = reply.is_stream().then_some(STREAM_INTACT);
                     let delivered = [RESPONSIVE, STATUS_OK].into_iter().chain(streams);
                     let findings = delivered.map(|check| (check, Finding::Passed));
@@ -265,7 +266,13 @@ impl Trial<'_> {
                 scores.push(workload::rescore(&scorer, &ours.http, choice, margin, key).await);
             }
         }
-        let twins = solo::Twins { request: &ours.request, schema: None, loaded, solo };
+        let twins = solo::Twins {
+            lab: &self.engine.plan().lab,
+            request: &ours.request,
+            schema: None,
+            loaded,
+            solo,
+        };
         let scores_of = |choice: &Choice| {
             let key = scoring::reply_key("", choice);
             scores.iter().find(|it| it.key == key).ok_or_else(|| "it was not scored".to_owned())

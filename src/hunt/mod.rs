@@ -18,7 +18,8 @@ use self::result::Gone;
 use crate::error::InputError;
 use crate::explore::{Fate, Found, Outcome, Twin};
 use crate::progress::Progress;
-use crate::record::{Integrity, VariantRecord};
+use crate::record::Integrity;
+use crate::remote::Target;
 use crate::run::Executor;
 use crate::scenario::built_in::{ADDED, ORIGINAL, SURVIVES};
 use crate::scenario::hunt::HuntOrder;
@@ -32,6 +33,9 @@ const FINDINGS_DIR: &str = "findings";
 pub const REPORT_FILE: &str = "report.html";
 /// A hunt has no probes or stop steps, and sees each reply by itself.
 const NOT_HUNTED: [&str; 5] = ["starts", "exec-ok", "stops", "unique-ids", "within-memory"];
+
+/// Of a hunt on a cluster, unless `--jobs` says otherwise.
+const PODS: u32 = 4;
 
 pub struct Options {
     pub cases: Option<u64>,
@@ -76,21 +80,32 @@ async fn hunt_into(
     let (subject, output) = (Subject::new(choice, folder)?, &options.output);
     let replays = options.known.iter().filter_map(|known| known.found.as_ref());
     let mut scenario = subject.scenario.clone();
-    scenario.variants[0].hunt = Some(HuntOrder {
+    let order = HuntOrder {
         cases: options.cases,
         budget: options.budget,
         jobs: options.jobs,
+        part: None,
         models: subject.models.clone(),
         replays: replays.map(serde_json::to_string).collect::<Result<_, _>>()?,
-    });
+    };
+    if executor.target.as_ref().is_some_and(Target::spreads_variants)
+        && executor.options.url.is_none()
+    {
+        scenario.variants = in_parts(&scenario.variants[0], &order);
+    } else {
+        scenario.variants[0].hunt = Some(order);
+    }
     let mut executor = executor.clone();
-    executor.options.artifacts = output.clone();
+    (executor.options.artifacts, executor.options.needs_one_host) = (output.clone(), false);
     let record = executor.run(std::slice::from_ref(&scenario), progress).await?;
-    let dir = &record.scenarios[0].variant_dirs[0];
-    let (ran, Outcome { mut found, retried, mut coverage }) =
-        (VariantRecord::open(dir), Outcome::read(dir));
+    let (ran, mut outcome) = (record.scenarios[0].variants(), Outcome::default());
+    record.scenarios[0].variant_dirs.iter().for_each(|dir| outcome.join(Outcome::read(dir)));
+    let Outcome { mut found, retried, mut coverage } = outcome;
+    let error = ran.iter().find_map(|part| part.error.clone());
+    let skipped = ran.iter().find_map(|part| part.skipped.clone());
+    let is_sealed = ran.iter().all(|part| part.integrity == Integrity::Sealed);
     // After a failure of the lab, it has the build's log.
-    if ran.error.is_none() {
+    if error.is_none() {
         files::remove(&record.dir)?;
     }
 
@@ -121,11 +136,9 @@ async fn hunt_into(
         gone: options.known.iter().filter(|known| !is_found(known)).map(missing).collect(),
         retried,
         coverage,
-        finished: ran.integrity == Integrity::Sealed
-            && ran.error.is_none()
-            && ran.skipped.is_none(),
-        error: ran.error,
-        skipped: ran.skipped,
+        finished: is_sealed && error.is_none() && skipped.is_none(),
+        error,
+        skipped,
     };
     let page = page::render(&result)?;
     files::write_json(&output.join(REPLAYS_FILE), &found)
@@ -133,6 +146,25 @@ async fn hunt_into(
         .and_then(|()| files::write_json(&output.join(RESULT_FILE), &result))
         .with_context(|| format!("can't write in {}", output.display()))?;
     Ok(result)
+}
+
+/// One variant for each of the hunt's jobs. They share out the engines, so a seed gives the same
+/// cases as on one host.
+fn in_parts(plan: &Plan, order: &HuntOrder) -> Vec<Plan> {
+    let usual = if plan.lab.needs.is_empty() { PODS } else { 1 };
+    let engines = order.cases.map_or(u64::MAX, |it| it.div_ceil(plan.lab.hunt.cases_per_engine()));
+    let count = u64::from(order.jobs.map_or(usual, NonZeroU32::get)).min(engines).max(1) as u32;
+    let part = |index: u32| {
+        let name = format!("part-{}", index + 1);
+        let hunt = HuntOrder {
+            jobs: Some(NonZeroU32::MIN),
+            part: Some((index, count)),
+            replays: if index == 0 { order.replays.clone() } else { Vec::new() },
+            ..order.clone()
+        };
+        Plan { variant: name.clone(), name, hunt: Some(hunt), ..plan.clone() }
+    };
+    (0..count).map(part).collect()
 }
 
 pub fn describe(plan: &Plan) -> String {

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use crate::cause::shrink::DraftLoader;
+use crate::dialect::Api;
 use crate::error::InputError;
 use crate::explore::Found;
 use crate::import::shorthand::{self, Folder};
@@ -78,7 +79,8 @@ impl Subject {
         let mut scenario = if document["model"].is_null() {
             // The lab says which models suit it, and can only be read with some model.
             let plan = load(Some("tiny-llama"))?.variants.remove(0);
-            let needs_model = template::names_in(&plan.serve_command()).contains("model");
+            let needs_model =
+                template::names_in(&(plan.start_commands(), &plan.files)).contains("model");
             let mut names = plan.lab.hunt.models;
             if names.is_empty() {
                 names.push("tiny-llama".into());
@@ -170,7 +172,6 @@ fn apply(choice: &Choice, document: &mut Value, folder: &Folder) -> Result<(), I
             .name_for(path)
             .ok_or_else(|| InputError::new(format!("there is no {what} at {path}")))
     };
-    let is_vllm = choice.source.as_ref().is_some_and(|source| source.contains("vllm"));
     match &choice.lab {
         Some(file) if files::is_yaml(file) => document["lab"] = existing("lab", file)?.into(),
         Some(name) => document["lab"] = by_name(name, LibraryKind::Labs, folder),
@@ -179,10 +180,11 @@ fn apply(choice: &Choice, document: &mut Value, folder: &Folder) -> Result<(), I
         None if choice.is_external => {
             document["lab"] = json!({"api": "openai", "serve": ["your-server"]})
         }
-        None if choice.source.as_ref().is_some_and(|it| it.starts_with("image:")) => {
-            document["lab"] = if is_vllm { "vllm" } else { "llama-cpp-image" }.into()
+        None => {
+            let source = choice.source.as_deref().unwrap_or_default();
+            let api = Api::named_in(source).unwrap_or(Api::LlamaCpp);
+            document["lab"] = shorthand::usual_lab(api, source.starts_with("image:")).into();
         }
-        None => document["lab"] = if is_vllm { "vllm-cpu" } else { "llama-cpp-cpu" }.into(),
     }
     if let Some(source) = &choice.source {
         document["source"] = shorthand::source(source, folder)?;

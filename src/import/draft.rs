@@ -96,7 +96,7 @@ impl Draft {
         if server.is_none() && options.server.is_some() {
             return Err(report.failure(
                 InputError::new(format!("{} starts no server that is known", paste.origin)).hint(
-                    "paste a `llama-server …` or `vllm serve …` command, or name a lab with --lab",
+                    "paste a `llama-server …`, `vllm serve …` or `ollama serve` command, or name a lab with --lab",
                 ),
             ));
         }
@@ -275,13 +275,11 @@ impl Draft {
     ) -> Result<Value, InputError> {
         let source =
             options.source.as_ref().map(|text| shorthand::source(text, folder)).transpose()?;
-        let names_vllm = options.lab.as_ref().is_some_and(|lab| lab.starts_with("vllm"));
+        let of_lab = options.lab.as_deref().filter(|lab| !crate::util::files::is_yaml(lab));
+        let of_lab = of_lab.and_then(Api::named_in);
         let pastes = [&options.report, &options.server, &options.curl].into_iter().flatten();
         let text = Vec::from_iter(pastes.map(|paste| &*paste.text)).join("\n");
-        let mentions = |word| text.to_lowercase().matches(word).count();
-        let speaks_of_vllm = options.report.is_some()
-            && mentions("vllm") > mentions("llama.cpp") + mentions("llama-server");
-        let guess = if names_vllm || speaks_of_vllm { Api::Vllm } else { Api::LlamaCpp };
+        let guess = of_lab.unwrap_or_else(|| engine::spoken_of(&text, options.report.is_some()));
         let api = server.as_ref().map_or(guess, |server| server.api);
         let lab = options.lab.as_ref().map(|lab| {
             folder.name_for(lab).filter(|_| crate::util::files::is_yaml(lab)).unwrap_or(lab.clone())
@@ -297,6 +295,8 @@ impl Draft {
         let small = shorthand::small_model(api);
         match (&options.model, &server) {
             (Some(text), _) => scenario["model"] = shorthand::model(text, folder)?,
+            // Its requests name the model.
+            (None, _) if api == Api::Ollama => {}
             (None, Some(server)) if server.is_router() => scenario["model"] = "none".into(),
             (None, Some(server)) => match server.find_model(folder) {
                 Ok(model) => scenario["model"] = model,
@@ -311,8 +311,7 @@ impl Draft {
                 }
             },
             // A lab of the user's own may need none.
-            (None, None)
-                if options.lab.is_some() && !names_vllm && !lab.starts_with("llama-cpp") => {}
+            (None, None) if options.lab.is_some() && of_lab.is_none() => {}
             (None, None) => scenario["model"] = small.into(),
         }
         for (key, entries) in
@@ -324,8 +323,11 @@ impl Draft {
         }
 
         let (mut args, env, pasted_model) =
-            server.map(|server| (server.args, server.env, server.model)).unwrap_or_default();
+            server.map(|server| (server.args, server.env, server.named.model)).unwrap_or_default();
         let asked_for = models_in(steps);
+        if api == Api::Ollama {
+            self.name_ollama_model(&asked_for, steps, &mut scenario);
+        }
         // vLLM refuses a request that names another model, and would go by the path of ours.
         if api == Api::Vllm
             && !args.iter().any(|arg| arg.replace('_', "-").starts_with("--served-model-name"))
@@ -342,6 +344,34 @@ impl Draft {
             scenario["env"] = env.into();
         }
         Ok(scenario)
+    }
+
+    /// The lab registers one model, under the name that the requests ask for.
+    fn name_ollama_model(
+        &mut self,
+        asked_for: &BTreeSet<String>,
+        steps: &mut [Value],
+        scenario: &mut Value,
+    ) {
+        let name = asked_for.first().map_or("model", String::as_str);
+        if scenario["model"].is_null() {
+            let on_hub = ["hf.co/", "huggingface.co/"].iter().find_map(|it| name.strip_prefix(it));
+            let small = shorthand::small_model(Api::Ollama);
+            scenario["model"] = on_hub.map_or(small.into(), shorthand::of_repository);
+            self.notes.extend(on_hub.is_none().then(|| {
+                format!(
+                    "Ollama's library is not used, so {small} stands in; --model names a GGUF file"
+                )
+            }));
+        }
+        scenario["vars"] = json!({"name": name});
+        self.notes
+            .extend((asked_for.len() > 1).then(|| format!("every request now asks for {name}")));
+        for request in requests_in(steps).filter(|request| request.contains_key("path")) {
+            if let Some(Value::Object(body)) = request.get_mut("body") {
+                body.insert("model".into(), name.into());
+            }
+        }
     }
 
     fn move_long_bodies(&mut self, scenario: &mut Value) {

@@ -35,3 +35,13 @@ vllm:
     vllm: vllm/vllm-openai-cpu:vVERSION-x86_64
     vllm-cuda: vllm/vllm-openai:vVERSION
     vllm-rocm: vllm/vllm-openai-rocm:vVERSION
+ollama:
+  versions: ['(?i)ollama version(?: is)?\W{1,8}v?(\d+\.\d+\.\d+)', 'Listening on \S+ \(version (\d+\.\d+\.\d+)\)']
+  images: '^(docker\.io/)?ollama/ollama'
+  packaged: [0.5.12, 0.6.2, 0.6.3, 0.6.4, 0.6.5, 0.6.6, 0.6.7, 0.6.8, 0.7.0, 0.7.1, 0.8.0, 0.9.0, 0.9.6, 0.11.3, 0.11.4,
+             0.11.5, 0.11.6, 0.11.7, 0.11.8, 0.11.10, 0.11.11, 0.12.0, 0.12.1, 0.12.2, 0.12.3, 0.12.4, 0.12.5, 0.12.6,
+             0.12.7, 0.12.8, 0.12.9, 0.12.10, 0.12.11, 0.13.0, 0.13.5, 0.14.0, 0.15.1, 0.15.6, 0.16.1, 0.17.0, 0.17.5,
+             0.17.7, 0.18.3, 0.19.0, 0.20.1, 0.20.2, 0.20.7, 0.24.0]
+  releases:
+    ollama: ollama/ollama:VERSION
+    ollama-image: ollama/ollama:VERSION

@@ -34,7 +34,7 @@ impl Paste {
         Self::decode(origin, &read_bounded(&path)?)
     }
 
-    fn decode(origin: String, bytes: &[u8]) -> Result<Self, InputError> {
+    pub fn decode(origin: String, bytes: &[u8]) -> Result<Self, InputError> {
         let text = crate::util::text::decode(bytes).map_err(|problem| {
             InputError::new(format!("{origin}: {problem}")).hint("save it as UTF-8")
         })?;

@@ -16,16 +16,17 @@ use crate::util::keys::names_a_key;
 use crate::util::text::clip;
 
 /// They describe the reporter's machine, or would load code from it.
-const FOREIGN_VARIABLES: [&str; 7] = [
-    "PATH", "LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN",
-    "HF_HOME",
+const FOREIGN_VARIABLES: [&str; 10] = [
+    "PATH", "HOME", "OLLAMA_MODELS", "OLLAMA_NO_CLOUD", "LD_PRELOAD", "LD_LIBRARY_PATH",
+    "PYTHONPATH", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HOME",
 ];
 const FILE_KINDS: [&str; 9] =
     ["gguf", "jinja", "json", "gbnf", "txt", "yaml", "yml", "ini", "safetensors"];
 /// With one of these, the program prints something and ends.
 const NOT_SERVING: [&str; 5] = ["--version", "--help", "-h", "--list-devices", "--usage"];
-/// Flags that name a second model, each with its name in `models` and the flag for a file.
-const OTHER_MODELS: [(&[&str], &str, &str); 3] = [
+/// Flags that name a second model, with its name in `models` and the flag for a file.
+type OtherModel = (&'static [&'static str], &'static str, &'static str);
+const OTHER_MODELS: [OtherModel; 3] = [
     (
         &["-md", "--model-draft", "--spec-draft-model", "-hfd", "-hfrd", "--hf-repo-draft"],
         "draft",
@@ -35,12 +36,25 @@ const OTHER_MODELS: [(&[&str], &str, &str); 3] = [
     (&["--lora"], "adapter", "--lora"),
 ];
 
-pub struct Server {
-    pub api: Api,
-    /// As the command names it.
+/// The model, as the command names it.
+#[derive(Default)]
+pub struct NamedModel {
     pub model: Option<String>,
     repository: Option<String>,
     file: Option<String>,
+}
+
+impl NamedModel {
+    fn fill_from(&mut self, other: Self) {
+        self.model = self.model.take().or(other.model);
+        self.repository = self.repository.take().or(other.repository);
+        self.file = self.file.take().or(other.file);
+    }
+}
+
+pub struct Server {
+    pub api: Api,
+    pub named: NamedModel,
     pub models: Map<String, Value>,
     pub args: Vec<String>,
     pub env: Map<String, Value>,
@@ -60,6 +74,9 @@ fn recognise(words: &[String]) -> Option<(Api, usize, usize)> {
             ("server", _) if at == 0 || word.starts_with('.') => Some((Api::LlamaCpp, at, at + 1)),
             ("llama", Some("serve" | "server")) => Some((Api::LlamaCpp, at, at + 2)),
             ("vllm" | "vllm.entrypoints.cli.main", Some("serve")) => Some((Api::Vllm, at, at + 2)),
+            ("ollama", Some("serve" | "start")) if !word.contains("ollama/") => {
+                Some((Api::Ollama, at, words.len()))
+            }
             ("vllm.entrypoints.openai.api_server", _) => Some((Api::Vllm, at, at + 1)),
             _ => None,
         }
@@ -69,6 +86,7 @@ fn recognise(words: &[String]) -> Option<(Api, usize, usize)> {
             let next = words.get(at + 1).map(String::as_str);
             let skipped = at + 1 + usize::from(matches!(next, Some("--server" | "-s" | "serve")));
             match program(word) {
+                _ if word.contains("ollama/ollama") => Some((Api::Ollama, at + 1, words.len())),
                 image if image.starts_with("llama.cpp:") => Some((Api::LlamaCpp, at + 1, skipped)),
                 image
                     if image.starts_with("vllm")
@@ -121,29 +139,37 @@ impl Server {
         let assigned: Vec<_> = assigned.chain(launcher.env.clone()).collect();
         let mut server = Self {
             api,
-            model: None,
-            repository: None,
-            file: None,
+            named: NamedModel::default(),
             models: Map::new(),
             args: vec![],
             env: Map::new(),
             launcher,
         };
-        // A key that has a variable is named after it, wherever else it stands.
-        for (name, value) in assigned.iter().filter(|(name, _)| names_a_key(name)) {
-            keys.hide(name, value);
-        }
+        // These come first, so that a key is named after its variable wherever else it stands.
+        let of_variables = server.take_variables(assigned, folder, keys, notes);
         server
             .take_args(&command.words[start..], folder, keys, notes)
             .map_err(|error| (command.line, error))?;
+        server.named.fill_from(of_variables);
+        Ok(Some(server))
+    }
+
+    /// Returns the model that they name, which a flag overrides.
+    fn take_variables(
+        &mut self,
+        assigned: Vec<(String, String)>,
+        folder: &Folder,
+        keys: &mut Keys,
+        notes: &mut Notes,
+    ) -> NamedModel {
+        let mut named = NamedModel::default();
         for (name, value) in assigned {
+            let value = if names_a_key(&name) { keys.hide(&name, &value) } else { value };
             match &*name {
-                "LLAMA_ARG_HOST" | "LLAMA_ARG_PORT" => {}
-                "LLAMA_ARG_MODEL" | "LLAMA_ARG_MODEL_URL" => {
-                    server.model = server.model.or(Some(value))
-                }
-                "LLAMA_ARG_HF_REPO" => server.repository = server.repository.or(Some(value)),
-                "LLAMA_ARG_HF_FILE" => server.file = server.file.or(Some(value)),
+                "LLAMA_ARG_HOST" | "LLAMA_ARG_PORT" | "OLLAMA_HOST" => {}
+                "LLAMA_ARG_MODEL" | "LLAMA_ARG_MODEL_URL" => named.model = Some(value),
+                "LLAMA_ARG_HF_REPO" => named.repository = Some(value),
+                "LLAMA_ARG_HF_FILE" => named.file = Some(value),
                 // It is a variable of the script, for its requests.
                 _ if value.contains(['\n', '{'])
                     && !value.starts_with("{{")
@@ -152,13 +178,10 @@ impl Server {
                 _ if FOREIGN_VARIABLES.contains(&&*name) || is_unknown(&value) => {
                     notes.insert(format!("the variable {name} was left out"));
                 }
-                _ if names_a_key(&name) => {
-                    drop(server.env.insert(name.clone(), keys.hide(&name, &value).into()))
-                }
-                _ => drop(server.env.insert(name, anchored(&value, folder, notes).into())),
+                _ => drop(self.env.insert(name, anchored(&value, folder, notes).into())),
             }
         }
-        Ok(Some(server))
+        named
     }
 
     /// It starts with no model, and loads those that are asked for.
@@ -167,7 +190,7 @@ impl Server {
             self.args.iter().chain(self.env.keys()).map(|it| it.to_lowercase().replace('_', "-"));
         let is_asked =
             names.into_iter().any(|it| it.contains("models-preset") || it.contains("models-dir"));
-        is_asked && self.model.is_none() && self.repository.is_none()
+        is_asked && self.named.model.is_none() && self.named.repository.is_none()
     }
 
     /// A shipped model that can do what the command asks for.
@@ -183,11 +206,14 @@ impl Server {
     }
 
     /// One that is not to be had stays as it was written.
-    fn add_model(&mut self, flag: &str, value: &str, folder: &Folder, notes: &mut Notes) {
-        let Some((_, stem, plain)) = OTHER_MODELS.iter().find(|(flags, ..)| flags.contains(&flag))
-        else {
-            return;
-        };
+    fn add_model(
+        &mut self,
+        kind: OtherModel,
+        [flag, value]: [&str; 2],
+        folder: &Folder,
+        notes: &mut Notes,
+    ) {
+        let (_, stem, plain) = kind;
         let model = if flag.contains("hf") {
             Some(shorthand::of_repository(value))
         } else {
@@ -196,7 +222,7 @@ impl Server {
         let Some(model) = model else {
             return self.args.extend([flag.into(), anchored(value, folder, notes)]);
         };
-        let name = if self.models.contains_key(*stem) {
+        let name = if self.models.contains_key(stem) {
             format!("{stem}{}", self.models.len() + 1)
         } else {
             stem.to_string()
@@ -214,7 +240,7 @@ impl Server {
     ) -> Result<(), InputError> {
         let mut args = args.iter().map(String::as_str).peekable();
         if self.api == Api::Vllm {
-            self.model = args.next_if(|word| !word.starts_with('-')).map(str::to_owned);
+            self.named.model = args.next_if(|word| !word.starts_with('-')).map(str::to_owned);
         }
         while let Some(word) = args.next() {
             let split = word.split_once('=').filter(|_| word.starts_with("--"));
@@ -224,22 +250,24 @@ impl Server {
                     InputError::new(format!("{flag} has no value")).hint("paste the whole command")
                 })
             };
-            match flag.replace('_', "-").as_str() {
+            let usual = flag.replace('_', "-");
+            if let Some(kind) = OTHER_MODELS.iter().find(|(flags, ..)| flags.contains(&&*usual)) {
+                self.add_model(*kind, [&usual, &value()?], folder, notes);
+                continue;
+            }
+            match usual.as_str() {
                 // The lab chooses the address, and downloads read HF_TOKEN.
                 "--host" | "--port" | "-hft" | "--hf-token" => drop(value()?),
-                "-m" | "--model" => drop(self.model.get_or_insert(value()?)),
-                "-mu" | "--model-url" => self.model = Some(value()?),
-                "-hf" | "-hfr" | "--hf-repo" => self.repository = Some(value()?),
-                "-hff" | "--hf-file" => self.file = Some(value()?),
+                "-m" | "--model" => drop(self.named.model.get_or_insert(value()?)),
+                "-mu" | "--model-url" => self.named.model = Some(value()?),
+                "-hf" | "-hfr" | "--hf-repo" => self.named.repository = Some(value()?),
+                "-hff" | "--hf-file" => self.named.file = Some(value()?),
                 "--api-key" => {
                     self.args.extend([flag.into(), keys.hide("API_KEY", &value()?)]);
                     // vLLM takes several.
                     while let Some(key) = args.next_if(|word| !word.starts_with('-')) {
                         self.args.push(keys.hide("API_KEY", key));
                     }
-                }
-                known if OTHER_MODELS.iter().any(|(flags, ..)| flags.contains(&known)) => {
-                    self.add_model(known, &value()?, folder, notes)
                 }
                 _ if is_unknown(word) => {
                     let flag = self.args.pop_if(|last| last.starts_with('-') && attached.is_none());
@@ -266,7 +294,7 @@ impl Server {
 
     /// The scenario's `model`, if the command's can be had on this machine.
     pub fn find_model(&self, folder: &Folder) -> Result<Value, InputError> {
-        let problem = match (&self.repository, &self.file, &self.model) {
+        let problem = match (&self.named.repository, &self.named.file, &self.named.model) {
             (Some(repository), Some(file), _) => {
                 return Ok(json!({"hf": repository.split(':').next(), "file": file}));
             }

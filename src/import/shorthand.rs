@@ -24,6 +24,18 @@ impl Folder {
     }
 }
 
+/// The lab for an engine on a CPU.
+pub fn usual_lab(api: Api, is_image: bool) -> &'static str {
+    match (api, is_image) {
+        (Api::Vllm, true) => "vllm",
+        (Api::Vllm, false) => "vllm-cpu",
+        (Api::Ollama, true) => "ollama-image",
+        (Api::Ollama, false) => "ollama",
+        (_, true) => "llama-cpp-image",
+        (_, false) => "llama-cpp-cpu",
+    }
+}
+
 pub fn small_model(api: Api) -> &'static str {
     if api == Api::Vllm { "smollm2-135m" } else { "smollm2-135m-q8" }
 }

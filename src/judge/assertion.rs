@@ -325,6 +325,7 @@ fn against_solo(
     };
     let solo = record.solos.get(&exchange.key).and_then(|twin| record.observation(twin));
     let twins = solo::Twins {
+        lab: &view.plan.lab,
         solo: &solo.ok_or_else(|| missing("the request was not sent alone"))?,
         request: plan.request(&exchange.name).ok_or("the request is not in the plan")?,
         schema: plan.schemas.get(&exchange.name),

@@ -195,7 +195,7 @@ impl<'a> BuiltIns<'a> {
         {
             findings.extend(contract.judge_schema(reply).map(|finding| (SCHEMA_VALID, finding)));
         }
-        if let Some(fault) = delivery::judge_content(&contract.asked, reply) {
+        if let Some(fault) = delivery::judge_content(&self.view.plan.lab, &contract.asked, reply) {
             findings.push(fault);
         } else if !contract.asked.is_unusual {
             findings.extend(contract.judge(reply));

@@ -54,7 +54,7 @@ pub fn judge_by(record: &Record, rules: Rules) -> Verdicts {
     }
 }
 
-fn judge_variants(
+pub fn judge_variants(
     scenario: &Scenario,
     records: &[VariantRecord],
     rules: Rules,

@@ -6,6 +6,7 @@ use super::VariantView;
 use super::oracle::delivery::{self, Delivery};
 use super::oracle::process;
 use crate::record::{Micros, Observation, OomKill, Round};
+use crate::scenario::Lab;
 use crate::scenario::Request;
 use crate::scenario::built_in::{STREAM_INTACT, SURVIVES};
 use crate::scenario::expect::ExpectedFailure;
@@ -17,6 +18,7 @@ pub struct RootCauses<'a> {
     expected: Option<&'a ExpectedFailure>,
     /// By round: when the engine ended, when another of its processes did, and when a step
     /// signalled it to stop.
+    lab: &'a Lab,
     deaths: HashMap<u32, Micros>,
     other_deaths: HashMap<u32, Micros>,
     shutdowns: HashMap<u32, Micros>,
@@ -48,6 +50,7 @@ impl<'a> RootCauses<'a> {
         let crashes =
             deaths.keys().chain(other_deaths.keys()).copied().chain(at_stop.map(|it| it.round));
         Self {
+            lab: &view.plan.lab,
             expected: view.plan.expect.failure(),
             crashed_engines: crashes.filter_map(engine).collect(),
             shutdowns: record
@@ -72,7 +75,7 @@ impl<'a> RootCauses<'a> {
     }
 
     pub fn delivery(&self, round: u32, request: &Request, observation: &Observation) -> Delivery {
-        let delivery = delivery::judge(request, observation);
+        let delivery = delivery::judge(self.lab, request, observation);
         let (exchange, faults) = (&observation.exchange, &observation.reply().faults);
         let was_refused = exchange.status.is_some_and(|status| (300..500).contains(&status));
         let came_soon = |ends: &HashMap<u32, Micros>| {

@@ -13,7 +13,7 @@ use crate::engine::{Installation, Kind, StateFolders};
 use crate::progress::Progress;
 use crate::record::{Entry, Host, Placement, Writer};
 use crate::runtime::docker::{self, DockerRuntime};
-use crate::runtime::{self, Job, Mount, ProcessRuntime, Runtime, Spec, devices};
+use crate::runtime::{self, Job, Mount, Pod, ProcessRuntime, Runtime, Spec, devices};
 use crate::scenario::{Plan, Values};
 use crate::util::files;
 
@@ -128,7 +128,7 @@ impl Parts {
             url: None,
             devices: claim.facts.clone(),
         })));
-        if plan.source.is_some() || docker.is_some() {
+        if plan.source.is_some() || engine.facts.image.is_some() {
             self.facts.push(Entry::Built(Box::new(engine.facts.clone())));
         }
         if let Some(model) = &model {
@@ -215,6 +215,12 @@ async fn obtain_engine(
             engine.facts.seconds
         ));
     }
+    if let Some(pod) = Pod::this() {
+        if engine.prefix.is_none() && !plan.patches.is_empty() {
+            overlay::patch_this_container(jobs, plan, &engine.facts.patches).await?;
+        }
+        note_image(&mut engine, &pod.image_id, &pod.image_id);
+    }
     let Some(base) = docker else { return Ok((engine, None)) };
     let runtime = match &engine.prefix {
         Some(prefix) if !plan.is_prebuilt() => {
@@ -225,11 +231,15 @@ async fn obtain_engine(
         None if !plan.patches.is_empty() => overlay::patch_image(jobs, plan, base, None).await?,
         _ => base.clone(),
     };
-    if engine.prefix.is_none() {
-        engine.facts.source_digest = base.image.clone();
-    }
-    engine.facts.image = Some(runtime.image.clone());
+    note_image(&mut engine, &base.image, &runtime.image);
     Ok((engine, Some(runtime)))
+}
+
+fn note_image(engine: &mut Engine, base: &str, ran_in: &str) {
+    if engine.prefix.is_none() {
+        engine.facts.source_digest = base.into();
+    }
+    engine.facts.image = Some(ran_in.into());
 }
 
 /// The compilers and C library that a build on this host would use.

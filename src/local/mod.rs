@@ -35,6 +35,12 @@ pub struct Options {
     pub allow_unenforced_limits: bool,
     /// Switches off address randomisation, where the runtime can.
     pub fixed_addresses: bool,
+    /// The variants' speeds are compared, so they run in turn on one host.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_one_host: bool,
+    /// Fills the cache, and starts nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_installs: bool,
     /// Only `reprolab locate` sets it.
     #[serde(skip)]
     pub trace: Option<trace::Order>,
@@ -102,6 +108,7 @@ pub async fn run_variant(
         }
         let installation = install(plan, &record, options, progress).await?;
         let ran = match &plan.hunt {
+            _ if options.only_installs => Ok(()),
             Some(order) => {
                 explore::run(&installation, order, options.seed, &record, progress).await
             }

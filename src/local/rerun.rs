@@ -1,4 +1,4 @@
-//! Which variants must run again together: results from two hosts are never compared.
+//! Which variants must run together: results from two hosts are never compared.
 
 use std::collections::BTreeSet;
 
@@ -15,6 +15,29 @@ pub fn with_compared(
     pending: &[usize],
     host: Option<&str>,
 ) -> Vec<usize> {
+    let ran_elsewhere = |index: usize| {
+        let placement = VariantRecord::open_unchecked(&recorded.variant_dirs[index]).placement;
+        placement.is_some_and(|placement| Some(&*placement.host.name) != host)
+    };
+    linked(recorded, pending, ran_elsewhere)
+}
+
+/// Splits `pending` so that no check compares across two groups.
+pub fn compared_groups(recorded: &ScenarioRecord, pending: &[usize]) -> Vec<Vec<usize>> {
+    let (mut left, mut groups) = (pending.to_vec(), Vec::new());
+    while let Some(&first) = left.first() {
+        let linked = linked(recorded, &[first], |_| true);
+        groups.push(left.extract_if(.., |variant| linked.contains(variant)).collect());
+    }
+    groups
+}
+
+/// `start`, and all that checks link it with through variants that `counts`.
+fn linked(
+    recorded: &ScenarioRecord,
+    start: &[usize],
+    counts: impl Fn(usize) -> bool,
+) -> Vec<usize> {
     let scenario = &recorded.scenario;
     let looks_at = |from: usize, to: usize| {
         let plan = &scenario.variants[from];
@@ -23,15 +46,11 @@ pub fn with_compared(
             .flat_map(Check::other_variants)
             .any(|name| recorded.siblings.find(&plan.cell, name) == Some(to))
     };
-    let ran_elsewhere = |index: usize| {
-        let placement = VariantRecord::open_unchecked(&recorded.variant_dirs[index]).placement;
-        placement.is_some_and(|placement| Some(&*placement.host.name) != host)
-    };
-    let mut wanted: BTreeSet<usize> = pending.iter().copied().collect();
+    let mut wanted: BTreeSet<usize> = start.iter().copied().collect();
     while let Some(next) = (0..scenario.variants.len()).find(|other| {
         !wanted.contains(other)
             && wanted.iter().any(|one| looks_at(*one, *other) || looks_at(*other, *one))
-            && ran_elsewhere(*other)
+            && counts(*other)
     }) {
         wanted.insert(next);
     }

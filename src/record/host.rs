@@ -21,6 +21,9 @@ pub struct Host {
 }
 
 impl Host {
+    /// In a pod, the host is the node.
+    pub const NODE_VARIABLE: &str = "REPROLAB_POD_NODE";
+
     pub fn this() -> Self {
         let cpus = CpuInfo::current().ok();
         let of_cpu =
@@ -33,7 +36,8 @@ impl Host {
         let release = read("/etc/os-release");
         let os = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
         Self {
-            name: read("/proc/sys/kernel/hostname").trim().into(),
+            name: std::env::var(Self::NODE_VARIABLE)
+                .unwrap_or_else(|_| read("/proc/sys/kernel/hostname").trim().into()),
             os: os.unwrap_or_default().trim_matches('"').into(),
             kernel: read("/proc/sys/kernel/osrelease").trim().into(),
             arch: std::env::consts::ARCH.into(),

@@ -65,6 +65,13 @@ pub struct VariantRecord {
 pub const LOST: &str = "no result from ";
 
 impl VariantRecord {
+    /// Whether its engine ran in no container, and in no pod.
+    pub fn ran_on_the_host(&self) -> bool {
+        let runtime = self.placement.as_ref().and_then(|placed| placed.runtime);
+        runtime == Some(crate::scenario::RuntimeKind::Process)
+            && self.engine.as_ref().is_none_or(|it| it.image.is_none())
+    }
+
     /// Reads what is there. `integrity` says whether that is all.
     pub fn open(dir: &Path) -> Self {
         let mut record = Self::open_unchecked(dir);
@@ -97,7 +104,7 @@ impl VariantRecord {
         Self { dir: dir.to_owned(), replies, ..Self::default() }.with_journal()
     }
 
-    #[cfg(test)]
+    #[cfg(any(fuzzing, test))]
     pub fn in_memory(files: HashMap<&'static str, Vec<u8>>) -> Self {
         let in_memory = files.into_iter().map(|(name, bytes)| (name, bytes.into())).collect();
         Self { in_memory, integrity: Integrity::Sealed, ..Self::default() }.with_journal()

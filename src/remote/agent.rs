@@ -16,7 +16,7 @@ use super::receiving::{AgentLink, Receiver};
 use crate::error::LabError;
 use crate::local;
 use crate::progress::{Event, Progress};
-use crate::record::{FILES_DIR, Host, SCENARIO_FILE, SEAL_FILE, Secrets};
+use crate::record::{FILES_DIR, Host, SCENARIO_FILE, SEAL_FILE, Secrets, VariantRecord};
 use crate::runtime::lease::Lease;
 use crate::scenario::{FilePath, Plan, Scenario, Source};
 use crate::util::files;
@@ -61,7 +61,7 @@ impl Agent {
                 break;
             }
             self.link.outbox.send(&match outcome {
-                Ok(seal) => Report::Finished(seal),
+                Ok(report) => report,
                 Err(error) => Report::Failed {
                     reason: format!("{error:#}"),
                     has_hint: error.is::<LabError>(),
@@ -72,12 +72,15 @@ impl Agent {
         lease.release().await
     }
 
-    /// Returns the seal of the variant's record.
-    async fn run(&mut self, mut work: Work, folder: &Path, progress: &Progress) -> Result<String> {
+    async fn run(&mut self, mut work: Work, folder: &Path, progress: &Progress) -> Result<Report> {
         let mut receiver = Receiver::new(&mut self.link, progress);
 
         let package = folder.join("package");
         let mut plan = open_package(&mut receiver, &work.package, &package, work.variant).await?;
+        if work.options.only_installs {
+            // Only the next stage has the devices, and is held to the limits.
+            (plan.lab.needs, plan.limits) = Default::default();
+        }
         if local::can_run_here(&plan, &work.options) {
             has_its_input(&plan, &work)?;
             plan = relocate(plan, &work.inputs, &mut receiver, self.allocation.is_some()).await?;
@@ -98,11 +101,14 @@ impl Agent {
             never = sender.keep_sending() => match never {},
         };
         ran.and(sender.send_new())?;
-        self.allocation.iter().try_for_each(|allocation| allocation.check_memory(&dir))?;
+        self.allocation.iter().try_for_each(|allocation| allocation.check_memory(&plan, &dir))?;
         // Requests time out while a job is suspended, and the engine is not to blame.
         let was_suspended = tokio::time::timeout(SETTLE, continued.recv()).await.is_ok();
         ensure!(!was_suspended, "the work was suspended, so its times mean nothing");
-        Ok(fs::read_to_string(dir.join(SEAL_FILE))?)
+        if work.options.only_installs && VariantRecord::open_unchecked(&dir).error.is_none() {
+            return Ok(Report::Installed);
+        }
+        Ok(Report::Finished(fs::read_to_string(dir.join(SEAL_FILE))?))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Keeps a variant inside its batch job, and the job's limits out of its verdict.
+//! Keeps a variant inside its batch job or pod, and the job's limits out of its verdict.
 
 use std::path::Path;
 
@@ -8,6 +8,7 @@ use crate::error::LabError;
 use crate::local::Options;
 use crate::progress::Progress;
 use crate::record::VariantRecord;
+use crate::runtime::Pod;
 use crate::runtime::cgroup::{self, Cgroup};
 use crate::scenario::{Cpus, Plan, RuntimeKind};
 
@@ -25,6 +26,9 @@ impl Allocation {
 
     pub fn admit(&mut self, plan: &mut Plan, options: &mut Options, progress: &Progress) {
         self.oom_kills = self.cgroup.as_ref().and_then(Cgroup::oom_kills);
+        if Pod::this().is_some() {
+            return;
+        }
         if let Some((wanted, given)) = plan.limits.cpus.as_mut().zip(self.cpus.as_ref()) {
             *wanted = among(wanted, given);
         }
@@ -42,18 +46,21 @@ impl Allocation {
     }
 
     /// Fails if the kernel killed for want of memory, and no limit of the scenario's was the cause.
-    pub fn check_memory(&self, dir: &Path) -> Result<()> {
+    pub fn check_memory(&self, plan: &Plan, dir: &Path) -> Result<()> {
         let record = VariantRecord::open_unchecked(dir);
-        let has_own_limit = record.scopes.iter().any(|s| s.limits.contains_key("memory_max"));
+        let (has_own_limit, remedy) = match Pod::this() {
+            Some(_) => (
+                plan.limits.memory_max.is_some(),
+                "set limits.memory_max, or raise the namespace's default limit",
+            ),
+            None => (
+                record.scopes.iter().any(|scope| scope.limits.contains_key("memory_max")),
+                "set limits.memory_max, or pass --slurm-arg=--mem=SIZE",
+            ),
+        };
         let struck = !record.oom_kills.is_empty()
             || self.cgroup.as_ref().and_then(Cgroup::oom_kills) > self.oom_kills;
-        ensure!(
-            has_own_limit || !struck,
-            LabError::new(
-                "the job ran out of memory",
-                "set limits.memory_max, or pass --slurm-arg=--mem=SIZE"
-            )
-        );
+        ensure!(has_own_limit || !struck, LabError::new("the job ran out of memory", remedy));
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The near side: takes one scenario through one connection.
+//! The near side: takes variants of one scenario to the target, in turn.
 
 use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::connection::{Binary, Connection};
+use super::connection::{Binary, Connection, OutOfMemory};
 use super::link::Link;
 use super::protocol::{Order, Report, VERSION, Work};
 use super::sending::Packed;
+use super::transport::{Stage, Transport, Wanted};
 use super::{Target, incoming_record, sending};
 use crate::error::LabError;
 use crate::local::Options;
-use crate::progress::{Event, Interrupted, Progress};
-use crate::record::{Record, ScenarioRecord, Secrets};
+use crate::progress::{Event, Interrupted, Phase, Progress};
+use crate::record::{Entry, Record, ScenarioRecord, Secrets};
 use crate::util::files;
 
 /// How long the agent may take to stop its engine and remove what it made.
@@ -36,7 +37,7 @@ pub struct Shared<'a> {
     pub unreachable: OnceCell<(String, Option<String>)>,
 }
 
-/// A scenario, ready to go.
+/// Variants of a scenario that must run on one host, ready to go.
 pub struct Prepared<'a> {
     pub recorded: &'a ScenarioRecord,
     pub pending: Vec<usize>,
@@ -49,25 +50,53 @@ pub struct Client<'a> {
     /// A variant leaves its `pending` when it is sealed.
     job: Prepared<'a>,
     progress: Progress,
+    /// Where the last agent ran.
+    host: Option<String>,
+    /// Of the variant in hand: what was fetched and built for it, and whether its engine was started.
+    facts: Vec<Entry>,
+    has_started_engine: bool,
 }
 
 impl<'a> Client<'a> {
     pub fn new(shared: &'a Shared<'a>, job: Prepared<'a>, progress: Progress) -> Self {
-        Self { shared, job, progress }
+        Self { shared, job, progress, host: None, facts: Vec::new(), has_started_engine: false }
     }
 
     /// A fault of the target goes into the record. This fails only if it is interrupted, or if the
     /// record can't be written.
     pub async fn run(mut self) -> Result<()> {
-        let Err(error) = self.connect().await else { return Ok(()) };
-        if self.progress.cancel.is_cancelled() {
-            return Err(Interrupted.into());
+        while let Some(&first) = self.job.pending.first() {
+            let only = self.shared.target.spreads_variants().then_some(first);
+            let Err(error) = self.use_one_place(only).await else { continue };
+            ensure!(!self.progress.cancel.is_cancelled(), Interrupted);
+            for variant in self
+                .job
+                .pending
+                .extract_if(.., |it| only.is_none_or(|only| only == *it))
+                .collect::<Vec<_>>()
+            {
+                self.give_up(variant, &error)?;
+            }
         }
-        let reason = format!("{error:#}");
-        self.job
-            .pending
-            .iter()
-            .try_for_each(|variant| self.lose(*variant, &reason, error.is::<LabError>()))
+        Ok(())
+    }
+
+    fn give_up(&self, variant: usize, error: &anyhow::Error) -> Result<()> {
+        if !error.is::<OutOfMemory>() {
+            return self.lose(variant, &format!("{error:#}"), error.is::<LabError>());
+        }
+        let recorded = self.job.recorded;
+        let (plan, dir) = (&recorded.scenario.variants[variant], &recorded.variant_dirs[variant]);
+        let hint = match plan.limits.memory_max {
+            Some(limit) if self.has_started_engine && plan.hunt.is_none() => {
+                return incoming_record::run_out_of_memory(
+                    dir, &self.facts, limit, self.shared.secrets,
+                );
+            }
+            Some(_) => "raise limits.memory_max, which holds for reprolab's agent too",
+            None => "set limits.memory_max, or raise the namespace's default limit",
+        };
+        self.lose(variant, &LabError::new(error.to_string(), hint).to_string(), true)
     }
 
     fn lose(&self, variant: usize, reason: &str, has_hint: bool) -> Result<()> {
@@ -80,8 +109,9 @@ impl<'a> Client<'a> {
         incoming_record::lose(dir, &target.to_string(), &reason, secrets)
     }
 
-    async fn connect(&mut self) -> Result<()> {
-        let Shared { target, binary, secrets, unreachable, .. } = self.shared;
+    /// Runs that one variant there, or else all that are pending.
+    async fn use_one_place(&mut self, only: Option<usize>) -> Result<()> {
+        let Shared { target, options, unreachable, .. } = self.shared;
         ensure!(!self.progress.cancel.is_cancelled(), Interrupted);
         match unreachable.get() {
             Some((problem, Some(remedy))) => bail!(LabError::new(problem, remedy)),
@@ -89,21 +119,42 @@ impl<'a> Client<'a> {
             None => {}
         }
         let scenario = &self.job.recorded.scenario;
-        let plans: Vec<_> =
-            self.job.packed.keys().map(|index| &scenario.variants[*index]).collect();
-        let job = target.slurm.as_ref().map(|slurm| slurm.job(&scenario.name, &plans));
-        let lost_after = format!("--lost-after={}", target.lost_after);
-        let mut args = vec!["agent", &lost_after];
-        args.extend(job.as_ref().map(|_| "--in-job"));
-
+        let indexes = self.job.packed.keys().filter(|it| only.is_none_or(|only| only == **it));
+        let plans = &Vec::from_iter(indexes.map(|index| &scenario.variants[*index]));
+        let beside = self.host.as_deref();
+        let transport =
+            target.transport(&Wanted { title: &scenario.name, plans, options, beside })?;
+        self.has_started_engine = false;
         self.progress.note(format!("connecting to {target}"));
+        let mut used = Ok(());
+        for stage in transport.stages() {
+            if used.is_ok() && only.is_none_or(|only| self.job.pending.contains(&only)) {
+                used = self.connect(&*transport, *stage, only).await;
+            }
+        }
+        transport.remove(&self.progress).await;
+        used
+    }
+
+    async fn connect(
+        &mut self,
+        transport: &dyn Transport,
+        stage: Stage,
+        only: Option<usize>,
+    ) -> Result<()> {
+        let Shared { target, binary, secrets, unreachable, .. } = self.shared;
+        let (patience, lost_after) =
+            (target.lost_after.0, format!("--lost-after={}", target.lost_after));
+        let mut args = vec!["agent", &lost_after];
+        args.extend(target.is_scheduled().then_some("--in-job"));
+
         let mut connection =
-            Connection::start(target, job, binary, &args, secrets, &self.progress)?;
+            Connection::start(transport, stage, binary, &args, secrets, &self.progress).await?;
         let mut link = match connection.ready(binary, &self.progress).await {
-            Ok((input, output)) => Link::new(input, output, target.lost_after.0),
+            Ok((input, output)) => Link::new(input, output, patience),
             Err(error) => {
-                let error = connection.fail(error).await;
-                if target.slurm.is_none() {
+                let error = connection.fail(error, patience, &self.progress).await;
+                if !target.is_scheduled() {
                     unreachable.get_or_init(|| match error.downcast_ref::<LabError>() {
                         Some(known) => (known.problem.clone(), Some(known.remedy.clone())),
                         None => (format!("{error:#}"), None),
@@ -112,10 +163,24 @@ impl<'a> Client<'a> {
                 return Err(error);
             }
         };
-        let conversed = self.converse(&mut link, &connection).await;
+        let conversed = async {
+            self.greet(&mut link).await?;
+            match only {
+                Some(variant) => self.take(variant, stage, &mut link, transport).await?,
+                None => {
+                    while let Some(&variant) = self.job.pending.first() {
+                        self.take(variant, stage, &mut link, transport).await?;
+                    }
+                }
+            }
+            anyhow::Ok(())
+        };
+        let conversed = conversed.await;
         drop(link);
         match conversed {
-            Err(error) if !error.is::<Interrupted>() => Err(connection.fail(error).await),
+            Err(error) if !error.is::<Interrupted>() => {
+                Err(connection.fail(error, patience, &self.progress).await)
+            }
             conversed => {
                 connection.close(CLEAN_UP).await;
                 conversed
@@ -123,7 +188,8 @@ impl<'a> Client<'a> {
         }
     }
 
-    async fn converse(&mut self, link: &mut ClientLink, connection: &Connection<'_>) -> Result<()> {
+    /// What ran on another host, and is compared with a pending variant, becomes pending too.
+    async fn greet(&mut self, link: &mut ClientLink) -> Result<()> {
         let (Report::Hello { version, host }, _) =
             self.progress.unless_stopped(link.receive()).await?
         else {
@@ -136,17 +202,29 @@ impl<'a> Client<'a> {
                 "--remote-binary takes a build of the same version"
             )
         );
+        if self.host.as_ref() == Some(&host) {
+            return Ok(());
+        }
         self.progress.note(format!("running on {host}"));
-        let (recorded, Shared { started, total, .. }) = (self.job.recorded, self.shared);
         let mut wanted = crate::local::rerun::discard_from_other_hosts(
-            recorded, &self.job.pending, &host, &self.progress,
+            self.job.recorded, &self.job.pending, &host, &self.progress,
         )?;
         wanted.retain(|variant| self.job.packed.contains_key(variant));
-        total.set(total.get() + wanted.len() - self.job.pending.len());
-        self.job.pending = wanted;
+        self.shared.total.update(|total| total + wanted.len() - self.job.pending.len());
+        (self.job.pending, self.host) = (wanted, Some(host));
+        Ok(())
+    }
 
-        while let Some(&variant) = self.job.pending.first() {
-            let (plan, began) = (&recorded.scenario.variants[variant], Instant::now());
+    async fn take(
+        &mut self,
+        variant: usize,
+        stage: Stage,
+        link: &mut ClientLink,
+        transport: &dyn Transport,
+    ) -> Result<()> {
+        let (recorded, Shared { started, total, .. }) = (self.job.recorded, self.shared);
+        let (plan, began) = (&recorded.scenario.variants[variant], Instant::now());
+        if stage == transport.stages()[0] {
             started.set(started.get() + 1);
             self.progress.emit(Event::VariantStarted {
                 scenario: plan.scenario.clone(),
@@ -154,30 +232,38 @@ impl<'a> Client<'a> {
                 number: started.get(),
                 of: total.get(),
             });
-            let ran = self.run_variant(variant, link, connection).await;
-            self.progress.emit(Event::VariantFinished { seconds: began.elapsed().as_secs_f64() });
-            ran?;
-            if self.shared.total.get() > 1 {
-                crate::judge::announce(self.job.recorded, variant, &self.progress);
-            }
-            self.job.pending.remove(0);
         }
+        let is_sealed = self.run_variant(variant, stage, link, transport).await;
+        if matches!(is_sealed, Ok(false)) {
+            return Ok(());
+        }
+        self.progress.emit(Event::VariantFinished { seconds: began.elapsed().as_secs_f64() });
+        is_sealed?;
+        if total.get() > 1 {
+            crate::judge::announce(recorded, variant, &self.progress);
+        }
+        self.job.pending.retain(|other| *other != variant);
         Ok(())
     }
 
+    /// Returns whether its record is sealed. If not, it is ready for the next stage.
     async fn run_variant(
-        &self,
+        &mut self,
         variant: usize,
+        stage: Stage,
         link: &mut ClientLink,
-        connection: &Connection<'_>,
-    ) -> Result<()> {
+        transport: &dyn Transport,
+    ) -> Result<bool> {
         let (recorded, packed) = (self.job.recorded, &self.job.packed[&variant]);
         let (plan, dir) = (&recorded.scenario.variants[variant], &recorded.variant_dirs[variant]);
         let (mut secrets, needed) = (self.shared.secrets.values().clone(), plan.secrets());
         secrets.retain(|name, _| needed.contains(name));
         let work = Work {
             variant,
-            options: self.shared.options.clone(),
+            options: Options {
+                only_installs: stage == Stage::Prepare,
+                ..self.shared.options.clone()
+            },
             package: sending::package(recorded)?,
             inputs: packed.inputs.clone(),
             secrets,
@@ -199,11 +285,14 @@ impl<'a> Client<'a> {
                     self.stop(link, dir).await;
                     return Err(error);
                 }
-                Err(error) => return Err(connection.confirm().await.err().unwrap_or(error)),
+                Err(error) => return Err(transport.confirm().await.err().unwrap_or(error)),
                 Ok(received) => received,
             };
             match report {
-                Report::Event(event) => self.progress.emit(event),
+                Report::Event(event) => {
+                    self.has_started_engine |= matches!(event, Event::Activity(Phase::Running, _));
+                    self.progress.emit(event);
+                }
                 Report::Append(name) => incoming_record::append(dir, &name, &bytes)?,
                 Report::Want(sums) => {
                     for sum in sums {
@@ -213,16 +302,16 @@ impl<'a> Client<'a> {
                     }
                 }
                 Report::Finished(seal) => {
-                    connection.confirm().await?;
-                    return incoming_record::accept(
-                        dir,
-                        &seal,
-                        plan,
-                        packed.source_digest.as_deref(),
-                    );
+                    transport.confirm().await?;
+                    incoming_record::accept(dir, &seal, plan, packed.source_digest.as_deref())?;
+                    return Ok(true);
+                }
+                Report::Installed => {
+                    self.facts = incoming_record::facts(dir);
+                    return Ok(false);
                 }
                 Report::Failed { reason, has_hint } => {
-                    return self.lose(variant, &reason, has_hint);
+                    return self.lose(variant, &reason, has_hint).map(|()| true);
                 }
                 Report::Hello { .. } => return Err(anyhow!("the agent started again")),
             }

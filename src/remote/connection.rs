@@ -1,4 +1,4 @@
-//! The `ssh` or `srun` process that starts reprolab on the target, and uploads it if need be.
+//! The `ssh`, `srun` or `kubectl` process that starts reprolab on the target, and uploads it if need be.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -15,9 +15,9 @@ use nix::unistd::Pid;
 use tokio_util::sync::CancellationToken;
 
 use super::Target;
-use super::slurm::Job;
-use super::ssh::Prompts;
+use super::transport::{Loss, Stage, Transport, Wanted};
 use crate::error::LabError;
+use crate::local::Options;
 use crate::progress::{Interrupted, Progress};
 use crate::record::Secrets;
 use crate::util::{digest, text};
@@ -51,9 +51,7 @@ impl Binary {
 }
 
 pub struct Connection<'a> {
-    target: &'a Target,
-    job: Option<Job>,
-    program: &'static str,
+    transport: &'a dyn Transport,
     child: Child,
     /// The last lines of its stderr.
     said: Arc<Mutex<VecDeque<String>>>,
@@ -63,22 +61,18 @@ pub struct Connection<'a> {
 impl<'a> Connection<'a> {
     /// Starts `reprolab ARGS`. `secrets` are kept out of its environment, which Slurm would pass
     /// on.
-    pub fn start(
-        target: &'a Target,
-        job: Option<Job>,
+    pub async fn start(
+        transport: &'a dyn Transport,
+        stage: Stage,
         binary: &Binary,
         args: &[&str],
         secrets: &Secrets,
         progress: &Progress,
     ) -> Result<Self> {
-        let mut argv = job.as_ref().map(|job| job.srun.clone()).unwrap_or_default();
-        argv.extend(binary.bootstrap());
-        argv.extend(args.iter().map(|arg| arg.to_string()));
-        let (program, advice) = match target.ssh {
-            Some(_) => ("ssh", "install OpenSSH's client"),
-            None => ("srun", "go through a login host, with --on slurm://LOGIN-HOST/PARTITION"),
-        };
-        let mut command = target.command(&argv, Prompts::Allowed);
+        let args = args.iter().map(|arg| arg.to_string());
+        let argv = Vec::from_iter(binary.bootstrap().into_iter().chain(args));
+        let (program, advice) = transport.program();
+        let mut command = transport.command(stage, &argv, progress).await?;
         for name in secrets.values().keys() {
             command.env_remove(name);
         }
@@ -107,7 +101,7 @@ impl<'a> Connection<'a> {
             }
             done.cancel();
         });
-        Ok(Self { target, job, program, child, said, said_all })
+        Ok(Self { transport, child, said, said_all })
     }
 
     /// Waits through login, queue and upload. Returns the stdout and stdin of reprolab.
@@ -117,28 +111,17 @@ impl<'a> Connection<'a> {
         let (from, to) = (File::from(OwnedFd::from(from)), File::from(OwnedFd::from(to)));
         let (binary, observer) = (binary.clone(), progress.clone());
         let booted = on_thread(move || boot(from, to, &binary, &observer));
-        let Some(job) = &self.job else { return progress.unless_stopped(booted).await };
         tokio::select! {
             booted = progress.unless_stopped(booted) => booted,
-            never = job.show_queue(self.target, progress) => match never {},
-        }
-    }
-
-    /// Slurm marks a job as ended before it signals the job's processes. So if the job is running
-    /// now, Slurm had no hand in what happened to the engine.
-    pub async fn confirm(&self) -> Result<()> {
-        let Some(job) = &self.job else { return Ok(()) };
-        match job.state(self.target).await {
-            Some(state) if !state.is_running() => bail!("{state}"),
-            _ => Ok(()),
+            never = self.transport.show_queue(progress) => match never {},
         }
     }
 
     /// Gives the command time to end by itself, and then ends it. None if it had to be ended.
     pub async fn close(&mut self, time: Duration) -> Option<ExitStatus> {
         let status = self.exit_within(time).await;
-        if let Some(job) = self.job.as_ref().filter(|_| !status.is_some_and(|it| it.success())) {
-            job.cancel(self.target).await;
+        if !status.is_some_and(|it| it.success()) {
+            self.transport.cancel().await;
         }
         if status.is_none() {
             kill(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM).ok();
@@ -151,25 +134,39 @@ impl<'a> Connection<'a> {
         status
     }
 
-    /// Closes it after `error`, and adds what the command said.
-    pub async fn fail(&mut self, error: anyhow::Error) -> anyhow::Error {
+    /// Closes it after `error`, and adds what the command and the target say.
+    pub async fn fail(
+        &mut self,
+        error: anyhow::Error,
+        patience: Duration,
+        progress: &Progress,
+    ) -> anyhow::Error {
         if error.is::<Interrupted>() {
             self.close(Duration::ZERO).await;
             return error;
         }
         self.close(EXIT_GRACE).await;
+        let patience = match () {
+            () if error.is::<LabError>() => Duration::ZERO,
+            () if error.is::<NeverStarted>() => EXIT_GRACE,
+            () => patience,
+        };
+        let explained = async { Ok(self.transport.explain(patience).await) };
+        match progress.unless_stopped(explained).await {
+            Ok(Some(Loss::OutOfMemory)) => return OutOfMemory.into(),
+            Ok(Some(Loss::Other(cause))) | Err(cause) => return cause,
+            Ok(None) => {}
+        }
         let mut said = self.said.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let (problem, mut remedy) = match error.downcast_ref::<LabError>() {
+        let (problem, remedy) = match error.downcast_ref::<LabError>() {
             Some(known) => (known.problem.clone(), Some(known.remedy.as_str())),
             None if error.is::<NeverStarted>() => {
-                (format!("`{}` ended before reprolab started there", self.program), None)
+                let (program, _) = self.transport.program();
+                (format!("`{program}` ended before reprolab started there"), None)
             }
             None => (format!("{error:#}"), None),
         };
-        // srun has no exit code for this.
-        if said.iter().any(|line| line.contains("Invalid generic resource")) {
-            remedy = Some("--slurm-gres says what the cluster calls a device");
-        }
+        let remedy = said.iter().find_map(|line| self.transport.remedy(line)).or(remedy);
         said.push_front(problem);
         let problem = Vec::from(said).join("\n");
         match remedy {
@@ -194,6 +191,11 @@ impl<'a> Connection<'a> {
 #[derive(Debug, thiserror::Error)]
 #[error("the command ended")]
 struct NeverStarted;
+
+/// The target's OOM killer took the agent too.
+#[derive(Debug, thiserror::Error)]
+#[error("the pod was killed for want of memory")]
+pub struct OutOfMemory;
 
 /// Unlike a blocking task, it doesn't hold up the end of the program.
 async fn on_thread<T: Send + 'static>(
@@ -241,10 +243,22 @@ pub async fn output_of(
     args: &[&str],
     progress: &Progress,
 ) -> Result<(String, u8)> {
-    let binary = Binary::for_target(target)?;
-    let job = target.slurm.as_ref().map(|slurm| slurm.job(args.first().unwrap_or(&""), &[]));
+    let (title, options) = (args.first().unwrap_or(&""), &Options::default());
+    let transport = target.transport(&Wanted { title, plans: &[], options, beside: None })?;
+    let answer = output_through(&*transport, target, args, progress).await;
+    transport.remove(progress).await;
+    answer.with_context(|| format!("no answer from {target}"))
+}
+
+async fn output_through(
+    transport: &dyn Transport,
+    target: &Target,
+    args: &[&str],
+    progress: &Progress,
+) -> Result<(String, u8)> {
+    let (binary, stage) = (Binary::for_target(target)?, transport.stages()[0]);
     let mut connection =
-        Connection::start(target, job, &binary, args, &Secrets::default(), progress)?;
+        Connection::start(transport, stage, &binary, args, &Secrets::default(), progress).await?;
     let read = async {
         let (mut stdout, _) = connection.ready(&binary, progress).await?;
         let mut bytes = Vec::new();
@@ -256,7 +270,7 @@ pub async fn output_of(
         Ok((String::from_utf8_lossy(&bytes).into_owned(), code.context("it was cut off")? as u8))
     };
     match read.await {
-        Err(error) => Err(connection.fail(error).await.context(format!("no answer from {target}"))),
+        Err(error) => Err(connection.fail(error, EXIT_GRACE, progress).await),
         answer => answer,
     }
 }

@@ -1,4 +1,4 @@
-//! Hands each scenario to the target: in turn to a host, and side by side to Slurm.
+//! Hands each scenario to the target: in turn to a host, and side by side to a scheduler.
 
 use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeSet, HashMap};
@@ -15,10 +15,10 @@ use super::{Target, incoming_record};
 use crate::build::JobRunner;
 use crate::local::{self, Options, rerun};
 use crate::progress::{Event, Interrupted, Progress};
-use crate::record::{Record, Secrets};
+use crate::record::{Record, ScenarioRecord, Secrets};
 use crate::runtime::lease::Lease;
 
-/// Each is an srun process on the login node.
+/// Each is an srun process on the login node, or two kubectl processes here.
 const MAX_JOBS: usize = 32;
 /// sshd drops connections when more than ten are logging in.
 const BETWEEN_LOGINS: Duration = Duration::from_millis(200);
@@ -49,11 +49,11 @@ impl<'a> Run<'a> {
                 total: Cell::new(jobs.iter().map(|job| job.pending.len()).sum()),
                 unreachable: OnceCell::new(),
             };
-            let at_once = if target.slurm.is_some() { MAX_JOBS.min(jobs.len().max(1)) } else { 1 };
+            let at_once = if target.is_scheduled() { MAX_JOBS.min(jobs.len().max(1)) } else { 1 };
             let run = |(index, job): (usize, Prepared<'a>)| {
                 let progress = match at_once {
                     1 => progress.clone(),
-                    _ => labelled(progress, job.recorded.scenario.name.clone()),
+                    _ => labelled(progress, self.label(&job)),
                 };
                 let client = Client::new(&shared, job, progress);
                 async move {
@@ -74,6 +74,24 @@ impl<'a> Run<'a> {
         }
     }
 
+    fn label(&self, job: &Prepared) -> String {
+        let scenario = &job.recorded.scenario;
+        match job.pending[..] {
+            [only] if self.target.spreads_variants() => {
+                format!("{} / {}", scenario.name, scenario.variants[only].name)
+            }
+            _ => scenario.name.clone(),
+        }
+    }
+
+    /// Each group runs on one host.
+    fn groups(&self, recorded: &ScenarioRecord, pending: &[usize]) -> Vec<Vec<usize>> {
+        match self.target.spreads_variants() && !self.options.needs_one_host {
+            true => rerun::compared_groups(recorded, pending),
+            false => vec![pending.to_vec()],
+        }
+    }
+
     /// Reads sources and models before any job waits for them.
     async fn prepare(
         &self,
@@ -86,9 +104,12 @@ impl<'a> Run<'a> {
         let runner = JobRunner::without_log(progress)?;
         let mut packer = Packer::new(&runner, lease, folders);
         let mut jobs = Vec::new();
-        for (recorded, pending) in record.scenarios.iter().zip(pending) {
+        let groups = record.scenarios.iter().zip(pending).flat_map(|(recorded, pending)| {
+            self.groups(recorded, pending).into_iter().map(move |group| (recorded, group))
+        });
+        for (recorded, pending) in groups {
             let mut job = Prepared { recorded, pending: pending.clone(), packed: HashMap::new() };
-            for variant in rerun::with_compared(recorded, pending, None) {
+            for variant in rerun::with_compared(recorded, &pending, None) {
                 let packed = match options.url {
                     Some(_) => Ok(Packed::default()),
                     None => packer.pack(&recorded.scenario.variants[variant]).await,

@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::record::{
-    BUILD_LOG_FILE, Entry, JOURNAL_FILE, LOG_FILE, LOST, REFERENCE_LOG_FILE, SEAL_FILE, Seal,
-    Secrets, VariantRecord, Writer,
+    BUILD_LOG_FILE, Entry, JOURNAL_FILE, LOG_FILE, LOST, OomKill, REFERENCE_LOG_FILE, Round,
+    SEAL_FILE, Scope, Seal, Secrets, Usage, VariantRecord, Writer,
 };
-use crate::scenario::Plan;
+use crate::scenario::{Plan, Size};
 use crate::util::text;
 
 pub fn append(dir: &Path, name: &str, bytes: &[u8]) -> Result<()> {
@@ -67,19 +67,62 @@ pub fn lose(dir: &Path, target: &str, reason: &str, secrets: &Secrets) -> Result
     fail(dir, format!("{LOST}{target}: {reason}"), secrets)
 }
 
-/// Of what had arrived, the logs and the host are kept. The rounds are not: whatever cut the work
-/// short may have struck the engine first.
 pub fn fail(dir: &Path, error: String, secrets: &Secrets) -> Result<()> {
-    let arrived = VariantRecord::open_unchecked(dir);
+    let placement = VariantRecord::open_unchecked(dir).placement;
+    let placed = placement.map(|it| Entry::Placed(Box::new(it)));
+    replace(dir, placed.into_iter().chain([Entry::Error(error)]), secrets)
+}
+
+/// What has arrived about the host, the engine and the models.
+pub fn facts(dir: &Path) -> Vec<Entry> {
+    let VariantRecord { placement, engine, model, models, .. } = VariantRecord::open_unchecked(dir);
+    let first = [
+        placement.map(|it| Entry::Placed(Box::new(it))),
+        engine.map(|it| Entry::Built(Box::new(it))),
+        model.map(Entry::Model),
+    ];
+    let others = models.into_iter().map(|(name, facts)| Entry::OtherModel(name, facts));
+    first.into_iter().flatten().chain(others).collect()
+}
+
+/// Seals an OOM kill that the agent did not live to write down, as the variant's only round.
+pub fn run_out_of_memory(
+    dir: &Path,
+    facts: &[Entry],
+    limit: Size,
+    secrets: &Secrets,
+) -> Result<()> {
+    let limits = [("memory_max".to_owned(), limit.to_string())].into();
+    let round = Round {
+        id: 0,
+        repeat: 0,
+        step: None,
+        index: 0,
+        engine: None,
+        began: 0,
+        ended: 0,
+        before: Usage::default(),
+        after: Usage::default(),
+        memory_sampled: None,
+        device_memory: None,
+    };
+    let entries = [
+        Entry::Scope(Scope { watches_memory: true, limits, ..Scope::default() }),
+        Entry::OomKill(OomKill { round: 0, at: 0, count: 1 }),
+        Entry::Round(round),
+    ];
+    replace(dir, facts.iter().cloned().chain(entries), secrets)
+}
+
+/// Of what had arrived, the logs are kept. The rounds are not: whatever cut the work short may
+/// have struck the engine first.
+fn replace(dir: &Path, mut entries: impl Iterator<Item = Entry>, secrets: &Secrets) -> Result<()> {
     let aside = tempfile::Builder::new().prefix(".lost-").tempdir_in(dir.with_file_name(""))?;
     let mut logs = vec![LOG_FILE, BUILD_LOG_FILE, REFERENCE_LOG_FILE];
     logs.retain(|name| fs::rename(dir.join(name), aside.path().join(name)).is_ok());
 
     let record = Writer::create(dir, secrets.clone())?;
     logs.iter().try_for_each(|name| fs::rename(aside.path().join(name), dir.join(name)))?;
-    if let Some(placement) = arrived.placement {
-        record.write(Entry::Placed(Box::new(placement)))?;
-    }
-    record.write(Entry::Error(error))?;
+    entries.try_for_each(|entry| record.write(entry))?;
     record.seal()
 }

@@ -63,6 +63,8 @@ pub enum Report {
     Append(String),
     /// All files are sent, and this is their seal.
     Finished(String),
+    /// All that the variant needs is in the cache, and no more was asked.
+    Installed,
     /// The variant has no result, through no fault of the engine. The agent can take the next.
     Failed {
         reason: String,

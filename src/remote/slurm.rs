@@ -1,16 +1,20 @@
 //! Slurm, through `srun`, `squeue` and `scancel`.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fmt;
-use std::process::Stdio;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::{Result, bail};
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::Target;
-use super::ssh::Prompts;
+use super::ssh::{Login, Prompts};
+use super::transport::{Stage, Transport};
 use crate::progress::Progress;
 use crate::scenario::Plan;
 use crate::scenario::library::LibraryKind;
@@ -53,7 +57,12 @@ impl FromStr for Gres {
 
 impl Slurm {
     /// One job that has room for each of `plans` in turn.
-    pub(super) fn job(&self, title: &str, plans: &[&Plan]) -> Job {
+    pub(super) fn job<'a>(
+        &self,
+        title: &str,
+        plans: &[&Plan],
+        login: Option<Login<'a>>,
+    ) -> Job<'a> {
         let name = format!("reprolab-{}-{:012x}", slug(title), fastrand::u64(..1 << 48));
         let cpus = plans.iter().filter_map(|plan| cpus(plan)).max();
         let memory = plans.iter().filter_map(|plan| memory(plan, cpus.unwrap_or(1))).max();
@@ -70,7 +79,7 @@ impl Slurm {
         }
         srun.extend(self.args.iter().cloned());
         srun.extend(["--nodes=1".into(), "--ntasks=1".into(), format!("--job-name={name}")]);
-        Job { name, srun }
+        Job { name, srun, login }
     }
 
     /// The most of each resource that any of the plans needs.
@@ -109,7 +118,7 @@ fn memory(plan: &Plan, cpus: u64) -> Option<u64> {
 }
 
 /// Those that would redirect or label the link, or put the work into a job that the user is in.
-pub fn misleading_variables() -> Vec<OsString> {
+fn misleading_variables() -> Vec<OsString> {
     let in_job = std::env::var_os("SLURM_JOB_ID").is_some();
     let misleads = |name: &OsString| match name.to_str().and_then(|n| n.strip_prefix("SLURM_")) {
         None | Some("CONF" | "CONF_SERVER" | "CLUSTERS" | "JWT") => false,
@@ -119,21 +128,23 @@ pub fn misleading_variables() -> Vec<OsString> {
     std::env::vars_os().map(|(name, _)| name).filter(misleads).collect()
 }
 
-pub struct Job {
+pub struct Job<'a> {
     /// Unique, so that the job can be found before srun has told its number.
     name: String,
     /// The command to put before the job's own.
-    pub srun: Vec<String>,
+    srun: Vec<String>,
+    /// None where this host has Slurm's commands.
+    login: Option<Login<'a>>,
 }
 
-pub struct State {
+struct State {
     id: String,
     state: String,
     reason: String,
 }
 
 impl State {
-    pub fn is_running(&self) -> bool {
+    fn is_running(&self) -> bool {
         self.state == "RUNNING"
     }
 }
@@ -145,31 +156,24 @@ impl fmt::Display for State {
     }
 }
 
-impl Job {
-    /// None if Slurm doesn't answer, or doesn't know the job.
-    pub async fn state(&self, target: &Target) -> Option<State> {
-        let squeue = ["squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r"];
-        let listed = self.ask(target, &squeue).await?;
-        let mut fields = listed.lines().last()?.splitn(3, '|').map(|field| field.trim().to_owned());
-        Some(State { id: fields.next()?, state: fields.next()?, reason: fields.next()? })
+#[async_trait(?Send)]
+impl Transport for Job<'_> {
+    fn program(&self) -> (&'static str, &'static str) {
+        let own = ("srun", "go through a login host, with --on slurm://LOGIN-HOST/PARTITION");
+        self.login.as_ref().map_or(own, Login::program)
     }
 
-    pub async fn cancel(&self, target: &Target) {
-        self.ask(target, &["scancel", "--quiet"]).await;
+    async fn command(&self, _: Stage, argv: &[String], _: &Progress) -> Result<Command> {
+        Ok(self.on_login_host(&[&self.srun, argv].concat(), Prompts::Allowed))
     }
 
-    /// Shows why the job waits, until it is dropped.
-    pub async fn show_queue(
-        &self,
-        target: &Target,
-        progress: &Progress,
-    ) -> std::convert::Infallible {
+    async fn show_queue(&self, progress: &Progress) -> Infallible {
         let (mut pause, mut shown) = (Duration::from_secs(1), String::new());
         loop {
             tokio::time::sleep(pause).await;
             // The controller serves a whole cluster.
             pause = (pause * 2).min(Duration::from_secs(30));
-            let waiting = self.state(target).await.filter(|state| !state.is_running());
+            let waiting = self.state().await.filter(|state| !state.is_running());
             if let Some(text) = waiting.map(|state| state.to_string()).filter(|text| *text != shown)
             {
                 progress.activity(&text);
@@ -178,10 +182,51 @@ impl Job {
         }
     }
 
-    async fn ask(&self, target: &Target, words: &[&str]) -> Option<String> {
+    /// Slurm marks a job as ended before it signals the job's processes. So if the job is running
+    /// now, Slurm had no hand in what happened to the engine.
+    async fn confirm(&self) -> Result<()> {
+        match self.state().await {
+            Some(state) if !state.is_running() => bail!("{state}"),
+            _ => Ok(()),
+        }
+    }
+
+    /// srun has no exit code for this.
+    fn remedy(&self, line: &str) -> Option<&'static str> {
+        line.contains("Invalid generic resource")
+            .then_some("--slurm-gres says what the cluster calls a device")
+    }
+
+    async fn cancel(&self) {
+        self.ask(&["scancel", "--quiet"]).await;
+    }
+}
+
+impl Job<'_> {
+    fn on_login_host(&self, argv: &[String], prompts: Prompts) -> Command {
+        if let Some(login) = &self.login {
+            return login.run(argv, prompts);
+        }
+        let mut command = Command::new(&argv[0]);
+        command.args(&argv[1..]).process_group(0);
+        for name in misleading_variables() {
+            command.env_remove(name);
+        }
+        command
+    }
+
+    /// None if Slurm doesn't answer, or doesn't know the job.
+    async fn state(&self) -> Option<State> {
+        let squeue = ["squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r"];
+        let listed = self.ask(&squeue).await?;
+        let mut fields = listed.lines().last()?.splitn(3, '|').map(|field| field.trim().to_owned());
+        Some(State { id: fields.next()?, state: fields.next()?, reason: fields.next()? })
+    }
+
+    async fn ask(&self, words: &[&str]) -> Option<String> {
         let mut argv: Vec<String> = words.iter().map(|word| word.to_string()).collect();
         argv.push(format!("--name={}", self.name));
-        let mut command = tokio::process::Command::from(target.command(&argv, Prompts::Never));
+        let mut command = tokio::process::Command::from(self.on_login_host(&argv, Prompts::Never));
         let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
         let output = tokio::time::timeout(Duration::from_secs(30), output).await.ok()?.ok()?;
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())

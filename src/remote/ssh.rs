@@ -9,10 +9,14 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use anyhow::Result;
+use async_trait::async_trait;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::transport::{Stage, Transport};
+use crate::progress::Progress;
 use crate::util::text::shell_line;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -28,16 +32,33 @@ pub enum Prompts {
     Never,
 }
 
-impl Ssh {
-    pub(super) fn command(&self, argv: &[String], prompts: Prompts, patience: Duration) -> Command {
+pub struct Login<'a> {
+    pub ssh: &'a Ssh,
+    pub patience: Duration,
+}
+
+#[async_trait(?Send)]
+impl Transport for Login<'_> {
+    fn program(&self) -> (&'static str, &'static str) {
+        ("ssh", "install OpenSSH's client")
+    }
+
+    async fn command(&self, _: Stage, argv: &[String], _: &Progress) -> Result<Command> {
+        Ok(self.run(argv, Prompts::Allowed))
+    }
+}
+
+impl Login<'_> {
+    pub fn run(&self, argv: &[String], prompts: Prompts) -> Command {
+        let Self { ssh: Ssh { host, config }, patience } = self;
         let mut command = Command::new("ssh");
-        if let Some(config) = &self.config {
+        if let Some(config) = config {
             command.arg("-F").arg(config);
         }
-        if let Some(user) = &self.host.user {
+        if let Some(user) = &host.user {
             command.args(["-l", user]);
         }
-        if let Some(port) = self.host.port {
+        if let Some(port) = host.port {
             command.args(["-p", &port.to_string()]);
         }
         if prompts == Prompts::Never {
@@ -47,7 +68,7 @@ impl Ssh {
         command
             .args(["-T", "-oRemoteCommand=none", "-oServerAliveCountMax=3"])
             .arg(format!("-oServerAliveInterval={}", patience.as_secs().max(1)))
-            .args(["--", &self.host.name, &format!("exec {}", shell_line(argv))]);
+            .args(["--", &host.name, &format!("exec {}", shell_line(argv))]);
         // It stays in the terminal's process group, where it can prompt, so it must ignore Ctrl-C.
         // SAFETY: between fork and exec, this makes one system call, and installs no handler.
         unsafe {

@@ -1,51 +1,61 @@
 //! Where `--on` points.
 
 use std::fmt;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 use std::str::FromStr;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::ssh::{Host, Prompts};
-use super::{Slurm, Ssh};
+use super::kubernetes::{self, Namespace};
+use super::ssh::{Host, Login};
+use super::transport::{Transport, Wanted};
+use super::{Kubernetes, Slurm, Ssh};
 use crate::scenario::Time;
 
-/// A host, a partition, or a partition behind a login host.
+/// A host, a partition, a partition behind a login host, or a namespace.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Target {
     pub ssh: Option<Ssh>,
     pub slurm: Option<Slurm>,
+    pub kubernetes: Option<Kubernetes>,
     /// What to upload in place of the running binary.
     pub binary: Option<PathBuf>,
     pub lost_after: Time,
 }
 
 impl Target {
-    /// Runs `argv` on the target's host, which for a plain `slurm://` is this one.
-    ///
-    /// Ctrl-C doesn't reach the command: it must last until the far side has cleaned up.
-    pub(super) fn command(&self, argv: &[String], prompts: Prompts) -> Command {
-        if let Some(ssh) = &self.ssh {
-            return ssh.command(argv, prompts, self.lost_after.0);
-        }
-        let mut command = Command::new(&argv[0]);
-        command.args(&argv[1..]).process_group(0);
-        for name in super::slurm::misleading_variables() {
-            command.env_remove(name);
-        }
-        command
+    /// Whether a scheduler finds the host, and waits for its devices.
+    pub fn is_scheduled(&self) -> bool {
+        self.slurm.is_some() || self.kubernetes.is_some()
+    }
+
+    /// Whether each variant has a place of its own. Otherwise a scenario's variants share one.
+    pub fn spreads_variants(&self) -> bool {
+        self.kubernetes.is_some()
+    }
+
+    pub(super) fn transport(&self, wanted: &Wanted) -> Result<Box<dyn Transport + '_>> {
+        let login = self.ssh.as_ref().map(|ssh| Login { ssh, patience: self.lost_after.0 });
+        Ok(match (&self.kubernetes, &self.slurm, login) {
+            (Some(cluster), ..) => {
+                Box::new(kubernetes::Job::new(cluster, wanted, self.lost_after)?)
+            }
+            (None, Some(slurm), login) => Box::new(slurm.job(wanted.title, wanted.plans, login)),
+            (None, None, Some(login)) => Box::new(login),
+            (None, None, None) => anyhow::bail!("the run names no target"),
+        })
     }
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match (&self.ssh, &self.slurm) {
-            (Some(ssh), Some(slurm)) => write!(out, "slurm://{}/{}", ssh.host, slurm.partition),
-            (Some(ssh), None) => write!(out, "ssh://{}", ssh.host),
-            (None, Some(slurm)) => write!(out, "slurm://{}", slurm.partition),
-            (None, None) => out.write_str("local"),
+        match (&self.kubernetes, &self.ssh, &self.slurm) {
+            (Some(cluster), ..) => write!(out, "k8s://{}", cluster.namespace),
+            (_, Some(ssh), Some(slurm)) => write!(out, "slurm://{}/{}", ssh.host, slurm.partition),
+            (_, Some(ssh), None) => write!(out, "ssh://{}", ssh.host),
+            (_, None, Some(slurm)) => write!(out, "slurm://{}", slurm.partition),
+            (_, None, None) => out.write_str("local"),
         }
     }
 }
@@ -55,6 +65,7 @@ impl fmt::Display for Target {
 pub struct Address {
     pub host: Option<Host>,
     pub partition: Option<String>,
+    pub namespace: Option<Namespace>,
 }
 
 impl FromStr for Address {
@@ -68,7 +79,14 @@ impl FromStr for Address {
                 Some((host, partition)) => (Some(host), Some(partition)),
                 None => (None, Some(rest)),
             },
-            _ => return Err("write it like ssh://HOST or slurm://PARTITION"),
+            Some(("k8s", rest)) => {
+                return Ok(Self { namespace: Some(rest.parse()?), ..Self::default() });
+            }
+            _ => {
+                return Err(
+                    "write it like ssh://HOST, slurm://PARTITION or k8s://CONTEXT/NAMESPACE",
+                );
+            }
         };
         let fits = |c: char| c.is_ascii_alphanumeric() || "-_.,".contains(c);
         if partition.is_some_and(|name| !name.chars().all(fits)) {
@@ -77,6 +95,7 @@ impl FromStr for Address {
         Ok(Self {
             host: host.map(str::parse).transpose()?,
             partition: partition.map(str::to_owned),
+            namespace: None,
         })
     }
 }

@@ -83,6 +83,9 @@ pub fn flags(plan: &Plan, record: &VariantRecord) -> Facts {
     let mut facts = Facts::default();
     if plan.serves() && !record.is_external() {
         facts.add("serve", shell_line(&plan.lab.serve));
+        for (index, command) in plan.lab.after_start.iter().enumerate() {
+            facts.add(format!("after start {}", index + 1), shell_line(command));
+        }
         facts.add("args", shell_line(&plan.args));
     }
     for (name, value) in plan.lab.env.iter().chain(&plan.env) {

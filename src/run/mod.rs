@@ -45,7 +45,7 @@ impl Executor {
             None => local::can_run_here(plan, &self.options),
             // A job waits for its devices. What a plain host has shows only there.
             Some(target) => {
-                target.slurm.is_some() || self.options.url.is_some() || plan.lab.needs.is_empty()
+                target.is_scheduled() || self.options.url.is_some() || plan.lab.needs.is_empty()
             }
         };
         let sure: Vec<&Plan> = plans.iter().copied().filter(is_sure_to_run).collect();

@@ -21,7 +21,7 @@ use tokio::sync::{mpsc, watch};
 use super::cgroup::Cgroup;
 use super::kill::{MARK, kill_until_gone, marked};
 use super::lease::{Lease, Resource};
-use super::{Child, Command, Runtime, Sandbox, Spec, port};
+use super::{Child, Command, Pod, Runtime, Sandbox, Spec, port};
 use crate::error::LabError;
 use crate::record::{Exit, Output, Stream};
 use crate::scenario::Env;
@@ -61,6 +61,11 @@ impl Runtime for ProcessRuntime {
         lease.add(Resource::Processes(lease.id.clone()))?;
         let (cgroup, unenforced) = match self {
             Self::Trusted => (None, BTreeMap::new()),
+            Self::Confined if Pod::this().is_some() => {
+                let cgroup = Cgroup::of_process("self");
+                let unenforced = Pod::unenforced(cgroup.as_ref(), &spec.limits);
+                (cgroup, unenforced)
+            }
             Self::Confined => match Cgroup::create(&mut lease, &spec.limits) {
                 Ok(cgroup) => {
                     let unenforced = cgroup.apply(&spec.limits);
@@ -105,8 +110,18 @@ struct ProcessSandbox {
 }
 
 impl ProcessSandbox {
+    /// A pod's cgroup holds this process too, so it can't be joined or emptied.
+    fn own_cgroup(&self) -> Option<&Cgroup> {
+        self.cgroup.as_ref().filter(|_| Pod::this().is_none())
+    }
+
+    /// A pod's environment is its image's, which the engine in it relies on.
+    fn inherits_all(&self) -> bool {
+        self.kind == ProcessRuntime::Trusted || Pod::this().is_some()
+    }
+
     fn pids(&self) -> Vec<i32> {
-        match &self.cgroup {
+        match self.own_cgroup() {
             Some(cgroup) => cgroup.pids(),
             None => marked(&self.lease.id, &self.sessions.borrow()),
         }
@@ -115,7 +130,7 @@ impl ProcessSandbox {
     fn prepare(&self, command: &Command) -> Result<std::process::Command> {
         let (program, args) = command.argv.split_first().context("the command is empty")?;
         let mut process = std::process::Command::new(program);
-        if self.kind == ProcessRuntime::Confined {
+        if !self.inherits_all() {
             process
                 .env_clear()
                 .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
@@ -130,15 +145,15 @@ impl ProcessSandbox {
             .env(MARK, &self.lease.id)
             .current_dir(&command.cwd);
         for (name, entry) in &command.prepended {
-            let is_inherited = self.kind == ProcessRuntime::Trusted || INHERITED.contains(name);
+            let is_inherited = self.inherits_all() || INHERITED.contains(name);
             let inherited = std::env::var(name).ok().filter(|_| is_inherited);
             let rest = command.env.get(*name).cloned().or(inherited).filter(|it| !it.is_empty());
             process.env(name, rest.map_or(entry.clone(), |rest| format!("{entry}:{rest}")));
         }
         process.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut join_files =
-            self.cgroup.as_ref().map(Cgroup::open_join_files).transpose()?.unwrap_or_default();
-        let fixed_addresses = self.fixed_addresses;
+            self.own_cgroup().map(Cgroup::open_join_files).transpose()?.unwrap_or_default();
+        let (fixed_addresses, is_in_pod) = (self.fixed_addresses, Pod::this().is_some());
         // SAFETY: between fork and exec, this only makes system calls; it neither allocates nor
         // locks.
         unsafe {
@@ -148,6 +163,10 @@ impl ProcessSandbox {
                 nix::unistd::setsid()?;
                 if fixed_addresses {
                     personality::set(Persona::ADDR_NO_RANDOMIZE).ok();
+                }
+                // If the OOM killer takes one process, it should not be the one that keeps the record.
+                if is_in_pod {
+                    fs::write("/proc/self/oom_score_adj", "1000").ok();
                 }
                 join_files.iter_mut().try_for_each(|file| file.write_all(b"0"))
             });

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
+use super::Pod;
 use super::docker::{self, DockerRuntime};
 use crate::error::LabError;
 use crate::progress::{Interrupted, Progress};
@@ -34,6 +35,9 @@ pub async fn choose(
 ) -> Result<Choice> {
     use RuntimeKind::{Docker, Process};
     let process = |reason: String| Ok(Choice { docker: None, reason });
+    if let Some(pod) = Pod::this() {
+        return process(format!("in a pod of {}", pod.image));
+    }
     if plan.source.is_none() && plan.lab.image.is_none() {
         return process("the lab has no source or image".into());
     }
@@ -65,16 +69,19 @@ pub async fn choose(
     };
     match decided {
         Some((Process, why)) => process(why.into()),
-        Some((Docker, why)) => Ok(Choice {
-            docker: Some(open(true).await.context("can't use Docker")?),
-            reason: why.into(),
-        }),
+        Some((Docker, why)) => {
+            let docker = open(true).await.context("can't use Docker")?;
+            Ok(Choice {
+                reason: format!("{why}; {}", docker.daemon().title()),
+                docker: Some(docker),
+            })
+        }
         None if !allow_unenforced_limits && needs_root_in_docker(plan).await => {
             process("auto: in Docker, only root can set these limits".into())
         }
         None => match open(false).await {
             Ok(docker) => Ok(Choice {
-                reason: format!("auto: Docker {} answers and has the image", docker.version()),
+                reason: format!("auto: {} answers and has the image", docker.daemon().title()),
                 docker: Some(docker),
             }),
             Err(error)

@@ -50,6 +50,9 @@ pub struct Profile {
     pub env: Env,
     /// Slurm's usual name for it.
     pub gres: Option<String>,
+    /// What its device plugin calls it in Kubernetes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
     /// The fact that Slurm's lists of GPUs give.
     pub slurm_numbers: Option<String>,
     #[serde(default)]

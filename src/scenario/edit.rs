@@ -21,6 +21,8 @@ pub fn with_edited_checks(recorded: &Scenario, edited: &Scenario) -> Result<Scen
         plan.switched_off = new.switched_off.clone();
         plan.fail_on = new.fail_on.clone();
         plan.lab.ignored_formats = new.lab.ignored_formats.clone();
+        plan.lab.ignored_keys = new.lab.ignored_keys.clone();
+        plan.lab.omits_done = new.lab.omits_done;
         plan.goldens = new.goldens.clone();
         for step in &mut plan.steps {
             let Action::Send(load) = &mut step.action else { continue };

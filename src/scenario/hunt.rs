@@ -44,6 +44,12 @@ pub struct Hunting {
     pub jobs: Option<NonZeroU32>,
 }
 
+impl Hunting {
+    pub fn cases_per_engine(&self) -> u64 {
+        self.cases_per_engine.map_or(48, |count| count.get().into())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FlagSet {
@@ -58,6 +64,9 @@ pub struct HuntOrder {
     pub cases: Option<u64>,
     pub budget: Option<Time>,
     pub jobs: Option<NonZeroU32>,
+    /// Where several hosts share a hunt: which of them this is, from 0, and how many there are.
+    #[serde(default)]
+    pub part: Option<(u32, u32)>,
     /// The lab's own, by name. Empty if the plan has the user's, or needs none.
     pub models: IndexMap<String, Model>,
     /// Findings of an earlier hunt, to try first. As JSON text, which no template touches.

@@ -33,6 +33,18 @@ pub struct Lab {
     /// The path that gives 200 once the server is ready. Default: /health.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ready: Option<String>,
+    /// Commands that run once the server answers, and before it counts as ready.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after_start: Vec<Argv>,
+    /// By name: what is written in `{{ state }}` before the server starts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: IndexMap<String, String>,
+    /// Whether the engine is known to end an OpenAI stream without `[DONE]`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub omits_done: bool,
+    /// Keys of a request that the engine is documented to ignore. No reply is held to them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignored_keys: Vec<String>,
     /// Values of a JSON Schema's `format` that the engine is documented not to enforce.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignored_formats: Vec<String>,

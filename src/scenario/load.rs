@@ -405,6 +405,7 @@ impl Loader {
         if has_no_model || plan.lab.no_model_with.iter().any(is_given) {
             plan.serve_no_model();
         }
+        plan.files = std::mem::take(&mut plan.lab.files).into_iter().chain(plan.files).collect();
         validate::plan(&plan, &written, &self.variant_names)?;
         plan.narrow();
         validate::saved_names(&plan, &written, &saved)?;

@@ -193,6 +193,11 @@ impl Plan {
         [&self.lab.serve[..], &self.args[..]].concat()
     }
 
+    /// The server's command, and those that follow it before it is ready.
+    pub fn start_commands(&self) -> Vec<Argv> {
+        [&[self.serve_command()], &self.lab.after_start[..]].concat()
+    }
+
     /// How many rounds a step has in each repeat, unless it runs for a duration.
     pub fn rounds(&self, step: &Step) -> u32 {
         match step.rounds() {
@@ -209,7 +214,7 @@ impl Plan {
 
     /// All that a run fills templates in.
     pub fn as_run(&self) -> impl Serialize {
-        (self.serve_command(), &self.env, &self.setup, &self.steps, &self.files, &self.services)
+        (self.start_commands(), &self.env, &self.setup, &self.steps, &self.files, &self.services)
     }
 
     pub fn service_listens(&self, name: &str) -> bool {
@@ -221,8 +226,15 @@ impl Plan {
         self.leaf_checks().filter_map(Check::header).map(str::to_lowercase).collect()
     }
 
-    /// Takes `{{ model }}` out of the lab's command, with the flag before it.
+    /// Takes `{{ model }}` out of the lab's command, with the flag before it, and drops the lab's
+    /// files and commands that hand it over.
     pub(super) fn serve_no_model(&mut self) {
+        let names_model = |text: &String| text.contains("{{ model }}");
+        let dropped = self.lab.files.iter().filter(|(_, text)| names_model(text));
+        let dropped: Vec<String> = dropped.map(|(name, _)| name.clone()).collect();
+        self.lab.files.retain(|name, _| !dropped.contains(name));
+        let needs_model = |word: &String| names_model(word) || dropped.contains(word);
+        self.lab.after_start.retain(|argv| !argv.iter().any(needs_model));
         let serve = &mut self.lab.serve;
         let Some(at) = serve.iter().position(|word| word.contains("{{ model }}")) else { return };
         let has_flag = at > 0 && serve[at - 1].starts_with('-') && !serve[at].starts_with('-');

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 
 use super::{reference, rescore};
-use crate::dialect::forcing::FORCED_TOKENS;
 use crate::dialect::scoring;
 use crate::engine::{HttpRequest, Installation, LiveEngine};
 use crate::progress::Progress;
@@ -53,9 +52,8 @@ async fn force_text(engine: &LiveEngine, is_control: bool) -> Result<()> {
         "forcing tokens"
     });
     let scorer = reference::scorer(engine);
-    let all = scorer.tokenize(TEXT, true).await?;
-    let ids = all.get(..FORCED_TOKENS).context("the tokenizer gave too few tokens")?;
-    let (digest, places) = (digest::of_json(&(ids, scorer.api)), scorer.force(ids).await?);
+    let (split, places) = scorer.force(TEXT).await?;
+    let digest = digest::of_json(&(split, scorer.api));
     engine.record.write(Entry::Distributions(Distributions { is_control, digest, places }))
 }
 

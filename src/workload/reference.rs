@@ -15,6 +15,7 @@ use crate::scenario::Plan;
 
 /// Of each request's prompts, this many are measured.
 const MAX_MEASURED: u64 = 2000;
+const MAX_COUNTED_IN_CHATS: u64 = 32;
 const MAX_MEASURED_TOKENS: u64 = 4_000_000;
 /// For a step that sends for a duration, and so has no count.
 const MEASURED_FOR_DURATION: u64 = 200;
@@ -72,7 +73,19 @@ pub async fn measure_prompts(
     plan: &Plan,
     prompts: &mut Prompts,
 ) -> Result<()> {
-    let length = async |text: &str| Ok(scorer(engine).tokenize(text, false).await?.len());
+    if plan.requests().all(|(_, request)| request.seeded().is_none()) {
+        return Ok(());
+    }
+    let scorer = scorer(engine);
+    let has_tokenizer = scorer.api.takes_tokens() || scorer.tokenize("a", false).await.is_ok();
+    // A letter is one token in any vocabulary, so the rest is the chat template's.
+    let of_template =
+        if has_tokenizer { 0 } else { scorer.count_in_chat("a").await?.saturating_sub(1) };
+    let length = async |text: &str| match has_tokenizer {
+        true => Ok(scorer.tokenize(text, false).await?.len()),
+        false => Ok(scorer.count_in_chat(text).await?.saturating_sub(of_template) as usize),
+    };
+    let most = if has_tokenizer { MAX_MEASURED } else { MAX_COUNTED_IN_CHATS };
     for step in &plan.steps {
         for (name, request) in step.requests() {
             let Some(seeded) = request.seeded() else { continue };
@@ -82,8 +95,7 @@ pub async fn measure_prompts(
                 Some(_) => MEASURED_FOR_DURATION,
                 None => factors.into_iter().fold(1, u64::saturating_mul),
             };
-            let count =
-                planned.min(MAX_MEASURED).min(MAX_MEASURED_TOKENS / u64::from(seeded.tokens.get()));
+            let count = planned.min(most).min(MAX_MEASURED_TOKENS / u64::from(seeded.tokens.get()));
             prompts.measure(name, seeded, count, length).await?;
         }
     }

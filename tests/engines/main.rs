@@ -9,6 +9,7 @@ mod hunt;
 mod install;
 mod llama;
 mod locate;
+mod programs;
 mod remote;
 mod reports;
 #[path = "../support/mod.rs"]

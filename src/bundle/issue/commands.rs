@@ -90,7 +90,9 @@ impl<'a> Commands<'a> {
             .chain(plan.setup.iter().map(line))
             .chain(services)
             .chain(serve.iter().map(line));
-        lines.collect::<Vec<_>>().join("\n")
+        let later = plan.lab.after_start.iter().filter(|_| serve.is_some()).map(line);
+        let heading = later.clone().take(1).map(|_| "# When it answers, in another shell:".into());
+        lines.chain(heading).chain(later).collect::<Vec<_>>().join("\n")
     }
 
     /// What the reader must fill in.

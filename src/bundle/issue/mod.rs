@@ -69,6 +69,7 @@ impl Issue<'_> {
         };
         let (title, sections) = match () {
             () if follows("vllm", Api::Vllm) => ("[Bug]:", self.vllm()),
+            () if follows("ollama", Api::Ollama) => ("", self.ollama()),
             () if !follows("llama.cpp", Api::LlamaCpp) => ("Bug:", self.plain()),
             () if self.is_about_serving() => ("Misc. bug:", self.llama_misc()),
             () => ("Eval bug:", self.llama_eval()),
@@ -76,10 +77,13 @@ impl Issue<'_> {
         let sections = sections.iter().map(|(heading, body)| {
             format!("\n### {heading}\n\n{}\n", if body.is_empty() { "_No response_" } else { body })
         });
-        format!(
-            "<!-- Begin the title with \"{title}\". Each heading is a field of the issue form. \
-             -->\n"
-        ) + &sections.collect::<String>()
+        let title = if title.is_empty() {
+            String::new()
+        } else {
+            format!("Begin the title with \"{title}\". ")
+        };
+        format!("<!-- {title}Each heading is a field of the issue form. -->\n")
+            + &sections.collect::<String>()
     }
 
     /// llama.cpp's "Eval bug" is for wrong output and for crashes while a model runs.
@@ -142,6 +146,18 @@ impl Issue<'_> {
                 "- [ ] I searched the existing issues, and asked the documentation's chatbot."
                     .into(),
             ),
+        ]
+    }
+
+    fn ollama(&self) -> Vec<(&'static str, String)> {
+        let facts = [self.commands(), self.findings(), self.model(), self.first_bad()];
+        vec![
+            ("What is the issue?", paragraphs([DESCRIBE.into()].into_iter().chain(facts))),
+            ("Relevant log output", self.log()),
+            ("OS", self.system()),
+            ("GPU", String::new()),
+            ("CPU", self.hardware()),
+            ("Ollama version", self.version()),
         ]
     }
 

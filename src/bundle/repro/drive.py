@@ -130,6 +130,8 @@ class Run:
                     return "not ready after its time"
                 return f"{describe_exit(ended)} before it was ready"
             time.sleep(0.05)
+        if self.engine:
+            self.run_all("after_start")
         listing = parse(self.client(30).send(Request("", 0, "GET", "/v1/models", headers)).body)
         try:
             self.served_model = listing["data"][0]["id"]
@@ -176,6 +178,14 @@ class Run:
                 texts[name] = file.read().decode(errors="surrogateescape")
         return status, texts
 
+    def run_all(self, key: str) -> None:
+        for argv in self.plan[key]:
+            status, texts = self.probe(argv, {}, None)
+            if status:
+                raise SetupError(
+                    f"{key} failed: {argv[0]} {describe_exit(status)}\n{texts['stderr']}"
+                )
+
     def repeat(self, number: int, rounds: list[dict[str, Any]]) -> None:
         self.place.values["state"] = str(self.folder / f"state-{number + 1}")
         Path(self.place.values["state"]).mkdir()
@@ -184,12 +194,7 @@ class Run:
             file = Path(self.place.values["state"], name)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(self.place.fill(text), encoding="utf-8")
-        for argv in self.plan["setup"]:
-            status, texts = self.probe(argv, {}, None)
-            if status:
-                raise SetupError(
-                    f"setup failed: {argv[0]} {describe_exit(status)}\n{texts['stderr']}"
-                )
+        self.run_all("setup")
         for recorded in rounds:
             step = self.plan["steps"][recorded["step"]]
             if step["restart"]:

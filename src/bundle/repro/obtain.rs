@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::shell::{quote, word, words};
 use crate::bundle::variant::BundledVariant;
 use crate::scenario::template::names_in;
-use crate::scenario::{Image, Model, Plan, RuntimeKind, Source, Tools};
+use crate::scenario::{Image, Model, Plan, Source, Tools};
 use crate::util::digest;
 
 /// For a derived image that names no base.
@@ -311,15 +311,9 @@ impl Script<'_> {
     /// Only where the image is a part of the engine or brings its drivers.
     fn container(&mut self) {
         let (plan, limits) = (self.plan, &self.plan.limits);
-        let ran_as_process = self
-            .subject
-            .record
-            .placement
-            .as_ref()
-            .is_some_and(|placed| placed.runtime == Some(RuntimeKind::Process));
         let engine_image = plan.engine_image();
         match (engine_image, &plan.lab.image) {
-            _ if ran_as_process => return,
+            _ if self.subject.record.ran_on_the_host() => return,
             (None, None) => return,
             (Some(name), None | Some(Image::Named(_))) => {
                 self.line(format!("image={}", quote(name)))

@@ -64,6 +64,7 @@ pub fn plan(
         "bodies": record.dir.strip_prefix(root)?.join(REPLIES_FILE),
         "served_model": record.served_model(),
         "serve": plan.serve_command(),
+        "after_start": plan.lab.after_start,
         "env": plan.env,
         "setup": plan.setup,
         "files": plan.files,

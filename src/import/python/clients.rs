@@ -1,4 +1,4 @@
-//! The calls of openai, anthropic, requests and httpx, as the HTTP requests that they make.
+//! The calls of openai, anthropic, ollama, requests and httpx, as the HTTP requests that they make.
 
 use serde_json::{Map, Value, json};
 use tree_sitter::Node;
@@ -25,6 +25,9 @@ const ROUTES: [(&str, &str); 11] = [
     ("messages", "/v1/messages"),
     ("models", "/models"),
 ];
+/// Each is named like its route, and takes the model and then this.
+const OLLAMA_CALLS: [(&str, &str); 4] =
+    [("chat", "messages"), ("generate", "prompt"), ("embed", "input"), ("embeddings", "prompt")];
 
 fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
@@ -74,7 +77,10 @@ impl<'a> Script<'a> {
     ) -> Option<Value> {
         let (owner, method) = name.rsplit_once('.').unwrap_or(("", name));
         let is_http = ["requests", "httpx", "aiohttp"].contains(&owner);
+        let is_ollama =
+            owner == "ollama" || (owner.is_empty() && self.source.contains("from ollama import"));
         let kind = match method.trim_start_matches("Async") {
+            "Client" if is_ollama => Some("ollama"),
             "OpenAI" | "Anthropic" => Some("sdk"),
             "Client" if owner == "openai" || owner == "anthropic" => Some("sdk"),
             "Client" | "Session" | "ClientSession" if is_http || owner.is_empty() => Some("http"),
@@ -90,8 +96,11 @@ impl<'a> Script<'a> {
         let sends = method == "post"
             || ((is_http || client[CLIENT] == "http")
                 && ["get", "put", "delete", "patch", "request", "stream"].contains(&method));
-        let request = match route {
-            Some((_, route))
+        let of_ollama = OLLAMA_CALLS.iter().find(|(call, _)| *call == method);
+        let of_ollama = of_ollama.filter(|_| is_ollama || client[CLIENT] == "ollama");
+        let request = match (route, of_ollama) {
+            (_, Some((call, input))) => ollama_request(call, input, given),
+            (Some((_, route)), _)
                 if ["create", "acreate", "stream", "list", "parse"].contains(&method) =>
             {
                 self.of_sdk(&client, route, method, given)
@@ -163,6 +172,17 @@ impl<'a> Script<'a> {
         };
         Request { url, headers, body, ..Request::default() }
     }
+}
+
+fn ollama_request(call: &str, input: &str, given: &Arguments) -> Request {
+    let positional = ["model", input].map(String::from).into_iter().zip(given.positional.clone());
+    let mut body: Map<_, _> = positional.chain(given.named.clone()).collect();
+    // The library asks for a whole reply, where the server would stream.
+    if !call.starts_with("embed") {
+        body.entry("stream").or_insert(false.into());
+    }
+    let body = Some(Body::Text(json!(body).to_string()));
+    Request { url: format!("/api/{call}"), body, ..Request::default() }
 }
 
 fn of_http(client: &Value, method: &str, given: &Arguments) -> Request {

@@ -1,5 +1,9 @@
 //! Command lines of cmd.exe, as Windows users type them and as "Copy as cURL (cmd)" writes them.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::{Command, Read, assignment, unclosed};
 use crate::import::Problem;
 use crate::scenario::template::escape;
@@ -88,8 +92,9 @@ fn split(line: &str, backslashes_are_doubled: bool) -> Option<Vec<String>> {
             _ => word.push(c),
         }
     }
-    let variable = regex::Regex::new(r"%([A-Z_][A-Z0-9_]{2,})%").expect("valid");
+    static VARIABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"%([A-Z_][A-Z0-9_]{2,})%").expect("valid"));
     let template =
-        |word: &String| variable.replace_all(&escape(word), "{{ secret.$1 }}").into_owned();
+        |word: &String| VARIABLE.replace_all(&escape(word), "{{ secret.$1 }}").into_owned();
     (!quoted).then(|| words.iter().chain(&word).map(template).collect())
 }

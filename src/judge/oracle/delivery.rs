@@ -1,10 +1,14 @@
 //! Whether a reply arrived at all: in time, with a status that is wanted, and whole.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::{Finding, Kind};
 use crate::dialect::{Asked, End, Reply};
 use crate::record::{Ending, Observation, seconds};
-use crate::scenario::Request;
 use crate::scenario::built_in::{RESPONSIVE, STATUS_OK, STREAM_INTACT};
+use crate::scenario::{Lab, Request};
 use crate::util::text::plural;
 
 pub enum Delivery {
@@ -17,7 +21,7 @@ pub enum Delivery {
 }
 
 /// By the rules that the first release had. What fails them is hidden from other checks.
-pub fn judge(request: &Request, observation: &Observation) -> Delivery {
+pub fn judge(lab: &Lab, request: &Request, observation: &Observation) -> Delivery {
     let exchange = &observation.exchange;
     let reply = observation.reply();
     let after = || {
@@ -60,7 +64,7 @@ pub fn judge(request: &Request, observation: &Observation) -> Delivery {
             let has_original_defect = reply.faults.defect.as_ref().is_some_and(|it| !it.is_added);
             let is_demanded = reply.is_stream() || streams || !request.is_raw();
             let is_no_stream = streams && !reply.is_stream() && !reply.choices.is_empty();
-            let fault = malformed(streams, reply)
+            let fault = malformed(lab, streams, reply)
                 .filter(|_| is_no_stream || (has_original_defect && is_demanded));
             return fault
                 .map_or(Delivery::Sound, |(check, finding)| Delivery::Failed(check, finding));
@@ -71,7 +75,7 @@ pub fn judge(request: &Request, observation: &Observation) -> Delivery {
 
 /// For a 2xx reply that `judge` found sound: what else makes it no reply to its request. Written
 /// checks still see such a reply, as they always have.
-pub fn judge_content(asked: &Asked, reply: &Reply) -> Option<(&'static str, Finding)> {
+pub fn judge_content(lab: &Lab, asked: &Asked, reply: &Reply) -> Option<(&'static str, Finding)> {
     let aborted = reply.choices.iter().find(|choice| choice.end() == Some(End::Aborted));
     let (check, finding) = if let Some(error) = &reply.faults.error {
         (STATUS_OK, error_in(reply, &error.excerpt))
@@ -80,7 +84,7 @@ pub fn judge_content(asked: &Asked, reply: &Reply) -> Option<(&'static str, Find
         (STATUS_OK, Finding::failed(Kind::ErrorInReply.of(reason), evidence))
     } else if asked.is_unusual {
         return None;
-    } else if let Some(fault) = malformed(asked.streams, reply) {
+    } else if let Some(fault) = malformed(lab, asked.streams, reply) {
         fault
     } else if reply.is_stream() && !asked.streams && !asked.is_unread {
         let evidence = format!("a stream came in place of a whole reply: {}", reply.excerpt());
@@ -91,7 +95,7 @@ pub fn judge_content(asked: &Asked, reply: &Reply) -> Option<(&'static str, Find
     Some((check, finding.added()))
 }
 
-fn malformed(wants_stream: bool, reply: &Reply) -> Option<(&'static str, Finding)> {
+fn malformed(lab: &Lab, wants_stream: bool, reply: &Reply) -> Option<(&'static str, Finding)> {
     if wants_stream && !reply.is_stream() && !reply.choices.is_empty() {
         let evidence = format!("a whole reply came in place of a stream: {}", reply.excerpt());
         return Some((
@@ -99,7 +103,8 @@ fn malformed(wants_stream: bool, reply: &Reply) -> Option<(&'static str, Finding
             Finding::failed(Kind::MalformedReply.of("no stream"), evidence),
         ));
     }
-    let defect = reply.faults.defect.as_ref()?;
+    let defect =
+        reply.faults.defect.as_ref().filter(|it| !(lab.omits_done && it.is_missing_done()))?;
     let (check, what) = if reply.is_stream() || wants_stream {
         (STREAM_INTACT, "stream")
     } else {
@@ -111,8 +116,9 @@ fn malformed(wants_stream: bool, reply: &Reply) -> Option<(&'static str, Finding
 
 fn error_in(reply: &Reply, error: &str) -> Finding {
     let place = if reply.is_stream() { "error frame" } else { "error in a successful reply" };
-    let code = regex::Regex::new(r#""code": ?([0-9]{3})\b"#).expect("valid");
-    let status = code.captures(error).and_then(|found| found[1].parse().ok());
+    static CODE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""code": ?([0-9]{3})\b"#).expect("valid"));
+    let status = CODE.captures(error).and_then(|found| found[1].parse().ok());
     Finding::failed(Kind::ErrorInReply.of_message(error), format!("{place}: {error}"))
         .with(|failure| failure.status = status)
 }

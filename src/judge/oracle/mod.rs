@@ -9,7 +9,7 @@ pub mod delivery;
 pub mod drift;
 mod finding;
 pub mod numerics;
-mod partial_json;
+pub mod partial_json;
 pub mod predicates;
 pub mod process;
 pub mod schema;

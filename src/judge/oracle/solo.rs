@@ -8,9 +8,11 @@ use super::show::diff;
 use super::{Finding, Kind};
 use crate::dialect::Choice;
 use crate::record::{Observation, Rescore};
+use crate::scenario::Lab;
 use crate::scenario::Request;
 
 pub struct Twins<'a> {
+    pub lab: &'a Lab,
     pub request: &'a Request,
     pub schema: Option<&'a serde_json::Value>,
     pub loaded: &'a Observation,
@@ -27,7 +29,7 @@ pub fn judge<'a>(
 ) -> Result<Finding, String> {
     let check = &selector.check;
     let (reply, solo) = (twins.loaded.reply(), twins.solo.reply());
-    if !is_sound(twins.request, twins.solo) {
+    if !matches!(delivery::judge(twins.lab, twins.request, twins.solo), Delivery::Sound) {
         return Err(format!("the request failed when it was sent alone: {}", solo.excerpt()));
     }
     let texts = reply.choices.first().zip(solo.choices.first());
@@ -59,10 +61,6 @@ pub fn judge<'a>(
     Ok(finding.with(|failure| {
         failure.detail = Some(diff(&theirs.text, &ours.text, "solo", "under load"))
     }))
-}
-
-fn is_sound(request: &Request, solo: &Observation) -> bool {
-    matches!(delivery::judge(request, solo), Delivery::Sound)
 }
 
 /// Every token may be likely, and some still have been lost from the end.

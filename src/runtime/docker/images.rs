@@ -48,8 +48,9 @@ impl Daemon {
             (None, None) => {
                 let missing = || {
                     format!(
-                        "Docker has no base image {BASE_IMAGE} (`just setup` makes it, and \
-                         --base-image names another)"
+                        "{} has no base image {BASE_IMAGE} (`just setup` makes it, and \
+                         --base-image names another)",
+                        self.name
                     )
                 };
                 ensure!(may_make_base, missing());

@@ -1,4 +1,4 @@
-//! The Docker runtime, for engines from 20.10 up.
+//! The Docker runtime, for Docker from 20.10 up, and for Podman through the same API.
 //!
 //! A sandbox is one container that idles, and engines and probes are executed in it. So its cgroup
 //! outlives a crash, its limits are read back before anything runs, and probes share its scope.
@@ -34,6 +34,8 @@ pub const LABEL: &str = "reprolab";
 #[derive(Clone)]
 pub struct Daemon {
     pub api: Docker,
+    /// Docker or Podman.
+    pub name: &'static str,
     pub version: String,
     rootless: bool,
 }
@@ -43,13 +45,24 @@ impl Daemon {
         let api = dial(docker_host().as_deref()).await?;
         let info = api.info().await.context("the Docker engine doesn't answer")?;
         let version = info.server_version.unwrap_or_default();
+        let parts = api.version().await.ok().and_then(|it| it.components).unwrap_or_default();
+        let is_podman = parts.iter().any(|part| part.name.contains("Podman"));
+        let (name, least) = if is_podman { ("Podman", "4") } else { ("Docker", "20.10") };
         ensure!(
             api.client_version().minor_version >= 41,
-            LabError::new(format!("Docker {version} is too old"), "upgrade to 20.10 or later")
+            LabError::new(
+                format!("{name} {version} is too old"),
+                format!("upgrade to {least} or later")
+            )
         );
         let rootless =
             info.security_options.iter().flatten().any(|option| option.contains("rootless"));
-        Ok(Self { api, version, rootless })
+        Ok(Self { api, name, version, rootless })
+    }
+
+    /// Such as `Podman 4.3.1`.
+    pub fn title(&self) -> String {
+        format!("{} {}", self.name, self.version)
     }
 
     /// The limits that Docker's API lacks are written to a cgroup that the daemon's user owns.
@@ -89,8 +102,8 @@ impl DockerRuntime {
         Ok(Self { daemon, image, user })
     }
 
-    pub fn version(&self) -> &str {
-        &self.daemon.version
+    pub fn daemon(&self) -> &Daemon {
+        &self.daemon
     }
 
     /// The runtime in an image that has the engine in `prefix` at [`PREFIX`].

@@ -79,7 +79,7 @@ fn names(check: &Check, node: &Node, plan: &Plan, variants: &[String]) -> Checke
             plan.lab.api != Api::Openai,
             node.near("numerics"),
             "the OpenAI API can't force tokens through an engine",
-            "`numerics` needs a lab with `api: llama-cpp` or `api: vllm`",
+            "`numerics` needs a lab with `api: llama-cpp`, `vllm` or `ollama`",
         )?,
         Subject::AnyOf(checks) => {
             for (index, inner) in checks.iter().enumerate() {

@@ -18,6 +18,7 @@ pub fn validate(plan: &Plan, written: &Written) -> Checked {
     )?;
     require_commands([&plan.serve_command()], written.root.near("args"))?;
     require_commands(lab.build.iter().flat_map(|build| &build.run), written.lab.near("build"))?;
+    require_commands(&lab.after_start, written.lab.near("after_start"))?;
     require_commands(&plan.setup, written.root.near("setup"))?;
     require_env(&plan.env, &written.root)?;
     tools(&lab.tools, written.lab.near("tools"))?;
@@ -42,7 +43,7 @@ pub fn validate(plan: &Plan, written: &Written) -> Checked {
     }
     patches(plan, written)?;
 
-    let serve = plan.serves().then(|| plan.serve_command());
+    let serve = plan.serves().then(|| plan.start_commands());
     let used = template::names_in(&(
         serve, &plan.env, &plan.setup, &plan.steps, &plan.files, &plan.services,
     ));

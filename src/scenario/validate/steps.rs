@@ -70,7 +70,7 @@ fn shared_prompt(request: &Request, plan: &Plan, node: &Node) -> Checked {
 /// Of a plan that is narrowed to its variant: only a later step has a saved value.
 pub fn saved_names(plan: &Plan, written: &Written, names: &BTreeSet<String>) -> Checked {
     let outside =
-        (plan.serve_command(), &plan.env, &plan.setup, &plan.files, &plan.services, &plan.checks);
+        (plan.start_commands(), &plan.env, &plan.setup, &plan.files, &plan.services, &plan.checks);
     if let Some(name) = template::names_in(&outside).intersection(names).next() {
         let problem = format!("`{name}` is saved from a reply, so only a later step can use it");
         return Err(written

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::{Daemon, stdout_of};
+use super::{Daemon, stdout_of, unshare};
 use crate::support::{eventually, lacks, lacks_root, succeeds};
 
 pub const NODES: [&str; 2] = ["node1", "node2"];
@@ -141,11 +141,6 @@ impl Drop for Cluster {
             std::thread::sleep(std::time::Duration::from_millis(200));
         }
     }
-}
-
-fn unshare(what: libc::c_int) -> std::io::Result<()> {
-    // SAFETY: it takes no pointer, and changes only the calling thread.
-    Ok(nix::errno::Errno::result(unsafe { libc::unshare(what) }).map(drop)?)
 }
 
 /// Gives the calling thread a host name of its own.

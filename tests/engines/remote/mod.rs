@@ -1,8 +1,10 @@
-//! `--on`, through a real sshd and a real Slurm that the tests start for themselves.
+//! `--on`, through a real sshd, Slurm and Kubernetes that the tests start for themselves.
 
 mod cluster;
 #[path = "../../support/gate.rs"]
 mod gate;
+mod node;
+mod over_kubernetes;
 mod over_slurm;
 mod over_ssh;
 mod sshd;
@@ -94,4 +96,9 @@ fn assert_alike_and_verifiable(project: &Project, local: &Ran, remote: &Ran) {
     }
     project.reprolab(&["bundle", &remote.run_dir(), "-o", "remote.zip"]).exits(0);
     project.reprolab(&["verify", "remote.zip"]).exits(0);
+}
+
+fn unshare(what: libc::c_int) -> std::io::Result<()> {
+    // SAFETY: it takes no pointer, and changes only the calling thread.
+    Ok(nix::errno::Errno::result(unsafe { libc::unshare(what) }).map(drop)?)
 }

@@ -25,3 +25,13 @@ fn what_is_no_address_is_refused() {
         assert!(text.parse::<Address>().is_err(), "{text}");
     }
 }
+
+#[test]
+fn a_context_may_hold_slashes_and_a_namespace_is_needed() {
+    let address: Address = "k8s://arn:aws:eks:eu:1:cluster/prod/tests".parse().unwrap();
+    let Namespace { context, name } = address.namespace.unwrap();
+    assert_eq!((&*context, &*name), ("arn:aws:eks:eu:1:cluster/prod", "tests"));
+    for text in ["k8s://", "k8s://prod", "k8s://prod/", "k8s:///tests", "k8s://prod/Tests"] {
+        assert!(text.parse::<Address>().is_err(), "{text}");
+    }
+}

@@ -65,10 +65,13 @@ fn quoted(text: &str) -> String {
 impl Contract {
     pub fn new(path: &str, body: &[u8], lab: &Lab) -> Self {
         let text = String::from_utf8_lossy(body);
-        let body = match serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')) {
+        let mut body = match serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')) {
             Ok(body) => body,
             Err(error) => return Self::of_unreadable(path, &text, &error, lab),
         };
+        if let Some(fields) = body.as_object_mut() {
+            fields.retain(|key, _| !lab.ignored_keys.contains(key));
+        }
         let asked = Asked::read(path, &body);
         Self {
             schema: asked.schema.as_ref().map(|it| SchemaJudge::ignoring(it, &lab.ignored_formats)),

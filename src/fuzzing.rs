@@ -1,0 +1,69 @@
+//! What `cargo fuzz` feeds: the parsers that are this project's own. Each must take any bytes.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use crate::dialect::{Reply, StreamWatch, translate};
+use crate::import::{Draft, ImportOptions, Paste};
+use crate::judge::oracle::partial_json;
+use crate::judge::{Rules, judge_variants};
+use crate::record::{JOURNAL_FILE, REPLIES_FILE, Record, VariantRecord};
+use crate::scenario::Scenario;
+
+/// The first byte chooses the route and the framing, and the second the size of the chunks.
+pub fn streams(input: &[u8]) {
+    let [choice, size, bytes @ ..] = input else { return };
+    let others = [translate::EMBEDDINGS_PATH, translate::RERANK_PATH, "/api/generate", "/unknown"];
+    let paths = [&translate::GENERATING[..], &others].concat();
+    let path = paths[usize::from(*choice) % paths.len()];
+    let kinds = ["text/event-stream", "application/x-ndjson", "application/json"];
+    let kind = Some(kinds[usize::from(*choice) / paths.len() % kinds.len()]);
+    let mut watch = StreamWatch::new(path, kind);
+    for chunk in bytes.chunks(usize::from(*size) + 1) {
+        watch.read(chunk);
+    }
+    let reply = Reply::parse(path, kind, bytes.to_vec());
+    std::hint::black_box((reply.events(), reply.generated(), reply.tokens(), reply.excerpt()));
+}
+
+/// Whatever is made of a paste must be YAML.
+pub fn pastes(input: &[u8]) {
+    let Ok(paste) = Paste::decode("paste".into(), input) else { return };
+    let options = ImportOptions { report: Some(paste), ..ImportOptions::default() };
+    if let Ok(draft) = Draft::new(&options, "/nowhere".into()) {
+        let read = crate::scenario::yaml::parse(Path::new("draft"), draft.yaml);
+        read.map(drop).unwrap_or_else(|error| panic!("{error}"));
+    }
+}
+
+/// Every beginning of a JSON text must be taken as one.
+pub fn partial_json(input: &[u8]) {
+    let Ok(text) = std::str::from_utf8(input) else { return };
+    partial_json::parse(text);
+    if serde_json::from_str::<serde_json::Value>(text).is_ok() {
+        for end in text.char_indices().map(|(at, _)| at).chain([text.len()]) {
+            assert!(partial_json::parse(&text[..end]).is_some(), "{}", &text[..end]);
+        }
+    }
+}
+
+/// A journal, a zero byte and the replies, judged as each variant of a stored run.
+pub fn records(input: &[u8]) {
+    static SCENARIOS: LazyLock<Vec<Scenario>> = LazyLock::new(|| {
+        let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/record-1");
+        let record = Record::open(Path::new(fixture)).expect("a test reads it");
+        record.scenarios.into_iter().map(|it| it.scenario).collect()
+    });
+    let mut parts = input.splitn(2, |byte| *byte == 0).map(<[u8]>::to_vec);
+    let files = [JOURNAL_FILE, REPLIES_FILE].map(|name| (name, parts.next().unwrap_or_default()));
+    for scenario in SCENARIOS.iter() {
+        let record = |_| VariantRecord::in_memory(HashMap::from(files.clone()));
+        let records: Vec<_> = scenario.variants.iter().map(record).collect();
+        judge_variants(scenario, &records, Rules::Current);
+    }
+}
+
+#[cfg(test)]
+#[path = "../tests/unit/fuzzing.rs"]
+mod tests;

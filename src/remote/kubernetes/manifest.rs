@@ -1,0 +1,158 @@
+//! The Job for one variant.
+//!
+//! Its first container fetches and builds, with no limits. The second has the scenario's limits and
+//! devices, and finds the engine in the cache. So a compiler's appetite is never the engine's.
+
+use anyhow::{Result, bail};
+use serde_json::{Map, Value, json};
+
+use super::settings::Kubernetes;
+use crate::error::LabError;
+use crate::remote::transport::{Stage, Wanted};
+use crate::runtime::Pod;
+use crate::scenario::{Image, Plan, Time};
+
+/// Debian 12 with a compiler, git, curl and pip.
+const DEFAULT_IMAGE: &str = "python:3.12-bookworm";
+const CACHE: &str = "/reprolab/cache";
+const PID_FOLDER: &str = "/reprolab/run";
+/// A Job that its client could not remove goes this long after its end.
+const SECONDS_KEPT: u32 = 10;
+
+pub fn container_name(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Prepare => "prepare",
+        Stage::Run => "engine",
+    }
+}
+
+pub fn pid_file(stage: Stage) -> String {
+    format!("{PID_FOLDER}/{}", container_name(stage))
+}
+
+/// Unique, and fit for a label.
+pub fn job_name(title: &str) -> String {
+    let fit = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let title: String = title.chars().map(fit).take(30).collect();
+    format!("reprolab-{title}-{:012x}", fastrand::u64(..1 << 48))
+}
+
+pub fn job(name: &str, cluster: &Kubernetes, wanted: &Wanted, lost_after: Time) -> Result<Value> {
+    // Under --url no engine runs in the pod.
+    let plan = wanted.plans.first().copied().filter(|_| wanted.options.url.is_none());
+    let image = image(cluster, plan, wanted.options.preferences.base_image.as_deref())?;
+    let [mut prepare, mut engine] =
+        [Stage::Prepare, Stage::Run].map(|stage| container(stage, &image, lost_after));
+    if let Some(secret) = &cluster.secret {
+        prepare["envFrom"] = json!([{"secretRef": {"name": secret}}]);
+    }
+    if let Some(plan) = plan {
+        engine["resources"] = resources(cluster, plan, wanted.options.allow_unenforced_limits)?;
+    }
+    let cache = match &cluster.cache {
+        Some(claim) => json!({"name": "cache", "persistentVolumeClaim": {"claimName": claim}}),
+        None => json!({"name": "cache", "emptyDir": {}}),
+    };
+    let mut pod = json!({
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 5,
+        "automountServiceAccountToken": false,
+        // A Service named vllm would set VLLM_PORT.
+        "enableServiceLinks": false,
+        "nodeSelector": cluster.node_selector,
+        "tolerations": cluster.tolerations,
+        "initContainers": [prepare],
+        "containers": [engine],
+        "volumes": [
+            cache,
+            {"name": "own", "emptyDir": {}},
+            {"name": "shm", "emptyDir": {"medium": "Memory"}},
+        ],
+    });
+    if let Some(node) = wanted.beside {
+        let term =
+            json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+        pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+            json!({"nodeSelectorTerms": [term]});
+    }
+    let labels = json!({"app.kubernetes.io/managed-by": "reprolab"});
+    Ok(json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "labels": labels},
+        "spec": {
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": cluster.deadline.0.as_secs().max(1),
+            "ttlSecondsAfterFinished": SECONDS_KEPT,
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        },
+    }))
+}
+
+fn image(cluster: &Kubernetes, plan: Option<&Plan>, base: Option<&str>) -> Result<String> {
+    let of_lab = plan.and_then(|plan| plan.lab.image.as_ref());
+    let name = match (cluster.image.as_deref(), plan.and_then(Plan::engine_image), of_lab) {
+        (Some(given), ..) => given,
+        (None, _, Some(Image::Derived(_))) => bail!(LabError::new(
+            "the lab makes its own image, which a pod can't",
+            "build and push an image with the lab's `image.run` lines, and pass --k8s-image"
+        )),
+        (None, Some(engine), _) => engine,
+        (None, None, Some(Image::Named(name))) => name,
+        (None, None, None) => base.unwrap_or(DEFAULT_IMAGE),
+    };
+    Ok(name.to_owned())
+}
+
+fn container(stage: Stage, image: &str, lost_after: Time) -> Value {
+    let (hold, patience) = (include_str!("hold.sh"), lost_after.0.as_secs().to_string());
+    let own = |name: &str, path: String| json!({"name": "own", "subPath": name, "mountPath": path});
+    json!({
+        "name": container_name(stage),
+        "image": image,
+        "command": ["sh", "-c", hold, "sh", pid_file(stage), patience],
+        "env": [
+            {"name": "REPROLAB_CACHE", "value": CACHE},
+            {"name": "HF_HOME", "value": format!("{CACHE}/huggingface")},
+            {"name": Pod::IMAGE_VARIABLE, "value": image},
+            {"name": crate::record::Host::NODE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+        ],
+        "volumeMounts": [
+            {"name": "cache", "mountPath": CACHE},
+            // These go with the pod, so that a killed one leaves nothing in a shared cache.
+            own("state", format!("{CACHE}/state")),
+            own("leases", format!("{CACHE}/leases")),
+            own("run", PID_FOLDER.into()),
+            {"name": "shm", "mountPath": "/dev/shm"},
+        ],
+    })
+}
+
+fn resources(cluster: &Kubernetes, plan: &Plan, allows_unenforced: bool) -> Result<Value> {
+    let beyond = plan.limits.entries().into_iter().find(|(name, _)| Pod::never_enforces(name));
+    if let Some((name, _)) = beyond.filter(|_| !allows_unenforced) {
+        bail!(LabError::new(
+            format!("the limit {name} can't be enforced: {}", Pod::HAS_NO_SUCH_LIMIT),
+            "--allow-unenforced-limits goes on without it"
+        ));
+    }
+    let mut limits = Map::new();
+    limits.extend(plan.limits.memory_max.map(|it| ("memory".into(), it.0.to_string().into())));
+    let in_millicores = plan.limits.cpu_quota.map(|it| format!("{}m", u64::from(it.0) * 10));
+    limits.extend(in_millicores.map(|it| ("cpu".into(), it.into())));
+    for need in plan.needs() {
+        let Some(name) = cluster.resources.get(&need.kind).or(need.profile.resource.as_ref())
+        else {
+            bail!(LabError::new(
+                format!("no Kubernetes resource is known for the device {}", need.kind),
+                format!("pass --k8s-resource {}=NAME", need.kind)
+            ));
+        };
+        limits.insert(name.clone(), need.count.to_string().into());
+    }
+    // What has a limit and no request is requested in full.
+    let cpus = plan.limits.cpus.as_ref().map(|it| it.0.len() as u32).or(plan.lab.wants_cpus);
+    let requests =
+        cpus.filter(|_| plan.limits.cpu_quota.is_none()).map(|it| json!({"cpu": it.to_string()}));
+    Ok(json!({"limits": limits, "requests": requests}))
+}
