@@ -1,24 +1,22 @@
 #!/usr/bin/env bash
-# Installs from a packaged crate and from a git URL, and runs the main job outside the checkout.
+# Makes the wheel from the packaged crate, installs it, and runs the main jobs outside the checkout.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-checkout=$PWD
+target=${CARGO_TARGET_DIR:-$PWD/target}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 cargo package --quiet --locked --no-verify --allow-dirty --target-dir "$scratch"
-tar -C "$scratch" -xf "$scratch"/package/reprolab-*.crate
-
+cd "$scratch"
+tar -xf package/reprolab-*.crate
+python3 -m venv venv
+venv/bin/pip install --quiet maturin==1.17.1
 # A debug build in the checkout's target folder reuses the compiled dependencies.
-install() { CARGO_INCREMENTAL=0 cargo install --quiet --locked --debug --target-dir "${CARGO_TARGET_DIR:-$checkout/target}" "$@"; }
-install --root "$scratch/from-crate" --path "$scratch"/reprolab-*/
-install --root "$scratch/from-git" --git "file://$checkout" --rev "$(git rev-parse HEAD)"
-# Those builds took the place of the checkout's own binary.
-rm -f "${CARGO_TARGET_DIR:-$checkout/target}/debug/reprolab"
+(cd reprolab-*/ && CARGO_INCREMENTAL=0 ../venv/bin/maturin build --quiet --target-dir "$target" --out ../dist)
+# That build took the place of the checkout's own binary.
+rm -rf "$target/debug/reprolab" reprolab-*/
+venv/bin/pip install --quiet --no-index dist/*.whl
 
-rm -r "$scratch"/reprolab-*/
-mkdir "$scratch/elsewhere"
-cd "$scratch/elsewhere"
-for root in from-crate from-git; do
-    "$scratch/$root/bin/reprolab" run patched-mixed-load --runtime process --allow-unenforced-limits
-done
+# Exit 1 means that it found something.
+venv/bin/reprolab hunt --source conda:llama.cpp=9222 --cases 32 --seed 1 --runtime process || [ $? = 1 ]
+venv/bin/reprolab run patched-mixed-load --runtime process --allow-unenforced-limits

@@ -5,12 +5,10 @@ tags: [ollama]
 lab: ollama
 model: smollm2-135m-q8
 variants:
-  broken: {source: {conda: ollama=0.12.6}, expect: {fails: [is-base64]}}
+  broken: {source: {conda: ollama=0.12.6}, expect: {fails: {vectors-valid: not base64}}}
   fixed: {source: {conda: ollama=0.12.7}, expect: pass}
 steps:
   - send:
       embed:
         path: /v1/embeddings
         body: {model: "{{ name }}", input: A short text., encoding_format: base64}
-checks:
-  is-base64: {request: embed, part: body, matches: '"embedding": ?"[A-Za-z0-9+/]+=*"'}

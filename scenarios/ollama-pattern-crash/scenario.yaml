@@ -6,7 +6,7 @@ lab: ollama
 model: smollm2-135m-q8
 variants:
   refuses: {source: {conda: ollama=0.12.7}, expect: pass}
-  crashes: {source: {conda: ollama=0.24.0}, expect: {fails: {runner-survives: SIGSEGV}}}
+  crashes: {source: {conda: ollama=0.24.0}, expect: {fails: {survives: SIGSEGV, runner-survives: SIGSEGV}}}
 steps:
   - send:
       code:

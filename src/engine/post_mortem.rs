@@ -45,7 +45,9 @@ impl LiveEngine {
             return None;
         }
         let reported = logged::sanitizer_report(log);
-        let Some(signal) = signal else { return reported.or_else(|| logged::traceback(log)) };
+        let Some(signal) = signal else {
+            return reported.or_else(|| logged::traceback(log)).or_else(|| logged::go_trace(log));
+        };
         let why = self.installation.state.stacks.as_ref().err().cloned().unwrap_or(
             "the handler did not run; the program may be linked statically, have a handler of \
              its own, or have been started without its environment"

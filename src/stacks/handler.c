@@ -285,6 +285,9 @@ __attribute__((constructor)) static void set_up(void) {
     // On a pipe, the last lines before a crash would stay in the buffer.
     setvbuf(stdout, NULL, _IOLBF, 0);
 
+    // Go's runtime would pass a crash in C on to this handler, in place of logging its own trace.
+    if (dlsym(RTLD_DEFAULT, "_cgo_topofstack")) return;
+
     const int fatal[] = {SIGABRT, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS};
     for (size_t index = 0; index < sizeof fatal / sizeof *fatal; index++)
         handle(fatal[index], on_crash, SA_ONSTACK | SA_NODEFER);

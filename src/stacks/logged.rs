@@ -128,6 +128,28 @@ pub fn traceback(log: &str) -> Option<Stack> {
     Some(logged(lines.last()?, frames, &lines))
 }
 
+/// The goroutine that was running when a Go program crashed. Frames of C code are not shown.
+pub fn go_trace(log: &str) -> Option<Stack> {
+    let head = regex!(r"^(SIG[A-Z]+: .+|panic: .+|fatal error: .+)");
+    let lines = log.lines().skip_while(|line| !head.is_match(line));
+    let mut lines: Vec<&str> = lines.take(MAX_REPORT_LINES).collect();
+    let first = 1 + lines.iter().position(|it| regex!(r"^goroutine [1-9].*:$").is_match(it))?;
+    lines.truncate(first + lines[first..].iter().take_while(|line| !line.is_empty()).count());
+    let frame = |pair: &[&str]| {
+        let name = pair[0].rsplit_once('(')?.0.rsplit('/').next()?;
+        let place = regex!(r"^\s+(\S+):([0-9]+)").captures(pair.get(1)?)?;
+        Some(Frame {
+            function: Some(name.replace("._Cfunc_", ".")),
+            place: source_place(&place[1], &place[2]),
+            is_system: name.starts_with("runtime.") || name == "panic",
+        })
+    };
+    let frames = lines[first..].chunks(2).map_while(frame).collect();
+    let asserted = assertion(log).filter(|_| lines[0].starts_with("SIGABRT"));
+    let cause = asserted.map_or(lines[0].into(), |why| format!("SIGABRT: {why}"));
+    Some(logged(&cause, frames, &lines))
+}
+
 fn logged(cause: &str, frames: Vec<Frame>, lines: &[&str]) -> Stack {
     let lines: Vec<String> = lines.iter().map(|line| clip(line, 400)).collect();
     Stack {

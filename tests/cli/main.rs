@@ -1,5 +1,6 @@
 //! The tool's own behaviour, against a scripted server and tiny builds.
 
+mod action;
 mod building;
 mod bundle;
 mod cause;
@@ -18,6 +19,7 @@ mod input;
 mod layers;
 mod limits;
 mod new;
+mod other_servers;
 mod pastes;
 mod patch_stacks;
 mod recording;

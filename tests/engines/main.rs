@@ -9,7 +9,9 @@ mod hunt;
 mod install;
 mod llama;
 mod locate;
-mod programs;
+mod ollama;
+mod parts;
+mod podman;
 mod remote;
 mod reports;
 #[path = "../support/mod.rs"]

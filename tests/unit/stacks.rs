@@ -41,3 +41,22 @@ fn the_last_assertion_is_the_cause() {
     assert_eq!(assertion("terminate called\n  what():  no slot\n").as_deref(), Some("no slot"));
     assert_eq!(assertion("all is well\n"), None);
 }
+
+#[test]
+fn a_go_trace_gives_the_running_goroutine() {
+    let log = "loading\nSIGSEGV: segmentation violation\nPC=0x1 m=0\n\ngoroutine 7 gp=0x2 [syscall]:\n\
+        runtime.cgocall(0x3, 0x4)\n\truntime/cgocall.go:167 +0x4b\n\
+        example.com/x/llama._Cfunc_sample(0x5)\n\t_cgo_gotypes.go:425 +0x4a\n\
+        example.com/x/runner.(*Server).run(...)\n\texample.com/x/runner/runner.go:387\n\
+        created by example.com/x/runner.Execute in goroutine 1\n\tx/runner.go:9\n\n\
+        goroutine 1 [IO wait]:\nmain.main()\n\tmain.go:1\n";
+    let stack = go_trace(log).unwrap();
+    assert_eq!(stack.cause.unwrap(), "SIGSEGV: segmentation violation");
+    let own = stack.threads[0].frames.iter().filter(|frame| !frame.is_system);
+    let own: Vec<_> = own.map(|it| (it.function.as_deref().unwrap(), &*it.place)).collect();
+    assert_eq!(
+        own,
+        [("llama.sample", "_cgo_gotypes.go:425"), ("runner.(*Server).run", "runner/runner.go:387")]
+    );
+    assert!(go_trace("panic: a word in a log, with no trace").is_none());
+}

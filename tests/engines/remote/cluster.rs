@@ -8,7 +8,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::{Daemon, stdout_of, unshare};
+use super::{Daemon, stdout_of};
+use crate::parts::unshare;
 use crate::support::{eventually, lacks, lacks_root, succeeds};
 
 pub const NODES: [&str; 2] = ["node1", "node2"];

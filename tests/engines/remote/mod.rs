@@ -97,8 +97,3 @@ fn assert_alike_and_verifiable(project: &Project, local: &Ran, remote: &Ran) {
     project.reprolab(&["bundle", &remote.run_dir(), "-o", "remote.zip"]).exits(0);
     project.reprolab(&["verify", "remote.zip"]).exits(0);
 }
-
-fn unshare(what: libc::c_int) -> std::io::Result<()> {
-    // SAFETY: it takes no pointer, and changes only the calling thread.
-    Ok(nix::errno::Errno::result(unsafe { libc::unshare(what) }).map(drop)?)
-}

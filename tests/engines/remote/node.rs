@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::{Value, json};
 
 use super::stdout_of;
-use crate::programs::{BASE_IMAGE, conda_programs};
+use crate::parts::{conda_programs, export_base_image};
 use crate::support::{Project, eventually, lacks, lacks_docker, lacks_root, repository};
 
 pub const IMAGE: &str = "localhost/base:1";
@@ -36,7 +36,7 @@ impl Node {
         let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                super::unshare(libc::CLONE_NEWNET).unwrap();
+                crate::parts::unshare(libc::CLONE_NEWNET).unwrap();
                 test(&Self::start(path));
             });
         });
@@ -59,14 +59,7 @@ impl Node {
             fs::write(file(&format!("{user}.json")), config.to_string()).unwrap();
         }
         fs::write(file("tokens.csv"), tokens).unwrap();
-        // No pod here compiles, and the compiler is most of the image.
-        let pack = "tar -cf - --one-file-system --exclude=usr/lib/gcc --exclude=usr/include \
-                    --exclude=usr/lib/debug --exclude=usr/share/[dlm]* --exclude=*.a --exclude=var/lib -C / .";
-        let mut docker = Command::new("docker");
-        docker.args(["run", "--rm", "--network=none", "--log-driver=none", BASE_IMAGE]);
-        stdout_of(
-            docker.args(pack.split(' ')).stdout(fs::File::create(file("layer.tar")).unwrap()),
-        );
+        export_base_image(&file("layer.tar"));
 
         let mut script = Command::new("bash");
         script.arg(repository("tests/engines/remote/node.sh")).arg(dir.path());

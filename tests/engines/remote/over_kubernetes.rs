@@ -8,7 +8,7 @@ use serde_json::json;
 use super::gate::{Gate, finish, press_ctrl_c};
 use super::node::{IMAGE, Node};
 use super::{RESUME, assert_lost, journal};
-use crate::programs::user_cache;
+use crate::parts::user_cache;
 use crate::support::{Project, Ran, eventually, python, signal};
 
 const HELD: &str = "variants: {held: {vars: {delay: 600}}}";

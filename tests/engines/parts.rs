@@ -1,11 +1,9 @@
-//! Programs that the tests need, and that Debian doesn't have.
+//! What the tests' own clusters and container engines are made of.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::support::Ran;
-
-pub const BASE_IMAGE: &str = "reprolab-base:bookworm";
 
 pub fn user_cache() -> PathBuf {
     let home = || PathBuf::from(std::env::var_os("HOME").unwrap()).join(".cache");
@@ -26,4 +24,20 @@ pub fn conda_programs(name: &str, packages: &[&str]) -> PathBuf {
         std::fs::write(prefix.join("installed"), "").unwrap();
     }
     prefix.join("bin")
+}
+
+/// Writes the base image's files as a tar, without the compiler, which is most of it.
+pub fn export_base_image(file: &Path) {
+    let unused =
+        ["usr/lib/gcc", "usr/include", "usr/lib/debug", "usr/share/[dlm]*", "*.a", "var/lib"];
+    let mut docker = Command::new("docker");
+    docker.args("run --rm --network=none --log-driver=none reprolab-base:bookworm".split(' '));
+    docker.args(["tar", "-cf", "-", "--one-file-system"]);
+    docker.args(unused.map(|it| format!("--exclude={it}"))).args(["-C", "/", "."]);
+    Ran::from(docker.stdout(std::fs::File::create(file).unwrap()).output().unwrap()).exits(0);
+}
+
+pub fn unshare(what: libc::c_int) -> std::io::Result<()> {
+    // SAFETY: it takes no pointer, and changes only the calling thread.
+    Ok(nix::errno::Errno::result(unsafe { libc::unshare(what) }).map(drop)?)
 }
