@@ -18,10 +18,14 @@ test:
 lint:
     scripts/lint.sh
 
-# Run what takes too long to build for CI: ASan, OpenVINO, vLLM, and llama.cpp in Docker
-labs:
-    cargo run -- run scenarios/mrope-pos-overread-asan scenarios/openvino-split-boundary scenarios/so-row-owners --runtime process
-    cargo test --test engines -- --ignored inconclusive in_docker on_vulkan
+# Run what takes too long for CI: ASan, OpenVINO, vLLM, source builds in Docker, and the slow tests
+labs: setup
+    cargo run -- run scenarios/mrope-pos-overread-asan --runtime process
+    cargo test --locked --no-fail-fast --test engines -- --ignored
+
+# Fuzz each parser for so many seconds; needs cargo-fuzz
+fuzz seconds="180":
+    scripts/fuzz.sh {{ quote(seconds) }}
 
 # Gate a candidate against the previous build, as in: just release-suite '{git: ../llama.cpp, rev: b9222}' '{path: ../llama.cpp}'
 release-suite previous candidate:

@@ -24,11 +24,13 @@ fn schema_pattern_replays_and_its_script_shows_the_crash() {
 }
 
 #[test]
+#[ignore = "takes minutes; run with `just labs`"]
 fn patched_mixed_load_replays() {
     replayed("patched-mixed-load", "planted", &["reproduced"]);
 }
 
 #[test]
+#[ignore = "takes minutes; run with `just labs`"]
 fn mrope_pos_overread_replays() {
     replayed("mrope-pos-overread", "stock", &["clean", "reproduced"]);
 }

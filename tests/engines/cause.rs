@@ -17,6 +17,7 @@ fn bisect_finds_where_ignore_eos_broke_and_was_fixed() {
 }
 
 #[test]
+#[ignore = "takes minutes; run with `just labs`"]
 fn bisect_finds_a_planted_commit_in_the_real_source_without_building_it_all_again() {
     let project = Project::with_shared_cache();
     // Without a build, the engine is the source tree itself.
@@ -84,6 +85,7 @@ steps:
 }
 
 #[test]
+#[ignore = "takes minutes; run with `just labs`"]
 fn placebo_flags_the_mrope_overread_and_not_its_control() {
     let project = Project::with_shared_cache();
     let probe = std::fs::read(repository("scenarios/mrope-pos-overread/probe.c")).unwrap();

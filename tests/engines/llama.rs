@@ -98,6 +98,7 @@ fn silent_corruption_is_named_by_its_token_and_gap() {
 }
 
 #[test]
+#[ignore = "takes minutes; run with `just labs`"]
 fn drift_under_load_raises_no_alarm() {
     let project = Project::with_shared_cache();
     run(&project, "load-drift", &["--runtime", "process", "--set", "rounds=8"])
@@ -111,6 +112,7 @@ fn drift_under_load_raises_no_alarm() {
 
 /// The bound on speed is left to `just release-suite`: it needs an idle machine.
 #[test]
+#[ignore = "takes minutes; run with `just labs`"]
 fn the_release_suite_passes_a_healthy_candidate_and_stops_a_broken_one() {
     let project = Project::with_shared_cache();
     for part in ["mixed-load", "schemas", "streaming", "cancellation", "memory-growth"] {
@@ -130,6 +132,7 @@ fn the_release_suite_passes_a_healthy_candidate_and_stops_a_broken_one() {
 }
 
 #[test]
+#[ignore = "takes minutes; run with `just labs`"]
 fn the_speed_gate_does_not_pass_builds_that_are_unlike() {
     let project = Project::with_shared_cache();
     // The lab's own source, as the other tests build it. With no bound on speed, nothing is timed.

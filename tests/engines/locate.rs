@@ -109,6 +109,7 @@ fn the_report_and_the_bundle_carry_the_result() {
 }
 
 #[test]
+#[ignore = "takes minutes; run with `just labs`"]
 fn the_mrope_overread_is_at_its_positions() {
     let (project, scenario) =
         (Project::with_shared_cache(), repository("scenarios/mrope-pos-overread"));

@@ -33,7 +33,7 @@ checks: {length: {request: long, json: $.prompt_eval_count, equals: 40}}";
 }
 
 #[test]
-#[ignore = "`just labs` runs it"]
+#[ignore = "takes minutes; run with `just labs`"]
 fn bisect_hunt_and_compare() {
     let project = Project::with_shared_cache();
     let found = reprolab(&project, "bisect ollama-minified-schema --versions 0.6.8,0.7.0,0.7.1");

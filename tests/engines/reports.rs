@@ -72,6 +72,7 @@ client.models.list()
 "#;
 
 #[test]
+#[ignore = "takes minutes; run with `just labs`"]
 fn a_conversation_of_the_openai_client_is_recorded_and_shrunk() {
     let project = Project::with_shared_cache();
     let packages = project.path("packages").display().to_string();

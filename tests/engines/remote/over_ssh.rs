@@ -269,7 +269,7 @@ checks: {is-good: {exec: word, matches: good}}
     );
     commit(&project, "good 1");
     git(&project, &["tag", "v1"]);
-    let page = fs::read_to_string(repository("docs/remote.md")).unwrap();
+    let page = fs::read_to_string(repository("docs/ci.md")).unwrap();
     let script = page.split_once("run: |\n").unwrap().1.split_once("      - if:").unwrap().0;
     let script = script.replace("ssh://lab-1", &format!("ssh://lab --ssh-config {}", sshd.config));
     for (word, code) in [("good 2", 0), ("bad 3", 1)] {
