@@ -2,9 +2,11 @@
 
 use super::*;
 
+type Target = fn(&[u8]);
+
 #[test]
 fn kept_inputs_are_taken() {
-    let targets: [(&str, fn(&[u8])); 4] = [
+    let targets: [(&str, Target); 4] = [
         ("streams", streams),
         ("pastes", pastes),
         ("partial_json", partial_json),

@@ -100,6 +100,7 @@ pub fn mixed(generator: &mut Generator) -> Option<Case> {
         let prompt = generator.words(length);
         asks.push(completion(generator, prompt, limit)?);
     }
+    let first_long = asks.len();
     for _ in 0..generator.rng.u32(1..3) {
         let length = room / generator.pick(&[4, 5, 8]);
         let prompt = generator.words(length);
@@ -110,6 +111,11 @@ pub fn mixed(generator: &mut Generator) -> Option<Case> {
         if ask.get("response_format").is_null() && !generator.traits.is_inexact {
             ask.twin = Some(Twin::Alone);
         }
+    }
+    // Engines order a batch by arrival, so a half-read prompt must sometimes stand first in it.
+    if generator.chance(0.5) {
+        asks[..first_long].iter_mut().for_each(|ask| ask.after_ms += 2 * pace);
+        asks[first_long..].iter_mut().for_each(|ask| ask.after_ms = 0);
     }
     Some(Case { steps: vec![asks] })
 }
