@@ -26,7 +26,7 @@ ignored_keys: [tool_choice, n, logit_bias, best_of, echo]
 checks:
   # The model runs in a child, which the server outlives and replaces.
   runner-survives:
-    log: '^SIG(SEGV|ABRT|BUS|ILL|FPE)\b|^panic: |^fatal error: '
+    log: '^SIG(SEGV|ABRT|BUS|ILL|FPE): |^panic: |^fatal error: '
     equals: 0
 compare: {model: smollm2-135m-q8, numerics_model: smollm2-135m-f16}
 hunt:

@@ -5,6 +5,8 @@ use std::fmt;
 
 use crate::util::text::clip;
 
+pub(super) const WITHOUT_DONE: &str = "without [DONE]";
+
 /// The first fault of each kind.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Faults {
@@ -35,7 +37,7 @@ impl Fault {
 
     /// The stream has all that it should, but for its closing `[DONE]`.
     pub fn is_missing_done(&self) -> bool {
-        self.kind.ends_with(super::openai::WITHOUT_DONE)
+        self.kind.ends_with(WITHOUT_DONE)
     }
 
     /// An original fault goes before an added one, so that it keeps its effect.

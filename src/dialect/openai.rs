@@ -2,13 +2,12 @@
 
 use serde_json::Value;
 
+use super::fault::WITHOUT_DONE;
 use super::stream::Stream;
 use super::{
     Asked, Choice, NO_COMPLETION, Reply, ToolCall, Usage, WRONG_SHAPE, content_text, items,
     logprobs, merge, text,
 };
-
-pub const WITHOUT_DONE: &str = "without [DONE]";
 
 const MAX_CHOICES: u64 = 1024;
 

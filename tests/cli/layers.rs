@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::support::repository;
 
 const ORDER: &str = "util error stats progress dialect scenario record runtime stacks build engine workload \
-    judge trace explore report bundle import doctor local remote run cause hunt compare cli";
+    judge trace explore report bundle import doctor local remote run cause hunt compare cli fuzzing";
 const ENGINE_FREE: [&str; 3] = ["judge", "report", "bundle"];
 const ENGINE: [&str; 6] = ["trace", "runtime", "stacks", "build", "engine", "workload"];
 

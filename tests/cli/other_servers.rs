@@ -32,7 +32,7 @@ fn a_failed_command_is_the_labs_error_unless_the_server_died_of_it() {
     run(&project, "after_start: [[sh, -c, 'echo no such model; exit 1']]", "")
         .verdicts(&["error"])
         .says("no such model");
-    let request = r#"[curl, -s, "{{ host }}:{{ port }}/v1/chat/completions", -d, '{"fault": "crash", "messages": []}']"#;
+    let request = r#"[curl, -s, "{{ host }}:{{ port }}/v1/chat/completions", -d, '{"fault": "crash", "messages": [{"content": "Hi"}]}']"#;
     run(&project, &format!("after_start: [{request}]"), "").fails(&["starts"]);
 }
 

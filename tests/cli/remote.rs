@@ -72,7 +72,7 @@ fn resume_keeps_failures_and_the_options_that_the_run_began_with() {
 fn bad_targets_are_refused_before_anything_is_recorded() {
     let project = Project::new();
     for (flags, message) in [
-        (&["--on", "lab"][..], "ssh://HOST or slurm://PARTITION"),
+        (&["--on", "lab"][..], "ssh://HOST, slurm://PARTITION or k8s://CONTEXT/NAMESPACE"),
         (&["--on", "ssh://me:word@lab"], "with no password"),
         (&["--on", "ssh://-v"], "write the host like"),
         (&["--ssh-config", "s.yaml"], "--on <TARGET>"),

@@ -27,7 +27,7 @@ fn the_shipped_scenarios_give_their_verdicts_and_a_crash_is_handed_over() {
 fn prompts_have_their_length_without_a_tokenizer() {
     let yaml = "lab: ollama
 model: smollm2-135m-q8
-steps: [send: {long: {path: /api/generate, prompt: {tokens: 40}, body: {raw: true, stream: false, options: {num_predict: 1}}}}]
+steps: [send: {long: {path: /api/generate, prompt: {tokens: 40}, body: {model: '{{ name }}', raw: true, stream: false, options: {num_predict: 1}}}}]
 checks: {length: {request: long, json: $.prompt_eval_count, equals: 40}}";
     Project::with_shared_cache().run_with(yaml, &["--runtime", "process"]).verdicts(&["clean"]);
 }

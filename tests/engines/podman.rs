@@ -38,8 +38,10 @@ impl Podman {
         let project = &podman.project;
         export_base_image(&project.path("base.tar"));
         std::fs::copy(BINARY, project.path("reprolab")).unwrap();
+        // Podman's own ulimits are above what some machines allow even to root.
         let settings =
-            "[engine]\ncgroup_manager = 'cgroupfs'\nevents_logger = 'none'\nruntime = 'runc'";
+            "[engine]\ncgroup_manager = 'cgroupfs'\nevents_logger = 'none'\nruntime = 'runc'
+            [containers]\ndefault_ulimits = ['nofile=1024:1024', 'nproc=4096:4096']";
         project.write("containers.conf", settings);
         crate::parts::unshare(libc::CLONE_NEWNET | libc::CLONE_NEWNS).unwrap();
         // Hiding /run also hides Docker's socket.

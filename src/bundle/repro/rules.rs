@@ -161,6 +161,8 @@ fn of_failure(
         (EXEC_OK, Kind::Exit) => ends("probe"),
         (EXEC_OK, _) => Some(Rule::Hangs { request: format!("{step} stdout") }),
         (SURVIVES, _) if record.deaths.iter().any(|it| Some(it.at) == failure.at) => ends("engine"),
+        // The script does not watch the engine's children, but it has what they print.
+        (SURVIVES, _) if needs_output => line(pattern?, None, None),
         (STOPS, Kind::Exit) => ends("stop"),
         (NO_FATAL_LOG, _) => line(patterns::FATAL_LINES, pattern, None),
         (SURVIVES | STOPS | WITHIN_MEMORY | UNIQUE_IDS | SLOW_STOP, _) => None,

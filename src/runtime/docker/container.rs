@@ -63,18 +63,18 @@ impl Container {
     }
 
     async fn start(&mut self, runtime: &DockerRuntime, spec: &Spec) -> Result<()> {
+        let engine = runtime.daemon.name;
         let options = CreateContainerOptionsBuilder::new().name(self.name()).build();
         let body = request::container(&runtime.image, runtime.user.as_deref(), spec);
         let id = self
             .api
             .create_container(Some(options), body)
             .await
-            .context("Docker refused the container")?
+            .with_context(|| format!("{engine} refused the container"))?
             .id;
-        self.api
-            .start_container(&id, None)
-            .await
-            .context("Docker can't start the container (its image needs `sh` and `sleep`)")?;
+        self.api.start_container(&id, None).await.with_context(|| {
+            format!("{engine} can't start the container (its image needs `sh` and `sleep`)")
+        })?;
         let found = self.api.inspect_container(&id, None).await?;
         if spec.serves {
             let ports =
@@ -84,7 +84,9 @@ impl Container {
                 bindings.iter().find_map(|binding| binding.host_port.as_ref()?.parse().ok())
             };
             let all = (request::PORT..=request::PORT + spec.services).map(published);
-            self.ports = all.collect::<Option<_>>().context("Docker published no port")?;
+            self.ports = all
+                .collect::<Option<_>>()
+                .with_context(|| format!("{engine} published no port"))?;
         }
         // With an engine on another machine or in a VM, that process id means something else here.
         let is_its_own = |cgroup: &Cgroup| {
@@ -109,7 +111,7 @@ impl Container {
             None => {
                 let reason = match runtime.daemon.rootless {
                     true => {
-                        "rootless Docker gave the container no cgroup that can be seen from here; \
+                        "a rootless engine gave the container no cgroup that can be seen from here; \
                          use a local one on cgroup v2 with systemd, or a Docker engine that runs \
                          as root"
                     }

@@ -63,10 +63,10 @@ fn limits_a_hunt_and_ctrl_c_on_a_real_node() {
         assert_nothing_is_left(node);
 
         node.share("engines", &user_cache().join("reprolab"));
-        let words = format!("{hunt} --cases 48 --jobs 2 --k8s-cache engines");
+        let words = format!("{hunt} --cases 64 --jobs 2 --k8s-cache engines");
         let hunted = ran(node.command(&real, &words));
         let found = hunted.exits(1).says("part-2").json();
-        assert_eq!(found["cases"], 48, "{hunted}");
+        assert_eq!(found["cases"], 64, "{hunted}");
         let scenario = found["findings"][0]["scenario"].as_str().unwrap();
         let again = ran(node.command(&real, &format!("run {scenario} --k8s-cache engines")));
         again.verdicts(&["reproduced"]);
