@@ -17,7 +17,7 @@ use crate::runtime::cgroup::Cgroup;
 use crate::runtime::cgroup::allowed_cpus;
 use crate::runtime::devices::Pool;
 use crate::runtime::docker::{BASE_IMAGE, Daemon, DockerRuntime};
-use crate::runtime::{Preferences, ProcessRuntime, Runtime, Spec};
+use crate::runtime::{Pod, Preferences, ProcessRuntime, Runtime, Spec};
 use crate::scenario::Cpus;
 use crate::scenario::{Limits, Percent, RuntimeKind, Size};
 use crate::util::{files, text};
@@ -116,7 +116,11 @@ impl Survey {
             self.programs.iter().map(|(_, name, found)| Finding::new(*name, found.clone())),
         );
         let docker = self.docker.as_ref().map_err(LabError::clone);
-        findings.push(Finding::new("docker", docker.map(|docker| docker.daemon.title())));
+        findings.push(match Pod::this() {
+            // A pod needs no container engine, and what it lacks is mended in its image.
+            Some(pod) => Finding::new("pod's image", Ok(pod.image.clone())),
+            None => Finding::new("docker", docker.map(|docker| docker.daemon.title())),
+        });
         findings.extend(
             self.docker.iter().map(|docker| Finding::new("base image", docker.base.clone())),
         );

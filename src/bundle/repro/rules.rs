@@ -154,6 +154,11 @@ fn of_failure(
         let own = &failure.evidence[..failure.evidence.len() - failure.frames_length];
         !regex.is_match(&how) && regex.is_match(own)
     });
+    let is_in_report = || {
+        let report = failure.stack.as_ref().and_then(|stack| stack.report.as_ref());
+        let regex = pattern.and_then(|it| regex::Regex::new(it).ok());
+        report.zip(regex).is_some_and(|(report, regex)| report.lines().any(|it| regex.is_match(it)))
+    };
     match (&*failed.check, kind) {
         (EXEC_OK, _) if needs_output => Some(Rule::Same { names: vec![format!("{step} stderr")] }),
         (STARTS, _) if needs_output => line(pattern?, None, None),
@@ -162,7 +167,7 @@ fn of_failure(
         (EXEC_OK, _) => Some(Rule::Hangs { request: format!("{step} stdout") }),
         (SURVIVES, _) if record.deaths.iter().any(|it| Some(it.at) == failure.at) => ends("engine"),
         // The script does not watch the engine's children, but it has what they print.
-        (SURVIVES, _) if needs_output => line(pattern?, None, None),
+        (SURVIVES, _) if is_in_report() => line(pattern?, None, None),
         (STOPS, Kind::Exit) => ends("stop"),
         (NO_FATAL_LOG, _) => line(patterns::FATAL_LINES, pattern, None),
         (SURVIVES | STOPS | WITHIN_MEMORY | UNIQUE_IDS | SLOW_STOP, _) => None,
