@@ -6,9 +6,9 @@ source:
   sha256: 1139dbb54509074b70893fab8554e3b079aa9f4d312058ce4018ef0019e3de12
 conda_build: cpu*
 vars:
-  # For all but ggml's kernels, which are always optimised. Use -O3 to measure speed.
+  # For all but ggml's kernels, which are always optimised.
   opt: -O0
-  # "ON" uses every instruction of this CPU. With -O3, that is upstream's release build.
+  # "ON" uses every instruction of this CPU.
   native: "OFF"
   # One more option for CMake, such as -DGGML_AVX512=ON.
   cmake: -Wno-dev
@@ -17,6 +17,7 @@ vars:
   # The GPU labs set these.
   backend: CPU
   gpu_targets: default
+release_vars: {opt: -O3, native: "ON"}
 tools:
   pip: [cmake==3.31.6, ninja==1.13.0]
 build:

@@ -6,9 +6,10 @@ source:
   sha256: "1139dbb54509074b70893fab8554e3b079aa9f4d312058ce4018ef0019e3de12"
 vars:
   device: CPU # llama-cpp-openvino-gpu and -npu set this, and add the device and its driver
-  opt: -O0 # builds quickly; set -O2 before measuring speed
+  opt: -O0 # builds quickly
   openvino: 2026.3.0 # the pinned source's; llama.cpp 1.0.0 uses 2026.4.1
   sanitize: none # or address, undefined, or both with a comma
+release_vars: {opt: -O3}
 tools:
   # The backend links OpenCL whatever the device. Intel's wheel has OpenVINO's headers and CMake files.
   conda: [ocl-icd=2.3.4, opencl-headers=2025.06.13, clhpp=2.0.16]

@@ -11,7 +11,7 @@ use super::jobs::HOST;
 use super::source::Tree;
 use super::{JobRunner, cache, conda, patch, source, tools, workspace};
 use crate::progress::Interrupted;
-use crate::record::BuiltEngine;
+use crate::record::{BuiltEngine, Host};
 use crate::runtime::{Job, Mount, Runtime};
 use crate::scenario::lab::Build;
 use crate::scenario::{Plan, Source, Values};
@@ -100,7 +100,9 @@ async fn compiled(
     engine: &mut Engine,
 ) -> Result<()> {
     let tree = source::identify(jobs, source).await?;
-    let recipe = plan.fingerprint(&(&plan.lab.build, &plan.lab.tools, &toolchain.identity));
+    // A build may be tuned to this CPU, and unlike hosts may share a cache.
+    let cpu = Host::this().cpu_features;
+    let recipe = plan.fingerprint(&(&plan.lab.build, &plan.lab.tools, &toolchain.identity, cpu));
     let sums: Vec<_> = engine.facts.patches.iter().map(|patch| patch.sha256.clone()).collect();
     let content = digest::of_json(&(&tree.digest, source.subdir(), &sums));
 

@@ -104,6 +104,7 @@ pub fn main(args: Args) -> Outcome {
         headers: args.header.into_iter().collect(),
         has_fixed_args: args.fixed_args,
         is_external: executor.options.url.is_some(),
+        ..Choice::default()
     };
     let result = session::with_progress(async |progress| {
         hunt::hunt(&choice, &options, &executor, progress).await

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::Options;
+use super::{Options, Part};
 use crate::error::InputError;
 use crate::hunt::{self, Choice, Subject};
 use crate::judge::{VariantResult, Verdict};
@@ -19,7 +19,7 @@ use crate::util::text::shell_line;
 pub const NAMES: [&str; 2] = ["baseline", "candidate"];
 
 pub struct Sides<'a> {
-    choices: &'a [Choice; 2],
+    choices: [Choice; 2],
     pub subjects: [Subject; 2],
     /// Where failures of the user's own scenarios are written.
     pub folder: PathBuf,
@@ -43,7 +43,17 @@ impl<'a> Sides<'a> {
             InputError::new(format!("can't make {}: {error}", folder.display()))
                 .hint("-o chooses another folder")
         })?;
-        let [baseline, candidate] = options.choices.each_ref().map(|it| Subject::new(it, &folder));
+        let mut choices = options.choices.clone();
+        let [baseline, candidate] = choices.each_mut().map(|choice| {
+            let subject = Subject::new(choice, &folder)?;
+            let plan = &subject.scenario.variants[0];
+            if !options.parts.contains(&Part::Speed) || plan.is_prebuilt() {
+                return Ok(subject);
+            }
+            // A build that is made to compile fast says little about a release's speed.
+            choice.vars = plan.lab.release_vars.clone();
+            Subject::new(choice, &folder)
+        });
         let subjects = baseline.and_then(|first| Ok([first, candidate?])).inspect_err(|_| {
             // These go only if they are empty.
             std::fs::remove_dir(&folder).and_then(|()| std::fs::remove_dir(&options.output)).ok();
@@ -52,7 +62,7 @@ impl<'a> Sides<'a> {
         executor.options.artifacts = options.output.join("runs");
         executor.options.needs_one_host = true;
         Ok(Self {
-            choices: &options.choices,
+            choices,
             subjects,
             folder,
             executor,

@@ -12,7 +12,7 @@ use crate::error::InputError;
 use crate::explore::Found;
 use crate::import::shorthand::{self, Folder};
 use crate::scenario::library::LibraryKind;
-use crate::scenario::{Model, Plan, Scenario, template};
+use crate::scenario::{Env, Model, Plan, Scenario, template};
 use crate::util::files;
 
 const VARIANT: &str = "found";
@@ -29,6 +29,8 @@ pub struct Choice {
     /// After the scenario's own.
     pub args: Vec<String>,
     pub headers: IndexMap<String, String>,
+    /// Where the scenario sets none of that name.
+    pub vars: Env,
     /// The lab's flags are left out.
     pub has_fixed_args: bool,
     /// The server is running already.
@@ -202,6 +204,11 @@ fn apply(choice: &Choice, document: &mut Value, folder: &Folder) -> Result<(), I
         let name =
             folder.name_for(&text).unwrap_or_else(|| template::escape(&path.to_string_lossy()));
         append(document, "patches", name);
+    }
+    for (name, value) in &choice.vars {
+        if document["vars"][name].is_null() {
+            document["vars"][name] = value.clone().into();
+        }
     }
     choice.args.iter().for_each(|word| append(document, "args", template::escape(word)));
     Ok(())

@@ -93,6 +93,9 @@ pub struct Lab {
     pub rounding_control: Argv,
     #[serde(default, skip_serializing_if = "is_default")]
     pub compare: Comparing,
+    /// The variables of a release build. `compare` sets them when it times a source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub release_vars: Env,
     /// Known fatal log lines, and a trigger that proves that the device was used.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     #[schemars(with = "IndexMap<String, Option<syntax::Check>>")]

@@ -151,6 +151,23 @@ fn the_sides_take_turns_and_each_ratio_has_an_interval() {
 }
 
 #[test]
+fn a_source_is_built_for_release_only_where_it_is_timed() {
+    let project = with_builds("none", "none");
+    let lab = r#"
+extends: built.yaml
+vars: {kind: quick}
+release_vars: {kind: release}
+build:
+  run: [[sh, -c, 'cp {{ source }}/faults {{ prefix }} && echo {{ kind }} > {{ here }}/../kind']]
+"#;
+    project.write("labs/tuned.yaml", lab);
+    for (part, kind) in [("numerics", "quick\n"), ("speed", "release\n")] {
+        compare(&project, &format!("path:old path:new --lab tuned --only {part} --budget 1s"));
+        assert_eq!(project.read("kind"), kind);
+    }
+}
+
+#[test]
 fn a_scenario_may_have_checks_between_its_variants() {
     let project = with_builds("none", "none");
     project.write(
