@@ -56,7 +56,9 @@ while True:
 def planted_regressions() -> None:
     def planted(patch: str, part: str) -> Any:
         variants = {"stock": {}, "planted": {"patches": [str(HERE / patch)]}}
-        scenario = {"lab": "llama-cpp-cpu", "variants": variants}
+        # This shares its objects with the tests' builds.
+        quick = {"opt": "-O0", "native": "OFF"}
+        scenario = {"lab": "llama-cpp-cpu", "vars": quick, "variants": variants}
         Path("planted.yaml").write_text(json.dumps(scenario))
         return compare("planted.yaml", "--only", part, "--budget", "3m")[0][part]
 

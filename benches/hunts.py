@@ -52,8 +52,10 @@ def hunt_memory() -> None:
 
 
 def planted_hunts() -> None:
-    for name in ("patched-mixed-load", "silent-corruption", "so-row-owners"):
-        result, _ = hunt(name, "--variant", "planted", "--fixed-args", "--budget", "10m")
+    # With its real model, vLLM would get through few cases on a CPU.
+    on_vllm = ["so-row-owners", "--model", "tiny-llama-hf"]
+    for name, *model in (["patched-mixed-load"], ["silent-corruption"], on_vllm):
+        result, _ = hunt(name, *model, "--variant", "planted", "--fixed-args", "--budget", "10m")
         loaded = [it["title"] for it in result["findings"] if "beside" in it["title"]]
         report(f"a hunt on {name}", f"under load: {loaded}")
 

@@ -43,6 +43,8 @@ pub struct Installation {
     /// The templates that are known before a sandbox is made.
     pub values: Values,
     pub allow_unenforced_limits: bool,
+    /// Whether memory and CPU are sampled and noted for each round.
+    pub records_usage: bool,
     /// What a record says about the host, the build and the model.
     pub facts: Vec<Entry>,
     pub devices: Rc<Claim>,

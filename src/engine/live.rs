@@ -30,7 +30,7 @@ pub struct LiveEngine {
     pub values: Values,
     /// The name that the server gives its model.
     pub model: Option<String>,
-    /// After a start, it is not asked whether it is ready for this long.
+    /// After a start, it is not asked whether it is ready for this long, and then less often.
     pub quiet_start: Duration,
     pub(super) installation: Rc<Installation>,
     pub(super) role: Role,

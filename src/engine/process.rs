@@ -158,6 +158,7 @@ impl LiveEngine {
                 }
                 last.replace(answer);
                 let pause = Duration::from_millis(5) + began.elapsed() / 100;
+                let pause = pause.max(self.quiet_start / 5);
                 tokio::time::sleep(pause.min(Duration::from_millis(250))).await;
             }
         };

@@ -82,7 +82,8 @@ impl LiveEngine {
             takes_stacks: self.installation.state.stacks.is_ok(),
         }))?;
         let samples = self.record.samples()?;
-        let sampler = cgroup.map(|cgroup| Sampler::start(cgroup, samples, self.record.clock));
+        let sampled = cgroup.filter(|_| self.installation.records_usage);
+        let sampler = sampled.map(|cgroup| Sampler::start(cgroup, samples, self.record.clock));
         let start = if self.is_up { self.record.next_start() } else { 0 };
         let asks = |check: &Check| {
             matches!(check.subject, Subject::Resource { resource: Resource::DeviceMemory, .. })
@@ -175,11 +176,14 @@ impl LiveEngine {
 
     /// Of all that has run in its sandbox.
     pub fn cpu_time(&self) -> Option<Duration> {
-        self.usage().cpu.map(Duration::from_micros)
+        self.cgroup()?.usage().cpu.map(Duration::from_micros)
     }
 
     fn usage(&self) -> Usage {
-        self.cgroup().map(Cgroup::usage).unwrap_or_default()
+        self.cgroup()
+            .filter(|_| self.installation.records_usage)
+            .map(Cgroup::usage)
+            .unwrap_or_default()
     }
 
     /// Since the last call.

@@ -63,6 +63,8 @@ impl Bench {
     ) -> Result<Self> {
         let mut installation = base.beside()?;
         installation.plan.env.extend(base.plan.lab.hunt.env.clone());
+        // Nothing reads it, and a case is often over in milliseconds.
+        installation.records_usage = false;
         Ok(Self {
             installation,
             for_runs: base.beside()?,

@@ -49,6 +49,7 @@ pub async fn install(
     };
     parts.facts.iter().try_for_each(|fact| record.write(fact.clone()))?;
     Ok(Rc::new(Installation {
+        records_usage: true,
         plan: plan.clone(),
         kind,
         runtime: match parts.docker {

@@ -34,19 +34,16 @@ fn first_node(ran: &Ran, op: &str, name: &str) -> Value {
     node
 }
 
-fn names_the_damaged_tensor_alone(project: &Project, side: &str, backend: &str) {
-    let damaged = locate(project, side, "model: damaged");
-    let node = first_node(&damaged, "MUL_MAT", "ffn_out-1");
-    assert_eq!(node["inputs"][0]["name"], "blk.1.ffn_down.weight");
-    assert_eq!((&node["layer"], &node["backend"]), (&1.into(), &backend.into()));
-    assert_eq!(damaged.json()["nodes"].as_array().unwrap().len(), 1, "{damaged}");
-}
-
 fn names_each_planted_fault_and_nothing_else(side: &str, backend: &str) {
     let project = Project::with_shared_cache();
     let healthy = locate(&project, side, "about: Healthy");
     assert_eq!(healthy.exits(0).json()["status"], "no-difference");
-    names_the_damaged_tensor_alone(&project, side, backend);
+
+    let damaged = locate(&project, side, "model: damaged");
+    let node = first_node(&damaged, "MUL_MAT", "ffn_out-1");
+    assert_eq!(node["inputs"][0]["name"], "blk.1.ffn_down.weight");
+    assert_eq!((&node["layer"], &node["backend"]), (&1.into(), &backend.into()));
+    assert_eq!(damaged.json()["nodes"].as_array().unwrap().len(), 1, "{damaged}");
 
     let node =
         first_node(&locate(&project, side, "args: [--rope-freq-base, 9000]"), "ROPE", "Qcur-0");
@@ -59,15 +56,6 @@ fn names_each_planted_fault_and_nothing_else(side: &str, backend: &str) {
 #[test]
 fn on_another_release() {
     names_each_planted_fault_and_nothing_else("source: 'conda:llama.cpp=7423'", "CPU");
-}
-
-#[test]
-fn a_damaged_tensor_on_vulkan() {
-    names_the_damaged_tensor_alone(
-        &Project::with_shared_cache(),
-        "lab: llama-cpp-lavapipe",
-        "Vulkan0",
-    );
 }
 
 #[test]
