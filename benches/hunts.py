@@ -1,6 +1,7 @@
 """What hunts find, and what they cost."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -19,8 +20,10 @@ def hunt(*flags: str) -> tuple[dict[str, Any], Cost]:
 
 def hunts() -> None:
     bugs: dict[str, str] = json.loads((HERE / "bugs_of_9222.json").read_text())
+    # It stays within five CPU-minutes, with the last shrinking.
+    budget = f"{280 // len(os.sched_getaffinity(0))}s"
     for seed in "123":
-        flags = ("--source", "conda:llama.cpp=9222", "--jobs", "2", "--budget", "145s")
+        flags = ("--source", "conda:llama.cpp=9222", "--budget", budget)
         result, _ = hunt(*flags, "--seed", seed)
         signatures = [finding["signature"] for finding in result["findings"]]
         missed = [bug for bug, part in bugs.items() if not any(part in it for it in signatures)]

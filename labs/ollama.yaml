@@ -34,3 +34,4 @@ hunt:
   routes: [/v1/chat/completions, /api/chat, /v1/completions, /v1/messages, /v1/responses, /v1/embeddings]
   # A start takes seconds, and no flag differs from one to the next.
   cases_per_engine: 200
+  jobs: 2

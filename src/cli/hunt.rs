@@ -60,7 +60,7 @@ pub struct Args {
     /// Stop after this long, not counting builds [default: 2m, without --cases]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     budget: Option<Duration>,
-    /// How many engines run at once [default: one for each core, or four pods]
+    /// How many engines run at once [default: three for two cores, or four pods]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
     jobs: Option<u32>,
     /// An earlier hunt's folder, or a file of accepted findings (repeatable)

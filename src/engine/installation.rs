@@ -43,8 +43,8 @@ pub struct Installation {
     /// The templates that are known before a sandbox is made.
     pub values: Values,
     pub allow_unenforced_limits: bool,
-    /// Whether memory and CPU are sampled and noted for each round.
-    pub records_usage: bool,
+    /// A hunt tries cases on it, and a run confirms each failure. So rounds cost as little as they can.
+    pub only_explores: bool,
     /// What a record says about the host, the build and the model.
     pub facts: Vec<Entry>,
     pub devices: Rc<Claim>,

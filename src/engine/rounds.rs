@@ -82,7 +82,7 @@ impl LiveEngine {
             takes_stacks: self.installation.state.stacks.is_ok(),
         }))?;
         let samples = self.record.samples()?;
-        let sampled = cgroup.filter(|_| self.installation.records_usage);
+        let sampled = cgroup.filter(|_| !self.installation.only_explores);
         let sampler = sampled.map(|cgroup| Sampler::start(cgroup, samples, self.record.clock));
         let start = if self.is_up { self.record.next_start() } else { 0 };
         let asks = |check: &Check| {
@@ -146,6 +146,10 @@ impl LiveEngine {
         let grace = match self.crash_hint.get() {
             CrashHint::None => Duration::ZERO,
             CrashHint::ServerError => self.plan().lab.api.death_after_server_error(),
+            // A hunt also asks whether the engine is alive after a broken connection.
+            CrashHint::BrokenReply if self.installation.only_explores => {
+                self.plan().lab.api.death_after_server_error()
+            }
             CrashHint::Signalled => Api::LONGEST_DEATH,
             CrashHint::BrokenReply => {
                 self.sandbox.confirm().await?;
@@ -181,7 +185,7 @@ impl LiveEngine {
 
     fn usage(&self) -> Usage {
         self.cgroup()
-            .filter(|_| self.installation.records_usage)
+            .filter(|_| !self.installation.only_explores)
             .map(Cgroup::usage)
             .unwrap_or_default()
     }

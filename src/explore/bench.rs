@@ -63,8 +63,7 @@ impl Bench {
     ) -> Result<Self> {
         let mut installation = base.beside()?;
         installation.plan.env.extend(base.plan.lab.hunt.env.clone());
-        // Nothing reads it, and a case is often over in milliseconds.
-        installation.records_usage = false;
+        installation.only_explores = true;
         Ok(Self {
             installation,
             for_runs: base.beside()?,

@@ -128,7 +128,7 @@ impl Hunt<'_> {
         );
         tracing::debug!(number, ?setup, "engine");
         let mut generator = Generator::new(rng, &lab, &traits);
-        let mut earlier: Vec<Case> = Vec::new();
+        let (mut earlier, mut put_off) = (Vec::<Case>::new(), Vec::new());
         for _ in 0..count {
             let Some((kind, case)) = generator.case().filter(|_| self.goes_on()) else { break };
             if bench.starts_slowly() && self.findings.borrow().may_crash_again(&case) {
@@ -153,12 +153,24 @@ impl Hunt<'_> {
             self.progress.advanced(self.findings.borrow().outcome.coverage.cases, self.cases);
             for seen in all {
                 let failing = Failing { setup: setup.clone(), case: case.clone(), seen };
-                self.look_into(bench, failing, &earlier, &traits.routes).await?;
+                if self.is_in_hand(&symptom(&failing.seen)) {
+                    put_off.push((failing, earlier.clone()));
+                } else {
+                    self.look_into(bench, failing, &earlier, &traits.routes).await?;
+                }
             }
             earlier.push(case);
             earlier.drain(..earlier.len().saturating_sub(HISTORY));
         }
+        for (failing, earlier) in put_off {
+            self.look_into(bench, failing, &earlier, &traits.routes).await?;
+        }
         Ok(())
+    }
+
+    /// Whether another job is looking into it. What that job finds out may explain this failure.
+    fn is_in_hand(&self, symptom: &str) -> bool {
+        self.findings.borrow().in_hand.contains(symptom)
     }
 
     /// Drops the flags that this build refuses, and returns what it started with.
@@ -209,8 +221,7 @@ impl Hunt<'_> {
     ) -> Result<()> {
         let [exact, broad] = Signature::before_shrinking(&first.setup, &first.case, &first.seen);
         let name = symptom(&first.seen);
-        // What another job finds out may explain this one.
-        while self.findings.borrow().in_hand.contains(&name) && !self.is_over.get() {
+        while self.is_in_hand(&name) && !self.is_over.get() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         if self.is_over.get()

@@ -97,9 +97,9 @@ fn jobs(installation: &Installation, order: &HuntOrder) -> u32 {
         Some(jobs) => jobs.get(),
         None if !lab.needs.is_empty() => 1,
         // Each engine has a copy of the model, which is only known to be small if it is the lab's.
-        None => cores.min(
-            lab.hunt.jobs.map_or(if order.models.is_empty() { 2 } else { 16 }, NonZeroU32::get),
-        ),
+        None if order.models.is_empty() => cores.min(lab.hunt.jobs.map_or(2, NonZeroU32::get)),
+        // With such a model, a job often waits: for a start, a delay, or a crash that may follow.
+        None => (cores + cores.div_ceil(2)).min(lab.hunt.jobs.map_or(16, NonZeroU32::get)),
     }
 }
 

@@ -49,7 +49,7 @@ pub async fn install(
     };
     parts.facts.iter().try_for_each(|fact| record.write(fact.clone()))?;
     Ok(Rc::new(Installation {
-        records_usage: true,
+        only_explores: false,
         plan: plan.clone(),
         kind,
         runtime: match parts.docker {
