@@ -23,7 +23,7 @@ labs: setup
     cargo run -- run scenarios/mrope-pos-overread-asan --runtime process
     cargo test --locked --no-fail-fast --test engines -- --ignored
 
-# Fuzz each parser for so many seconds; needs cargo-fuzz
+# Fuzz each parser for so many seconds; needs `cargo install --locked cargo-fuzz`
 fuzz seconds="180":
     scripts/fuzz.sh {{ quote(seconds) }}
 

@@ -50,7 +50,8 @@ while True:
             stack.callback(process.kill)
         results = [compare(NEW, NEW, "--seed", str(seed), *short)[0] for seed in range(1, 21)]
     verdicts = Counter(result["verdict"] for result in results)
-    report("9222 against itself, on a busy machine", str(dict(verdicts)))
+    alarms = [result for result in results if result["verdict"] == "regressed"]
+    report("9222 against itself, on a busy machine", f"{dict(verdicts)}; false alarms: {alarms}")
 
 
 def planted_regressions() -> None:

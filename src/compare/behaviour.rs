@@ -45,7 +45,7 @@ pub async fn compare(
         match fate(&theirs, finding) {
             None => comparison
                 .doubts
-                .push(format!("the baseline was not asked about: {}", finding.title)),
+                .push(format!("the baseline neither passed nor failed: {}", finding.title)),
             Some(fate @ (Fate::Fails | Fate::FailsOtherwise)) => {
                 comparison.shared.push(sorted(finding, fate))
             }

@@ -15,6 +15,8 @@ use crate::stats::mean_ratio;
 /// An interval takes three. Before the sixth, a narrow one may be luck.
 const LEAST_PAIRS: usize = 3;
 const PAIRS_TO_STOP_EARLY: usize = 6;
+/// Six measures, each looked at after every pair, would now and then fail by chance.
+const PAIRS_TO_CONFIRM: usize = 3;
 const MOST_PAIRS: usize = 60;
 const MOST_ROUNDS: u32 = 8;
 const LONG_WORDS: usize = 64;
@@ -103,8 +105,12 @@ pub async fn compare(sides: &Sides<'_>, budget: Duration, limit: f64) -> Result<
         let is_decided =
             statuses.contains(&Status::Failed) || !statuses.contains(&Status::Unobserved);
         let count = pairs.len();
-        let is_out_of_time = spent + spent / count as u32 > budget || count == MOST_PAIRS;
-        if (is_decided && count >= PAIRS_TO_STOP_EARLY) || (is_out_of_time && count >= LEAST_PAIRS)
+        let is_suspect = timings.iter().flatten().any(|it| it.interval[0] > limit);
+        let is_out_of_time = spent + spent / count as u32 > budget;
+        // The budget never cuts short the turns that would confirm a slowdown.
+        if (is_decided && count >= PAIRS_TO_STOP_EARLY)
+            || (is_out_of_time && count >= LEAST_PAIRS && !is_suspect)
+            || count == MOST_PAIRS
         {
             let why = match timings.iter().all(Option::is_some) {
                 true => {
@@ -154,10 +160,14 @@ fn timing(index: usize, pairs: &[[[Option<f64>; 6]; 2]], limit: f64) -> Option<T
     let ratios: Vec<f64> = both.clone().map(|(baseline, candidate)| candidate / baseline).collect();
     let (mut baseline, mut candidate): (Vec<f64>, Vec<f64>) = both.unzip();
     let (ratio, interval) = mean_ratio(&ratios)?;
+    let was_too_slow = |ago: usize| {
+        let count = ratios.len().saturating_sub(ago);
+        mean_ratio(&ratios[..count]).is_some_and(|(_, [least, _])| least > limit)
+    };
     Some(Timing {
         name: MEASURES[index].0,
         status: match interval {
-            [least, _] if least > limit => Status::Failed,
+            _ if (0..=PAIRS_TO_CONFIRM).all(was_too_slow) => Status::Failed,
             [_, most] if most <= limit => Status::Passed,
             _ => Status::Unobserved,
         },

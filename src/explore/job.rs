@@ -27,6 +27,8 @@ use crate::scenario::built_in::{RESPONSIVE, STARTS, SURVIVES};
 const HISTORY: usize = 12;
 /// They miss a failure that shows in one try of five less than once in 200 times.
 const TIMED_REPLAYS: u32 = 24;
+/// For the others, which seldom depend on chance. Where starts are slow, each gets two.
+const REPLAYS: u32 = 8;
 
 /// What the jobs share.
 pub struct Hunt<'a> {
@@ -74,7 +76,7 @@ impl Hunt<'_> {
         setup.model =
             setup.model.filter(|name| models.contains_key(name)).or(models.keys().next().cloned());
         let (mut counts, mut others) = (Coverage::default(), Vec::new());
-        let tries = if case.is_timed() { TIMED_REPLAYS } else { 2 };
+        let tries = if case.is_timed() { TIMED_REPLAYS } else { REPLAYS };
         for attempt in 0..if self.is_over.get() { 0 } else { tries } {
             let is_fresh = attempt % 4 == 0 || case.steps.len() > 1;
             let all =
@@ -89,7 +91,8 @@ impl Hunt<'_> {
                 }
                 return self.findings.borrow_mut().add_retried(signature, Fate::Fails);
             }
-            if others.iter().any(|it| [STARTS, RESPONSIVE].contains(&&**it)) {
+            let has_had_two = attempt > 0 && !case.is_timed() && bench.starts_slowly();
+            if has_had_two || others.iter().any(|it| [STARTS, RESPONSIVE].contains(&&**it)) {
                 break;
             }
         }
@@ -102,7 +105,8 @@ impl Hunt<'_> {
             () if has_passed || (check == STARTS && counts.oracles.contains_key(SURVIVES)) => {
                 Fate::Passes
             }
-            () if others.is_empty() => Fate::CannotBeAsked,
+            // The check could not decide, so the finding has no fate.
+            () if others.is_empty() => return Ok(()),
             () => Fate::FailsOtherwise,
         };
         self.findings.borrow_mut().add_retried(signature, fate)

@@ -134,10 +134,10 @@ fn the_sides_take_turns_and_each_ratio_has_an_interval() {
     let result =
         compare(&project, "s.yaml --variants a,slow --only speed --budget 1s --json -o out").json();
     let first_token = &result["speed"]["measures"][2];
-    assert_eq!(
-        (&first_token["name"], &result["speed"]["pairs"]),
-        (&"first token".into(), &3.into())
-    );
+    assert_eq!(first_token["name"], "first token");
+    // A slowdown takes six turns to fail, whatever the budget.
+    let least = if result["speed"]["status"] == "failed" { 6 } else { 3 };
+    assert!(result["speed"]["pairs"].as_u64() >= Some(least), "{result}");
     // A sleep has a least length, however busy the machine is.
     assert!(first_token["candidate_seconds"].as_f64() >= Some(0.3), "{result}");
     assert!(first_token["interval"][0].as_f64() < first_token["ratio"].as_f64());
@@ -146,7 +146,7 @@ fn the_sides_take_turns_and_each_ratio_has_an_interval() {
         let index = project.read(format!("{}/run.json", run["folder"].as_str().unwrap()));
         serde_json::from_str::<Value>(&index).unwrap()["scenarios"][0]["variants"][0].clone()
     };
-    let order: Vec<_> = runs["runs"].as_array().unwrap()[1..].iter().map(first_variant).collect();
+    let order: Vec<_> = runs["runs"].as_array().unwrap()[1..4].iter().map(first_variant).collect();
     assert_eq!(order, ["baseline", "candidate", "baseline"]);
 }
 

@@ -27,3 +27,14 @@ fn a_quiet_machine_decides() {
     assert_eq!(share(Status::Passed, 1.0, 0.02), 1.0);
     assert_eq!(share(Status::Failed, 1.25, 0.03), 1.0);
 }
+
+#[test]
+fn three_pairs_that_agree_by_chance_fail_nothing() {
+    let pair = |ratio: f64| [[Some(1.0); 6], [Some(ratio); 6]];
+    let status = |ratios: &[f64]| {
+        timing(0, &Vec::from_iter(ratios.iter().copied().map(pair)), 1.1).unwrap().status
+    };
+    assert_eq!(status(&[1.5, 1.51, 1.52]), Status::Unobserved);
+    assert_eq!(status(&[1.5, 1.51, 1.52, 0.9, 1.1, 1.0]), Status::Unobserved);
+    assert_eq!(status(&[1.5, 1.51, 1.52, 1.48, 1.5, 1.53]), Status::Failed);
+}
