@@ -21,9 +21,25 @@ fn a_short_hunt_finds_known_bugs_and_each_finding_runs() {
     project.reprolab(&run).verdicts(&vec!["reproduced"; findings.len()]);
 }
 
+fn findings_hold(tag: &str) {
+    let folder = crate::support::repository("scenarios");
+    let run = ["run", &folder, "--tag", tag, "--runtime", "process"];
+    Project::with_shared_cache().reprolab(&run).exits(0).says("reproduced");
+}
+
 #[test]
 fn the_shipped_findings_hold() {
-    let folder = crate::support::repository("scenarios");
-    let run = ["run", &folder, "--tag", "hunted", "--runtime", "process"];
-    Project::with_shared_cache().reprolab(&run).exits(0).says("reproduced");
+    findings_hold("hunted");
+}
+
+#[test]
+#[ignore = "builds OpenVINO's backend; run with `just labs`"]
+fn the_findings_on_openvino_hold() {
+    findings_hold("hunted-openvino");
+}
+
+#[test]
+#[ignore = "installs vLLM; run with `just labs`"]
+fn the_findings_on_vllm_hold() {
+    findings_hold("hunted-vllm");
 }
