@@ -22,6 +22,8 @@ use crate::workload;
 
 /// A failure that depends on timing gets this many tries in its scenario.
 const REPEATS: u32 = 8;
+/// If it showed in less than half of them.
+const REPEATS_IF_RARE: u32 = 32;
 
 /// A confirmed finding.
 #[derive(Clone, Deserialize, Serialize)]
@@ -80,6 +82,9 @@ pub async fn confirm(
     else {
         return Ok(None);
     };
+    if scenario["repeat"].is_u64() && result.rate.hits * 2 < result.rate.trials {
+        scenario["repeat"] = REPEATS_IF_RARE.into();
+    }
     let plainest = bench.installation.models.keys().next();
     let model = setup.model.as_deref().filter(|_| setup.model.as_ref() != plainest);
     Ok(Some(Found {

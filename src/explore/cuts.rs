@@ -40,6 +40,8 @@ pub fn of_case(case: &Case, failing: Option<usize>, routes: &[String]) -> Vec<Ca
         let each = |change: &dyn Fn(&Ask) -> Ask| Case {
             steps: case.steps.iter().map(|step| step.iter().map(change).collect()).collect(),
         };
+        // Requests that met only by the luck of their delays meet every time without them.
+        all.push(each(&|ask| Ask { after_ms: 0, ..ask.clone() }));
         all.push(each(&|ask| Ask { twin: None, ..ask.clone() }));
         all.extend((0..count).map(|index| case.replacing(index, None)));
         all.push(each(&|ask| Ask { twin: None, ..without(ask, &optional_keys(ask)) }));

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use indexmap::IndexSet;
 use serde::Deserialize;
@@ -14,6 +15,11 @@ use crate::dialect::Api;
 use crate::scenario::device::Pattern;
 use crate::scenario::library::LibraryKind;
 use crate::scenario::yaml;
+
+static KNOWLEDGE: LazyLock<Knowledge> = LazyLock::new(|| {
+    let file = yaml::parse(Path::new("engines.yaml"), include_str!("engines.yaml").into());
+    file.and_then(|node| node.typed()).expect("a test reads it")
+});
 
 #[derive(Deserialize)]
 struct Knowledge {
@@ -73,14 +79,13 @@ pub fn choose(
     source: Option<Value>,
     notes: &mut Notes,
 ) -> (String, Option<Value>) {
-    let file = yaml::parse(Path::new("engines.yaml"), include_str!("engines.yaml").into());
-    let known: Knowledge = file.and_then(|node| node.typed()).expect("a test reads it");
+    let known = &*KNOWLEDGE;
     let engine = match clues.api {
         Api::Vllm => &known.vllm,
         Api::Ollama => &known.ollama,
         _ => &known.llama_cpp,
     };
-    let device = if lab.is_none() { device(&known, clues, notes) } else { None };
+    let device = if lab.is_none() { device(known, clues, notes) } else { None };
 
     let pasted = clues.server.and_then(|server| server.launcher.image.as_ref());
     // vLLM's usual image has no kernels for a CPU.
