@@ -60,6 +60,7 @@ def planted_regressions() -> None:
         # This shares its objects with the tests' builds.
         quick = {"opt": "-O0", "native": "OFF"}
         scenario = {"lab": "llama-cpp-cpu", "vars": quick, "variants": variants}
+        scenario |= {"model": "smollm2-135m-q8", "args": "-t 1 -c 2048 -np 4".split()}
         Path("planted.yaml").write_text(json.dumps(scenario))
         return compare("planted.yaml", "--only", part, "--budget", "3m")[0][part]
 
