@@ -155,6 +155,7 @@ impl LiveEngine {
         let record = self.record.clone();
         if let Some(process) = &self.process {
             let (ended, tail) = (process.child.wait_up_to(grace).await?, process.tail.clone());
+            process.child.catch_up();
             for other in process.descendants.iter().flat_map(|watch| watch.take_ended()) {
                 self.note_other_end(round, other, &tail).await?;
             }

@@ -5,6 +5,7 @@ use std::any::Any;
 use std::cell::Cell;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -45,6 +46,8 @@ pub struct Installation {
     pub allow_unenforced_limits: bool,
     /// A hunt tries cases on it, and a run confirms each failure. So rounds cost as little as they can.
     pub only_explores: bool,
+    /// Of the engines that were opened from it or its copies, and closed. None if it can't be seen.
+    pub cpu_time: Rc<Cell<Option<Duration>>>,
     /// What a record says about the host, the build and the model.
     pub facts: Vec<Entry>,
     pub devices: Rc<Claim>,

@@ -153,6 +153,7 @@ impl LiveEngine {
 
     /// Removes the sandbox with all that runs in it, and passes on the result of the work.
     pub async fn close<T>(self, result: Result<T>) -> Result<T> {
+        self.count_cpu_time();
         drop(self.watch);
         let destroyed = self.sandbox.destroy().await;
         result.and_then(|value| destroyed.map(|()| value))

@@ -10,8 +10,8 @@ use regex::Regex;
 use super::{LiveEngine, Role};
 use crate::dialect::Api;
 use crate::record::{Ending, Entry, Observation, Round, Scope, Usage};
-use crate::runtime::Sampler;
 use crate::runtime::cgroup::Cgroup;
+use crate::runtime::{Pod, Sampler};
 use crate::scenario::{Check, Resource, Shutdown, Step, Subject};
 
 /// The worst sign in a round that the engine may be going down.
@@ -82,8 +82,8 @@ impl LiveEngine {
             takes_stacks: self.installation.state.stacks.is_ok(),
         }))?;
         let samples = self.record.samples()?;
-        let sampled = cgroup.filter(|_| !self.installation.only_explores);
-        let sampler = sampled.map(|cgroup| Sampler::start(cgroup, samples, self.record.clock));
+        let sampler =
+            self.measured_cgroup().map(|it| Sampler::start(it.clone(), samples, self.record.clock));
         let start = if self.is_up { self.record.next_start() } else { 0 };
         let asks = |check: &Check| {
             matches!(check.subject, Subject::Resource { resource: Resource::DeviceMemory, .. })
@@ -145,15 +145,14 @@ impl LiveEngine {
     pub async fn end_round(&mut self, mut round: Round, ends_step: bool) -> Result<()> {
         let grace = match self.crash_hint.get() {
             CrashHint::None => Duration::ZERO,
-            CrashHint::ServerError => self.plan().lab.api.death_after_server_error(),
-            // A hunt also asks whether the engine is alive after a broken connection.
-            CrashHint::BrokenReply if self.installation.only_explores => {
-                self.plan().lab.api.death_after_server_error()
-            }
             CrashHint::Signalled => Api::LONGEST_DEATH,
-            CrashHint::BrokenReply => {
+            // A hunt need not wait so long, since it then asks whether the engine is alive.
+            CrashHint::BrokenReply if !self.installation.only_explores => {
                 self.sandbox.confirm().await?;
                 Api::LONGEST_DEATH
+            }
+            CrashHint::BrokenReply | CrashHint::ServerError => {
+                self.plan().lab.api.death_after_server_error()
             }
         };
         round.ended = self.record.clock.now();
@@ -178,16 +177,21 @@ impl LiveEngine {
         Ok(())
     }
 
-    /// Of all that has run in its sandbox.
-    pub fn cpu_time(&self) -> Option<Duration> {
-        self.cgroup()?.usage().cpu.map(Duration::from_micros)
+    /// Adds all that has run in its sandbox to the installation's CPU time.
+    pub(super) fn count_cpu_time(&self) {
+        // A pod's cgroup holds this process too.
+        let cgroup = self.cgroup().filter(|_| Pod::this().is_none());
+        if let Some(own) = cgroup.and_then(|it| it.usage().cpu).map(Duration::from_micros) {
+            self.installation.cpu_time.update(|sum| Some(sum.unwrap_or_default() + own));
+        }
+    }
+
+    fn measured_cgroup(&self) -> Option<&Cgroup> {
+        self.cgroup().filter(|_| !self.installation.only_explores)
     }
 
     fn usage(&self) -> Usage {
-        self.cgroup()
-            .filter(|_| !self.installation.only_explores)
-            .map(Cgroup::usage)
-            .unwrap_or_default()
+        self.measured_cgroup().map(Cgroup::usage).unwrap_or_default()
     }
 
     /// Since the last call.

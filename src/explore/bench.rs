@@ -35,8 +35,6 @@ pub struct Bench {
     /// How long the last engine took to get ready.
     pub start_time: Duration,
     quickest_start: Option<Duration>,
-    /// The processor time of all its engines so far.
-    pub engine_cpu: Option<Duration>,
 }
 
 /// An installation that starts its engine so.
@@ -64,6 +62,8 @@ impl Bench {
         let mut installation = base.beside()?;
         installation.plan.env.extend(base.plan.lab.hunt.env.clone());
         installation.only_explores = true;
+        // Each case ends by catching up with the log.
+        installation.spec.pause_between_reads = Duration::from_millis(200);
         Ok(Self {
             installation,
             for_runs: base.beside()?,
@@ -76,17 +76,12 @@ impl Bench {
             model_name: None,
             start_time: Duration::ZERO,
             quickest_start: None,
-            engine_cpu: None,
         })
     }
 
     pub async fn close(&mut self) -> Result<()> {
         let closed = match self.engine.take() {
-            Some(engine) => {
-                self.engine_cpu =
-                    engine.cpu_time().map(|own| own + self.engine_cpu.unwrap_or_default());
-                engine.close(Ok(())).await
-            }
+            Some(engine) => engine.close(Ok(())).await,
             None => Ok(()),
         };
         closed.and(self.installation.state.release().await).and(self.for_runs.state.release().await)

@@ -1,7 +1,6 @@
 //! Runs a case as the scenario that it will be written as, with the judge that `run` has.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -137,11 +136,6 @@ async fn run(bench: &mut Bench, setup: &Setup, scenario: &Value) -> Result<Varia
     installation.facts.iter().try_for_each(|fact| writer.write(fact.clone()))?;
     workload::run(&Rc::new(installation), 0, &writer, &bench.progress).await?;
     writer.seal()?;
-    let rounds = &record.scenarios[0].variants()[0].rounds;
-    let used = rounds.iter().filter_map(|round| round.after.cpu?.checked_sub(round.before.cpu?));
-    // In a pod, the other sandbox counts the same cgroup.
-    let used = used.filter(|_| Pod::this().is_none()).map(Duration::from_micros);
-    bench.engine_cpu = used.chain(bench.engine_cpu).reduce(|a, b| a + b);
     let result = judge::judge(&record).results.pop().context("the run has no result");
     files::remove(&record.dir)?;
     result

@@ -16,7 +16,6 @@ mod trial;
 
 use std::cell::{Cell, RefCell};
 use std::num::NonZeroU32;
-use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -81,9 +80,7 @@ pub async fn run(
     let coverage = &mut findings.outcome.coverage;
     coverage.seconds = began.elapsed().as_secs_f64();
     coverage.own_cpu_seconds = own_cpu_seconds() - cpu_before;
-    let of_engines =
-        benches.iter().filter_map(|bench| bench.engine_cpu).reduce(Duration::saturating_add);
-    coverage.engine_cpu_seconds = of_engines.map(|time| time.as_secs_f64());
+    coverage.engine_cpu_seconds = installation.cpu_time.get().map(|time| time.as_secs_f64());
     let saved = findings.save_coverage();
     results.into_iter().collect::<Result<()>>().and(saved).and(lease.release().await)
 }

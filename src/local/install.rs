@@ -50,6 +50,7 @@ pub async fn install(
     parts.facts.iter().try_for_each(|fact| record.write(fact.clone()))?;
     Ok(Rc::new(Installation {
         only_explores: false,
+        cpu_time: Rc::default(),
         plan: plan.clone(),
         kind,
         runtime: match parts.docker {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::query_parameters::RemoveContainerOptionsBuilder;
@@ -56,7 +56,9 @@ pub async fn dial(host: Option<&str>) -> Result<Docker> {
         let api = Docker::connect_with_host(host)?.with_timeout(Duration::from_secs(600));
         anyhow::Ok(tokio::time::timeout(Duration::from_secs(20), api.negotiate_version()).await??)
     };
-    dial.await.with_context(|| format!("no Docker engine answers at {host}"))
+    // The layers in between only repeat that the connection failed.
+    dial.await
+        .map_err(|error| anyhow!("no Docker engine answers at {host}: {}", error.root_cause()))
 }
 
 pub fn has_status(error: &Error, status: u16) -> bool {

@@ -1,6 +1,7 @@
 //! Finds and ends the processes of a sandbox: by their cgroup, or where there is none by a mark.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -71,9 +72,12 @@ fn folders_deepest_first(dir: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 pub fn pids_below(dir: &Path) -> Vec<i32> {
-    let lists = folders_deepest_first(dir)
-        .filter_map(|dir| fs::read_to_string(dir.join("cgroup.procs")).ok());
-    lists
+    // Most have no cgroup below them, which shows in their links, and listing one is slow.
+    let folders = match fs::metadata(dir) {
+        Ok(folder) if folder.nlink() == 2 => vec![dir.to_owned()],
+        _ => folders_deepest_first(dir).collect(),
+    };
+    (folders.iter().filter_map(|dir| fs::read_to_string(dir.join("cgroup.procs")).ok()))
         .flat_map(|list| list.lines().filter_map(|pid| pid.parse().ok()).collect::<Vec<_>>())
         .collect()
 }

@@ -9,6 +9,7 @@ pub mod docker_api;
 mod job;
 mod kill;
 pub mod lease;
+mod pipes;
 mod pod;
 mod port;
 mod process;

@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
@@ -21,9 +21,10 @@ use tokio::sync::{mpsc, watch};
 use super::cgroup::Cgroup;
 use super::kill::{MARK, kill_until_gone, marked};
 use super::lease::{Lease, Resource};
+use super::pipes::Pipes;
 use super::{Child, Command, Pod, Runtime, Sandbox, Spec, port};
 use crate::error::LabError;
-use crate::record::{Exit, Output, Stream};
+use crate::record::{Exit, Output};
 use crate::scenario::Env;
 
 /// All that an engine inherits. docs/scenarios.md lists them too.
@@ -90,6 +91,7 @@ impl Runtime for ProcessRuntime {
             port,
             service_ports,
             fixed_addresses: spec.fixed_addresses,
+            pause_between_reads: spec.pause_between_reads,
             env,
             sessions: RefCell::default(),
         }))
@@ -104,6 +106,7 @@ struct ProcessSandbox {
     port: u16,
     service_ports: Vec<u16>,
     fixed_addresses: bool,
+    pause_between_reads: Duration,
     env: Env,
     /// The children since everything was last killed; each leads a session.
     sessions: RefCell<Vec<i32>>,
@@ -212,16 +215,23 @@ impl Sandbox for ProcessSandbox {
         // Arguments are left out, since they may hold a secret.
         tracing::debug!(pid, program = command.argv[0], "spawned");
         self.sessions.borrow_mut().push(pid);
+        let (stdout, stderr) =
+            process.stdout.take().zip(process.stderr.take()).context("both were piped")?;
+        let pipes = Arc::new(Pipes::new(stdout.into(), stderr.into(), output)?);
         let (reading, readers) = mpsc::channel(1);
-        pump(process.stdout.take(), Stream::Stdout, output.clone(), reading.clone());
-        pump(process.stderr.take(), Stream::Stderr, output, reading);
+        let (of_thread, pause) = (pipes.clone(), self.pause_between_reads);
+        // On a thread of its own, a flood of log lines doesn't delay requests.
+        std::thread::spawn(move || {
+            of_thread.pass_on_all(pause);
+            drop(reading);
+        });
         let (report, ended) = watch::channel(None);
         std::thread::spawn(move || {
             let status = process.wait().map_err(|error| error.to_string());
             let exit = status.map(Exit::from);
             report.send_replace(Some(exit.map(|exit| (exit, Instant::now()))));
         });
-        Ok(Child { pid, ended, readers })
+        Ok(Child { pid, ended, readers, pipes: Some(pipes) })
     }
 
     fn pid_on_host(&self, child: &Child) -> Option<i32> {
@@ -253,26 +263,4 @@ impl Sandbox for ProcessSandbox {
         let killed = self.kill_all().await;
         killed.and(self.lease.release().await)
     }
-}
-
-/// Reads on a thread of its own, so that a flood of log lines doesn't delay requests.
-fn pump(
-    pipe: Option<impl Read + Send + 'static>,
-    stream: Stream,
-    output: Arc<dyn Output>,
-    reading: mpsc::Sender<()>,
-) {
-    let Some(mut pipe) = pipe else { return };
-    std::thread::spawn(move || {
-        let mut buffer = vec![0; 1 << 16];
-        loop {
-            match pipe.read(&mut buffer) {
-                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
-                Ok(0) | Err(_) => break,
-                Ok(length) => output.write(stream, &buffer[..length]),
-            }
-        }
-        output.write(stream, &[]);
-        drop(reading);
-    });
 }

@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::cgroup::Cgroup;
 use super::devices::Access;
+use super::pipes::Pipes;
 use crate::error::LabError;
 use crate::record::{Exit, Output};
 use crate::scenario::{Argv, Env, Limits};
@@ -28,6 +29,8 @@ pub struct Spec {
     pub services: u16,
     /// A wish only: Docker's usual seccomp profile forbids it.
     pub fixed_addresses: bool,
+    /// Of a process's output. It spares our CPU, and makes the lines' times that much less exact.
+    pub pause_between_reads: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -120,6 +123,8 @@ pub struct Child {
     pub(super) ended: watch::Receiver<Option<Ended>>,
     /// Closes when the last reader of the child's output has finished.
     pub(super) readers: mpsc::Receiver<()>,
+    /// None if its output comes through Docker.
+    pub(super) pipes: Option<Arc<Pipes>>,
 }
 
 impl Child {
@@ -140,6 +145,13 @@ impl Child {
         tokio::time::timeout(limit, self.wait())
             .await
             .map_or_else(|_| self.ended(), |ended| ended.map(Some))
+    }
+
+    /// Passes on the output that it has written and that is not yet read.
+    pub fn catch_up(&self) {
+        if let Some(pipes) = &self.pipes {
+            pipes.catch_up();
+        }
     }
 
     /// Waits for its last output. A process that it left behind may keep the pipes open.

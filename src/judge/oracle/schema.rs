@@ -6,6 +6,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use jsonschema::Validator;
 use regex::Regex;
@@ -270,15 +271,13 @@ fn asserting_formats(schema: &Value, ignored: &[String]) -> Option<Validator> {
     const DATE: &str = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])";
     const TIME: &str =
         r"([01][0-9]|2[0-3]):[0-5][0-9]:([0-5][0-9]|60)(\.[0-9]+)?([Zz]|[+-][0-9]{2}:[0-9]{2})?";
-    let shapes = [
-        ("date", DATE.to_owned()),
-        ("time", TIME.to_owned()),
-        ("date-time", format!("{DATE}[Tt ]{TIME}")),
-    ];
+    static SHAPES: LazyLock<[(&str, Regex); 3]> = LazyLock::new(|| {
+        [("date", DATE), ("time", TIME), ("date-time", &format!("{DATE}[Tt ]{TIME}"))]
+            .map(|(format, shape)| (format, Regex::new(&format!("^{shape}$")).expect("valid")))
+    });
     let mut options = jsonschema::options().should_validate_formats(true);
-    for (format, shape) in shapes {
-        let shape = Regex::new(&format!("^{shape}$")).expect("valid");
-        options = options.with_format(format, move |text: &str| shape.is_match(text));
+    for (format, shape) in SHAPES.iter() {
+        options = options.with_format(*format, |text: &str| shape.is_match(text));
     }
     for format in ignored {
         options = options.with_format(format.clone(), |_: &str| true);

@@ -1,5 +1,7 @@
 //! Lines by which sanitizers and the C library say that memory is corrupt or an assertion failed.
 
+use std::sync::LazyLock;
+
 use regex::Regex;
 
 use super::lines::{self, Echoes};
@@ -15,11 +17,11 @@ pub fn is_in_record(record: &VariantRecord) -> bool {
 }
 
 pub fn scan(view: &VariantView, mut visit: impl FnMut(&Round, Finding)) {
-    let regex = Regex::new(FATAL_LINES).expect("valid");
-    let echoes = Echoes::new(view, &regex);
+    static REGEX: LazyLock<Regex> = LazyLock::new(|| Regex::new(FATAL_LINES).expect("valid"));
+    let echoes = Echoes::new(view, &REGEX);
     view.record.each_log_line(|line| {
         let text = lines::decode(line.text);
-        if let Some((shown, start)) = lines::find(&regex, &text)
+        if let Some((shown, start)) = lines::find(&REGEX, &text)
             && !echoes.explain(&shown)
             && let Some(round) = view.record.round_at(line.at)
         {

@@ -112,7 +112,7 @@ pub async fn spawn(
         let exit = wait(&api, &container, &id, output_end).await;
         report.send_replace(Some(exit.map_err(|error| format!("{error:#}"))));
     });
-    Ok(Child { pid, ended, readers })
+    Ok(Child { pid, ended, readers, pipes: None })
 }
 
 /// Docker has no call that waits for an exec. Its output usually ends with it, but not if it left
