@@ -25,10 +25,6 @@ use crate::scenario::built_in::{RESPONSIVE, STARTS, SURVIVES};
 
 /// A failure that doesn't come alone is tried after this many of the cases before it.
 const HISTORY: usize = 12;
-/// They miss a failure that shows in one try of five less than once in 200 times.
-const TIMED_REPLAYS: u32 = 24;
-/// For the others, which seldom depend on chance. Where starts are slow, each gets two.
-const REPLAYS: u32 = 8;
 
 /// What the jobs share.
 pub struct Hunt<'a> {
@@ -76,8 +72,8 @@ impl Hunt<'_> {
         setup.model =
             setup.model.filter(|name| models.contains_key(name)).or(models.keys().next().cloned());
         let (mut counts, mut others) = (Coverage::default(), Vec::new());
-        let tries = if case.is_timed() { TIMED_REPLAYS } else { REPLAYS };
-        for attempt in 0..if self.is_over.get() { 0 } else { tries } {
+        let mut attempt = 0;
+        while attempt < replays(bench, &case) && !self.is_over.get() {
             let is_fresh = attempt % 4 == 0 || case.steps.len() > 1;
             let all =
                 attempt_case(bench, &self.lines, (&setup, &case), is_fresh, &mut counts).await?;
@@ -91,25 +87,15 @@ impl Hunt<'_> {
                 }
                 return self.findings.borrow_mut().add_retried(signature, Fate::Fails);
             }
-            let has_had_two = attempt > 0 && !case.is_timed() && bench.starts_slowly();
-            if has_had_two || others.iter().any(|it| [STARTS, RESPONSIVE].contains(&&**it)) {
+            if others.iter().any(|it| [STARTS, RESPONSIVE].contains(&&**it)) {
                 break;
             }
+            attempt += 1;
         }
-        let has = |wanted: &str| others.iter().any(|check| check == wanted);
-        let has_passed =
-            counts.oracles.get(&check).is_some_and(|it| it.passed > 0 && it.failed == 0);
-        let fate = match () {
-            () if has(STARTS) || !counts.refused.is_empty() => Fate::CannotBeAsked,
-            () if has(SURVIVES) || has(RESPONSIVE) => Fate::FailsOtherwise,
-            () if has_passed || (check == STARTS && counts.oracles.contains_key(SURVIVES)) => {
-                Fate::Passes
-            }
-            // The check could not decide, so the finding has no fate.
-            () if others.is_empty() => return Ok(()),
-            () => Fate::FailsOtherwise,
-        };
-        self.findings.borrow_mut().add_retried(signature, fate)
+        match fate(&check, &counts, &others) {
+            Some(fate) => self.findings.borrow_mut().add_retried(signature, fate),
+            None => Ok(()),
+        }
     }
 
     /// The engine's number and the seed decide its flags and cases, whichever job takes it.
@@ -287,6 +273,34 @@ impl Hunt<'_> {
             return Ok(true);
         }
         Ok(false)
+    }
+}
+
+/// How often a known finding's case is tried.
+fn replays(bench: &Bench, case: &Case) -> u32 {
+    if case.is_timed() {
+        // They miss a failure that shows in one try of five less than once in 200 times.
+        24
+    } else if bench.starts_slowly() {
+        2
+    } else {
+        8
+    }
+}
+
+/// Of a finding that did not show again, while the checks in `others` failed. None if its own check
+/// could not decide.
+fn fate(check: &str, counts: &Coverage, others: &[String]) -> Option<Fate> {
+    let has = |wanted: &str| others.iter().any(|it| it == wanted);
+    let has_passed = counts.oracles.get(check).is_some_and(|it| it.passed > 0 && it.failed == 0);
+    if has(STARTS) || !counts.refused.is_empty() {
+        Some(Fate::CannotBeAsked)
+    } else if has(SURVIVES) || has(RESPONSIVE) {
+        Some(Fate::FailsOtherwise)
+    } else if has_passed || (check == STARTS && counts.oracles.contains_key(SURVIVES)) {
+        Some(Fate::Passes)
+    } else {
+        (!others.is_empty()).then_some(Fate::FailsOtherwise)
     }
 }
 

@@ -13,6 +13,7 @@ use super::case::{Ask, Case, Setup, Twin};
 use super::generate::schemas;
 use crate::dialect::CHAT_PATH;
 use crate::dialect::translate::error_message;
+use crate::judge::oracle::contract::NO_REQUIRED_CALL;
 use crate::judge::oracle::{Failure, Kind};
 use crate::scenario::built_in::{SCHEMA_VALID, STARTS, STATUS_OK, SURVIVES, TOOL_ARGUMENTS};
 
@@ -41,7 +42,11 @@ pub struct Signature {
 impl Signature {
     pub fn of(setup: &Setup, case: &Case, seen: &Seen) -> Self {
         let ask = seen.ask.and_then(|index| case.asks().nth(index));
-        let symptom = family(seen, ask).map_or_else(|| symptom(seen), str::to_owned);
+        let symptom = match family(seen, ask) {
+            Some(family) => family.into(),
+            None if is_grammar_dropped(seen, ask) => BROKEN_STRUCTURE.into(),
+            None => symptom(seen),
+        };
         let mut conditions = BTreeSet::new();
         // A stack, or a line of the log, says where the fault is.
         let is_placed = seen.check != STARTS && seen.ask.is_none() && symptom.contains(" in ")
@@ -54,6 +59,11 @@ impl Signature {
             conditions.extend(
                 ask.filter(|_| symptom == BROKEN_STRUCTURE).into_iter().flat_map(of_schemas),
             );
+            // That is in the reply, and there are many ways to steer a model to it.
+            let has_broken_character = symptom != BROKEN_STRUCTURE
+                && is_server_error(seen)
+                && seen.failure.evidence.contains(char::REPLACEMENT_CHARACTER);
+            conditions.extend(has_broken_character.then(|| "a broken character".into()));
             conditions.extend(case.is_concurrent().then(|| BESIDE.into()));
             conditions.extend((case.steps.len() > 1).then(|| AFTER.into()));
         }
@@ -132,6 +142,12 @@ pub fn family(seen: &Seen, ask: Option<&Ask>) -> Option<&'static str> {
     (is_of_structure || (is_server_error(seen) && has_schema)).then_some(BROKEN_STRUCTURE)
 }
 
+/// A required call that is missing only with some schemas shows that their grammar was lost.
+fn is_grammar_dropped(seen: &Seen, ask: Option<&Ask>) -> bool {
+    seen.failure.signature.as_ref().is_some_and(|it| it.detail == NO_REQUIRED_CALL)
+        && ask.is_some_and(|ask| !of_schemas(ask).is_empty())
+}
+
 /// The JSON pointers of the schemas in a request's body.
 pub fn schemas_of(ask: &Ask) -> Vec<String> {
     let mut places = Vec::new();
@@ -177,8 +193,6 @@ fn of_request(ask: &Ask) -> BTreeSet<String> {
     add(choice.is_object(), "a named tool");
     add(format["type"] == "json_object", "json_object");
     add(!format["schema"].is_null(), "response_format.schema");
-    let mut biases = ask.get("logit_bias").as_object().into_iter().flat_map(Map::values);
-    add(biases.any(|bias| *bias == 100), "a forced token");
     if let Some(Twin::Unset(keys)) = &ask.twin {
         keys.iter()
             .for_each(|key| add(ask.body.contains_key(key), &format!("{key}: {}", ask.get(key))));
@@ -237,3 +251,7 @@ fn of_keywords(keywords: &Map<String, Value>) -> impl Iterator<Item = String> {
 fn can_match_a_backslash(pattern: &str) -> bool {
     [r"\\", ".", "[^"].iter().any(|part| pattern.replace(r"\.", "").contains(part))
 }
+
+#[cfg(test)]
+#[path = "../../tests/unit/explore/signature.rs"]
+mod tests;

@@ -9,6 +9,8 @@ use crate::dialect::{Asked, Choice, End, ToolCall, ToolChoice};
 use crate::scenario::Lab;
 use crate::util::text::plural;
 
+pub const NO_REQUIRED_CALL: &str = "no required call";
+
 /// A few words may come before a call. A cut-off reply with more than these has answered in prose.
 const MAX_PREAMBLE_WORDS: usize = 15;
 
@@ -29,7 +31,7 @@ pub fn choice(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
                     breach("call despite none", format!("{:?} was called, for none", call.name))
                 }));
             }
-            ToolChoice::Required => ("no required call", "a tool call".to_owned()),
+            ToolChoice::Required => (NO_REQUIRED_CALL, "a tool call".to_owned()),
             ToolChoice::Named(name) => {
                 let is_other = |call: &&ToolCall| !fits(pair, choice, call, name);
                 if let Some(other) = calls.iter().find(is_other) {
