@@ -9,7 +9,7 @@ use crate::import::{Draft, ImportOptions, Paste};
 use crate::judge::oracle::partial_json;
 use crate::judge::{Rules, judge_variants};
 use crate::record::{JOURNAL_FILE, REPLIES_FILE, Record, VariantRecord};
-use crate::scenario::Scenario;
+use crate::scenario::{Plan, Scenario};
 
 /// The first byte chooses the route and the framing, and the second the size of the chunks.
 pub fn streams(input: &[u8]) {
@@ -48,20 +48,27 @@ pub fn partial_json(input: &[u8]) {
     }
 }
 
-/// A journal, a zero byte and the replies, judged as each variant of a stored run.
+/// The first byte chooses variants of a stored run. Then come a journal, a zero byte and the
+/// replies.
 pub fn records(input: &[u8]) {
+    // Two at a time keep it quick, and a check may still read a sibling.
     static SCENARIOS: LazyLock<Vec<Scenario>> = LazyLock::new(|| {
         let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/record-1");
         let record = Record::open(Path::new(fixture)).expect("a test reads it");
-        record.scenarios.into_iter().map(|it| it.scenario).collect()
+        let mut pairs = Vec::new();
+        for scenario in record.scenarios.iter().map(|it| &it.scenario) {
+            let with = |plans: &[Plan]| Scenario { variants: plans.to_vec(), ..scenario.clone() };
+            pairs.extend(scenario.variants.chunks(2).map(with));
+        }
+        pairs
     });
-    let mut parts = input.splitn(2, |byte| *byte == 0).map(<[u8]>::to_vec);
+    let [choice, bytes @ ..] = input else { return };
+    let scenario = &SCENARIOS[usize::from(*choice) % SCENARIOS.len()];
+    let mut parts = bytes.splitn(2, |byte| *byte == 0).map(<[u8]>::to_vec);
     let files = [JOURNAL_FILE, REPLIES_FILE].map(|name| (name, parts.next().unwrap_or_default()));
-    for scenario in SCENARIOS.iter() {
-        let record = |_| VariantRecord::in_memory(HashMap::from(files.clone()));
-        let records: Vec<_> = scenario.variants.iter().map(record).collect();
-        judge_variants(scenario, &records, Rules::Current);
-    }
+    let record = |_| VariantRecord::in_memory(HashMap::from(files.clone()));
+    let records: Vec<_> = scenario.variants.iter().map(record).collect();
+    judge_variants(scenario, &records, Rules::Current);
 }
 
 #[cfg(test)]
