@@ -57,9 +57,9 @@ while True:
 def planted_regressions() -> None:
     def planted(patch: str, part: str) -> Any:
         variants = {"stock": {}, "planted": {"patches": [str(HERE / patch)]}}
-        # Without them it shares its objects with the tests' builds.
-        Path("quick.yaml").write_text("extends: llama-cpp-cpu\nrelease_vars: {}")
-        scenario = {"lab": "quick.yaml", "variants": variants}
+        # The quick build shares its objects with the tests' builds.
+        quick = {"opt": "-O0", "native": "OFF"}
+        scenario = {"lab": "llama-cpp-cpu", "vars": quick, "variants": variants}
         scenario |= {"model": "smollm2-135m-q8", "args": "-t 1 -c 2048 -np 4".split()}
         Path("planted.yaml").write_text(json.dumps(scenario))
         return compare("planted.yaml", "--only", part, "--budget", "3m")[0][part]

@@ -151,6 +151,14 @@ fn the_sides_take_turns_and_each_ratio_has_an_interval() {
 }
 
 #[test]
+fn the_budget_ends_the_turns_unless_a_slowdown_is_being_confirmed() {
+    let project = with_toy("none");
+    project.write("s.yaml", VARIANTS);
+    let flags = "--variants a,b --only speed --budget 1ms --max-slowdown 10000 --json";
+    assert_eq!(compare(&project, &format!("s.yaml {flags}")).json()["speed"]["pairs"], 3);
+}
+
+#[test]
 fn a_source_is_built_for_release_only_where_it_is_timed() {
     let project = with_builds("none", "none");
     let lab = r#"
@@ -165,6 +173,12 @@ build:
         compare(&project, &format!("path:old path:new --lab tuned --only {part} --budget 1s"));
         assert_eq!(project.read("kind"), kind);
     }
+    let variants = "variants: {a: {source: 'path:old'}, b: {source: 'path:new'}}";
+    // Another source, since a build that is cached would not run.
+    project.write("old/more", "");
+    project.write("s.yaml", format!("lab: tuned\nvars: {{kind: quick}}\n{variants}"));
+    compare(&project, "s.yaml --only speed --budget 1s");
+    assert_eq!(project.read("kind"), "quick\n");
 }
 
 #[test]

@@ -91,13 +91,16 @@ impl DraftLoader {
             Ok(Some(serde_json::to_value(scenario.variants)?))
         };
         let wanted = meaning(&document)?;
+        // Even with the lab's own value, such a variable keeps `compare` from a release build.
+        let plans = self.load(&document)?.map(|it| it.variants).unwrap_or_default();
+        let is_needed = |name: &str| plans.iter().any(|it| it.lab.release_vars.contains_key(name));
         let variants = keys(&document["variants"]).map(|name| child("/variants", &name));
         for owner in variants.chain([String::new()]).collect::<Vec<_>>() {
             let vars = child(&owner, "vars");
             for name in keys(document.pointer(&vars).unwrap_or_default()).collect::<Vec<_>>() {
                 let mut without = document.clone();
                 remove(&mut without, &child(&vars, &name));
-                if meaning(&without)? == wanted {
+                if !is_needed(&name) && meaning(&without)? == wanted {
                     document = without;
                 }
             }
