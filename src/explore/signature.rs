@@ -21,6 +21,10 @@ use crate::scenario::built_in::{SCHEMA_VALID, STARTS, STATUS_OK, SURVIVES, TOOL_
 pub const BROKEN_STRUCTURE: &str = "structured output breaks";
 const BESIDE: &str = "beside other requests";
 const AFTER: &str = "after other requests";
+/// One that was forced, or that is only part of a character.
+const UNUSUAL_TOKEN: &str = "an unusual token";
+const SCHEMA: &str = "a schema";
+const SERVER_ERROR: &str = "server error: ";
 const WHEN: &str = " | when ";
 
 /// A failure in a case.
@@ -59,11 +63,11 @@ impl Signature {
             conditions.extend(
                 ask.filter(|_| symptom == BROKEN_STRUCTURE).into_iter().flat_map(of_schemas),
             );
-            // That is in the reply, and there are many ways to steer a model to it.
+            // A model can come to say one in many ways.
             let has_broken_character = symptom != BROKEN_STRUCTURE
                 && is_server_error(seen)
                 && seen.failure.evidence.contains(char::REPLACEMENT_CHARACTER);
-            conditions.extend(has_broken_character.then(|| "a broken character".into()));
+            conditions.extend(has_broken_character.then(|| UNUSUAL_TOKEN.into()));
             conditions.extend(case.is_concurrent().then(|| BESIDE.into()));
             conditions.extend((case.steps.len() > 1).then(|| AFTER.into()));
         }
@@ -76,12 +80,19 @@ impl Signature {
         own.conditions.insert(AFTER.into());
         own.conditions
             .extend(case.asks().any(|ask| *ask.get("stream") == true).then(|| "stream".into()));
-        [Self { symptom: symptom(seen), conditions: own.conditions.clone() }, own]
+        let mut without_family = Self { symptom: symptom(seen), ..own.clone() };
+        without_family.conditions.extend((own.symptom == BROKEN_STRUCTURE).then(|| SCHEMA.into()));
+        [without_family, own]
     }
 
     /// Whether `other` is this, or this with conditions that it doesn't need.
     pub fn covers(&self, other: &Self) -> bool {
-        self.symptom == other.symptom && self.conditions.is_subset(&other.conditions)
+        // One message may stand for many faults, and would hide those that need load or a schema.
+        let is_vague = self.conditions.is_empty() && self.symptom.starts_with(SERVER_ERROR);
+        let may_be_another = [BESIDE, SCHEMA].iter().any(|it| other.conditions.contains(*it));
+        self.symptom == other.symptom
+            && self.conditions.is_subset(&other.conditions)
+            && !(is_vague && may_be_another)
     }
 }
 
@@ -127,7 +138,7 @@ pub fn symptom(seen: &Seen) -> String {
     let detail = seen.failure.signature.as_ref().map_or("", |it| &it.detail);
     match &*seen.check {
         _ if is_server_error(seen) => {
-            format!("server error: {}", error_class(&seen.failure.evidence))
+            format!("{SERVER_ERROR}{}", error_class(&seen.failure.evidence))
         }
         SURVIVES => format!("crash: {detail}"),
         check => format!("{check}: {detail}").trim_end_matches([':', ' ']).into(),
@@ -193,6 +204,8 @@ fn of_request(ask: &Ask) -> BTreeSet<String> {
     add(choice.is_object(), "a named tool");
     add(format["type"] == "json_object", "json_object");
     add(!format["schema"].is_null(), "response_format.schema");
+    let mut biases = ask.get("logit_bias").as_object().into_iter().flat_map(Map::values);
+    add(biases.any(|bias| *bias == 100), UNUSUAL_TOKEN);
     if let Some(Twin::Unset(keys)) = &ask.twin {
         keys.iter()
             .for_each(|key| add(ask.body.contains_key(key), &format!("{key}: {}", ask.get(key))));

@@ -33,6 +33,11 @@ fn the_shipped_findings_hold() {
 }
 
 #[test]
+fn the_findings_on_the_pinned_source_hold() {
+    findings_hold("hunted-source");
+}
+
+#[test]
 #[ignore = "builds OpenVINO's backend; run with `just labs`"]
 fn the_findings_on_openvino_hold() {
     findings_hold("hunted-openvino");
