@@ -199,6 +199,8 @@ fn of_request(ask: &Ask) -> BTreeSet<String> {
     add(ask.hang_up_ms.is_some(), "a disconnect");
     add(messages.last().is_some_and(|last| last["role"] == "assistant"), "a begun reply");
     add(messages.iter().any(|it| it["role"] == "tool"), "earlier tool calls");
+    let has_parts = messages.iter().any(|it| it["content"].get(1).is_some());
+    add(has_parts && ask.twin == Some(Twin::Chat), "a message in several parts");
     add(count("tools") > 0, "tools");
     add(count("tools") > 1, "several tools");
     add(choice.is_object(), "a named tool");

@@ -82,13 +82,10 @@ fn asked(ask: &Ask, is_of_structure: bool) -> String {
             _ => {}
         }
     }
-    if ask
-        .get("messages")
-        .as_array()
-        .and_then(|all| all.last())
-        .is_some_and(|it| it["role"] == "assistant")
-    {
-        parts.push("a begun reply".into());
+    if let Some(last) = ask.get("messages").as_array().and_then(|all| all.last()) {
+        parts.extend((last["role"] == "assistant").then(|| "a begun reply".into()));
+        parts.extend((last["content"] == "").then(|| "an empty message".into()));
+        parts.extend(last["content"].get(1).map(|_| "a message in several parts".into()));
     }
     let is_remarkable = |(key, value): &(&String, &Value)| match key.as_str() {
         "max_tokens" => **value == 0,
@@ -114,9 +111,13 @@ fn came(seen: &Seen, ask: Option<&Ask>) -> String {
         _ if [SURVIVES, STARTS].contains(&&*seen.check) => {
             let stack = seen.failure.stack.as_ref();
             let top = stack.and_then(|it| Some(format!(" in {}", it.top(1).first()?)));
+            let what = match ask {
+                None => "crashes it",
+                Some(_) if evidence.starts_with("its process") => "kills a process of the server",
+                Some(_) => "kills the server",
+            };
             format!(
-                "{}: {}{}",
-                if ask.is_some() { "kills the server" } else { "crashes it" },
+                "{what}: {}{}",
                 exception(&seen.failure).unwrap_or(evidence.trim_start_matches("killed by ")),
                 top.unwrap_or_default()
             )

@@ -1,9 +1,10 @@
 //! The connection to a Docker engine, and the removal of a container, which a lease needs too.
 
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::query_parameters::RemoveContainerOptionsBuilder;
@@ -56,9 +57,12 @@ pub async fn dial(host: Option<&str>) -> Result<Docker> {
         let api = Docker::connect_with_host(host)?.with_timeout(Duration::from_secs(600));
         anyhow::Ok(tokio::time::timeout(Duration::from_secs(20), api.negotiate_version()).await??)
     };
-    // The layers in between only repeat that the connection failed.
-    dial.await
-        .map_err(|error| anyhow!("no Docker engine answers at {host}: {}", error.root_cause()))
+    // The layers above a socket's error only repeat that the connection failed.
+    let shortened = |error: anyhow::Error| match error.root_cause().downcast_ref::<io::Error>() {
+        Some(cause) => io::Error::new(cause.kind(), cause.to_string()).into(),
+        None => error,
+    };
+    dial.await.map_err(shortened).with_context(|| format!("no Docker engine answers at {host}"))
 }
 
 pub fn has_status(error: &Error, status: u16) -> bool {

@@ -210,13 +210,18 @@ fn auto_leaves_docker_where_only_root_could_set_a_limit() {
         std::fs::set_permissions(host.project.path(name), PermissionsExt::from_mode(0o777))
             .unwrap();
     }
-    let usual = host.command(&[], &[]);
-    let mut command = Command::new(host.project.path("tool"));
-    command.args(["run", "s.yaml", "--runtime", "auto"]);
-    command.envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    if nix::unistd::getuid().is_root() {
-        command.uid(65534).gid(65534);
-    }
-    Ran::from(command.current_dir(host.project.path("")).output().unwrap())
+    let as_a_user = |args: &[&str]| {
+        let usual = host.command(&[], &[]);
+        let mut command = Command::new(host.project.path("tool"));
+        command.args(args).envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        if nix::unistd::getuid().is_root() {
+            command.uid(65534).gid(65534);
+        }
+        Ran::from(command.current_dir(host.project.path("")).output().unwrap())
+    };
+    as_a_user(&["run", "s.yaml", "--runtime", "auto"])
         .says("runtime: process (auto: in Docker, only root");
+    std::fs::set_permissions(host.project.path("docker.sock"), PermissionsExt::from_mode(0o000))
+        .unwrap();
+    as_a_user(&["doctor"]).says("usermod -aG docker");
 }
