@@ -19,6 +19,7 @@ use crate::scenario::built_in::{SCHEMA_VALID, STARTS, STATUS_OK, SURVIVES, TOOL_
 
 /// A lost or wrong grammar shows as prose in one build, and as a server error in the next.
 pub const BROKEN_STRUCTURE: &str = "structured output breaks";
+pub const SEVERAL_PARTS: &str = "a message in several parts";
 const BESIDE: &str = "beside other requests";
 const AFTER: &str = "after other requests";
 /// One that was forced, or that is only part of a character.
@@ -177,6 +178,12 @@ pub fn schemas_of(ask: &Ask) -> Vec<String> {
     places
 }
 
+/// Two routes may join a message's parts in different ways. Elsewhere, parts only steer the model.
+pub fn compares_parts(ask: &Ask) -> bool {
+    let mut messages = ask.get("messages").as_array().into_iter().flatten();
+    ask.twin == Some(Twin::Chat) && messages.any(|it| it["content"].get(1).is_some())
+}
+
 fn of_request(ask: &Ask) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
     let mut add = |holds: bool, condition: &str| all.extend(holds.then(|| condition.to_owned()));
@@ -199,8 +206,7 @@ fn of_request(ask: &Ask) -> BTreeSet<String> {
     add(ask.hang_up_ms.is_some(), "a disconnect");
     add(messages.last().is_some_and(|last| last["role"] == "assistant"), "a begun reply");
     add(messages.iter().any(|it| it["role"] == "tool"), "earlier tool calls");
-    let has_parts = messages.iter().any(|it| it["content"].get(1).is_some());
-    add(has_parts && ask.twin == Some(Twin::Chat), "a message in several parts");
+    add(compares_parts(ask), SEVERAL_PARTS);
     add(count("tools") > 0, "tools");
     add(count("tools") > 1, "several tools");
     add(choice.is_object(), "a named tool");

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::case::{Ask, Case, Setup, Twin};
-use super::signature::{Seen, error_class, family, schemas_of};
+use super::signature::{SEVERAL_PARTS, Seen, compares_parts, error_class, family, schemas_of};
 use crate::dialect::CHAT_PATH;
 use crate::judge::oracle::{Failure, Kind};
 use crate::scenario::built_in::{STARTS, SURVIVES};
@@ -85,8 +85,8 @@ fn asked(ask: &Ask, is_of_structure: bool) -> String {
     if let Some(last) = ask.get("messages").as_array().and_then(|all| all.last()) {
         parts.extend((last["role"] == "assistant").then(|| "a begun reply".into()));
         parts.extend((last["content"] == "").then(|| "an empty message".into()));
-        parts.extend(last["content"].get(1).map(|_| "a message in several parts".into()));
     }
+    parts.extend(compares_parts(ask).then(|| SEVERAL_PARTS.into()));
     let is_remarkable = |(key, value): &(&String, &Value)| match key.as_str() {
         "max_tokens" => **value == 0,
         "logprobs" => !has_no_alternatives,
