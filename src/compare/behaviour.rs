@@ -78,6 +78,10 @@ pub async fn compare(
 }
 
 fn fate(other: &HuntResult, finding: &Finding) -> Option<Fate> {
+    // Another case may show there what this one's model happened to avoid.
+    if other.findings.iter().any(|it| it.signature == finding.signature) {
+        return Some(Fate::Fails);
+    }
     other.retried.iter().find(|(signature, _)| *signature == finding.signature).map(|it| it.1)
 }
 

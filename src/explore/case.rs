@@ -206,6 +206,19 @@ impl Case {
         self.steps.iter().flatten()
     }
 
+    /// Whether it is one request, whose seed decides its reply.
+    pub fn is_sampled(&self) -> bool {
+        self.asks().count() == 1 && self.asks().all(|ask| ask.get("seed").is_number())
+    }
+
+    pub fn with_seed(&self, seed: u32) -> Self {
+        let mut case = self.clone();
+        for ask in case.steps.iter_mut().flatten() {
+            ask.body.insert("seed".into(), seed.into());
+        }
+        case
+    }
+
     /// The same with one request changed, or with None dropped.
     pub fn replacing(&self, index: usize, new: Option<Ask>) -> Self {
         let mut places = 0..;

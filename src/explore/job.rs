@@ -74,7 +74,10 @@ impl Hunt<'_> {
         let (mut counts, mut others) = (Coverage::default(), Vec::new());
         let mut attempt = 0;
         while attempt < replays(bench, &case) && !self.is_over.get() {
-            let is_fresh = attempt % 4 == 0 || case.steps.len() > 1;
+            let is_resampled = attempt > 0 && case.is_sampled();
+            let is_fresh = (attempt % 4 == 0 && !is_resampled) || case.steps.len() > 1;
+            // With the same seed, another build may sample its way past the same fault.
+            let case = if is_resampled { case.with_seed(attempt) } else { case.clone() };
             let all =
                 attempt_case(bench, &self.lines, (&setup, &case), is_fresh, &mut counts).await?;
             for seen in all {
@@ -281,6 +284,9 @@ fn replays(bench: &Bench, case: &Case) -> u32 {
     if case.is_timed() {
         // They miss a failure that shows in one try of five less than once in 200 times.
         24
+    } else if case.is_sampled() {
+        // The same holds for one that shows with one seed of eight.
+        40
     } else if bench.starts_slowly() {
         2
     } else {

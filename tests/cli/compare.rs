@@ -53,6 +53,13 @@ fn failures_are_sorted_into_new_fixed_and_shared() {
 }
 
 #[test]
+fn a_fault_that_the_baseline_shows_with_another_seed_is_not_new() {
+    let project = with_builds("usage-with-seed-7", "usage-valid");
+    let ran = compare(&project, &format!("{BUILDS} --only behaviour --cases 100 --json"));
+    assert_eq!(checks(&ran.exits(0).json()["shared"]), ["usage-valid"], "{ran}");
+}
+
+#[test]
 fn a_fault_that_both_have_fails_neither_and_the_users_scenario_runs_on_both() {
     let project = with_builds("token-limit", "token-limit");
     project.write(

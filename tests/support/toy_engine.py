@@ -175,6 +175,7 @@ class Handler(BaseHTTPRequestHandler):
         count -= has("result-count", count > 1)
         usage = {"prompt_tokens": 5, "completion_tokens": len(tokens) * count}
         usage["total_tokens"] = 5 + len(tokens) * count + has("usage-valid", body.get("seed") == 1)
+        usage["total_tokens"] += "usage-with-seed-7" in FAULTS and body.get("seed") == 7
         message = {"role": "assistant", "content": "".join(tokens)}
         if called:
             message, finish = {"role": "assistant", "tool_calls": called}, "tool_calls"
