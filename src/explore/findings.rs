@@ -12,7 +12,7 @@ use super::case::Case;
 use super::confirm::Found;
 use super::coverage::Coverage;
 use super::signature::Signature;
-use crate::record::Secrets;
+use crate::record::{Secrets, Stack};
 use crate::scenario::built_in::SURVIVES;
 
 const FILE: &str = "hunt.jsonl";
@@ -122,6 +122,17 @@ impl Findings {
         self.outcome.found.iter().any(|found| found.signature.covers(signature))
     }
 
+    /// Whether a crash lacks only the logged cause of one that was found. Another thread's output
+    /// can break that line up.
+    pub fn has_crash_at(&self, stack: &Stack) -> bool {
+        let frames = stack.top(usize::MAX);
+        let mut found = self.outcome.found.iter().filter(|it| it.check == SURVIVES);
+        stack.cause.is_none()
+            && !frames.is_empty()
+            && found
+                .any(|it| it.failure.stack.as_ref().is_some_and(|it| it.top(usize::MAX) == frames))
+    }
+
     /// Whether a request of the case has all the options of one that killed an engine by itself.
     pub fn may_crash_again(&self, case: &Case) -> bool {
         let is_basic = |key: &&String| {
@@ -152,3 +163,7 @@ impl Findings {
         *fruitless = if gave_news { 0 } else { *fruitless + 1 };
     }
 }
+
+#[cfg(test)]
+#[path = "../../tests/unit/explore/findings.rs"]
+mod tests;

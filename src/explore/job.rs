@@ -251,6 +251,8 @@ impl Hunt<'_> {
             );
             self.findings.borrow_mut().note_look(&name, gave_news);
         }
+        let stack = first.seen.failure.stack.as_ref().filter(|_| first.seen.check == SURVIVES);
+        is_explained |= stack.is_some_and(|stack| self.findings.borrow().has_crash_at(stack));
         if !gave_news && !is_explained {
             coverage::count(&mut self.findings.borrow_mut().outcome.coverage.unconfirmed, &name);
         }
