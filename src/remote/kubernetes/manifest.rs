@@ -82,7 +82,8 @@ pub fn job(name: &str, cluster: &Kubernetes, wanted: &Wanted, lost_after: Time) 
         "metadata": {"name": name, "labels": labels},
         "spec": {
             "backoffLimit": 0,
-            "activeDeadlineSeconds": cluster.deadline.0.as_secs().max(1),
+            // The cluster counts from a whole second, and must not strike before the client's clock.
+            "activeDeadlineSeconds": cluster.deadline.0.as_secs().saturating_add(2),
             "ttlSecondsAfterFinished": SECONDS_KEPT,
             "template": {"metadata": {"labels": labels}, "spec": pod},
         },
