@@ -1,10 +1,12 @@
 //! What a run tells its observer, and how the observer stops it.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
+
+use crate::util::lock;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,9 +68,7 @@ impl Progress {
         let observer = move |event: Event| {
             let is_news = match &event {
                 Event::Activity(Phase::Running, _) => return outer.activity(running),
-                Event::Note(text) => {
-                    said.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone())
-                }
+                Event::Note(text) => lock(&said).insert(text.clone()),
                 Event::Activity(..) | Event::Advanced { .. } => true,
                 _ => false,
             };

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::output;
 use crate::progress::{Event, Progress};
+use crate::util::lock;
 use crate::util::text::{self, printable};
 
 static SIGNAL: AtomicU8 = AtomicU8::new(0);
@@ -26,11 +27,8 @@ pub fn interrupted_code() -> Option<u8> {
 pub fn with_progress<T>(work: impl AsyncFnOnce(&Progress) -> Result<T>) -> Result<T> {
     let display = Arc::new(Mutex::new(Display::new()));
     let shown = display.clone();
-    let result = with_observer(
-        move |event| shown.lock().unwrap_or_else(PoisonError::into_inner).show(event),
-        work,
-    );
-    display.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    let result = with_observer(move |event| lock(&shown).show(event), work);
+    lock(&display).clear();
     result
 }
 

@@ -155,6 +155,7 @@ pub fn family(seen: &Seen, ask: Option<&Ask>) -> Option<&'static str> {
 }
 
 /// A required call that is missing only with some schemas shows that their grammar was lost.
+/// It is not in `family`, which would keep a shrinker from cutting a schema that plays no part.
 fn is_grammar_dropped(seen: &Seen, ask: Option<&Ask>) -> bool {
     seen.failure.signature.as_ref().is_some_and(|it| it.detail == NO_REQUIRED_CALL)
         && ask.is_some_and(|ask| !of_schemas(ask).is_empty())

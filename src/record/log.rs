@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::{Clock, Micros, Secrets};
+use crate::util::lock;
 use crate::util::text::clip;
 
 /// A longer line is stored in pieces.
@@ -67,10 +68,6 @@ pub struct LogWriter {
     file: Mutex<LogFile>,
     clock: Clock,
     secrets: Secrets,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl LogWriter {

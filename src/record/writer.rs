@@ -6,14 +6,14 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::util::{digest, files};
+use crate::util::{digest, files, lock};
 
 #[derive(Clone, Copy)]
 pub struct Clock(Instant);
@@ -78,7 +78,7 @@ fn digest_once(path: &Path) -> io::Result<String> {
         return digest::of_file(path);
     }
     let version = (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut known = lock(&KNOWN);
     Ok(match known.entry(version) {
         btree_map::Entry::Occupied(entry) => entry.get().clone(),
         btree_map::Entry::Vacant(entry) => entry.insert(digest::of_file(path)?).clone(),

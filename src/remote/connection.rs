@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -20,7 +20,7 @@ use crate::error::LabError;
 use crate::local::Options;
 use crate::progress::{Interrupted, Progress};
 use crate::record::Secrets;
-use crate::util::{digest, text};
+use crate::util::{digest, lock, text};
 
 const KEPT_LINES: usize = 8;
 /// For a command that has nothing more to do.
@@ -92,7 +92,7 @@ impl<'a> Connection<'a> {
                     text::clip(secrets.scrub_text(&String::from_utf8_lossy(&line)).trim(), 300);
                 if !line.is_empty() {
                     progress.note(&line);
-                    let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut kept = lock(&kept);
                     if kept.len() == KEPT_LINES {
                         kept.pop_front();
                     }
@@ -157,7 +157,7 @@ impl<'a> Connection<'a> {
             Ok(Some(Loss::Other(cause))) | Err(cause) => return cause,
             Ok(None) => {}
         }
-        let mut said = self.said.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let mut said = lock(&self.said).clone();
         let (problem, remedy) = match error.downcast_ref::<LabError>() {
             Some(known) => (known.problem.clone(), Some(known.remedy.as_str())),
             None if error.is::<NeverStarted>() => {

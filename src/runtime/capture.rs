@@ -1,8 +1,9 @@
 //! Keeps a program's output in memory, up to a limit, and passes it on.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::record::{Output, Stream};
+use crate::util::lock;
 
 const MAX_BYTES: usize = 64 << 20;
 
@@ -25,13 +26,13 @@ impl Capture {
     }
 
     pub fn take(&self) -> Captured {
-        std::mem::take(&mut self.kept.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.kept))
     }
 }
 
 impl Output for Capture {
     fn write(&self, stream: Stream, bytes: &[u8]) {
-        let captured = &mut *self.kept.lock().unwrap_or_else(PoisonError::into_inner);
+        let captured = &mut *lock(&self.kept);
         let kept =
             if stream == Stream::Stdout { &mut captured.stdout } else { &mut captured.stderr };
         let room = MAX_BYTES - kept.len();

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -15,6 +15,7 @@ use procfs::process::{Process, Stat};
 
 use super::cgroup::Cgroup;
 use crate::record::Exit;
+use crate::util::lock;
 
 const PERIOD: Duration = Duration::from_millis(100);
 
@@ -71,10 +72,6 @@ impl Descendants {
         family.note_ends();
         std::mem::take(&mut family.ended)
     }
-}
-
-fn lock(family: &Mutex<Family>) -> MutexGuard<'_, Family> {
-    family.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn keep_looking(family: &Weak<Mutex<Family>>) {

@@ -66,18 +66,19 @@ pub async fn kill_until_gone(pids: impl Fn() -> Vec<i32>) -> Result<()> {
     }
 }
 
-fn folders_deepest_first(dir: &Path) -> impl Iterator<Item = PathBuf> {
+fn folders_deepest_first(dir: &Path) -> Vec<PathBuf> {
+    // Most cgroups have none below them, which shows in their links, and listing one is slow.
+    if fs::metadata(dir).is_ok_and(|folder| folder.nlink() == 2) {
+        return vec![dir.to_owned()];
+    }
     let walk = walkdir::WalkDir::new(dir).contents_first(true).into_iter().flatten();
-    walk.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
+    walk.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path).collect()
 }
 
 pub fn pids_below(dir: &Path) -> Vec<i32> {
-    // Most have no cgroup below them, which shows in their links, and listing one is slow.
-    let folders = match fs::metadata(dir) {
-        Ok(folder) if folder.nlink() == 2 => vec![dir.to_owned()],
-        _ => folders_deepest_first(dir).collect(),
-    };
-    (folders.iter().filter_map(|dir| fs::read_to_string(dir.join("cgroup.procs")).ok()))
+    let folders = folders_deepest_first(dir).into_iter();
+    let lists = folders.filter_map(|dir| fs::read_to_string(dir.join("cgroup.procs")).ok());
+    lists
         .flat_map(|list| list.lines().filter_map(|pid| pid.parse().ok()).collect::<Vec<_>>())
         .collect()
 }
@@ -91,7 +92,7 @@ pub async fn remove_cgroup(dir: &Path) -> Result<()> {
     // The kernel holds on to a cgroup for a moment after its last process has gone.
     for _ in 0..2500 {
         kill_until_gone(|| pids_below(dir)).await?;
-        folders_deepest_first(dir).for_each(|dir| drop(fs::remove_dir(dir)));
+        folders_deepest_first(dir).iter().for_each(|dir| drop(fs::remove_dir(dir)));
         if !dir.exists() {
             return Ok(());
         }

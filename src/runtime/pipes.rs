@@ -2,13 +2,14 @@
 
 use std::io::{ErrorKind, PipeReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::record::{Output, Stream};
+use crate::util::lock;
 
 /// As much as a pipe holds.
 const BUFFER_BYTES: usize = 1 << 16;
@@ -52,8 +53,7 @@ impl Pipes {
 
     /// Passes on what has been written so far, and returns its length.
     pub fn catch_up(&self) -> usize {
-        let Reading { buffer, is_open } =
-            &mut *self.reading.lock().unwrap_or_else(PoisonError::into_inner);
+        let Reading { buffer, is_open } = &mut *lock(&self.reading);
         let mut total = 0;
         for ((stream, reader), is_open) in self.readers.iter().zip(is_open).filter(|it| *it.1) {
             let length = match (&*reader).read(buffer) {
@@ -69,7 +69,7 @@ impl Pipes {
 
     /// Returns whether either was still open.
     fn wait_for(&self, events: PollFlags, limit: PollTimeout) -> bool {
-        let is_open = self.reading.lock().unwrap_or_else(PoisonError::into_inner).is_open;
+        let is_open = lock(&self.reading).is_open;
         let open = self.readers.iter().zip(is_open).filter(|(_, is_open)| *is_open);
         let mut waited: Vec<_> =
             open.map(|((_, reader), _)| PollFd::new(reader.as_fd(), events)).collect();

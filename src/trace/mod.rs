@@ -6,7 +6,7 @@
 mod control;
 
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,6 +20,7 @@ use crate::record::trace::{Pass, Trace};
 use crate::record::{Entry, VariantRecord, Writer};
 use crate::runtime::Mount;
 use crate::scenario::Step;
+use crate::util::lock;
 use crate::workload::{self, Prompts};
 
 /// A fault that comes and goes may not show in the first.
@@ -63,7 +64,7 @@ pub async fn run(
     let aside = Rc::new(Writer::create(scratch.path(), record.secrets.clone())?);
     let prompts = workload::prompts(installation, seed, &aside, progress).await?;
     let tracer = Tracer { installation, order, prompts, record, scratch, progress };
-    let saved = || order.saved.lock().unwrap_or_else(PoisonError::into_inner);
+    let saved = || lock(&order.saved);
     for pass in [Pass::Outputs, Pass::Nodes].into_iter().filter(|_| *name == order.reference) {
         let trace = tracer.pass(pass, true).await?;
         saved().push(trace);

@@ -7,6 +7,13 @@ pub mod keys;
 pub mod locks;
 pub mod text;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Goes on even if a thread has panicked while it held the mutex.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Settings that make a property test the same on every run.
 #[cfg(test)]
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {

@@ -85,14 +85,14 @@ impl DraftLoader {
 
     /// Drops the variables that nothing reads.
     pub fn tidy(&self, mut document: Value) -> Result<Value> {
-        let meaning = |document: &Value| -> Result<Option<Value>> {
-            let Ok(mut scenario) = self.load(document)? else { return Ok(None) };
-            scenario.variants.iter_mut().for_each(|plan| plan.vars.clear());
-            Ok(Some(serde_json::to_value(scenario.variants)?))
+        let plans_of = |document: &Value| -> Result<Vec<Plan>> {
+            let mut plans = self.load(document)?.map(|it| it.variants).unwrap_or_default();
+            plans.iter_mut().for_each(|plan| plan.vars.clear());
+            Ok(plans)
         };
-        let wanted = meaning(&document)?;
+        let plans = plans_of(&document)?;
+        let wanted = serde_json::to_value(&plans)?;
         // Even with the lab's own value, such a variable keeps `compare` from a release build.
-        let plans = self.load(&document)?.map(|it| it.variants).unwrap_or_default();
         let is_needed = |name: &str| plans.iter().any(|it| it.lab.release_vars.contains_key(name));
         let variants = keys(&document["variants"]).map(|name| child("/variants", &name));
         for owner in variants.chain([String::new()]).collect::<Vec<_>>() {
@@ -100,7 +100,7 @@ impl DraftLoader {
             for name in keys(document.pointer(&vars).unwrap_or_default()).collect::<Vec<_>>() {
                 let mut without = document.clone();
                 remove(&mut without, &child(&vars, &name));
-                if !is_needed(&name) && meaning(&without)? == wanted {
+                if !is_needed(&name) && serde_json::to_value(plans_of(&without)?)? == wanted {
                     document = without;
                 }
             }

@@ -1,9 +1,10 @@
 //! Samples the memory that is in use on devices, whoever uses it.
 
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use super::{Device, query};
+use crate::util::lock;
 
 /// A vendor's program takes tens of milliseconds for each answer.
 const PERIOD: Duration = Duration::from_millis(500);
@@ -22,7 +23,7 @@ impl MemoryWatch {
         std::thread::spawn(move || {
             while stopped.recv_timeout(PERIOD) == Err(mpsc::RecvTimeoutError::Timeout) {
                 let used = in_use(&watched);
-                let mut most = shared.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut most = lock(&shared);
                 *most = used.max(*most);
             }
         });
@@ -39,7 +40,7 @@ impl MemoryWatch {
     }
 
     fn take(&self) -> Option<u64> {
-        self.most.lock().unwrap_or_else(PoisonError::into_inner).take()
+        lock(&self.most).take()
     }
 }
 
