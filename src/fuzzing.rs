@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::dialect::{Reply, StreamWatch, translate};
-use crate::import::{Draft, ImportOptions, Paste};
-use crate::judge::oracle::partial_json;
-use crate::judge::{Rules, judge_variants};
-use crate::record::{JOURNAL_FILE, REPLIES_FILE, Record, VariantRecord};
-use crate::scenario::{Plan, Scenario};
+use reprolab_core::dialect::{Reply, StreamWatch, translate};
+use reprolab_core::judge::oracle::partial_json;
+use reprolab_core::judge::{Rules, judge_variants};
+use reprolab_core::record::{JOURNAL_FILE, REPLIES_FILE, Record, VariantRecord};
+use reprolab_core::scenario::{Plan, Scenario};
+use reprolab_import::{Draft, ImportOptions, Paste};
 
 /// The first byte chooses the route and the framing, and the second the size of the chunks.
 pub fn streams(input: &[u8]) {
@@ -32,7 +32,7 @@ pub fn pastes(input: &[u8]) {
     let Ok(paste) = Paste::decode("paste".into(), input) else { return };
     let options = ImportOptions { report: Some(paste), ..ImportOptions::default() };
     if let Ok(draft) = Draft::new(&options, "/nowhere".into()) {
-        let read = crate::scenario::yaml::parse(Path::new("draft"), draft.yaml);
+        let read = reprolab_core::scenario::yaml::parse(Path::new("draft"), draft.yaml);
         read.map(drop).unwrap_or_else(|error| panic!("{error}"));
     }
 }
@@ -72,5 +72,27 @@ pub fn records(input: &[u8]) {
 }
 
 #[cfg(test)]
-#[path = "../tests/unit/fuzzing.rs"]
-mod tests;
+mod tests {
+    //! Inputs that once made a parser fail. `just fuzz` starts from them.
+
+    use super::*;
+
+    type Target = fn(&[u8]);
+
+    #[test]
+    fn kept_inputs_are_taken() {
+        let targets: [(&str, Target); 4] = [
+            ("streams", streams),
+            ("pastes", pastes),
+            ("partial_json", partial_json),
+            ("records", records),
+        ];
+        for (name, target) in targets {
+            let folder = format!("{}/tests/fixtures/fuzz/{name}", env!("CARGO_MANIFEST_DIR"));
+            for file in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+                let input = std::fs::read(&file).unwrap();
+                assert!(std::panic::catch_unwind(|| target(&input)).is_ok(), "{}", file.display());
+            }
+        }
+    }
+}

@@ -1,9 +1,9 @@
 //! The variant whose failure is looked into, and what a run says about that failure.
 
-use crate::error::InputError;
-use crate::judge::oracle::{Kind, Signature};
-use crate::judge::{VariantResult, Verdict};
-use crate::scenario::{Plan, Scenario};
+use reprolab_core::error::InputError;
+use reprolab_core::judge::oracle::{Kind, Signature};
+use reprolab_core::judge::{VariantResult, Verdict};
+use reprolab_core::scenario::{Plan, Scenario};
 
 /// A variant, in a scenario that has besides only the variants that its checks compare with.
 #[derive(Clone)]
@@ -101,5 +101,5 @@ impl FollowedCrash {
 pub fn explain(result: &VariantResult) -> String {
     let failure = result.failed.first().map(|check| format!("{}: {}", check.check, check.evidence));
     let text = result.reason.clone().or(failure).unwrap_or_default();
-    crate::util::text::clip(text.lines().next().unwrap_or_default(), 160)
+    reprolab_core::util::text::clip(text.lines().next().unwrap_or_default(), 160)
 }

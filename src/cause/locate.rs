@@ -1,17 +1,17 @@
 //! `locate`: one run of a reference and a suspect, with their graphs watched.
 
 use anyhow::Result;
+use reprolab_core::dialect::Api;
+use reprolab_core::error::InputError;
+use reprolab_core::judge::location::{self, Location};
+use reprolab_core::judge::{Verdict, Verdicts};
+use reprolab_core::progress::{Interrupted, Progress};
+use reprolab_core::record::Record;
+use reprolab_core::scenario::Scenario;
+use reprolab_engine::runtime::lease::Lease;
+use reprolab_engine::trace::{Control, Order};
 
-use crate::dialect::Api;
-use crate::error::InputError;
-use crate::judge::location::{self, Location};
-use crate::judge::{Verdict, Verdicts};
-use crate::progress::{Interrupted, Progress};
-use crate::record::Record;
 use crate::run::{self, Executor};
-use crate::runtime::lease::Lease;
-use crate::scenario::Scenario;
-use crate::trace::{Control, Order};
 
 pub struct Located {
     pub location: Location,

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use reprolab_core::judge::VariantResult;
+use reprolab_core::progress::{Interrupted, Progress};
+use reprolab_core::record::Record;
+use reprolab_core::scenario::Scenario;
 
 use super::ChosenVariant;
-use crate::judge::VariantResult;
-use crate::progress::{Interrupted, Progress};
-use crate::record::Record;
 use crate::run::{self, Executor};
-use crate::scenario::Scenario;
 
 const RUNNING: &str = "running trials";
 

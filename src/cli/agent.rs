@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 
+use reprolab_core::scenario::Time;
+
 use super::{Outcome, session};
 use crate::remote::Agent;
-use crate::scenario::Time;
 
 #[derive(clap::Args)]
 pub struct Args {

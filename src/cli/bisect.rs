@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
 use console::style;
+use reprolab_core::error::InputError;
+use reprolab_core::record::Record;
+use reprolab_core::scenario::Scenario;
+use reprolab_core::util::text::{clip, plural, printable, shell_line};
+use reprolab_evidence::report::terminal;
 
 use super::flags::{Execution, Reporting, Selection};
 use super::{Outcome, output, session};
 use crate::cause::ChosenVariant;
 use crate::cause::bisect::{self, BisectResult, Conclusion, Named, Row, State, Transition};
-use crate::error::InputError;
-use crate::record::Record;
-use crate::report::terminal;
-use crate::scenario::Scenario;
-use crate::util::text::{clip, plural, printable, shell_line};
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("range").args(["good", "versions"]).required(true).multiple(true)))]
@@ -94,7 +94,7 @@ pub fn main(args: Args) -> Outcome {
     let shown = finding.run_dir.as_ref().or(finding.revisions.last().map(|row| &row.run_dir));
     if let Some((file, dir)) = args.reporting.junit.as_ref().zip(shown) {
         let record = Record::open(dir)?;
-        super::output::write_junit(file, &record, &crate::judge::judge(&record))?;
+        super::output::write_junit(file, &record, &reprolab_core::judge::judge(&record))?;
     }
     Ok(finding.exit_code(args.reporting.allow_skips))
 }

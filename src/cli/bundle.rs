@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use reprolab_core::error::InputError;
+use reprolab_core::record::Record;
+use reprolab_core::scenario::Size;
+use reprolab_core::util::text::{self, plural, printable, suggest};
+use reprolab_evidence::bundle::{self, Manifest};
+
 use super::flags::Artifacts;
 use super::{Outcome, output};
-use crate::bundle::{self, Manifest};
-use crate::error::InputError;
-use crate::record::Record;
-use crate::scenario::Size;
-use crate::util::text::{self, plural, printable, suggest};
 
 #[derive(clap::Args)]
 pub struct Args {

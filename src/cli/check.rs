@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use console::style;
+use reprolab_core::scenario::{Action, Plan, Step};
+use reprolab_core::util::text::{clip, plural, printable, shell_line};
 
 use super::flags::Selection;
 use super::{Outcome, output};
-use crate::scenario::{Action, Plan, Step};
-use crate::util::text::{clip, plural, printable, shell_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -108,10 +108,11 @@ fn action(plan: &Plan, step: &Step) -> String {
     let times = step
         .duration()
         .map_or_else(|| plural(plan.rounds(step), "round"), |duration| format!("for {duration}"));
-    let request = |(name, request): (&String, &crate::scenario::Request)| match request.copies() {
-        1 => name.clone(),
-        copies => format!("{name} ×{copies}"),
-    };
+    let request =
+        |(name, request): (&String, &reprolab_core::scenario::Request)| match request.copies() {
+            1 => name.clone(),
+            copies => format!("{name} ×{copies}"),
+        };
     match &step.action {
         Action::Exec(probe) => format!("exec {} ({times})", clip(&command(&probe.argv), 100)),
         Action::Wait(pause) => format!("wait {pause}"),

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use reprolab_core::scenario::{Size, Time};
+use reprolab_core::util::text::{bytes, plural, printable};
+use reprolab_engine::build::prune::{self, Amount, Policy, Summary};
+use reprolab_evidence::report::terminal::table;
+
 use super::{Outcome, output, session};
-use crate::build::prune::{self, Amount, Policy, Summary};
-use crate::report::terminal::table;
-use crate::scenario::{Size, Time};
-use crate::util::text::{bytes, plural, printable};
 
 #[derive(clap::Args)]
 pub struct Args {

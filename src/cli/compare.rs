@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use console::style;
+use reprolab_core::error::InputError;
+use reprolab_core::judge::Status;
+use reprolab_core::scenario::{Plan, Scenario, Setting};
+use reprolab_core::util::text::{clip, plural, printable, suggest};
+use reprolab_evidence::report::terminal;
 
 use super::bisect::one_scenario;
 use super::flags::{Execution, Selection};
 use super::{Outcome, output, session};
 use crate::compare::{self, Comparison, Part, summary};
-use crate::error::InputError;
 use crate::hunt::{Choice, REPORT_FILE};
-use crate::judge::Status;
-use crate::report::terminal;
-use crate::scenario::{Plan, Scenario, Setting};
-use crate::util::text::{clip, plural, printable, suggest};
 
 /// With more, the result would not fit a screen.
 const MAX_SHOWN: usize = 10;
@@ -143,7 +143,7 @@ fn alone(scenario: &Scenario, plan: &Plan) -> Scenario {
 }
 
 fn of_file(args: &Args) -> Result<(Scenario, [Scenario; 2]), InputError> {
-    if crate::scenario::source_of_word(&args.first).is_ok() {
+    if reprolab_core::scenario::source_of_word(&args.first).is_ok() {
         return Err(InputError::new("there is a baseline, and no candidate")
             .hint("name two sources, or a scenario with two variants"));
     }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use reprolab_core::error::InputError;
+use reprolab_core::judge;
+use reprolab_core::record::Record;
+use reprolab_core::util::text::suggest;
+use reprolab_evidence::report::diff::{DEFAULT_LIMIT, Diff, Variant};
+
 use super::flags::Artifacts;
 use super::{Outcome, output};
-use crate::error::InputError;
-use crate::judge;
-use crate::record::Record;
-use crate::report::diff::{DEFAULT_LIMIT, Diff, Variant};
-use crate::util::text::suggest;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,14 +1,14 @@
 //! `reprolab doctor`.
 
 use console::style;
+use reprolab_core::scenario::RuntimeKind;
+use reprolab_core::util::text::{bytes, plural, printable};
+use reprolab_engine::runtime::Preferences;
+use reprolab_evidence::report::terminal::table;
 
 use super::flags::RuntimeFlag;
 use super::{Outcome, output, remote, session};
 use crate::doctor::{self, Diagnosis, Finding, Fitness};
-use crate::report::terminal::table;
-use crate::runtime::Preferences;
-use crate::scenario::RuntimeKind;
-use crate::util::text::{bytes, plural, printable};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
+use reprolab_core::error::InputError;
+use reprolab_core::record::Record;
+use reprolab_core::scenario::Plan;
+use reprolab_core::scenario::{self, RuntimeKind, Scenario, Setting, library};
+use reprolab_core::util::text::suggest;
+use reprolab_engine::runtime::Preferences;
 
-use crate::error::InputError;
 use crate::local::Options;
-use crate::record::Record;
 use crate::run::Executor;
-use crate::runtime::Preferences;
-use crate::scenario::Plan;
-use crate::scenario::{self, RuntimeKind, Scenario, Setting, library};
-use crate::util::text::suggest;
 use std::collections::BTreeSet;
 
 /// Which scenarios, and which of their variants.
@@ -171,7 +171,11 @@ pub struct Reporting {
 }
 
 impl Reporting {
-    pub fn give(&self, record: &Record, verdicts: &crate::judge::Verdicts) -> super::Outcome {
+    pub fn give(
+        &self,
+        record: &Record,
+        verdicts: &reprolab_core::judge::Verdicts,
+    ) -> super::Outcome {
         super::output::verdicts(verdicts, self.json)?;
         self.junit
             .iter()

@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use console::style;
+use reprolab_core::error::InputError;
+use reprolab_core::scenario::{Scenario, Setting, Time};
+use reprolab_core::util::text::{plural, printable, shell_line};
+use reprolab_evidence::report::terminal;
 use reqwest::Url;
 
 use super::bisect::one_scenario;
 use super::flags::{Execution, Selection};
 use super::run::server_url;
 use super::{Outcome, output, session};
-use crate::error::InputError;
 use crate::hunt::{self, Choice, Finding, HuntResult, REPORT_FILE, known};
-use crate::report::terminal;
-use crate::scenario::{Scenario, Setting, Time};
-use crate::util::text::{plural, printable, shell_line};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(120);
 

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use reprolab_core::error::InputError;
+use reprolab_core::judge;
+use reprolab_core::record::ScenarioRecord;
+use reprolab_core::scenario::{self, Setting, library};
+use reprolab_core::util::text::suggest;
 
 use super::flags::{Artifacts, Reporting};
 use super::{Outcome, output};
-use crate::error::InputError;
-use crate::judge;
-use crate::record::ScenarioRecord;
-use crate::scenario::{self, Setting, library};
-use crate::util::text::suggest;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,7 +65,7 @@ pub fn main(args: Args) -> Outcome {
 pub fn bless(recorded: &mut ScenarioRecord) -> anyhow::Result<()> {
     for (file, text) in judge::blessed_goldens(recorded) {
         std::fs::create_dir_all(file.parent().unwrap_or(&file))
-            .and_then(|()| crate::util::files::write_atomically(&file, text.as_bytes()))
+            .and_then(|()| reprolab_core::util::files::write_atomically(&file, text.as_bytes()))
             .with_context(|| format!("can't write {}", file.display()))?;
         output::note(&format!("blessed {}", file.display()));
         recorded

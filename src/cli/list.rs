@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use reprolab_core::error::InputError;
+use reprolab_core::scenario::library::{self, LibraryKind};
+use reprolab_core::scenario::{self, yaml};
+use reprolab_core::util::text::{clip, printable};
+use reprolab_evidence::report::terminal::table;
 use serde_json::{Value, json};
 
 use super::{Outcome, output};
-use crate::error::InputError;
-use crate::report::terminal::table;
-use crate::scenario::library::{self, LibraryKind};
-use crate::scenario::{self, yaml};
-use crate::util::text::{clip, printable};
 
 #[derive(clap::Args)]
 pub struct Args {

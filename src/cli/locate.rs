@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
+use reprolab_core::error::InputError;
+use reprolab_core::judge::Verdict;
+use reprolab_core::judge::location::Status;
+use reprolab_core::scenario::{Scenario, Setting};
+use reprolab_core::util::text::{printable, suggest};
+use reprolab_evidence::report;
+
 use super::bisect::one_scenario;
 use super::flags::{Execution, Selection};
 use super::{Outcome, output, session};
 use crate::cause::locate::{Located, locate};
-use crate::error::InputError;
-use crate::judge::Verdict;
-use crate::judge::location::Status;
-use crate::report;
-use crate::scenario::{Scenario, Setting};
-use crate::util::text::{printable, suggest};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -30,10 +30,10 @@ mod session;
 mod shrink;
 mod verify;
 
-use crate::error::InputError;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use reprolab_core::error::InputError;
 
 /// Finds bugs in llama.cpp, vLLM and Ollama, and turns each into a verdict that a stranger can check.
 #[derive(Parser)]

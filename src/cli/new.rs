@@ -6,13 +6,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use reprolab_core::error::InputError;
+use reprolab_core::scenario::{self};
+use reprolab_core::util::files;
+use reprolab_core::util::text::{printable, shell_line};
+use reprolab_import::{Draft, ImportOptions, Paste};
 
 use super::{Outcome, output};
-use crate::error::InputError;
-use crate::import::{Draft, ImportOptions, Paste};
-use crate::scenario::{self};
-use crate::util::files;
-use crate::util::text::{printable, shell_line};
 
 #[derive(clap::Args)]
 pub struct Args {

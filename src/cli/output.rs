@@ -5,16 +5,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use console::style;
+use reprolab_core::judge::Verdicts;
+use reprolab_core::record::Record;
+use reprolab_core::util::files;
+use reprolab_core::util::text::printable;
+use reprolab_evidence::report::{junit, terminal};
 use serde::Serialize;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-
-use crate::judge::Verdicts;
-use crate::record::Record;
-use crate::report::{junit, terminal};
-use crate::util::files;
-use crate::util::text::printable;
 
 pub fn print(text: &str) {
     std::io::stdout().write_all(text.as_bytes()).ok();

@@ -1,14 +1,14 @@
 //! `run --patches-only`.
 
 use console::style;
+use reprolab_core::scenario::Scenario;
+use reprolab_core::util::text::{clip, printable};
+use reprolab_engine::build::fitting::{self, Fitted};
+use reprolab_evidence::report::terminal::table;
 
 use super::{Outcome, output, session};
-use crate::build::fitting::{self, Fitted};
 use crate::local::Options;
 use crate::local::patches_only::{self, Fit, PatchResult};
-use crate::report::terminal::table;
-use crate::scenario::Scenario;
-use crate::util::text::{clip, printable};
 
 pub fn main(scenarios: &[Scenario], options: &Options, json: bool) -> Outcome {
     let trials = session::with_progress(async |progress| {

@@ -1,16 +1,16 @@
 //! `run --placebo`.
 
 use console::style;
+use reprolab_core::judge::Verdict;
+use reprolab_core::scenario::Scenario;
+use reprolab_core::util::text::{clip, printable};
+use reprolab_evidence::report::terminal;
 
 use super::flags::Reporting;
 use super::{Outcome, output, session};
 use crate::cause::placebo::{self, Effect, PlaceboResult};
-use crate::judge::Verdict;
-use crate::report::terminal;
 use crate::run;
 use crate::run::Executor;
-use crate::scenario::Scenario;
-use crate::util::text::{clip, printable};
 
 const INCONCLUSIVE: u8 = 4;
 

@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use reprolab_core::error::InputError;
+use reprolab_core::util::text::plural;
+use reprolab_import::proxy::{self, Recording};
 use reqwest::Url;
 
 use super::new::{EngineFlags, Target};
 use super::{Outcome, output, session};
-use crate::error::InputError;
-use crate::import::proxy::{self, Recording};
-use crate::util::text::plural;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use reprolab_core::error::InputError;
+use reprolab_core::scenario::Time;
+
 use super::{output, session};
-use crate::error::InputError;
 use crate::remote::{self, Address, Gres, Kubernetes, Namespace, Slurm, Ssh, Target, Toleration};
-use crate::scenario::Time;
 
 #[derive(clap::Args, Clone)]
 #[group(id = "remote")]
@@ -156,6 +157,6 @@ fn existing(flag: &str, file: &Option<PathBuf>) -> Result<Option<PathBuf>, Input
 pub fn run_there(target: &Target, args: &[&str]) -> super::Outcome {
     let (stdout, code) =
         session::with_progress(async |progress| remote::output_of(target, args, progress).await)?;
-    output::print(&crate::util::text::printable(&stdout));
+    output::print(&reprolab_core::util::text::printable(&stdout));
     Ok(code)
 }

@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 
+use reprolab_core::error::InputError;
+use reprolab_core::judge::Verdicts;
+use reprolab_core::scenario::{RuntimeKind, Scenario};
+use reprolab_core::util::text::printable;
+use reprolab_evidence::bundle::{self, Bundle, Claim, Substitutes};
+use reprolab_evidence::report;
 use reqwest::Url;
 use serde_json::json;
 
 use super::flags::{Execution, Reporting};
 use super::{Outcome, output, session};
-use crate::bundle::{self, Bundle, Claim, Substitutes};
-use crate::error::InputError;
-use crate::judge::Verdicts;
-use crate::scenario::{RuntimeKind, Scenario};
-use crate::util::text::printable;
-use crate::{report, run};
+use crate::run;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+use reprolab_core::judge;
+use reprolab_core::util::text::printable;
+use reprolab_evidence::report::{html, junit, markdown};
 
 use super::flags::Artifacts;
 use super::{Outcome, output};
-use crate::judge;
-use crate::report::{html, junit, markdown};
-use crate::util::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use reprolab_core::judge::Verdicts;
+use reprolab_core::record::Record;
 use reqwest::Url;
 
 use super::flags::{Execution, Reporting, Selection};
 use super::{Outcome, judge, output, session};
-use crate::judge::Verdicts;
-use crate::record::Record;
 use crate::run::{self, RunSettings};
 
 #[derive(clap::Args)]
@@ -76,7 +76,7 @@ pub fn main(args: Args) -> Outcome {
             recorded.scenario = scenario.clone();
             judge::bless(recorded)?;
         }
-        verdicts = crate::judge::judge(&record);
+        verdicts = reprolab_core::judge::judge(&record);
     }
     finish(&record, &verdicts, &args.reporting)
 }

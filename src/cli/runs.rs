@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use reprolab_core::error::InputError;
+use reprolab_core::util::text::{clip, printable};
+use reprolab_evidence::report::terminal::table;
+
 use super::flags::Artifacts;
 use super::{Outcome, output};
 use crate::compare::history::{self, Stored};
 use crate::compare::page;
-use crate::error::InputError;
-use crate::report::terminal::table;
-use crate::util::text::{clip, printable};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,7 +1,8 @@
 //! `reprolab schema`.
 
+use reprolab_core::scenario::json_schema;
+
 use super::{Outcome, output};
-use crate::scenario::json_schema;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use reprolab_core::progress::{Event, Progress};
+use reprolab_core::util::lock;
+use reprolab_core::util::text::{self, printable};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::output;
-use crate::progress::{Event, Progress};
-use crate::util::lock;
-use crate::util::text::{self, printable};
 
 static SIGNAL: AtomicU8 = AtomicU8::new(0);
 

@@ -4,13 +4,14 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use reprolab_core::error::InputError;
+use reprolab_core::scenario::Setting;
+use reprolab_core::util::text::{plural, printable};
+use reprolab_evidence::report::terminal;
+
 use super::flags::{Execution, Selection};
 use super::{Outcome, output, session};
 use crate::cause::shrink::{self, Refusal, Shrunk, Size};
-use crate::error::InputError;
-use crate::report::terminal;
-use crate::scenario::Setting;
-use crate::util::text::{plural, printable};
 
 #[derive(clap::Args)]
 pub struct Args {

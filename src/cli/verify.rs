@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use reprolab_core::util::text::{plural, printable};
+use reprolab_evidence::bundle::Bundle;
+use reprolab_evidence::report::terminal;
+
 use super::{Outcome, output};
-use crate::bundle::Bundle;
-use crate::report::terminal;
-use crate::util::text::{plural, printable};
 
 #[derive(clap::Args)]
 pub struct Args {

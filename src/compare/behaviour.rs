@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use reprolab_core::progress::Interrupted;
+use reprolab_core::scenario::Time;
 
 use super::Options;
 use super::result::{Comparison, Sorted};
@@ -10,8 +12,6 @@ use super::sides::{NAMES, Sides};
 use crate::explore::Fate;
 use crate::hunt::known::{self, Known};
 use crate::hunt::{self, Finding, HuntResult};
-use crate::progress::Interrupted;
-use crate::scenario::Time;
 
 pub async fn compare(
     sides: &Sides<'_>,

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
+use reprolab_core::judge::VERDICTS_FILE;
+use reprolab_core::record::RUN_FILE;
+use reprolab_core::util::text::plural;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::RESULT_FILE;
 use crate::hunt;
-use crate::judge::VERDICTS_FILE;
-use crate::record::RUN_FILE;
-use crate::util::text::plural;
 
 /// The field names are those of `--json`.
 #[derive(Serialize)]

@@ -1,13 +1,13 @@
 //! Memory: the peak under mixed load, and the growth over like requests. Page cache never counts.
 
 use anyhow::Result;
+use reprolab_core::judge::Status;
+use reprolab_core::record::VariantRecord;
 use serde_json::json;
 
 use super::result::{Bytes, Measured, Memory};
 use super::sides::{Ran, Sides};
 use super::speed;
-use crate::judge::Status;
-use crate::record::VariantRecord;
 
 /// Caches and allocators may fill in the first third. A leak shows in both of the others.
 const THIRD: usize = 12;

@@ -17,16 +17,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use reprolab_core::error::InputError;
+use reprolab_core::progress::Progress;
+use reprolab_core::scenario::Scenario;
+use reprolab_core::util::files;
 
 pub use result::{Comparison, Part};
 
 use self::sides::Sides;
-use crate::error::InputError;
 use crate::hunt::{Choice, REPORT_FILE, Subject};
-use crate::progress::Progress;
 use crate::run::Executor;
-use crate::scenario::Scenario;
-use crate::util::files;
 
 const RESULT_FILE: &str = "comparison.json";
 const MARKDOWN_FILE: &str = "summary.md";

@@ -1,14 +1,14 @@
 //! The `numerics` check, with the baseline as its reference.
 
 use anyhow::Result;
+use reprolab_core::dialect::Api;
+use reprolab_core::judge::Status;
+use reprolab_core::judge::oracle::Finding;
+use reprolab_core::judge::oracle::numerics::{self, Figures};
 use serde_json::json;
 
 use super::result::Measured;
 use super::sides::{NAMES, Sides};
-use crate::dialect::Api;
-use crate::judge::Status;
-use crate::judge::oracle::Finding;
-use crate::judge::oracle::numerics::{self, Figures};
 
 pub async fn compare(sides: &Sides<'_>) -> Result<Measured<Figures>> {
     if [0, 1].iter().any(|side| sides.plan(*side).lab.api == Api::Openai) {

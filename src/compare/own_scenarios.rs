@@ -3,6 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use reprolab_core::judge::{CheckResult, Status, VariantResult};
+use reprolab_core::scenario::built_in::STARTS;
+use reprolab_core::scenario::{Expect, Scenario, write};
+use reprolab_core::util::files;
+use reprolab_core::util::text::{clip, slug};
 use serde_json::{Value, json};
 
 use super::Options;
@@ -10,11 +15,6 @@ use super::result::{Comparison, Sorted};
 use super::sides::{NAMES, Ran, Sides};
 use crate::explore::Fate;
 use crate::hunt::{Finding, flatten};
-use crate::judge::{CheckResult, Status, VariantResult};
-use crate::scenario::built_in::STARTS;
-use crate::scenario::{Expect, Scenario, write};
-use crate::util::files;
-use crate::util::text::{clip, slug};
 
 /// One scenario, ready for both sides.
 pub struct Own {

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use minijinja::context;
 use minijinja::value::Serde;
+use reprolab_core::util::text::bytes;
+use reprolab_evidence::report::html;
 use serde_json::{Value, json};
 
 use super::plot::{Axis, Plot};
 use super::result::{Comparison, Sorted, Speed};
 use super::summary;
-use crate::report::html;
-use crate::util::text::bytes;
 
 /// A logarithmic axis has no place for 0.
 const LEAST_KL: f64 = 1e-9;
@@ -159,7 +159,7 @@ pub fn of_trend(all: &[Value]) -> Result<String> {
     render(context! {
         title => "Trend of comparisons",
         meta => format!("{} to {}", day(all.first()), day(all.last())),
-        headline => crate::util::text::plural(all.len(), "comparison"),
+        headline => reprolab_core::util::text::plural(all.len(), "comparison"),
         tone => "",
         error => (),
         rows => Serde(Vec::from_iter(all.iter().rev().take(30).map(row))),

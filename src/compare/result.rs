@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
+use reprolab_core::judge::oracle::numerics;
+use reprolab_core::judge::{Status, Verdict};
 use serde::Serialize;
 
 use crate::explore::Fate;
 use crate::hunt::Finding;
-use crate::judge::oracle::numerics;
-use crate::judge::{Status, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]

@@ -3,18 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use reprolab_core::error::InputError;
+use reprolab_core::judge::{VariantResult, Verdict};
+use reprolab_core::progress::{Interrupted, Progress};
+use reprolab_core::record::VariantRecord;
+use reprolab_core::scenario::source::Revision;
+use reprolab_core::scenario::{Lab, Plan, Scenario, Source};
+use reprolab_core::util::text::shell_line;
 use serde_json::{Value, json};
 
 use super::{Options, Part};
-use crate::error::InputError;
 use crate::hunt::{self, Choice, Subject};
-use crate::judge::{VariantResult, Verdict};
-use crate::progress::{Interrupted, Progress};
-use crate::record::VariantRecord;
 use crate::run::{self, Executor};
-use crate::scenario::source::Revision;
-use crate::scenario::{Lab, Plan, Scenario, Source};
-use crate::util::text::shell_line;
 
 pub const NAMES: [&str; 2] = ["baseline", "candidate"];
 
@@ -166,7 +166,7 @@ impl<'a> Sides<'a> {
 impl Ran {
     /// Why its figures can't be used, if they can't.
     pub fn trouble(&self) -> Option<String> {
-        let is_grave = |check: &str| crate::scenario::built_in::ORIGINAL.contains(&check);
+        let is_grave = |check: &str| reprolab_core::scenario::built_in::ORIGINAL.contains(&check);
         let failed = self.result.failed.iter().find(|it| is_grave(&it.check));
         let why = failed.map(|it| format!("{} failed: {}", it.check, it.evidence));
         // A trigger that never held may mean that the device did not do the work.

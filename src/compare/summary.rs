@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use reprolab_core::judge::{Status, Verdict};
+use reprolab_core::util::text::{bytes, clip, plural};
+use reprolab_evidence::report::junit::text;
+use reprolab_evidence::report::markdown::{code, fenced};
 use serde::Serialize;
 
 use super::result::{Bytes, Comparison, Part, Sorted, Timing};
 use crate::explore::Fate;
-use crate::judge::{Status, Verdict};
-use crate::report::junit::text;
-use crate::report::markdown::{code, fenced};
-use crate::util::text::{bytes, clip, plural};
 
 const MAX_LISTED: usize = 40;
 
@@ -126,7 +126,7 @@ pub fn title(sorted: &Sorted) -> String {
 /// What to run to see a finding, and to find where it came.
 pub fn commands(sorted: &Sorted) -> Vec<String> {
     let run = ["reprolab", "run", &sorted.finding.scenario.to_string_lossy()].map(String::from);
-    [crate::util::text::shell_line(&run)].into_iter().chain(sorted.bisect.clone()).collect()
+    [reprolab_core::util::text::shell_line(&run)].into_iter().chain(sorted.bisect.clone()).collect()
 }
 
 pub fn markdown(comparison: &Comparison) -> String {

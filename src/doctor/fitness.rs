@@ -1,17 +1,17 @@
 //! Whether the host has what one lab or scenario needs.
 
 use anyhow::Result;
+use reprolab_core::error::LabError;
+use reprolab_core::scenario::RuntimeKind::{self, Docker, Process};
+use reprolab_core::scenario::Source;
+use reprolab_core::scenario::{Image, Plan, Tools};
+use reprolab_core::util::files;
+use reprolab_engine::runtime::Preferences;
+use reprolab_engine::runtime::devices::{Access, Pool, host_has_any};
 use serde::Serialize;
 
 use super::subject::Subject;
 use super::survey::{Program, Survey};
-use crate::error::LabError;
-use crate::runtime::Preferences;
-use crate::runtime::devices::{Access, Pool, host_has_any};
-use crate::scenario::RuntimeKind::{self, Docker, Process};
-use crate::scenario::Source;
-use crate::scenario::{Image, Plan, Tools};
-use crate::util::files;
 
 #[derive(Default, Serialize)]
 pub struct Fitness {

@@ -5,14 +5,13 @@ mod subject;
 mod survey;
 
 use anyhow::Result;
+use reprolab_core::progress::Progress;
+use reprolab_core::record::Host;
+use reprolab_engine::runtime::Preferences;
 use serde::Serialize;
 
 pub use fitness::Fitness;
 pub use survey::Finding;
-
-use crate::progress::Progress;
-use crate::record::Host;
-use crate::runtime::Preferences;
 
 #[derive(Serialize)]
 pub struct Diagnosis {

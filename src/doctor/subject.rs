@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use reprolab_core::error::InputError;
+use reprolab_core::scenario::library::{self, LibraryKind};
+use reprolab_core::scenario::{self, Plan, yaml};
+use reprolab_core::util::text::suggest;
 use serde_json::{Value, json};
-
-use crate::error::InputError;
-use crate::scenario::library::{self, LibraryKind};
-use crate::scenario::{self, Plan, yaml};
-use crate::util::text::suggest;
 
 pub struct Subject {
     pub name: String,

@@ -1,26 +1,26 @@
 //! What the host has. Limits are tried for real, in an empty sandbox of each runtime.
 
-use crate::scenario::device::{Need, Profile};
-use crate::scenario::library::LibraryKind;
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
+use reprolab_core::error::LabError;
+use reprolab_core::progress::{Interrupted, Progress};
+use reprolab_core::scenario::Cpus;
+use reprolab_core::scenario::device::{Need, Profile};
+use reprolab_core::scenario::library::LibraryKind;
+use reprolab_core::scenario::{Limits, Percent, RuntimeKind, Size};
+use reprolab_core::util::{files, text};
+use reprolab_engine::runtime::cgroup::Cgroup;
+use reprolab_engine::runtime::cgroup::allowed_cpus;
+use reprolab_engine::runtime::devices::Pool;
+use reprolab_engine::runtime::docker::{BASE_IMAGE, Daemon, DockerRuntime};
+use reprolab_engine::runtime::{Pod, Preferences, ProcessRuntime, Runtime, Spec};
 use serde::Serialize;
 use serde_json::json;
 
 use super::subject;
-use crate::error::LabError;
-use crate::progress::{Interrupted, Progress};
-use crate::runtime::cgroup::Cgroup;
-use crate::runtime::cgroup::allowed_cpus;
-use crate::runtime::devices::Pool;
-use crate::runtime::docker::{BASE_IMAGE, Daemon, DockerRuntime};
-use crate::runtime::{Pod, Preferences, ProcessRuntime, Runtime, Spec};
-use crate::scenario::Cpus;
-use crate::scenario::{Limits, Percent, RuntimeKind, Size};
-use crate::util::{files, text};
 
 #[derive(Serialize)]
 pub struct Finding {

@@ -5,16 +5,16 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use reprolab_core::dialect::Api;
+use reprolab_core::dialect::translate;
+use reprolab_core::progress::Progress;
+use reprolab_core::record::{Secrets, Start, VariantRecord, Writer};
+use reprolab_core::scenario::{Env, Time};
+use reprolab_engine::engine::{HttpRequest, Installation, Kind, LiveEngine, Role};
+use reprolab_engine::workload;
 
 use super::case::{Ask, Setup, Wrapping};
 use super::generate::{STEERED, Traits};
-use crate::dialect::Api;
-use crate::dialect::translate;
-use crate::engine::{HttpRequest, Installation, Kind, LiveEngine, Role};
-use crate::progress::Progress;
-use crate::record::{Secrets, Start, VariantRecord, Writer};
-use crate::scenario::{Env, Time};
-use crate::workload;
 
 /// A tiny model answers in milliseconds, so a hang need not be waited for as long as usual.
 const TINY_TIME_LIMIT: Time = Time(Duration::from_secs(30));

@@ -3,14 +3,13 @@
 //! A request that must agree with another has only the kind of that twin. The twin is derived from
 //! it, so that both stay alike while the case is shrunk.
 
+use reprolab_core::dialect::CHAT_PATH;
+use reprolab_core::dialect::translate::{self, EMBEDDINGS_PATH};
+use reprolab_core::scenario::hunt::Hunting;
+use reprolab_core::scenario::{Argv, Env, template};
+use reprolab_core::util::json::map_strings;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-
-use crate::dialect::CHAT_PATH;
-use crate::dialect::translate::{self, EMBEDDINGS_PATH};
-use crate::scenario::hunt::Hunting;
-use crate::scenario::{Argv, Env, template};
-use crate::util::json::map_strings;
 
 pub type Body = Map<String, Value>;
 

@@ -3,6 +3,14 @@
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use reprolab_core::judge::oracle::Kind;
+use reprolab_core::judge::{self, Failure, VariantResult, Verdict};
+use reprolab_core::record::{Record, Writer};
+use reprolab_core::scenario::built_in::SURVIVES;
+use reprolab_core::scenario::{Argv, Scenario};
+use reprolab_core::util::files;
+use reprolab_engine::runtime::Pod;
+use reprolab_engine::workload;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -10,14 +18,6 @@ use super::bench::{self, Bench};
 use super::case::{Case, Setup, Twin};
 use super::signature::{self, Seen, Signature};
 use super::title::{exception, title};
-use crate::judge::oracle::Kind;
-use crate::judge::{self, Failure, VariantResult, Verdict};
-use crate::record::{Record, Writer};
-use crate::runtime::Pod;
-use crate::scenario::built_in::SURVIVES;
-use crate::scenario::{Argv, Scenario};
-use crate::util::files;
-use crate::workload;
 
 /// A failure that depends on timing gets this many tries in its scenario.
 const REPEATS: u32 = 8;

@@ -1,12 +1,12 @@
 //! Simpler cases to try in place of one that fails, the boldest first.
 
+use reprolab_core::dialect::translate::{COMPLETIONS_PATH, GENERATING};
+use reprolab_core::dialect::{self, CHAT_PATH};
 use serde_json::{Value, json};
 
 use super::case::{Ask, Case, Twin};
 use super::generate::schemas;
 use super::signature::schemas_of;
-use crate::dialect::translate::{COMPLETIONS_PATH, GENERATING};
-use crate::dialect::{self, CHAT_PATH};
 
 /// Without these a request would be unbounded, unrepeatable or ill-formed.
 const NEEDED: [&str; 10] = [

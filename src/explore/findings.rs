@@ -6,14 +6,14 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use reprolab_core::record::{Secrets, Stack};
+use reprolab_core::scenario::built_in::SURVIVES;
 use serde::{Deserialize, Serialize};
 
 use super::case::Case;
 use super::confirm::Found;
 use super::coverage::Coverage;
 use super::signature::Signature;
-use crate::record::{Secrets, Stack};
-use crate::scenario::built_in::SURVIVES;
 
 const FILE: &str = "hunt.jsonl";
 
@@ -165,5 +165,33 @@ impl Findings {
 }
 
 #[cfg(test)]
-#[path = "../../tests/unit/explore/findings.rs"]
-mod tests;
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn stack(cause: Option<&str>, functions: &[&str]) -> Stack {
+        let frames =
+            Vec::from_iter(functions.iter().map(|it| json!({"function": it, "place": ""})));
+        serde_json::from_value(
+            json!({"cause": cause, "threads": [{"title": "", "frames": frames}]}),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn a_crash_without_its_logged_cause_is_known_by_all_its_frames() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut findings = Findings::create(folder.path(), &Secrets::default()).unwrap();
+        let found = json!({
+            "signature": "crash: full", "check": SURVIVES, "title": "", "args": [],
+            "failure": {"evidence": "", "place": "", "stack": stack(Some("full"), &["add", "main"])},
+            "setup": {"flags": []}, "case": {"steps": []}, "scenario": null, "expect": null,
+        });
+        findings.add(serde_json::from_value(found).unwrap()).unwrap();
+        assert!(findings.has_crash_at(&stack(None, &["add", "main"])));
+        assert!(!findings.has_crash_at(&stack(None, &["add", "load", "main"])));
+        assert!(!findings.has_crash_at(&stack(Some("empty"), &["add", "main"])));
+        assert!(!findings.has_crash_at(&stack(None, &[])));
+    }
+}

@@ -6,6 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
+use reprolab_core::error::LabError;
+use reprolab_core::judge::oracle::{Finding, process};
+use reprolab_core::progress::Progress;
+use reprolab_core::record::Start;
+use reprolab_core::scenario::built_in::{RESPONSIVE, STARTS, SURVIVES};
 use tokio::time::Instant;
 
 use super::bench::Bench;
@@ -17,11 +22,6 @@ use super::generate::{self, Generator};
 use super::shrink::{Failing, Shrinker, attempt_case};
 use super::signature::{Seen, Signature, symptom};
 use super::trial::{self, ForbiddenLines};
-use crate::error::LabError;
-use crate::judge::oracle::{Finding, process};
-use crate::progress::Progress;
-use crate::record::Start;
-use crate::scenario::built_in::{RESPONSIVE, STARTS, SURVIVES};
 
 /// A failure that doesn't come alone is tried after this many of the cases before it.
 const HISTORY: usize = 12;

@@ -21,6 +21,11 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use reprolab_core::progress::Progress;
+use reprolab_core::record::Writer;
+use reprolab_core::scenario::hunt::HuntOrder;
+use reprolab_engine::engine::{Installation, Kind};
+use reprolab_engine::runtime::lease::Lease;
 use tokio::time::Instant;
 
 pub use case::Twin;
@@ -33,11 +38,6 @@ use self::bench::Bench;
 use self::findings::Findings;
 use self::job::Hunt;
 use self::trial::ForbiddenLines;
-use crate::engine::{Installation, Kind};
-use crate::progress::Progress;
-use crate::record::Writer;
-use crate::runtime::lease::Lease;
-use crate::scenario::hunt::HuntOrder;
 
 /// Writes what it finds into the record's folder, where `Outcome::read` finds it.
 pub async fn run(

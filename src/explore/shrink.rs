@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
+use reprolab_core::judge::oracle::{Finding, process};
+use reprolab_core::scenario::built_in::STARTS;
 use tokio::time::Instant;
 
 use super::bench::Bench;
@@ -12,8 +14,6 @@ use super::coverage::Coverage;
 use super::cuts;
 use super::signature::{Seen, family, symptom};
 use super::trial::{self, ForbiddenLines};
-use crate::judge::oracle::{Finding, process};
-use crate::scenario::built_in::STARTS;
 
 /// For a case whose result depends on timing.
 const TIMED_TRIES: u32 = 4;

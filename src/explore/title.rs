@@ -1,13 +1,13 @@
 //! A finding in plain words: what was asked, and what came.
 
+use reprolab_core::dialect::CHAT_PATH;
+use reprolab_core::judge::oracle::{Failure, Kind};
+use reprolab_core::scenario::built_in::{STARTS, SURVIVES};
+use reprolab_core::util::text::{clip, plural};
 use serde_json::Value;
 
 use super::case::{Ask, Case, Setup, Twin};
 use super::signature::{SEVERAL_PARTS, Seen, compares_parts, error_class, family, schemas_of};
-use crate::dialect::CHAT_PATH;
-use crate::judge::oracle::{Failure, Kind};
-use crate::scenario::built_in::{STARTS, SURVIVES};
-use crate::util::text::{clip, plural};
 
 /// They only steer the model to where the fault shows.
 const UNREMARKABLE: [&str; 13] = [

@@ -5,23 +5,23 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use regex::Regex;
+use reprolab_core::dialect::{Asked, Choice, Reply, scoring};
+use reprolab_core::judge::oracle::contract::Contract;
+use reprolab_core::judge::oracle::delivery::{self, Delivery};
+use reprolab_core::judge::oracle::select::Selector;
+use reprolab_core::judge::oracle::{Finding, Kind, compare, process, solo};
+use reprolab_core::judge::patterns::FATAL_LINES;
+use reprolab_core::record::{Entry, Observation, Purpose};
+use reprolab_core::scenario::built_in::*;
+use reprolab_core::scenario::{Check, Plan, Predicate, Request, Step};
+use reprolab_core::util::text::clip;
+use reprolab_engine::engine::{self, HttpRequest, LiveEngine, Timeouts};
+use reprolab_engine::workload;
 
 use super::bench::Bench;
 use super::case::{Ask, Case, Twin, Wrapping};
 use super::coverage::{self, Coverage};
 use super::signature::{Seen, error_class};
-use crate::dialect::{Asked, Choice, Reply, scoring};
-use crate::engine::{self, HttpRequest, LiveEngine, Timeouts};
-use crate::judge::oracle::contract::Contract;
-use crate::judge::oracle::delivery::{self, Delivery};
-use crate::judge::oracle::select::Selector;
-use crate::judge::oracle::{Finding, Kind, compare, process, solo};
-use crate::judge::patterns::FATAL_LINES;
-use crate::record::{Entry, Observation, Purpose};
-use crate::scenario::built_in::*;
-use crate::scenario::{Check, Plan, Predicate, Request, Step};
-use crate::util::text::clip;
-use crate::workload;
 
 /// The lines that a lab forbids, by the check's name.
 pub struct ForbiddenLines(Vec<(String, Regex)>);

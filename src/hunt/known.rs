@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use reprolab_core::error::InputError;
+use reprolab_core::scenario::yaml;
 use serde::Deserialize;
 
 use super::REPLAYS_FILE;
-use crate::error::InputError;
 use crate::explore::{Found, Signature};
-use crate::scenario::yaml;
 
 pub struct Known {
     pub signature: Signature,

@@ -9,22 +9,22 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use reprolab_core::error::InputError;
+use reprolab_core::progress::Progress;
+use reprolab_core::record::Integrity;
+use reprolab_core::scenario::built_in::{ADDED, ORIGINAL, SURVIVES};
+use reprolab_core::scenario::hunt::HuntOrder;
+use reprolab_core::scenario::{Plan, Time, write};
+use reprolab_core::util::{digest, files};
 
 pub use result::{Finding, HuntResult};
 pub use subject::{Choice, Subject, flatten};
 
 use self::known::Known;
 use self::result::Gone;
-use crate::error::InputError;
 use crate::explore::{Fate, Found, Outcome, Twin};
-use crate::progress::Progress;
-use crate::record::Integrity;
 use crate::remote::Target;
 use crate::run::Executor;
-use crate::scenario::built_in::{ADDED, ORIGINAL, SURVIVES};
-use crate::scenario::hunt::HuntOrder;
-use crate::scenario::{Plan, Time, write};
-use crate::util::{digest, files};
 
 pub const RESULT_FILE: &str = "findings.json";
 /// The findings' cases, which `--known` tries again.

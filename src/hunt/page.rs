@@ -3,9 +3,9 @@
 use anyhow::Result;
 use minijinja::context;
 use minijinja::value::Serde;
+use reprolab_evidence::report::html;
 
 use super::HuntResult;
-use crate::report::html;
 
 pub fn render(result: &HuntResult) -> Result<String> {
     let mut templates = html::templates()?;

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use reprolab_core::util::text::plural;
 use serde::Serialize;
 
 use crate::explore::{Coverage, Fate, Signature};
-use crate::util::text::plural;
 
 #[derive(Serialize)]
 pub struct HuntResult {

@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use reprolab_core::dialect::Api;
+use reprolab_core::error::InputError;
+use reprolab_core::scenario::library::LibraryKind;
+use reprolab_core::scenario::{Env, Model, Plan, Scenario, template};
+use reprolab_core::util::files;
+use reprolab_import::shorthand::{self, Folder};
 use serde_json::{Value, json};
 
 use crate::cause::shrink::DraftLoader;
-use crate::dialect::Api;
-use crate::error::InputError;
 use crate::explore::Found;
-use crate::import::shorthand::{self, Folder};
-use crate::scenario::library::LibraryKind;
-use crate::scenario::{Env, Model, Plan, Scenario, template};
-use crate::util::files;
 
 const VARIANT: &str = "found";
 

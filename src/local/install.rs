@@ -5,17 +5,17 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use reprolab_core::progress::Progress;
+use reprolab_core::record::{Entry, Host, Placement, Writer};
+use reprolab_core::scenario::{Plan, Values};
+use reprolab_core::util::files;
+use reprolab_engine::build::engine::{self, Engine, Toolchain};
+use reprolab_engine::build::{JobRunner, model, overlay, tools};
+use reprolab_engine::engine::{Installation, Kind, StateFolders};
+use reprolab_engine::runtime::docker::{self, DockerRuntime};
+use reprolab_engine::runtime::{self, Job, Mount, Pod, ProcessRuntime, Runtime, Spec, devices};
 
 use super::Options;
-use crate::build::engine::{self, Engine, Toolchain};
-use crate::build::{JobRunner, model, overlay, tools};
-use crate::engine::{Installation, Kind, StateFolders};
-use crate::progress::Progress;
-use crate::record::{Entry, Host, Placement, Writer};
-use crate::runtime::docker::{self, DockerRuntime};
-use crate::runtime::{self, Job, Mount, Pod, ProcessRuntime, Runtime, Spec, devices};
-use crate::scenario::{Plan, Values};
-use crate::util::files;
 
 /// Writes what was obtained to `record`. The caller must release the installation's `state`.
 pub async fn install(

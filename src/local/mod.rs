@@ -10,17 +10,20 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::Result;
+use reprolab_core::judge;
+use reprolab_core::progress::{Event, Interrupted, Progress};
+use reprolab_core::record::{Entry, Record, Secrets, Writer};
+use reprolab_core::scenario::{Plan, Scenario};
+use reprolab_engine::runtime::{Preferences, lease};
+use reprolab_engine::trace;
+use reprolab_engine::workload;
 use reqwest::Url;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use install::install;
 pub use preflight::{can_run_here, preflight};
 
-use crate::progress::{Event, Interrupted, Progress};
-use crate::record::{Entry, Record, Secrets, Writer};
-use crate::runtime::{Preferences, lease};
-use crate::scenario::{Plan, Scenario};
-use crate::{explore, judge, trace, workload};
+use crate::explore;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]

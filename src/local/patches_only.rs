@@ -5,16 +5,16 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use reprolab_core::error::InputError;
+use reprolab_core::progress::{Event, Interrupted, Progress};
+use reprolab_core::scenario::{Plan, Scenario, template};
+use reprolab_core::util::digest;
+use reprolab_engine::build::fitting::{Fitted, Fitting};
+use reprolab_engine::build::{JobRunner, engine, overlay};
+use reprolab_engine::runtime::{self, devices, lease};
 use serde::Serialize;
 
 use super::Options;
-use crate::build::fitting::{Fitted, Fitting};
-use crate::build::{JobRunner, engine, overlay};
-use crate::error::InputError;
-use crate::progress::{Event, Interrupted, Progress};
-use crate::runtime::{self, devices, lease};
-use crate::scenario::{Plan, Scenario, template};
-use crate::util::digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -1,11 +1,12 @@
 //! Bad input that shows only with the flags and the host at hand. It is found before anything is
 //! built.
 
+use reprolab_core::error::InputError;
+use reprolab_core::record::Secrets;
+use reprolab_core::scenario::{Action, Plan, template};
+use reprolab_engine::runtime::devices;
+
 use super::Options;
-use crate::error::InputError;
-use crate::record::Secrets;
-use crate::runtime::devices;
-use crate::scenario::{Action, Plan, template};
 
 /// Why this host skips the plan, if it does.
 pub fn missing_device(plan: &Plan, options: &Options) -> Option<String> {

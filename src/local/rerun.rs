@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-
-use crate::progress::Progress;
-use crate::record::{ScenarioRecord, VariantRecord};
-use crate::scenario::Check;
-use crate::util::files;
+use reprolab_core::progress::Progress;
+use reprolab_core::record::{ScenarioRecord, VariantRecord};
+use reprolab_core::scenario::Check;
+use reprolab_core::util::files;
 
 /// `pending`, and the variants that checks compare them with, unless those ran on `host`.
 pub fn with_compared(

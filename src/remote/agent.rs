@@ -6,6 +6,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use reprolab_core::error::LabError;
+use reprolab_core::progress::{Event, Progress};
+use reprolab_core::record::{FILES_DIR, Host, SCENARIO_FILE, SEAL_FILE, Secrets, VariantRecord};
+use reprolab_core::scenario::{FilePath, Plan, Scenario, Source};
+use reprolab_core::util::files;
+use reprolab_core::util::json::map_strings;
+use reprolab_engine::runtime::lease::Lease;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::allocation::Allocation;
@@ -13,14 +20,7 @@ use super::link::{Link, Outbox};
 use super::manifest::FileManifest;
 use super::protocol::{LocalInputs, Order, Report, VERSION, Work};
 use super::receiving::{AgentLink, Receiver};
-use crate::error::LabError;
 use crate::local;
-use crate::progress::{Event, Progress};
-use crate::record::{FILES_DIR, Host, SCENARIO_FILE, SEAL_FILE, Secrets, VariantRecord};
-use crate::runtime::lease::Lease;
-use crate::scenario::{FilePath, Plan, Scenario, Source};
-use crate::util::files;
-use crate::util::json::map_strings;
 
 const SEND_EVERY: Duration = Duration::from_secs(1);
 /// A shutdown signals every process, and the engine may get its signal before the agent does.

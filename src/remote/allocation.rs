@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use reprolab_core::error::LabError;
+use reprolab_core::progress::Progress;
+use reprolab_core::record::VariantRecord;
+use reprolab_core::scenario::{Cpus, Plan, RuntimeKind};
+use reprolab_engine::runtime::Pod;
+use reprolab_engine::runtime::cgroup::{self, Cgroup};
 
-use crate::error::LabError;
 use crate::local::Options;
-use crate::progress::Progress;
-use crate::record::VariantRecord;
-use crate::runtime::Pod;
-use crate::runtime::cgroup::{self, Cgroup};
-use crate::scenario::{Cpus, Plan, RuntimeKind};
 
 pub struct Allocation {
     cgroup: Option<Cgroup>,
@@ -75,5 +75,16 @@ fn among(wanted: &Cpus, given: &Cpus) -> Cpus {
 }
 
 #[cfg(test)]
-#[path = "../../tests/unit/remote/allocation.rs"]
-mod tests;
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpus_move_into_the_allocation_and_never_shrink() {
+        for (wanted, given, expected) in
+            [("0-1", "8-11", "8-9"), ("9", "8-11", "9"), ("0-3", "8-9", "0-3")]
+        {
+            let moved = among(&wanted.parse().unwrap(), &given.parse().unwrap());
+            assert_eq!(moved.to_string(), expected);
+        }
+    }
+}

@@ -5,6 +5,10 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use reprolab_core::error::LabError;
+use reprolab_core::progress::{Event, Interrupted, Phase, Progress};
+use reprolab_core::record::{Entry, Record, ScenarioRecord, Secrets};
+use reprolab_core::util::files;
 
 use super::connection::{Binary, Connection, OutOfMemory};
 use super::link::Link;
@@ -12,11 +16,7 @@ use super::protocol::{Order, Report, VERSION, Work};
 use super::sending::Packed;
 use super::transport::{Stage, Transport, Wanted};
 use super::{Target, incoming_record, sending};
-use crate::error::LabError;
 use crate::local::Options;
-use crate::progress::{Event, Interrupted, Phase, Progress};
-use crate::record::{Entry, Record, ScenarioRecord, Secrets};
-use crate::util::files;
 
 /// How long the agent may take to stop its engine and remove what it made.
 const CLEAN_UP: Duration = Duration::from_secs(60);
@@ -240,7 +240,7 @@ impl<'a> Client<'a> {
         self.progress.emit(Event::VariantFinished { seconds: began.elapsed().as_secs_f64() });
         is_sealed?;
         if total.get() > 1 {
-            crate::judge::announce(recorded, variant, &self.progress);
+            reprolab_core::judge::announce(recorded, variant, &self.progress);
         }
         self.job.pending.retain(|other| *other != variant);
         Ok(())

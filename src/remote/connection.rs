@@ -12,15 +12,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use reprolab_core::error::LabError;
+use reprolab_core::progress::{Interrupted, Progress};
+use reprolab_core::record::Secrets;
+use reprolab_core::util::{digest, lock, text};
 use tokio_util::sync::CancellationToken;
 
 use super::Target;
 use super::transport::{Loss, Stage, Transport, Wanted};
-use crate::error::LabError;
 use crate::local::Options;
-use crate::progress::{Interrupted, Progress};
-use crate::record::Secrets;
-use crate::util::{digest, lock, text};
 
 const KEPT_LINES: usize = 8;
 /// For a command that has nothing more to do.

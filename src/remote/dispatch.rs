@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
+use reprolab_core::progress::{Event, Interrupted, Progress};
+use reprolab_core::record::{Record, ScenarioRecord, Secrets};
+use reprolab_engine::build::JobRunner;
+use reprolab_engine::runtime::lease::Lease;
 
 use super::client::{Client, Prepared, Shared};
 use super::connection::Binary;
 use super::sending::{Packed, Packer};
 use super::{Target, incoming_record};
-use crate::build::JobRunner;
 use crate::local::{self, Options, rerun};
-use crate::progress::{Event, Interrupted, Progress};
-use crate::record::{Record, ScenarioRecord, Secrets};
-use crate::runtime::lease::Lease;
 
 /// Each is an srun process on the login node, or two kubectl processes here.
 const MAX_JOBS: usize = 32;

@@ -5,13 +5,12 @@ use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::record::{
+use reprolab_core::record::{
     BUILD_LOG_FILE, Entry, JOURNAL_FILE, LOG_FILE, LOST, OomKill, REFERENCE_LOG_FILE, Round,
     SEAL_FILE, Scope, Seal, Secrets, Usage, VariantRecord, Writer,
 };
-use crate::scenario::{Plan, Size};
-use crate::util::text;
+use reprolab_core::scenario::{Plan, Size};
+use reprolab_core::util::text;
 
 pub fn append(dir: &Path, name: &str, bytes: &[u8]) -> Result<()> {
     ensure!(name == text::slug(name) && name != SEAL_FILE, "`{name}` is no file of a record");

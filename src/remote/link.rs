@@ -16,11 +16,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use reprolab_core::util::text::clip;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
-
-use crate::util::text::clip;
 
 const CHUNK_BYTES: u64 = 256 << 10;
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -214,5 +213,33 @@ impl Read for Impatient {
 }
 
 #[cfg(test)]
-#[path = "../../tests/unit/remote/link.rs"]
-mod tests;
+mod tests {
+    use super::*;
+
+    fn frames(mut input: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
+        std::iter::from_fn(|| read_frame(&mut input).transpose()).collect()
+    }
+
+    #[test]
+    fn a_stream_that_is_cut_anywhere_gives_only_whole_frames() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let sent: Vec<(String, Vec<u8>)> = (0..8)
+            .map(|n| (format!("a\n{n}"), (0..n * 9).map(|_| random.u8(..16)).collect()))
+            .collect();
+        let mut stream = Vec::new();
+        for (message, bytes) in &sent {
+            write_frame(&mut stream, &serde_json::to_string(message).unwrap(), bytes).unwrap();
+            stream.extend(b"\n\n");
+        }
+        assert_eq!(frames(&stream).unwrap(), sent);
+        for end in 0..stream.len() {
+            assert!(sent.starts_with(&frames(&stream[..end]).unwrap()), "cut at {end}");
+        }
+    }
+
+    #[test]
+    fn stray_text_and_huge_lengths_are_errors() {
+        assert!(frames(b"Welcome to the lab\n").is_err());
+        assert!(frames(b"99999999999 \"a\"\n").is_err());
+    }
+}

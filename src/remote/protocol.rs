@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use reprolab_core::progress::Event;
 use serde::{Deserialize, Serialize};
 
 use super::manifest::FileManifest;
 use crate::local::Options;
-use crate::progress::Event;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 

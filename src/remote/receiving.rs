@@ -7,13 +7,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use reprolab_core::progress::Progress;
+use reprolab_core::util::{digest, files, text};
+use reprolab_engine::build::cache;
 
 use super::link::Link;
 use super::manifest::{FileManifest, Item};
 use super::protocol::{Order, Report};
-use crate::build::cache;
-use crate::progress::Progress;
-use crate::util::{digest, files, text};
 
 pub type AgentLink = Link<Order, Report>;
 
@@ -137,7 +137,7 @@ impl<'a> Receiver<'a> {
             file.write_all(&bytes)?;
             hasher.update(&bytes);
             *done += bytes.len() as u64;
-            progress.emit(crate::progress::Event::Advanced {
+            progress.emit(reprolab_core::progress::Event::Advanced {
                 done: *done,
                 total: Some(*total),
                 bytes: true,

@@ -1,19 +1,19 @@
 //! Lists what a variant needs from the client's disk.
 
-use crate::scenario::model::parts_of;
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use reprolab_core::record::{FILES_DIR, SCENARIO_FILE, ScenarioRecord};
+use reprolab_core::scenario::model::parts_of;
+use reprolab_core::scenario::{Plan, Source};
+use reprolab_core::util::{digest, files};
+use reprolab_engine::build::{self, JobRunner, cache};
+use reprolab_engine::runtime::lease::Lease;
 
 use super::manifest::FileManifest;
 use super::protocol::LocalInputs;
-use crate::build::{self, JobRunner, cache};
-use crate::record::{FILES_DIR, SCENARIO_FILE, ScenarioRecord};
-use crate::runtime::lease::Lease;
-use crate::scenario::{Plan, Source};
-use crate::util::{digest, files};
 
 pub fn package(recorded: &ScenarioRecord) -> Result<FileManifest> {
     let files = files::list(&recorded.dir.join(FILES_DIR))?;

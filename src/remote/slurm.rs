@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use reprolab_core::progress::Progress;
+use reprolab_core::scenario::Plan;
+use reprolab_core::scenario::library::LibraryKind;
+use reprolab_core::util::text::slug;
 use serde::{Deserialize, Serialize};
 
 use super::ssh::{Login, Prompts};
 use super::transport::{Stage, Transport};
-use crate::progress::Progress;
-use crate::scenario::Plan;
-use crate::scenario::library::LibraryKind;
-use crate::util::text::slug;
 
 /// Beyond the engine's limit, so that its own limit is the one that it meets.
 const HEADROOM_BYTES: u64 = 1 << 30;

@@ -13,11 +13,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use regex::Regex;
+use reprolab_core::progress::Progress;
+use reprolab_core::util::text::shell_line;
 use serde::{Deserialize, Serialize};
 
 use super::transport::{Stage, Transport};
-use crate::progress::Progress;
-use crate::util::text::shell_line;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Ssh {

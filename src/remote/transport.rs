@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use reprolab_core::progress::Progress;
+use reprolab_core::scenario::Plan;
 
 use crate::local::Options;
-use crate::progress::Progress;
-use crate::scenario::Plan;
 
 /// What one agent is started for.
 #[derive(Clone, Copy, Debug, PartialEq)]

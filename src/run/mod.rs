@@ -3,18 +3,18 @@
 mod resume;
 
 use anyhow::Result;
+use reprolab_core::error::InputError;
+use reprolab_core::judge::{self, Verdicts};
+use reprolab_core::progress::Progress;
+use reprolab_core::record::{Record, Secrets, VariantRecord};
+use reprolab_core::scenario::{Plan, Scenario};
+use reprolab_core::util::files;
 use serde::{Deserialize, Serialize};
 
 pub use resume::RunSettings;
 
-use crate::error::InputError;
-use crate::judge::{self, Verdicts};
 use crate::local::{self, Options};
-use crate::progress::Progress;
-use crate::record::{Record, Secrets, VariantRecord};
 use crate::remote::Target;
-use crate::scenario::{Plan, Scenario};
-use crate::util::files;
 
 /// Runs scenarios wherever the flags say.
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -5,17 +5,17 @@ use std::fs::{File, TryLockError};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use reprolab_core::error::InputError;
+use reprolab_core::progress::Progress;
+use reprolab_core::record::{Host, Integrity, Record, ScenarioRecord, Secrets, VariantRecord};
+use reprolab_core::scenario::{Plan, Scenario};
+use reprolab_core::util::{files, text};
 use serde::{Deserialize, Serialize};
 
 use super::Executor;
-use crate::error::InputError;
 use crate::local::rerun::{discard_from_other_hosts, with_compared};
 use crate::local::{self, Options};
-use crate::progress::Progress;
-use crate::record::{Host, Integrity, Record, ScenarioRecord, Secrets, VariantRecord};
 use crate::remote;
-use crate::scenario::{Plan, Scenario};
-use crate::util::{files, text};
 
 const OPTIONS_FILE: &str = "options.json";
 

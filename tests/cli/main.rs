@@ -16,7 +16,6 @@ mod faults;
 mod hub;
 mod hunt;
 mod input;
-mod layers;
 mod limits;
 mod new;
 mod other_servers;

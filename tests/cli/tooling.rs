@@ -32,7 +32,8 @@ fn every_shipped_file_follows_its_schema() {
         .into_iter()
         .filter(|path| !path.starts_with(repository("labs/devices")))
         .partition(|path| path.starts_with(repository("labs/models")));
-    let scenarios = [yaml_files("scenarios"), yaml_files("src/import/starter.yaml")].concat();
+    let scenarios =
+        [yaml_files("scenarios"), yaml_files("crates/import/src/starter.yaml")].concat();
     for (kind, files) in [("scenario", scenarios), ("lab", labs), ("model", models)] {
         let validator = validator(kind);
         assert!(files.len() > 3, "{files:?}");

@@ -51,7 +51,7 @@ pub struct StoppingRule {
 impl StoppingRule {
     /// The passing rounds that it takes to call the failure absent.
     pub fn rounds_to_clear(self) -> u64 {
-        crate::stats::rounds_to_clear(self.flaky)
+        reprolab_core::stats::rounds_to_clear(self.flaky)
     }
 
     /// The log of the chance of these runs at bad revisions, over all the rates that the bug may

@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::Result;
+use reprolab_core::error::InputError;
+use reprolab_core::progress::Interrupted;
+use reprolab_core::scenario::source::Revision as GitRevision;
+use reprolab_core::scenario::{Plan, Source, source_of_word};
+use reprolab_core::util::text::suggest;
+use reprolab_engine::build::{JobRunner, git};
 
 use super::search::{Change, line};
-use crate::build::{JobRunner, git};
-use crate::error::InputError;
-use crate::progress::Interrupted;
-use crate::scenario::source::Revision as GitRevision;
-use crate::scenario::{Plan, Source, source_of_word};
-use crate::util::text::suggest;
 
 const MAX_COMMITS: usize = 20_000;
 
@@ -226,5 +226,28 @@ fn same_ends() -> InputError {
 }
 
 #[cfg(test)]
-#[path = "../../../tests/unit/cause/bisect/history.rs"]
-mod tests;
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_version_takes_the_place_of_the_sources_own() {
+        for (base, version, expected) in [
+            (json!({"conda": "llama.cpp=7700"}), "9222", "conda llama.cpp=9222"),
+            (json!({"conda": "llama.cpp==7700=cpu*"}), "9222", "conda llama.cpp=9222=cpu*"),
+            (json!({"conda": "llama.cpp=7700=cpu_h1"}), "9222", "conda llama.cpp=9222"),
+            (json!({"pypi": "vllm==0.1", "sha256": "00"}), "0.2", "pypi vllm==0.2"),
+            (json!({"pypi": "vllm==0.1"}), "llama.cpp=1", "conda llama.cpp=1"),
+            (json!({"image": "host:5000/vllm:v1@sha256:00"}), "v2", "image host:5000/vllm:v2"),
+            (json!({"image": "host:5000/vllm"}), "v2", "image host:5000/vllm:v2"),
+            (json!({"image": "vllm:v1"}), "other/vllm:v2", "image other/vllm:v2"),
+            (json!({"git": "repo", "pr": 7}), "origin/b1", "git repo at origin/b1"),
+        ] {
+            let source = at_version(Some(&serde_json::from_value(base).unwrap()), version).unwrap();
+            let source_sha256 =
+                reprolab_core::scenario::syntax::Source::from(source.clone()).sha256;
+            assert_eq!((source.to_string().as_str(), source_sha256), (expected, None));
+        }
+    }
+}

@@ -5,7 +5,6 @@ mod history;
 mod result;
 mod search;
 #[cfg(test)]
-#[path = "../../../tests/unit/cause/bisect/simulation.rs"]
 mod simulation_tests;
 mod state;
 mod survey;
@@ -13,6 +12,12 @@ mod survey;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use reprolab_core::error::InputError;
+use reprolab_core::progress::Progress;
+use reprolab_core::scenario::{Plan, Source};
+use reprolab_core::util::text::{plural, slug};
+use reprolab_core::util::{digest, files};
+use reprolab_engine::build::{JobRunner, patch};
 
 pub use result::{BisectResult, Conclusion, Named, Row, State, Transition};
 
@@ -23,13 +28,7 @@ use self::state::{Run, SearchState};
 use super::chosen::FollowedCrash;
 use super::runner::Runner;
 use super::{ChosenVariant, RunOutcome};
-use crate::build::{JobRunner, patch};
-use crate::error::InputError;
-use crate::progress::Progress;
 use crate::run::Executor;
-use crate::scenario::{Plan, Source};
-use crate::util::text::{plural, slug};
-use crate::util::{digest, files};
 
 pub const DEFAULT_CONFIDENCE: f64 = 0.99;
 pub const DEFAULT_MAX_RUNS: usize = 1000;

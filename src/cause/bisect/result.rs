@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
+use reprolab_core::judge::Verdict;
 use serde::Serialize;
-
-use crate::judge::Verdict;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use reprolab_core::error::InputError;
+use reprolab_core::judge::{VariantResult, Verdict};
+use reprolab_core::util::files;
 use serde::{Deserialize, Serialize};
 
 use crate::cause::chosen::{RunOutcome, explain};
-use crate::error::InputError;
-use crate::judge::{VariantResult, Verdict};
-use crate::util::files;
 
 const FILE: &str = "unfinished.json";
 

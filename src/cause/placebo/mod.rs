@@ -8,16 +8,16 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use anyhow::Result;
+use reprolab_core::judge::{VariantResult, Verdicts};
+use reprolab_core::progress::Progress;
+use reprolab_core::record::Record;
+use reprolab_core::scenario::Scenario;
+use reprolab_core::util::files;
 use serde::Serialize;
 
 use self::outcomes::Outcomes;
 use super::runner::Runner;
-use crate::judge::{VariantResult, Verdicts};
-use crate::progress::Progress;
-use crate::record::Record;
 use crate::run::Executor;
-use crate::scenario::Scenario;
-use crate::util::files;
 
 const FINDINGS_FILE: &str = "placebo.json";
 /// Each setting is run this often, once anything has moved.

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::judge::mask::mask_with;
-use crate::judge::{VariantResult, Verdict};
-use crate::record::VariantRecord;
-use crate::scenario::{Plan, Request, Step};
-use crate::util::digest;
+use reprolab_core::judge::mask::mask_with;
+use reprolab_core::judge::{VariantResult, Verdict};
+use reprolab_core::record::VariantRecord;
+use reprolab_core::scenario::{Plan, Request, Step};
+use reprolab_core::util::digest;
 
 /// A line may hold still under plain repeats where the whole output doesn't.
 const MAX_LINES: usize = 40;

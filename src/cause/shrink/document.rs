@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use regex::Regex;
+use reprolab_core::error::InputError;
+use reprolab_core::scenario::extends::{self, Family};
+use reprolab_core::scenario::library::LibraryKind;
+use reprolab_core::scenario::yaml::{Kind, Node};
+use reprolab_core::scenario::{self, Plan, Scenario, write};
+use reprolab_core::util::{digest, files};
 use serde_json::{Map, Value, json};
 
 use super::edit::{child, drop_dangling_refs, is_empty, keys, remove};
-use crate::error::InputError;
-use crate::scenario::extends::{self, Family};
-use crate::scenario::library::LibraryKind;
-use crate::scenario::yaml::{Kind, Node};
-use crate::scenario::{self, Plan, Scenario, write};
-use crate::util::{digest, files};
 
 /// Where documents are loaded from: beside the output, so that their paths mean the same.
 pub struct DraftLoader {

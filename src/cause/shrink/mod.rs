@@ -17,6 +17,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use reprolab_core::progress::{Interrupted, Progress};
+use reprolab_core::scenario::{Plan, Scenario, write};
+use reprolab_core::util::{digest, files, text};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -28,10 +31,7 @@ use self::trials::Trials;
 use self::variants::ShrinkVariants;
 use super::ChosenVariant;
 use super::runner::Runner;
-use crate::progress::{Interrupted, Progress};
 use crate::run::Executor;
-use crate::scenario::{Plan, Scenario, write};
-use crate::util::{digest, files, text};
 
 pub struct ShrinkOptions {
     pub output: PathBuf,
@@ -195,7 +195,8 @@ pub async fn shrink(
 /// may fail on any engine, which only a control would tell.
 fn watched(plan: &Plan) -> BTreeSet<String> {
     let leaves = plan.checks.values().flat_map(|check| check.leaves());
-    let peers = |check: &crate::scenario::Check| check.peer().and_then(|peer| peer.request.clone());
+    let peers =
+        |check: &reprolab_core::scenario::Check| check.peer().and_then(|peer| peer.request.clone());
     leaves.flat_map(|check| [check.request().map(str::to_owned), peers(check)]).flatten().collect()
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use reprolab_core::error::InputError;
 use serde_json::Value;
 
 use super::document::DraftLoader;
@@ -10,7 +11,6 @@ use super::edit::child;
 use super::trials::Trials;
 use super::{Shrinker, fix_patches};
 use crate::cause::ChosenVariant;
-use crate::error::InputError;
 
 /// Each subset is a build. Past this many, the stack is only shown to have no patch to spare.
 const MAX_SUBSETS: usize = 64;

@@ -4,17 +4,17 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
+use reprolab_core::judge::VariantResult;
+use reprolab_core::record::{Record, Writer};
+use reprolab_core::scenario::built_in::{
+    self, EXEC_OK, RESPONSIVE, SLOW_STOP, STARTS, SURVIVES, WITHIN_MEMORY,
+};
+use reprolab_core::scenario::{Action, Check, Step};
+use reprolab_engine::engine::{Installation, LiveEngine, Role};
+use reprolab_engine::workload::{self, Prompts};
 
 use crate::cause::ChosenVariant;
 use crate::cause::runner::Runner;
-use crate::engine::{Installation, LiveEngine, Role};
-use crate::judge::VariantResult;
-use crate::record::{Record, Writer};
-use crate::scenario::built_in::{
-    self, EXEC_OK, RESPONSIVE, SLOW_STOP, STARTS, SURVIVES, WITHIN_MEMORY,
-};
-use crate::scenario::{Action, Check, Step};
-use crate::workload::{self, Prompts};
 use crate::{local, run};
 
 const NEED_A_NEW_ENGINE: [&str; 5] = [STARTS, WITHIN_MEMORY, RESPONSIVE, EXEC_OK, SLOW_STOP];

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use reprolab_core::judge::{VariantResult, Verdict};
+use reprolab_core::stats::{rounds_to_clear, trials_to_rule_out};
+use reprolab_core::util::text::plural;
 
 use super::Refusal;
 use super::reuse::ReusedEngine;
 use crate::cause::chosen::{FollowedCrash, explain};
 use crate::cause::runner::Runner;
 use crate::cause::{ChosenVariant, RunOutcome};
-use crate::judge::{VariantResult, Verdict};
-use crate::stats::{rounds_to_clear, trials_to_rule_out};
-use crate::util::text::plural;
 
 /// A flaky failure's rate is taken from this many sightings, or from this many runs.
 const SIGHTINGS: u32 = 5;

@@ -1,9 +1,10 @@
 //! Which variants a shrink is about.
 
+use reprolab_core::error::InputError;
+use reprolab_core::scenario::{FilePath, Plan, Scenario};
+use reprolab_core::util::text::suggest;
+
 use crate::cause::ChosenVariant;
-use crate::error::InputError;
-use crate::scenario::{FilePath, Plan, Scenario};
-use crate::util::text::suggest;
 
 use super::ShrinkOptions;
 

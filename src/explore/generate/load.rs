@@ -1,11 +1,11 @@
 //! Cases that load the scheduler and the cache: edges, shared prefixes, overlap and disconnects.
 
+use reprolab_core::dialect::CHAT_PATH;
+use reprolab_core::dialect::translate::{COMPLETIONS_PATH, NATIVE_PATH, SLOTS_PATH, slot_action};
 use serde_json::{Value, json};
 
 use super::structured::response_format;
 use super::{Generator, schemas};
-use crate::dialect::CHAT_PATH;
-use crate::dialect::translate::{COMPLETIONS_PATH, NATIVE_PATH, SLOTS_PATH, slot_action};
 use crate::explore::case::{Ask, Case, Twin};
 
 /// These take a prompt as it is, so its length is known.

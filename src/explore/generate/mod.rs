@@ -11,14 +11,14 @@ mod structured;
 use std::collections::HashMap;
 
 use fastrand::Rng;
+use reprolab_core::dialect::CHAT_PATH;
+use reprolab_core::dialect::translate::{EMBEDDINGS_PATH, GENERATING, RERANK_PATH};
+use reprolab_core::scenario::Argv;
+use reprolab_core::scenario::hunt::{FlagSet, Hunting};
 use serde_json::{Value, json};
 
 use self::material::{PHRASES, WORDS};
 use super::case::{Ask, Case, Setup};
-use crate::dialect::CHAT_PATH;
-use crate::dialect::translate::{EMBEDDINGS_PATH, GENERATING, RERANK_PATH};
-use crate::scenario::Argv;
-use crate::scenario::hunt::{FlagSet, Hunting};
 
 /// Their tokens are looked up, so that a `logit_bias` can favour them.
 pub const STEERED: [&str; 9] =
@@ -197,5 +197,4 @@ impl Traits {
 }
 
 #[cfg(test)]
-#[path = "../../../tests/unit/explore/generate.rs"]
 mod tests;

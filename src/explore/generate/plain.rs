@@ -1,13 +1,13 @@
 //! Single requests: options at their boundaries, message shapes, stops and embeddings.
 
+use reprolab_core::dialect::CHAT_PATH;
+use reprolab_core::dialect::translate::*;
+use reprolab_core::util::json::map_strings;
 use serde_json::{Value, json};
 
 use super::Generator;
 use super::material::{OUTPUTS, PHRASES};
-use crate::dialect::CHAT_PATH;
-use crate::dialect::translate::*;
 use crate::explore::case::{Ask, Case, Twin};
-use crate::util::json::map_strings;
 
 /// With a twin: the same without the stream.
 pub fn streamed(generator: &mut Generator, mut ask: Ask) -> Ask {

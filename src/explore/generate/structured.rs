@@ -1,12 +1,12 @@
 //! Requests for JSON that follows a schema, and for tool calls.
 
+use reprolab_core::dialect::translate::{MESSAGES_PATH, RESPONSES_PATH};
+use reprolab_core::dialect::{self, CHAT_PATH};
 use serde_json::{Map, Value, json};
 
 use super::material::TOOL_NAMES;
 use super::plain::streamed;
 use super::{Generator, schemas};
-use crate::dialect::translate::{MESSAGES_PATH, RESPONSES_PATH};
-use crate::dialect::{self, CHAT_PATH};
 use crate::explore::case::Case;
 
 const TOOL_OPENERS: [&str; 2] = ["<tool_call>\n{\"name\": \"", "<tool_call>"];

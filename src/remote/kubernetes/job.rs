@@ -7,6 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
+use reprolab_core::error::LabError;
+use reprolab_core::progress::Progress;
+use reprolab_core::scenario::Time;
+use reprolab_engine::runtime::Pod;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -14,11 +18,7 @@ use tokio::task::JoinHandle;
 use super::settings::Kubernetes;
 use super::status::PodStatus;
 use super::{kubectl, manifest};
-use crate::error::LabError;
-use crate::progress::Progress;
 use crate::remote::transport::{Loss, Stage, Transport, Wanted};
-use crate::runtime::Pod;
-use crate::scenario::Time;
 
 const TICK: Duration = Duration::from_millis(100);
 const BETWEEN_EVENTS: Duration = Duration::from_secs(5);

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::Signal;
+use reprolab_core::error::LabError;
+use reprolab_core::util::text::clip;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::settings::Namespace;
-use crate::error::LabError;
-use crate::util::text::clip;
 
 pub const PROGRAM: (&str, &str) = ("kubectl", "install kubectl, and put it on PATH");
 const TIME_LIMIT: Duration = Duration::from_secs(60);

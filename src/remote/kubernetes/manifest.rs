@@ -4,13 +4,13 @@
 //! devices, and finds the engine in the cache. So a compiler's appetite is never the engine's.
 
 use anyhow::{Result, bail};
+use reprolab_core::error::LabError;
+use reprolab_core::scenario::{Image, Plan, Time};
+use reprolab_engine::runtime::Pod;
 use serde_json::{Map, Value, json};
 
 use super::settings::Kubernetes;
-use crate::error::LabError;
 use crate::remote::transport::{Stage, Wanted};
-use crate::runtime::Pod;
-use crate::scenario::{Image, Plan, Time};
 
 /// Debian 12 with a compiler, git, curl and pip.
 const DEFAULT_IMAGE: &str = "python:3.12-bookworm";
@@ -116,7 +116,7 @@ fn container(stage: Stage, image: &str, lost_after: Time) -> Value {
             {"name": "REPROLAB_CACHE", "value": CACHE},
             {"name": "HF_HOME", "value": format!("{CACHE}/huggingface")},
             {"name": Pod::IMAGE_VARIABLE, "value": image},
-            {"name": crate::record::Host::NODE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+            {"name": reprolab_core::record::Host::NODE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
         ],
         "volumeMounts": [
             {"name": "cache", "mountPath": CACHE},

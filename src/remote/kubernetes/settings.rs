@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use reprolab_core::scenario::Time;
 use serde::{Deserialize, Serialize};
-
-use crate::scenario::Time;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Kubernetes {

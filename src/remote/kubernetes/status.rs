@@ -1,8 +1,7 @@
 //! What a pod's status says about the work in it.
 
+use reprolab_core::error::LabError;
 use serde_json::Value;
-
-use crate::error::LabError;
 
 const PULL_FAILURES: [&str; 4] =
     ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];

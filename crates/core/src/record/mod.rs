@@ -1,0 +1,47 @@
+//! The run record: versioned files that are written as a run goes, and judged afterwards.
+//!
+//! docs/formats.md describes them. A released format must open for ever: new fields take defaults.
+
+mod host;
+mod journal;
+mod log;
+mod observation;
+mod paged;
+mod reader;
+mod run;
+mod secrets;
+mod source;
+mod stack;
+pub mod trace;
+mod writer;
+
+pub use host::Host;
+pub use journal::*;
+pub use log::{LogLine, LogWriter, Output, Stream, Tail};
+pub use observation::Observation;
+pub use paged::Paged;
+pub use reader::{Integrity, LOST, VariantRecord};
+pub use run::{Record, ScenarioRecord};
+pub use secrets::Secrets;
+pub use stack::{Frame, Stack, Thread};
+pub use writer::{Clock, Seal, Writer};
+
+pub const FORMAT: u32 = 2;
+
+pub const RUN_FILE: &str = "run.json";
+pub const SCENARIO_FILE: &str = "scenario.json";
+pub const FILES_DIR: &str = "files";
+pub const JOURNAL_FILE: &str = "journal.jsonl";
+pub const REPLIES_FILE: &str = "replies.dat";
+pub const LOG_FILE: &str = "engine.log";
+pub const SAMPLES_FILE: &str = "samples.jsonl";
+pub const SEAL_FILE: &str = "seal.json";
+/// Copies of what the journal has kept of a failed variant's files.
+pub const KEPT_DIR: &str = "kept";
+/// The output of builds, downloads and `setup`. It is not judged.
+pub const BUILD_LOG_FILE: &str = "build.log";
+/// The output of the engine during reference phases. It is not judged.
+pub const REFERENCE_LOG_FILE: &str = "reference.log";
+
+#[cfg(test)]
+mod tests;

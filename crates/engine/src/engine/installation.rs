@@ -1,0 +1,101 @@
+//! All that a variant's engine needs, obtained and held, from which live engines are opened.
+
+use crate::runtime::devices::Claim;
+use std::any::Any;
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use reprolab_core::record::Entry;
+use reprolab_core::scenario::{Plan, Values};
+use reqwest::Url;
+
+use crate::runtime::lease::Lease;
+use crate::runtime::{Runtime, Spec};
+use crate::stacks::Stacks;
+
+#[derive(Clone)]
+pub enum Kind {
+    /// The tool starts it, and sees its log, its resources and its end.
+    Managed,
+    /// It is running already. The sandbox is for probes alone.
+    External(Url),
+}
+
+/// What an engine is opened for. Each role has a state folder of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// The steps of this repeat.
+    Subject { repeat: u32 },
+    /// Tokenizing, solo replies and re-scoring. Its log is not judged.
+    Reference,
+}
+
+#[derive(Clone)]
+pub struct Installation {
+    /// Only its command, environment, `setup`, limits and time-outs are used, and not its steps.
+    pub plan: Plan,
+    pub kind: Kind,
+    pub runtime: Rc<dyn Runtime>,
+    pub spec: Spec,
+    /// The templates that are known before a sandbox is made.
+    pub values: Values,
+    pub allow_unenforced_limits: bool,
+    /// A hunt tries cases on it, and a run confirms each failure. So rounds cost as little as they can.
+    pub only_explores: bool,
+    /// Of the engines that were opened from it or its copies, and closed. None if it can't be seen.
+    pub cpu_time: Rc<Cell<Option<Duration>>>,
+    /// What a record says about the host, the build and the model.
+    pub facts: Vec<Entry>,
+    pub devices: Rc<Claim>,
+    /// Cache entries, which stay locked for as long as this lives.
+    pub _held: Rc<Vec<Box<dyn Any>>>,
+    /// The paths of a hunt's models, by name.
+    pub models: IndexMap<String, PathBuf>,
+    pub state: Rc<StateFolders>,
+}
+
+impl Installation {
+    /// The same engine with state of its own, so that both can run at once. The caller must release
+    /// that state.
+    pub fn beside(&self) -> Result<Self> {
+        Ok(Self { state: Rc::new(StateFolders::new(&self.plan)?), ..self.clone() })
+    }
+}
+
+pub struct StateFolders {
+    subject: PathBuf,
+    reference: PathBuf,
+    /// Or why there are none.
+    pub stacks: Result<Stacks, String>,
+    lease: Cell<Option<Lease>>,
+}
+
+impl StateFolders {
+    pub fn new(plan: &Plan) -> Result<Self> {
+        let mut lease = Lease::new()?;
+        Ok(Self {
+            subject: lease.folder()?,
+            reference: lease.folder()?,
+            stacks: match plan.stacks {
+                Some(false) => Err("the scenario has `stacks: false`".into()),
+                _ => Stacks::prepare(lease.folder()?)?,
+            },
+            lease: Cell::new(Some(lease)),
+        })
+    }
+
+    pub fn of(&self, role: Role) -> &PathBuf {
+        if role == Role::Reference { &self.reference } else { &self.subject }
+    }
+
+    pub async fn release(&self) -> Result<()> {
+        match self.lease.take() {
+            Some(lease) => lease.release().await,
+            None => Ok(()),
+        }
+    }
+}

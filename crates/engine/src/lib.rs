@@ -1,0 +1,8 @@
+//! Builds, confines and drives an engine, and records what it does.
+
+pub mod build;
+pub mod engine;
+pub mod runtime;
+pub mod stacks;
+pub mod trace;
+pub mod workload;

@@ -1,0 +1,4 @@
+//! Reports and bundles, from a record and its verdicts.
+
+pub mod bundle;
+pub mod report;
