@@ -3,7 +3,7 @@
 use anyhow::Result;
 use reprolab_core::dialect::Api;
 use reprolab_core::judge::Status;
-use reprolab_core::judge::oracle::Finding;
+use reprolab_core::judge::oracle::CheckOutcome;
 use reprolab_core::judge::oracle::numerics::{self, Figures};
 use serde_json::json;
 
@@ -29,9 +29,9 @@ pub async fn compare(sides: &Sides<'_>) -> Result<Measured<Figures>> {
         Err(why) => return Ok(Measured::unobserved(why)),
     };
     let (status, reason) = match (figures.judge(), ran.iter().find_map(|it| it.trouble())) {
-        (Finding::Failed(_), _) => (Status::Failed, None),
-        (Finding::Unobserved(why), _) | (_, Some(why)) => (Status::Unobserved, Some(why)),
-        (Finding::Passed, None) => (Status::Passed, None),
+        (CheckOutcome::Failed(_), _) => (Status::Failed, None),
+        (CheckOutcome::Unobserved(why), _) | (_, Some(why)) => (Status::Unobserved, Some(why)),
+        (CheckOutcome::Passed, None) => (Status::Passed, None),
     };
     Ok(Measured { status, reason, figures: Some(figures) })
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
 use reprolab_core::error::LabError;
-use reprolab_core::judge::oracle::{Finding, process};
+use reprolab_core::judge::oracle::{CheckOutcome, process};
 use reprolab_core::progress::Progress;
 use reprolab_core::record::Start;
 use reprolab_core::scenario::built_in::{RESPONSIVE, STARTS, SURVIVES};
@@ -196,7 +196,7 @@ impl Hunt<'_> {
         let has_crashed =
             start.stack.as_ref().is_some_and(|it| it.report.is_none() && !start.timed_out);
         match process::start(start) {
-            Finding::Failed(failure) if has_crashed => {
+            CheckOutcome::Failed(failure) if has_crashed => {
                 let seen = Seen { check: STARTS.into(), failure: *failure, ask: None };
                 let failing = Failing { setup: setup.clone(), case: Case::default(), seen };
                 self.look_into(bench, failing, &[], &[]).await

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use reprolab_core::judge::oracle::{Finding, process};
+use reprolab_core::judge::oracle::{CheckOutcome, process};
 use reprolab_core::scenario::built_in::STARTS;
 use tokio::time::Instant;
 
@@ -176,7 +176,7 @@ pub async fn attempt_case(
     if (is_fresh || !bench.is_running(setup))
         && let Some(start) = bench.start(setup).await?
     {
-        let Finding::Failed(failure) = process::start(&start) else { return Ok(Vec::new()) };
+        let CheckOutcome::Failed(failure) = process::start(&start) else { return Ok(Vec::new()) };
         return Ok(vec![Seen { check: STARTS.into(), failure: *failure, ask: None }]);
     }
     trial::run(bench, case, lines, counts).await

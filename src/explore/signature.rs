@@ -283,8 +283,6 @@ fn can_match_a_backslash(pattern: &str) -> bool {
 mod tests {
     use reprolab_core::scenario::built_in::TOOL_CHOICE;
 
-    //! One bug has one signature, however a case came to it.
-
     use super::*;
 
     fn failing(body: Value, check: &str, kind: Kind, detail: &str, evidence: &str) -> (Case, Seen) {

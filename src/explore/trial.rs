@@ -9,7 +9,7 @@ use reprolab_core::dialect::{Asked, Choice, Reply, scoring};
 use reprolab_core::judge::oracle::contract::Contract;
 use reprolab_core::judge::oracle::delivery::{self, Delivery};
 use reprolab_core::judge::oracle::select::Selector;
-use reprolab_core::judge::oracle::{Finding, Kind, compare, process, solo};
+use reprolab_core::judge::oracle::{CheckOutcome, Kind, compare, process, solo};
 use reprolab_core::judge::patterns::FATAL_LINES;
 use reprolab_core::record::{Entry, Observation, Purpose};
 use reprolab_core::scenario::built_in::*;
@@ -81,12 +81,12 @@ pub async fn run(
         seen.clear();
         note(&mut seen, coverage, check, None, finding);
     } else {
-        note(&mut seen, coverage, SURVIVES, None, Finding::Passed);
+        note(&mut seen, coverage, SURVIVES, None, CheckOutcome::Passed);
         let log = engine.log_of_round();
         for (check, regex) in lines.0.iter().filter(|_| !is_external) {
-            let finding = regex.find(&log).map_or(Finding::Passed, |found| {
+            let finding = regex.find(&log).map_or(CheckOutcome::Passed, |found| {
                 let line = log[found.start()..].lines().next().unwrap_or_default();
-                Finding::failed(Kind::FatalLine.of_message(line), clip(line, 400))
+                CheckOutcome::failed(Kind::FatalLine.of_message(line), clip(line, 400))
             });
             note(&mut seen, coverage, check, None, finding);
         }
@@ -97,7 +97,7 @@ pub async fn run(
     Ok(seen)
 }
 
-fn of_end(entry: &Entry, plan: &Plan) -> Option<(&'static str, Finding)> {
+fn of_end(entry: &Entry, plan: &Plan) -> Option<(&'static str, CheckOutcome)> {
     Some(match entry {
         Entry::Death(death) => (SURVIVES, process::death(death)),
         Entry::ProcessEnd(end) => (SURVIVES, process::other_end(end)?),
@@ -112,13 +112,13 @@ fn note(
     coverage: &mut Coverage,
     check: &str,
     ask: Option<usize>,
-    finding: Finding,
+    finding: CheckOutcome,
 ) {
     let judged = coverage.oracles.entry(check.into()).or_default();
     match finding {
-        Finding::Passed => judged.passed += 1,
-        Finding::Unobserved(_) => judged.undecided += 1,
-        Finding::Failed(failure) => {
+        CheckOutcome::Passed => judged.passed += 1,
+        CheckOutcome::Unobserved(_) => judged.undecided += 1,
+        CheckOutcome::Failed(failure) => {
             judged.failed += 1;
             seen.push(Seen { check: check.into(), failure: *failure, ask });
         }
@@ -142,7 +142,7 @@ impl Trial<'_> {
             let theirs = self.send(&other, true).await?;
             if self.judge(index, &theirs) && *is_sound {
                 let finding = self.compare(ask, sent, &theirs).await?;
-                self.note(twin.check(), index, finding.unwrap_or_else(Finding::Unobserved));
+                self.note(twin.check(), index, finding.unwrap_or_else(CheckOutcome::Unobserved));
             }
         }
         Ok(())
@@ -158,7 +158,7 @@ impl Trial<'_> {
         }
         let disconnect = ask.hang_up_ms.map(Duration::from_millis);
         let timeouts = Timeouts { disconnect, ..Timeouts::new(self.engine.plan(), None) };
-        let case = engine::Case {
+        let case = engine::Outgoing {
             purpose: Purpose::Round(self.round),
             name: "",
             copy: 0,
@@ -169,7 +169,7 @@ impl Trial<'_> {
         Ok(Sent { request, http, observation })
     }
 
-    fn note(&mut self, check: &str, index: usize, finding: Finding) {
+    fn note(&mut self, check: &str, index: usize, finding: CheckOutcome) {
         let plan = self.engine.plan();
         if !plan.only_remarks_on(check) && plan.switched_off.iter().all(|off| off != check) {
             note(&mut self.seen, self.coverage, check, Some(index), finding);
@@ -189,14 +189,15 @@ impl Trial<'_> {
                 let Some(fault) = delivery::judge_content(lab, &contract.asked, reply) else {
                     let streams = reply.is_stream().then_some(STREAM_INTACT);
                     let delivered = [RESPONSIVE, STATUS_OK].into_iter().chain(streams);
-                    let findings = delivered.map(|check| (check, Finding::Passed));
+                    let findings = delivered.map(|check| (check, CheckOutcome::Passed));
                     let of_schema = contract.judge_schema(reply).map(|it| (SCHEMA_VALID, it));
                     for (check, finding) in findings.chain(of_schema).chain(contract.judge(reply)) {
                         // Random weights may talk for ever before a call, and that is not the
                         // server's doing.
                         let is_open =
                             check == TOOL_CHOICE && ran_out_before_a_call(&contract.asked, reply);
-                        let open = || Finding::Unobserved("the limit came before any call".into());
+                        let open =
+                            || CheckOutcome::Unobserved("the limit came before any call".into());
                         self.note(check, index, if is_open { open() } else { finding });
                     }
                     return true;
@@ -204,7 +205,7 @@ impl Trial<'_> {
                 fault
             }
         };
-        let (check, Finding::Failed(failure)) = fault else { return false };
+        let (check, CheckOutcome::Failed(failure)) = fault else { return false };
         let is_listed = |text: &String| failure.evidence.contains(text);
         if failure.status.is_some_and(|status| (400..500).contains(&status) || status == 501) {
             coverage::count(&mut self.coverage.refused, &error_class(&failure.evidence));
@@ -213,7 +214,7 @@ impl Trial<'_> {
         {
             coverage::count(&mut self.coverage.documented, text);
         } else {
-            self.note(check, index, Finding::Failed(failure));
+            self.note(check, index, CheckOutcome::Failed(failure));
         }
         false
     }
@@ -224,7 +225,7 @@ impl Trial<'_> {
         ask: &Ask,
         ours: &Sent,
         theirs: &Sent,
-    ) -> Result<Result<Finding, String>> {
+    ) -> Result<Result<CheckOutcome, String>> {
         let check: Check = serde_json::from_value(ask.as_check("ask").unwrap_or_default())?;
         let selector = Selector::new(&check).map_err(anyhow::Error::msg)?;
         if check.is_solo() {
@@ -235,7 +236,7 @@ impl Trial<'_> {
             Ok(compare::same(&a?, &b?, &check, "its twin"))
         };
         let finding = same(ours, theirs);
-        if !matches!(finding, Ok(Finding::Failed(_))) {
+        if !matches!(finding, Ok(CheckOutcome::Failed(_))) {
             return Ok(finding);
         }
         if [ours, theirs].iter().any(|sent| ends_in_the_middle(ask, sent)) {
@@ -245,7 +246,9 @@ impl Trial<'_> {
         let lab = self.wrapping.lab;
         let is_exact =
             ask.twin == Some(Twin::Again) && (lab.salt.is_some() || !lab.uncached.is_empty());
-        if !is_exact && matches!(same(&self.send(ask, true).await?, theirs), Ok(Finding::Passed)) {
+        if !is_exact
+            && matches!(same(&self.send(ask, true).await?, theirs), Ok(CheckOutcome::Passed))
+        {
             return Ok(Err("they differed only while the cache did".into()));
         }
         Ok(finding)
@@ -256,7 +259,7 @@ impl Trial<'_> {
         selector: &Selector,
         ours: &Sent,
         theirs: &Sent,
-    ) -> Result<Finding, String> {
+    ) -> Result<CheckOutcome, String> {
         let (loaded, solo) = (&ours.observation, &theirs.observation);
         let mut scores = Vec::new();
         if loaded.reply().generated() != solo.reply().generated() {

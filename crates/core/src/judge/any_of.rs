@@ -1,6 +1,6 @@
 //! `any_of`: one tally from those of its checks.
 
-use super::oracle::Finding;
+use super::oracle::CheckOutcome;
 use super::tally::{Outcome, Per, Tally};
 use super::{Failure, VariantView};
 use crate::scenario::{Check, Plan, Subject};
@@ -25,7 +25,7 @@ pub fn combine(view: &VariantView, name: &str, check: &Check, leaves: &[Tally]) 
         };
         let (outcomes, own_trials): (Vec<Outcome>, Vec<usize>) = leaves.iter().map(worst).unzip();
         if outcomes.contains(&Outcome::Passed) {
-            tally.note(trial, Finding::Passed);
+            tally.note(trial, CheckOutcome::Passed);
         } else if outcomes.iter().all(|outcome| outcome.is_failure()) {
             let failures = leaves
                 .iter()
@@ -35,7 +35,7 @@ pub fn combine(view: &VariantView, name: &str, check: &Check, leaves: &[Tally]) 
         } else if outcomes.iter().any(|outcome| *outcome != Outcome::Absent) {
             let reason = leaves.iter().find_map(|leaf| leaf.unobserved.as_deref());
             let reason = reason.unwrap_or("one of its checks had nothing to look at");
-            tally.note(trial, Finding::Unobserved(reason.into()));
+            tally.note(trial, CheckOutcome::Unobserved(reason.into()));
         }
     }
     tally
@@ -52,11 +52,11 @@ fn step_of<'a>(plan: &'a Plan, leaf: &Check) -> Option<&'a str> {
     Some(&step?.name)
 }
 
-fn joined(failures: &[&Failure]) -> Finding {
+fn joined(failures: &[&Failure]) -> CheckOutcome {
     let evidence: Vec<&str> = failures.iter().map(|failure| &*failure.evidence).collect();
     let wanted: Vec<&str> =
         failures.iter().filter_map(|failure| failure.wanted.as_deref()).collect();
-    Finding::Failed(Box::new(Failure {
+    CheckOutcome::Failed(Box::new(Failure {
         evidence: evidence.join("\n"),
         is_added: failures.iter().any(|failure| failure.is_added),
         wanted: (!wanted.is_empty()).then(|| wanted.join(", or ")),

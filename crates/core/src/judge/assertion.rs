@@ -7,7 +7,7 @@ use super::oracle::compare::same;
 use super::oracle::predicates::Predicates;
 use super::oracle::select::{Selection, Selector, number};
 use super::oracle::show::show_number;
-use super::oracle::{Finding, drift, solo};
+use super::oracle::{CheckOutcome, drift, solo};
 use super::root_causes::RootCauses;
 use super::scan::{Reading, Visitor, scan};
 use super::tally::{Per, Tally};
@@ -203,14 +203,13 @@ impl<'a> Assertion<'a> {
         let trial = tally.per.trial(round);
         let selection = match selected {
             Ok(selection) => selection,
-            Err(reason) => return tally.note(trial, Finding::Unobserved(reason)),
+            Err(reason) => return tally.note(trial, CheckOutcome::Unobserved(reason)),
         };
         if self.selector.check.stat().is_some() {
             match selection.values.iter().map(number).collect::<Option<Vec<_>>>() {
                 Some(numbers) if !numbers.is_empty() => self.numbers.extend(numbers),
-                _ => {
-                    tally.note(trial, Finding::Unobserved("a round gave no number to fold".into()))
-                }
+                _ => tally
+                    .note(trial, CheckOutcome::Unobserved("a round gave no number to fold".into())),
             }
             self.last_round = Some(round.id);
             return;
@@ -227,7 +226,7 @@ impl<'a> Assertion<'a> {
         round: &Round,
         observation: Option<&Observation>,
         trial: usize,
-    ) -> Finding {
+    ) -> CheckOutcome {
         let position = Position::of(&self.selector.check, round, observation);
         let check = &self.selector.check;
         let has_bound = |it: &Predicate| matches!(it, Predicate::AtLeast(_) | Predicate::AtMost(_));
@@ -241,7 +240,7 @@ impl<'a> Assertion<'a> {
         self.predicates.judge(selection).and(|| match (&mut self.comparison, observation) {
             (Some(Comparison::Solo), Some(loaded)) => {
                 against_solo(&self.view, &self.selector, loaded, selection)
-                    .unwrap_or_else(Finding::Unobserved)
+                    .unwrap_or_else(CheckOutcome::Unobserved)
             }
             (Some(Comparison::Rounds(by_copy)), _) => {
                 let this =
@@ -251,7 +250,7 @@ impl<'a> Assertion<'a> {
                 same(selection, &first.selection, check, "the first round")
             }
             (Some(Comparison::Peer { values: Err(reason), .. }), _) => {
-                Finding::Unobserved(reason.clone())
+                CheckOutcome::Unobserved(reason.clone())
             }
             (Some(Comparison::Peer { name, has_one_round, values: Ok(theirs) }), _) => {
                 let round = if *has_one_round { 0 } else { position.round };
@@ -269,14 +268,14 @@ impl<'a> Assertion<'a> {
                 let finding = same(selection, twin.unwrap_or(&Selection::default()), check, name);
                 let ours = observation.and_then(|it| scored(check, it));
                 match (finding, ours.zip(twin.and_then(|it| it.scored.clone()))) {
-                    (Finding::Failed(_), Some((ours, theirs))) if ours.0 != theirs.0 => {
+                    (CheckOutcome::Failed(_), Some((ours, theirs))) if ours.0 != theirs.0 => {
                         against_drift(&self.view, check, &ours, &theirs, name)
-                            .unwrap_or_else(Finding::Unobserved)
+                            .unwrap_or_else(CheckOutcome::Unobserved)
                     }
                     (finding, _) => finding,
                 }
             }
-            _ => Finding::Passed,
+            _ => CheckOutcome::Passed,
         })
     }
 
@@ -303,7 +302,7 @@ impl<'a> Assertion<'a> {
             for first in by_copy.values() {
                 tally.note(
                     first.trial,
-                    Finding::Unobserved("`same_as: rounds` needs two rounds or more".into()),
+                    CheckOutcome::Unobserved("`same_as: rounds` needs two rounds or more".into()),
                 );
             }
         }
@@ -316,7 +315,7 @@ fn against_solo(
     selector: &Selector,
     loaded: &Observation,
     selection: &Selection,
-) -> Result<Finding, String> {
+) -> Result<CheckOutcome, String> {
     let VariantView { plan, record, .. } = view;
     let exchange = &loaded.exchange;
     let missing = |what: &str| match &record.reference_failure {
@@ -344,7 +343,7 @@ fn against_drift(
     ours: &(String, String),
     theirs: &(String, String),
     name: &str,
-) -> Result<Finding, String> {
+) -> Result<CheckOutcome, String> {
     let missing = || format!("the reply differs from {name}, and was not scored");
     let sibling =
         check.other_variants().last().and_then(|it| view.sibling(it)).ok_or_else(missing)?;

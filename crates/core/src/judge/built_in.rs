@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::oracle::contract::Contract;
 use super::oracle::delivery::{self, Delivery};
-use super::oracle::{Finding, Kind, process, stack};
+use super::oracle::{CheckOutcome, Kind, process, stack};
 use super::root_causes::RootCauses;
 use super::scan::fatal_lines;
 use super::tally::{Per, Tally};
@@ -50,19 +50,25 @@ impl<'a> BuiltIns<'a> {
         }
         for left in &view.record.left_out {
             let check = if left.request.is_some() { STATUS_OK } else { EXEC_OK };
-            checks.note_in(check, left.round, Finding::Unobserved(left.to_string()));
+            checks.note_in(check, left.round, CheckOutcome::Unobserved(left.to_string()));
         }
         checks
     }
 
-    fn note(&mut self, check: &str, round: &Round, exchange: Option<&Exchange>, finding: Finding) {
+    fn note(
+        &mut self,
+        check: &str,
+        round: &Round,
+        exchange: Option<&Exchange>,
+        finding: CheckOutcome,
+    ) {
         if let Some(tally) = self.tallies.iter_mut().find(|tally| tally.name == check) {
             tally.note(round.id as usize, self.view.placed(finding, round, exchange));
         }
     }
 
     /// Adds the threads of the round's engine, if they were taken.
-    fn with_threads(&self, finding: Finding, round: &Round) -> Finding {
+    fn with_threads(&self, finding: CheckOutcome, round: &Round) -> CheckOutcome {
         let view = self.view;
         let engine = |hang: &Hang| view.round(hang.round).and_then(|round| round.engine);
         let hang = view.record.hangs.last_where(|hang| engine(hang) <= round.engine);
@@ -70,7 +76,7 @@ impl<'a> BuiltIns<'a> {
         stack::of_hang(finding, own.as_ref().map(|hang| &hang.stack))
     }
 
-    fn note_in(&mut self, check: &str, round: u32, finding: Finding) {
+    fn note_in(&mut self, check: &str, round: u32, finding: CheckOutcome) {
         if let Some(round) = self.view.round(round) {
             self.note(check, &round, None, finding);
         }
@@ -95,13 +101,13 @@ impl<'a> BuiltIns<'a> {
                 continue;
             }
             if round.engine.is_some() && !causes.ran_out_of_memory(round.id) {
-                self.note(SURVIVES, &round, None, Finding::Passed);
+                self.note(SURVIVES, &round, None, CheckOutcome::Passed);
             }
             if round.engine.is_some() && sees_log && !causes.engine_ended(&round) {
-                self.note(NO_FATAL_LOG, &round, None, Finding::Passed);
+                self.note(NO_FATAL_LOG, &round, None, CheckOutcome::Passed);
             }
             if watches_memory {
-                self.note(WITHIN_MEMORY, &round, None, Finding::Passed);
+                self.note(WITHIN_MEMORY, &round, None, CheckOutcome::Passed);
             }
         }
         let view = self.view;
@@ -175,17 +181,18 @@ impl<'a> BuiltIns<'a> {
         round: &Round,
         exchange: &Exchange,
         reply: &Reply,
-    ) -> Vec<(&'static str, Finding)> {
-        let mut findings = vec![(RESPONSIVE, Finding::Passed), (STATUS_OK, Finding::Passed)];
+    ) -> Vec<(&'static str, CheckOutcome)> {
+        let mut findings =
+            vec![(RESPONSIVE, CheckOutcome::Passed), (STATUS_OK, CheckOutcome::Passed)];
         if reply.is_stream() && (reply.shows_its_end || self.view.rules == Rules::FirstRelease) {
-            findings.push((STREAM_INTACT, Finding::Passed));
+            findings.push((STREAM_INTACT, CheckOutcome::Passed));
         } else if reply.is_stream() {
             let reason = format!(
                 "no dialect knows how a stream from {} ends; check its last event yourself, and \
                  set `stream-intact: null`",
                 exchange.path
             );
-            findings.push((STREAM_INTACT, Finding::Unobserved(reason)));
+            findings.push((STREAM_INTACT, CheckOutcome::Unobserved(reason)));
         }
         if !exchange.succeeded() || exchange.method != "POST" {
             return findings;
@@ -235,12 +242,15 @@ struct RecentIds {
 impl RecentIds {
     const KEPT: usize = 4096;
 
-    fn judge(&mut self, round: &Round, reply: &Reply) -> Option<Finding> {
+    fn judge(&mut self, round: &Round, reply: &Reply) -> Option<CheckOutcome> {
         if self.engine != round.engine {
             *self = Self { engine: round.engine, ..Self::default() };
         }
         let twice = |what: &str, id: &str| {
-            Some(Finding::failed(Kind::Contract.of(what), format!("two {what} have the id {id:?}")))
+            Some(CheckOutcome::failed(
+                Kind::Contract.of(what),
+                format!("two {what} have the id {id:?}"),
+            ))
         };
         for choice in &reply.choices {
             let mut seen = HashSet::new();
@@ -258,6 +268,6 @@ impl RecentIds {
         if self.in_order.len() > Self::KEPT {
             self.in_order.pop_front().map(|oldest| self.known.remove(&oldest));
         }
-        Some(Finding::Passed)
+        Some(CheckOutcome::Passed)
     }
 }

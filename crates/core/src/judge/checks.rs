@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::assertion::Assertion;
 use super::built_in::BuiltIns;
 use super::oracle::delivery::Delivery;
-use super::oracle::{Finding, numerics};
+use super::oracle::{CheckOutcome, numerics};
 use super::root_causes::RootCauses;
 use super::scan::{Reading, Visitor, scan};
 use super::tally::{Per, Tally};
@@ -68,7 +68,7 @@ fn judge_numerics(view: &VariantView, wanted: &Numerics, tally: &mut Tally) {
         .and_then(|reference| numerics::measure(reference.record, view.record, wanted.times));
     tally.measured = figures.as_ref().ok().map(ToString::to_string);
     // It is measured once, so it is one trial however many repeats there are.
-    tally.note(0, figures.map_or_else(Finding::Unobserved, |figures| figures.judge()));
+    tally.note(0, figures.map_or_else(CheckOutcome::Unobserved, |figures| figures.judge()));
 }
 
 pub fn evaluate(view: &VariantView) -> Findings {

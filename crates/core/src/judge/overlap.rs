@@ -2,7 +2,7 @@
 
 use super::VariantView;
 use super::oracle::delivery::Delivery;
-use super::oracle::{Finding, Kind};
+use super::oracle::{CheckOutcome, Kind};
 use super::tally::Tally;
 use crate::record::{Ending, Exchange, Micros, Round};
 use crate::scenario::check::Overlap;
@@ -82,14 +82,14 @@ impl<'a> Watch<'a> {
         };
         let Overlap { prefill, first_token } = self.pair;
         let finding = match answers.iter().filter_map(lead).max() {
-            Some(lead) if lead >= LEAD as i64 => Finding::Passed,
+            Some(lead) if lead >= LEAD as i64 => CheckOutcome::Passed,
             _ if disturbed => return,
             _ if prefills.is_empty() || answers.is_empty() => {
-                Finding::Unobserved("a first token was not seen".into())
+                CheckOutcome::Unobserved("a first token was not seen".into())
             }
             Some(lead) => {
                 let order = if lead < 0 { "after" } else { "before" };
-                Finding::failed(
+                CheckOutcome::failed(
                     Kind::NoOverlap.of(""),
                     format!(
                         "`{first_token}` was answered {} ms {order} `{prefill}`, and not during \
@@ -98,7 +98,7 @@ impl<'a> Watch<'a> {
                     ),
                 )
             }
-            None => Finding::failed(
+            None => CheckOutcome::failed(
                 Kind::NoOverlap.of(""),
                 format!("`{first_token}` was sent before `{prefill}`"),
             ),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rangemap::RangeMap;
 use regex::Regex;
 
-use super::oracle::Finding;
+use super::oracle::CheckOutcome;
 use super::{Failure, Rules, VariantView};
 use crate::record::Round;
 use crate::scenario::built_in::STATUS_OK;
@@ -148,14 +148,14 @@ impl Tally {
         }
     }
 
-    pub fn note(&mut self, trial: usize, finding: Finding) {
+    pub fn note(&mut self, trial: usize, finding: CheckOutcome) {
         let outcome = match finding {
-            Finding::Passed => Outcome::Passed,
-            Finding::Unobserved(reason) => {
+            CheckOutcome::Passed => Outcome::Passed,
+            CheckOutcome::Unobserved(reason) => {
                 self.unobserved.get_or_insert(reason);
                 Outcome::Unobserved
             }
-            Finding::Failed(failure) => self.note_failure(trial, *failure),
+            CheckOutcome::Failed(failure) => self.note_failure(trial, *failure),
         };
         if outcome > self.outcome(trial) {
             self.outcomes.insert(trial..trial + 1, outcome);

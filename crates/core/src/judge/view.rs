@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::oracle::Finding;
+use super::oracle::CheckOutcome;
 use super::tally::Tally;
 use super::{Rules, patterns};
 use crate::record::{Exchange, Round, VariantRecord};
@@ -54,7 +54,12 @@ impl<'a> VariantView<'a> {
     }
 
     /// Says where a failure happened.
-    pub fn placed(&self, finding: Finding, round: &Round, exchange: Option<&Exchange>) -> Finding {
+    pub fn placed(
+        &self,
+        finding: CheckOutcome,
+        round: &Round,
+        exchange: Option<&Exchange>,
+    ) -> CheckOutcome {
         finding.at(exchange.map_or(round.ended, |exchange| exchange.ended)).with(|failure| {
             let repeat = (self.plan.repeat > 1).then(|| format!("repeat {}", round.repeat + 1));
             let step =

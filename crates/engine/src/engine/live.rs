@@ -1,4 +1,4 @@
-//! A live engine's sandbox, and the cases and probes that go into it.
+//! A live engine's sandbox, and the requests and probes that go into it.
 
 use super::services::Services;
 use std::cell::{Cell, RefCell};
@@ -18,7 +18,7 @@ use reprolab_core::util::{files, text};
 use super::http::Client;
 use super::process::Process;
 use super::rounds::{CrashHint, Watch};
-use super::{Case, HttpRequest, Installation, Kind, Role};
+use super::{HttpRequest, Installation, Kind, Outgoing, Role};
 use crate::runtime::cgroup::Cgroup;
 use crate::runtime::{Capture, Child, Command, Mount, Sandbox};
 use crate::stacks::{Dump, Owner, Stacks};
@@ -202,10 +202,14 @@ impl LiveEngine {
         self.begin_watching()
     }
 
-    /// Sends one case. Several may be in flight at once. This fails only for a fault of this
+    /// Sends one request. Several may be in flight at once. This fails only for a fault of this
     /// machine: whatever the engine does is an observation.
-    pub async fn send(&self, case: Case<'_>, on_first_token: impl Fn()) -> Result<Observation> {
-        let Case { purpose, name, copy, request, timeouts } = case;
+    pub async fn send(
+        &self,
+        sending: Outgoing<'_>,
+        on_first_token: impl Fn(),
+    ) -> Result<Observation> {
+        let Outgoing { purpose, name, copy, request, timeouts } = sending;
         let client = request.via.as_ref().and_then(|name| self.other_clients.get(name));
         let incoming =
             client.unwrap_or(&self.client).send(request, timeouts, on_first_token).await?;

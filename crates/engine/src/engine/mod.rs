@@ -3,7 +3,6 @@
 //! Steps, reference phases and `shrink` are its clients. It is either started and watched by the
 //! tool, or a server that is running already, and clients need not know which.
 
-mod case;
 mod ending;
 mod http;
 mod installation;
@@ -11,9 +10,10 @@ mod leftovers;
 mod live;
 mod post_mortem;
 mod process;
+mod request;
 mod rounds;
 mod services;
 
-pub use case::{Case, HttpRequest, Timeouts};
 pub use installation::{Installation, Kind, Role, StateFolders};
 pub use live::LiveEngine;
+pub use request::{HttpRequest, Outgoing, Timeouts};

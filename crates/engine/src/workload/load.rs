@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Prompts;
 use super::saved::Saved;
-use crate::engine::{Case, HttpRequest, LiveEngine, Timeouts};
+use crate::engine::{HttpRequest, LiveEngine, Outgoing, Timeouts};
 
 /// A `rate` that the engine can't keep up with must not pile up without end.
 const MAX_IN_FLIGHT: usize = 10_000;
@@ -161,7 +161,7 @@ impl SendRound<'_> {
         if let Some(jitter) = request.jitter {
             tokio::time::sleep(jitter.0.mul_f64(self.prompts.jitter(name, ordinal))).await;
         }
-        let case = Case {
+        let sending = Outgoing {
             purpose: Purpose::Round(self.round),
             name,
             copy,
@@ -171,7 +171,7 @@ impl SendRound<'_> {
                 ..self.timeouts
             },
         };
-        let observation = self.engine.send(case, || state.first_tokens[name].cancel()).await?;
+        let observation = self.engine.send(sending, || state.first_tokens[name].cancel()).await?;
         if copy == 0 {
             self.saved.take_from(request, Some(&observation));
         }

@@ -11,7 +11,7 @@ use reprolab_core::scenario::Plan;
 use serde_json::Value;
 
 use super::Prompts;
-use crate::engine::{Case, HttpRequest, Installation, LiveEngine, Role, Timeouts};
+use crate::engine::{HttpRequest, Installation, LiveEngine, Outgoing, Role, Timeouts};
 
 /// Of each request's prompts, this many are measured.
 const MAX_MEASURED: u64 = 2000;
@@ -50,14 +50,14 @@ pub fn scorer(engine: &LiveEngine) -> Scorer<'_, LiveEngine> {
 
 impl Caller for LiveEngine {
     async fn post(&self, path: &str, body: Value) -> Result<Value> {
-        let case = Case {
+        let sending = Outgoing {
             purpose: Purpose::Reference,
             name: "",
             copy: 0,
             request: &HttpRequest::post(path, self.credentials(), &body),
             timeouts: Timeouts::new(self.plan(), None),
         };
-        let observed = self.send(case, || ()).await?;
+        let observed = self.send(sending, || ()).await?;
         let ending = &observed.exchange.ending;
         let status =
             observed.exchange.status.ok_or_else(|| anyhow!("{path} gave no reply: {ending:?}"))?;

@@ -10,7 +10,7 @@ use reprolab_core::record::{Ending, Entry, Exchange, Purpose, VariantRecord, Wri
 use reprolab_core::scenario::{Check, Plan};
 
 use super::{reference, rescore};
-use crate::engine::{Case, HttpRequest, LiveEngine, Timeouts};
+use crate::engine::{HttpRequest, LiveEngine, Outgoing, Timeouts};
 
 /// The requests of the steps that a `same_as: solo` looks at.
 pub struct Compared<'a> {
@@ -91,14 +91,14 @@ impl<'a> Compared<'a> {
             engine.progress.advanced(texts.len() as u64, Some(distinct.len() as u64));
             let name = &exchange.name;
             let timeout = self.plan.step_of_request(name).and_then(|step| step.load()?.timeout);
-            let case = Case {
+            let sending = Outgoing {
                 purpose: Purpose::Solo,
                 name,
                 copy: 0,
                 request: &HttpRequest::recorded(&self.record, exchange)?,
                 timeouts: Timeouts::new(self.plan, timeout),
             };
-            let solo = engine.send(case, || ()).await?;
+            let solo = engine.send(sending, || ()).await?;
             let ending = &solo.exchange.ending;
             ensure!(
                 *ending == Ending::Complete,

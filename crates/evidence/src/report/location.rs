@@ -1,6 +1,6 @@
 //! What `locate` found, in words and as bars.
 
-use reprolab_core::judge::location::{Finding, Location, Status};
+use reprolab_core::judge::location::{Location, NodeDifference, Status};
 use reprolab_core::util::text::plural;
 use serde::Serialize;
 
@@ -50,7 +50,7 @@ pub fn text(location: &Location) -> String {
     format!("{}\n{}", headline(location), rows.collect::<String>())
 }
 
-fn of_node(node: &Finding) -> Vec<(&'static str, String)> {
+fn of_node(node: &NodeDifference) -> Vec<(&'static str, String)> {
     let layer = node.layer.map(|layer| format!("layer {layer}, ")).unwrap_or_default();
     let used = node.shape.iter().rposition(|length| *length != 1).map_or(1, |last| last + 1);
     let place = format!(

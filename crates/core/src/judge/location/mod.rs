@@ -6,7 +6,7 @@ mod result;
 
 use std::collections::HashSet;
 
-pub use result::{Finding, Location, Status};
+pub use result::{Location, NodeDifference, Status};
 
 use self::nodes::Reading;
 use self::result::Symptom;
@@ -260,7 +260,7 @@ fn remarks(traces: &Traces, nodes: &Reading) -> Vec<String> {
     remarks
 }
 
-fn distinct<'a>(nodes: impl Iterator<Item = &'a Finding>) -> Vec<Finding> {
+fn distinct<'a>(nodes: impl Iterator<Item = &'a NodeDifference>) -> Vec<NodeDifference> {
     let mut seen = HashSet::new();
     nodes.filter(|node| seen.insert((&node.op, &node.name))).cloned().collect()
 }

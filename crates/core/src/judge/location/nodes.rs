@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::ops;
-use super::result::{Difference, Finding, FoundInput};
+use super::result::{Difference, FoundInput, NodeDifference};
 use crate::record::trace::{Graph, Node, Pass, Trace};
 
 /// Fewer nodes of one kind say nothing of what is usual for it.
@@ -17,7 +17,7 @@ pub struct Reading {
     pub has_parted: bool,
     pub watched: usize,
     /// Every node that the reference has too, in the order of computing.
-    pub matched: Vec<Finding>,
+    pub matched: Vec<NodeDifference>,
 }
 
 impl Reading {
@@ -36,7 +36,7 @@ impl Reading {
         reading
     }
 
-    pub fn over_limit(&self) -> impl Iterator<Item = &Finding> {
+    pub fn over_limit(&self) -> impl Iterator<Item = &NodeDifference> {
         self.matched.iter().filter(|node| node.error > node.limit)
     }
 
@@ -53,7 +53,7 @@ fn of_graph(
     ours: &Graph,
     pass: Pass,
     is_exact: bool,
-) -> Vec<Finding> {
+) -> Vec<NodeDifference> {
     let twins: HashMap<&str, &Node> = theirs.nodes.iter().map(|it| (&*it.key, it)).collect();
     let is_whole = pass == Pass::Nodes;
     let [only_theirs, only_ours] =
@@ -67,7 +67,7 @@ fn of_graph(
             is_whole && (only_ours.contains(&*node.key) || only_theirs.contains(&*node.key));
         found.push((node, finding));
     }
-    let kind = |node: &Node, finding: &Finding| {
+    let kind = |node: &Node, finding: &NodeDifference| {
         let types: Vec<_> = node.inputs.iter().map(|input| input.kind.clone()).collect();
         (node.op.clone(), node.shape, node.buffer.clone(), types, finding.graphs_differ)
     };
@@ -76,7 +76,7 @@ fn of_graph(
         errors.entry(kind(node, finding)).or_default().push(finding.error);
     }
     errors.values_mut().for_each(|errors| errors.sort_by(f64::total_cmp));
-    let with_limit = |(node, mut finding): (&Node, Finding)| {
+    let with_limit = |(node, mut finding): (&Node, NodeDifference)| {
         let peers = &errors[&kind(node, &finding)];
         let usual = (peers.len() >= LEAST_PEERS).then(|| peers[peers.len() / 2]);
         let has_cause = finding.parameters.iter().any(|it| !it.is_type)
@@ -119,7 +119,13 @@ fn layer_of(name: &str, of_last_node: Option<u32>) -> Option<u32> {
     if is_unnamed { of_last_node } else { name.rsplit_once('-')?.1.parse().ok() }
 }
 
-fn describe(node: &Node, twin: &Node, graph: usize, layer: Option<u32>, error: f64) -> Finding {
+fn describe(
+    node: &Node,
+    twin: &Node,
+    graph: usize,
+    layer: Option<u32>,
+    error: f64,
+) -> NodeDifference {
     let [theirs, ours] = [twin, node].map(|it| ops::parameters(&it.op, &it.parameters));
     let mut parameters: Vec<Difference> = (theirs.into_iter().zip(ours))
         .filter(|(theirs, ours)| theirs != ours)
@@ -150,7 +156,7 @@ fn describe(node: &Node, twin: &Node, graph: usize, layer: Option<u32>, error: f
             differs: hashes.is_some_and(|(theirs, ours)| theirs != ours),
         });
     }
-    Finding {
+    NodeDifference {
         name: node.name.clone(),
         op: node.op.clone(),
         layer,

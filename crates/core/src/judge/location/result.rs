@@ -29,7 +29,7 @@ pub struct Location {
     pub reference: String,
     pub suspect: String,
     /// Each once, the first cause first.
-    pub nodes: Vec<Finding>,
+    pub nodes: Vec<NodeDifference>,
     /// The pass that they come from.
     pub pass: Option<Pass>,
     pub graphs: usize,
@@ -54,7 +54,7 @@ pub struct Symptom {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Finding {
+pub struct NodeDifference {
     pub name: String,
     pub op: String,
     pub layer: Option<u32>,

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::select::{Selection, number};
 use super::show::{as_lines, diff, show, show_number};
-use super::{Finding, Kind};
+use super::{CheckOutcome, Kind};
 use crate::dialect::End;
 use crate::scenario::{Check, Unit};
 use crate::util::text::clip;
@@ -56,7 +56,7 @@ fn read(value: &Value) -> Value {
 }
 
 /// Whether two selections are the same, for `same_as`. `other` names the second.
-pub fn same(ours: &Selection, theirs: &Selection, check: &Check, other: &str) -> Finding {
+pub fn same(ours: &Selection, theirs: &Selection, check: &Check, other: &str) -> CheckOutcome {
     if let Some(least) = check.cosine {
         return same_directions(&ours.values, &theirs.values, least, other);
     }
@@ -65,7 +65,7 @@ pub fn same(ours: &Selection, theirs: &Selection, check: &Check, other: &str) ->
     same_values(ours.compared(), theirs.compared(), read_text, within, other).and(|| {
         match (&ours.comparable, &theirs.comparable) {
             (Some((_, ours)), Some((_, theirs))) => same_ends(ours, theirs, other),
-            _ => Finding::Passed,
+            _ => CheckOutcome::Passed,
         }
     })
 }
@@ -79,38 +79,39 @@ fn vectors(values: &[Value]) -> Option<Vec<Vec<f64>>> {
     Some(values.iter().map(inside).collect::<Option<Vec<_>>>()?.concat())
 }
 
-fn same_directions(ours: &[Value], theirs: &[Value], least: f64, other: &str) -> Finding {
+fn same_directions(ours: &[Value], theirs: &[Value], least: f64, other: &str) -> CheckOutcome {
     let Some((ours, theirs)) = vectors(ours).zip(vectors(theirs)) else {
-        return Finding::Unobserved(format!("this and {other} are not both vectors"));
+        return CheckOutcome::Unobserved(format!("this and {other} are not both vectors"));
     };
     if !ours.iter().map(Vec::len).eq(theirs.iter().map(Vec::len)) {
-        return Finding::failed(
+        return CheckOutcome::failed(
             Kind::Differs.of("value"),
             format!("has another shape than {other}"),
         );
     }
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(x, y)| x * y).sum::<f64>();
-    Finding::all(ours.iter().zip(&theirs).enumerate(), |(index, (a, b))| {
+    CheckOutcome::all(ours.iter().zip(&theirs).enumerate(), |(index, (a, b))| {
         // A vector of zeros has no direction, and its cosine is no number.
         let cosine = dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();
         if cosine >= least - 1e-12 {
-            return Finding::Passed;
+            return CheckOutcome::Passed;
         }
         let evidence = format!("vector {} has a cosine of {cosine:.6} with {other}", index + 1);
-        Finding::failed(Kind::Differs.of("numbers"), evidence).wanted(format!("at least {least}"))
+        CheckOutcome::failed(Kind::Differs.of("numbers"), evidence)
+            .wanted(format!("at least {least}"))
     })
 }
 
 /// A reply with tool calls has different reasons in different dialects, so only limits are told
 /// from the rest.
-pub fn same_ends(ours: &[Option<End>], theirs: &[Option<End>], other: &str) -> Finding {
+pub fn same_ends(ours: &[Option<End>], theirs: &[Option<End>], other: &str) -> CheckOutcome {
     let is_cut = |end: &Option<End>| end.map(|end| end == End::Limit);
     let mut pairs = ours.iter().map(is_cut).zip(theirs.iter().map(is_cut));
     let Some((ours, _)) = pairs.find(|(a, b)| a.zip(*b).is_some_and(|(a, b)| a != b)) else {
-        return Finding::Passed;
+        return CheckOutcome::Passed;
     };
     let how = if ours == Some(true) { "a limit ended it" } else { "it ended by itself" };
-    Finding::failed(
+    CheckOutcome::failed(
         Kind::Differs.of("finish reason"),
         format!("differs from {other} in its finish reason: {how}"),
     )
@@ -123,10 +124,10 @@ fn same_values(
     read_text: bool,
     within: Option<f64>,
     other: &str,
-) -> Finding {
+) -> CheckOutcome {
     let whole = |values: &[Value]| if let [one] = values { one.clone() } else { values.into() };
     if ours.is_empty() || theirs.is_empty() {
-        return Finding::Unobserved(format!("no value to compare with {other}"));
+        return CheckOutcome::Unobserved(format!("no value to compare with {other}"));
     }
     let distances = ours
         .iter()
@@ -136,18 +137,19 @@ fn same_values(
         .filter(|_| ours.len() == theirs.len());
     let (ours, theirs) = (whole(ours), whole(theirs));
     match distances.map(|distances| distances.into_iter().fold(0.0, f64::max)) {
-        Some(distance) if distance <= within.unwrap_or(0.0) => Finding::Passed,
+        Some(distance) if distance <= within.unwrap_or(0.0) => CheckOutcome::Passed,
         Some(distance) => {
             let (place, ours, theirs) = farthest(&read(&ours), &read(&theirs));
             let place = if place.is_empty() { place } else { format!(" at {place}") };
             let distance = show_number(distance, Unit::Plain);
             let evidence = format!("differs from {other} by up to {distance}: {ours}{place}");
-            Finding::failed(Kind::Differs.of("numbers"), evidence).wanted(theirs.to_string())
+            CheckOutcome::failed(Kind::Differs.of("numbers"), evidence).wanted(theirs.to_string())
         }
         None => {
             let evidence = format!("differs from {other}: {}", clip(&show(&ours), 300));
             let diff = diff(&as_lines(&theirs), &as_lines(&ours), other, "this");
-            Finding::failed(Kind::Differs.of("value"), evidence).with(|it| it.detail = Some(diff))
+            CheckOutcome::failed(Kind::Differs.of("value"), evidence)
+                .with(|it| it.detail = Some(diff))
         }
     }
 }

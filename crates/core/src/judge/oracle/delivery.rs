@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Finding, Kind};
+use super::{CheckOutcome, Kind};
 use crate::dialect::{Asked, End, Reply};
 use crate::record::{Ending, Observation, seconds};
 use crate::scenario::built_in::{RESPONSIVE, STATUS_OK, STREAM_INTACT};
@@ -17,7 +17,7 @@ pub enum Delivery {
     /// A planned disconnect, or the consequence of a crash. No check looks at it.
     Exempt,
     /// It failed this built-in check, and counts for no other.
-    Failed(&'static str, Finding),
+    Failed(&'static str, CheckOutcome),
 }
 
 /// By the rules that the first release had. What fails them is hidden from other checks.
@@ -33,8 +33,10 @@ pub fn judge(lab: &Lab, request: &Request, observation: &Observation) -> Deliver
         (Ending::Disconnected, ..) => return Delivery::Exempt,
         (_, Some(status), _) if !request.accepts(status) => {
             let evidence = format!("HTTP {status}: {}", reply.excerpt());
-            let finding =
-                Finding::failed(Kind::HttpStatus.of(status), evidence.trim_end_matches([':', ' ']));
+            let finding = CheckOutcome::failed(
+                Kind::HttpStatus.of(status),
+                evidence.trim_end_matches([':', ' ']),
+            );
             return Delivery::Failed(STATUS_OK, finding.with(|it| it.status = Some(status)));
         }
         (.., Some(error)) => return Delivery::Failed(STATUS_OK, error_in(reply, &error.excerpt)),
@@ -70,37 +72,41 @@ pub fn judge(lab: &Lab, request: &Request, observation: &Observation) -> Deliver
                 .map_or(Delivery::Sound, |(check, finding)| Delivery::Failed(check, finding));
         }
     };
-    Delivery::Failed(check, Finding::failed(signature, evidence.trim_end_matches([':', ' '])))
+    Delivery::Failed(check, CheckOutcome::failed(signature, evidence.trim_end_matches([':', ' '])))
 }
 
 /// For a 2xx reply that `judge` found sound: what else makes it no reply to its request. Written
 /// checks still see such a reply, as they always have.
-pub fn judge_content(lab: &Lab, asked: &Asked, reply: &Reply) -> Option<(&'static str, Finding)> {
+pub fn judge_content(
+    lab: &Lab,
+    asked: &Asked,
+    reply: &Reply,
+) -> Option<(&'static str, CheckOutcome)> {
     let aborted = reply.choices.iter().find(|choice| choice.end() == Some(End::Aborted));
     let (check, finding) = if let Some(error) = &reply.faults.error {
         (STATUS_OK, error_in(reply, &error.excerpt))
     } else if let Some(reason) = aborted.and_then(|choice| choice.finish.as_ref()) {
         let evidence = format!("the server gave the request up, with the finish reason {reason:?}");
-        (STATUS_OK, Finding::failed(Kind::ErrorInReply.of(reason), evidence))
+        (STATUS_OK, CheckOutcome::failed(Kind::ErrorInReply.of(reason), evidence))
     } else if asked.is_unusual {
         return None;
     } else if let Some(fault) = malformed(lab, asked.streams, reply) {
         fault
     } else if reply.is_stream() && !asked.streams && !asked.is_unread {
         let evidence = format!("a stream came in place of a whole reply: {}", reply.excerpt());
-        (STATUS_OK, Finding::failed(Kind::MalformedReply.of("a stream"), evidence))
+        (STATUS_OK, CheckOutcome::failed(Kind::MalformedReply.of("a stream"), evidence))
     } else {
         return None;
     };
     Some((check, finding.added()))
 }
 
-fn malformed(lab: &Lab, wants_stream: bool, reply: &Reply) -> Option<(&'static str, Finding)> {
+fn malformed(lab: &Lab, wants_stream: bool, reply: &Reply) -> Option<(&'static str, CheckOutcome)> {
     if wants_stream && !reply.is_stream() && !reply.choices.is_empty() {
         let evidence = format!("a whole reply came in place of a stream: {}", reply.excerpt());
         return Some((
             STREAM_INTACT,
-            Finding::failed(Kind::MalformedReply.of("no stream"), evidence),
+            CheckOutcome::failed(Kind::MalformedReply.of("no stream"), evidence),
         ));
     }
     let defect =
@@ -111,14 +117,14 @@ fn malformed(lab: &Lab, wants_stream: bool, reply: &Reply) -> Option<(&'static s
         (STATUS_OK, "reply")
     };
     let evidence = format!("the {what} has {defect}");
-    Some((check, Finding::failed(Kind::MalformedReply.of(&defect.kind), evidence)))
+    Some((check, CheckOutcome::failed(Kind::MalformedReply.of(&defect.kind), evidence)))
 }
 
-fn error_in(reply: &Reply, error: &str) -> Finding {
+fn error_in(reply: &Reply, error: &str) -> CheckOutcome {
     let place = if reply.is_stream() { "error frame" } else { "error in a successful reply" };
     static CODE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""code": ?([0-9]{3})\b"#).expect("valid"));
     let status = CODE.captures(error).and_then(|found| found[1].parse().ok());
-    Finding::failed(Kind::ErrorInReply.of_message(error), format!("{place}: {error}"))
+    CheckOutcome::failed(Kind::ErrorInReply.of_message(error), format!("{place}: {error}"))
         .with(|failure| failure.status = status)
 }

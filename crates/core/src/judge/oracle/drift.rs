@@ -2,7 +2,7 @@
 
 use super::show::diff;
 use super::solo::by_gaps;
-use super::{Finding, Kind};
+use super::{CheckOutcome, Kind};
 use crate::record::{Rescore, ScoredToken};
 
 /// Each reply has been scored on its own variant's idle engine. The error says why that isn't
@@ -12,7 +12,7 @@ pub fn judge(
     (theirs, their_scores): (&str, &Rescore),
     margin: f64,
     other: &str,
-) -> Result<Finding, String> {
+) -> Result<CheckOutcome, String> {
     let (text, mut said) = (ours.trim_start(), String::new());
     let shared = text.bytes().zip(theirs.trim_start().bytes()).take_while(|(a, b)| a == b).count();
     let mut is_near = false;
@@ -44,7 +44,7 @@ pub fn judge(
             "it parts from {other} at {ours_next:?}, which there lies more than {margin} nats below {:?}",
             token.best
         );
-        return Ok(Finding::failed(Kind::Differs.of("unlikely token"), evidence)
+        return Ok(CheckOutcome::failed(Kind::Differs.of("unlikely token"), evidence)
             .with(|failure| failure.detail = Some(diff(theirs, ours, other, "this"))));
     }
     let why = their_scores.obstacle.as_deref().unwrap_or("its scores don't reach that far");

@@ -7,8 +7,8 @@ pub mod compare;
 pub mod contract;
 pub mod delivery;
 pub mod drift;
-mod finding;
 pub mod numerics;
+mod outcome;
 pub mod partial_json;
 pub mod predicates;
 pub mod process;
@@ -18,4 +18,4 @@ pub mod show;
 pub mod solo;
 pub mod stack;
 
-pub use finding::{Failure, Finding, Kind, Signature};
+pub use outcome::{CheckOutcome, Failure, Kind, Signature};

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Finding, Kind};
+use super::{CheckOutcome, Kind};
 use crate::dialect::forcing::Distribution;
 use crate::record::{Distributions, VariantRecord};
 
@@ -108,17 +108,17 @@ fn mean(numbers: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 impl Figures {
-    pub fn judge(&self) -> Finding {
+    pub fn judge(&self) -> CheckOutcome {
         match self.noise_floor {
-            Some(floor) if floor > MOST_ROUNDING => Finding::Unobserved(format!(
+            Some(floor) if floor > MOST_ROUNDING => CheckOutcome::Unobserved(format!(
                 "the control moved the likelihoods by {floor:.1e}, which is no rounding"
             )),
-            _ if self.mean_kl <= self.limit => Finding::Passed,
-            None if self.mean_kl < MOST_ROUNDING => Finding::Unobserved(format!(
+            _ if self.mean_kl <= self.limit => CheckOutcome::Passed,
+            None if self.mean_kl < MOST_ROUNDING => CheckOutcome::Unobserved(format!(
                 "mean KL is {:.1e}, and no control measured what rounding alone gives",
                 self.mean_kl
             )),
-            _ => Finding::failed(Kind::Differs.of("likelihoods"), self.to_string())
+            _ => CheckOutcome::failed(Kind::Differs.of("likelihoods"), self.to_string())
                 .wanted(format!("at most {:.1e}", self.limit)),
         }
     }
@@ -165,9 +165,9 @@ mod tests {
         reference.control = control.map(|shift| engine(shift, 0));
         ours.distributions = Some(suspect);
         match measure(&reference, &ours, None).map(|figures| figures.judge()) {
-            Ok(Finding::Passed) => "passed",
-            Ok(Finding::Failed(_)) => "failed",
-            Ok(Finding::Unobserved(_)) | Err(_) => "unobserved",
+            Ok(CheckOutcome::Passed) => "passed",
+            Ok(CheckOutcome::Failed(_)) => "failed",
+            Ok(CheckOutcome::Unobserved(_)) | Err(_) => "unobserved",
         }
     }
 

@@ -8,7 +8,7 @@ use super::compare::alike;
 use super::schema::{Complaint, SchemaJudge};
 use super::select::{Selection, as_text, number};
 use super::show::{as_lines, diff, show, show_number, with_final_newline};
-use super::{Finding, Kind};
+use super::{CheckOutcome, Kind};
 use crate::judge::mask;
 use crate::scenario::{Bound, Check, Filter, JsonType, Predicate, Unit, Values};
 use crate::util::text::{self, clip};
@@ -135,41 +135,43 @@ impl Predicates {
         Ok(compiled)
     }
 
-    pub fn judge(&self, selection: &Selection) -> Finding {
+    pub fn judge(&self, selection: &Selection) -> CheckOutcome {
         let Selection { values, lacking, .. } = selection;
         let counts_lines = self.is_of_log_lines && !selection.is_text;
         let is_present = if counts_lines { lacking.is_none() } else { !values.is_empty() };
         let signature = Kind::Predicate.of("exists");
         let existence = match (self.exists, lacking) {
-            (Some(true), Some(lacking)) => Finding::failed(signature, lacking).wanted("a value"),
-            (Some(false), _) if is_present => {
-                Finding::failed(signature, self.show(&values[0], selection)).wanted("no value")
+            (Some(true), Some(lacking)) => {
+                CheckOutcome::failed(signature, lacking).wanted("a value")
             }
-            _ => Finding::Passed,
+            (Some(false), _) if is_present => {
+                CheckOutcome::failed(signature, self.show(&values[0], selection)).wanted("no value")
+            }
+            _ => CheckOutcome::Passed,
         };
         // A log with no matching line still has a golden: the empty one.
         if values.is_empty() && self.needs_value && !(counts_lines && self.golden.is_some()) {
             let lacking = lacking.as_deref().unwrap_or("nothing was seen");
-            return existence.and(|| Finding::Unobserved(format!("no such value: {lacking}")));
+            return existence.and(|| CheckOutcome::Unobserved(format!("no such value: {lacking}")));
         }
         let judge_value =
-            |value| Finding::all(&self.tests, |test| self.apply(test, value, selection));
+            |value| CheckOutcome::all(&self.tests, |test| self.apply(test, value, selection));
         existence
-            .and(|| Finding::all(values, judge_value))
+            .and(|| CheckOutcome::all(values, judge_value))
             .and(|| self.forbidden_in_spelt(selection))
             .and(|| self.against_golden(selection))
     }
 
-    fn forbidden_in_spelt(&self, selection: &Selection) -> Finding {
-        Finding::all(&self.tests, |test| match test {
+    fn forbidden_in_spelt(&self, selection: &Selection) -> CheckOutcome {
+        CheckOutcome::all(&self.tests, |test| match test {
             Test::NotMatches(regex) => {
-                Finding::all(&selection.spelt, |text| forbidden(regex, &as_text(text)).added())
+                CheckOutcome::all(&selection.spelt, |text| forbidden(regex, &as_text(text)).added())
             }
-            _ => Finding::Passed,
+            _ => CheckOutcome::Passed,
         })
     }
 
-    fn apply(&self, test: &Test, value: &Value, selection: &Selection) -> Finding {
+    fn apply(&self, test: &Test, value: &Value, selection: &Selection) -> CheckOutcome {
         let shown = || self.show(value, selection);
         let as_number =
             |other: &Value| number(other).filter(|_| value.is_number()).map(Value::from);
@@ -194,12 +196,12 @@ impl Predicates {
             }
             Test::NotMatches(regex) => return forbidden(regex, &as_text(value)),
             Test::AtLeast(_) | Test::AtMost(_) if is_broken_number(value) => {
-                return Finding::failed(Kind::Predicate.of("number"), shown())
+                return CheckOutcome::failed(Kind::Predicate.of("number"), shown())
                     .wanted("a finite number")
                     .added();
             }
             Test::AtLeast(_) | Test::AtMost(_) if number(value).is_none() => {
-                return Finding::Unobserved(format!("{} is not a number", shown()));
+                return CheckOutcome::Unobserved(format!("{} is not a number", shown()));
             }
             Test::AtLeast(limit) if number(value) < Some(limit.number) => {
                 ("at_least", format!("at least {}", limit.shown))
@@ -212,18 +214,19 @@ impl Predicates {
             }
             Test::Schema { judge, wants } => {
                 let complaint = schema_complaint(judge, *wants, value, selection.is_text);
-                return complaint.map_or(Finding::Passed, |complaint| complaint.about(&shown()));
+                return complaint
+                    .map_or(CheckOutcome::Passed, |complaint| complaint.about(&shown()));
             }
-            Test::Undecidable(reason) => return Finding::Unobserved(reason.clone()),
-            _ => return Finding::Passed,
+            Test::Undecidable(reason) => return CheckOutcome::Unobserved(reason.clone()),
+            _ => return CheckOutcome::Passed,
         };
-        Finding::failed(Kind::Predicate.of(key), shown()).wanted(wanted)
+        CheckOutcome::failed(Kind::Predicate.of(key), shown()).wanted(wanted)
     }
 
-    fn against_golden(&self, selection: &Selection) -> Finding {
+    fn against_golden(&self, selection: &Selection) -> CheckOutcome {
         let golden = match &self.golden {
-            None => return Finding::Passed,
-            Some(Err(reason)) => return Finding::Unobserved(reason.clone()),
+            None => return CheckOutcome::Passed,
+            Some(Err(reason)) => return CheckOutcome::Unobserved(reason.clone()),
             Some(Ok(golden)) => with_final_newline(golden),
         };
         let masked = masked_text(&selection.values, self.run_values.as_ref());
@@ -232,7 +235,7 @@ impl Predicates {
         let is_same_when_masked = with_final_newline(&mask::mask(&golden)) == masked;
         if golden == actual || golden == masked || (is_same_when_masked && !selection.is_generated)
         {
-            return Finding::Passed;
+            return CheckOutcome::Passed;
         }
         if let [first, _, ..] = &selection.values[..]
             && selection.is_generated
@@ -240,7 +243,11 @@ impl Predicates {
         {
             let are_alike = selection.values.iter().all(|other| other == first);
             let reason = "the golden file has only the first choice; --bless writes them all";
-            return if are_alike { Finding::Passed } else { Finding::Unobserved(reason.into()) };
+            return if are_alike {
+                CheckOutcome::Passed
+            } else {
+                CheckOutcome::Unobserved(reason.into())
+            };
         }
         let golden = if selection.is_generated { golden } else { mask::mask(&golden) };
         let is_spacing = golden.split_whitespace().eq(actual.split_whitespace());
@@ -249,7 +256,7 @@ impl Predicates {
             "differs from the golden file{how}\n{}",
             diff(&golden, &actual, "golden", "actual")
         );
-        Finding::failed(Kind::Predicate.of("golden"), evidence)
+        CheckOutcome::failed(Kind::Predicate.of("golden"), evidence)
             .with(|it| it.is_added = is_same_when_masked)
     }
 
@@ -308,14 +315,14 @@ fn schema_complaint(
 }
 
 /// Quotes the text around the match, which may lie far into it.
-fn forbidden(regex: &Regex, text: &str) -> Finding {
-    let Some(found) = regex.find(text) else { return Finding::Passed };
+fn forbidden(regex: &Regex, text: &str) -> CheckOutcome {
+    let Some(found) = regex.find(text) else { return CheckOutcome::Passed };
     let line_start = text[..found.start()].rfind('\n').map_or(0, |newline| newline + 1);
     let start = (line_start.max(found.start().saturating_sub(200))..)
         .find(|start| text.is_char_boundary(*start))
         .unwrap_or(0);
     let excerpt = format!("{}{}", if start > 0 { "…" } else { "" }, clip(&text[start..], 1000));
-    Finding::failed(Kind::Predicate.of("not_matches"), excerpt)
+    CheckOutcome::failed(Kind::Predicate.of("not_matches"), excerpt)
         .wanted(format!("no match for /{regex}/"))
 }
 

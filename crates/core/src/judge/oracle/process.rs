@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::{Finding, Kind, stack};
+use super::{CheckOutcome, Kind, stack};
 use crate::record::{
     Death, Exec, Exit, Micros, OomKill, ProcessEnd, Stack, Start, Stop, Unhealthy, seconds,
 };
@@ -11,32 +11,32 @@ use crate::util::text::{clip, plural};
 
 const QUOTED_LINES: usize = 15;
 
-pub fn start(start: &Start) -> Finding {
+pub fn start(start: &Start) -> CheckOutcome {
     match &start.failure {
-        None => Finding::Passed,
+        None => CheckOutcome::Passed,
         Some(failure) => {
-            let finding = Finding::failed(Kind::FailedStart.of_message(failure), failure);
+            let finding = CheckOutcome::failed(Kind::FailedStart.of_message(failure), failure);
             let has_ended = !start.timed_out;
             with_stack(finding, has_ended, start.stack.as_ref())
         }
     }
 }
 
-pub fn death(death: &Death) -> Finding {
-    let finding = Finding::failed(Kind::Exit.of(death.exit), death.exit.to_string());
+pub fn death(death: &Death) -> CheckOutcome {
+    let finding = CheckOutcome::failed(Kind::Exit.of(death.exit), death.exit.to_string());
     with_tail(stack::of_crash(finding, death.stack.as_ref()), death.at, &death.tail)
 }
 
-fn with_stack(finding: Finding, has_ended: bool, taken: Option<&Stack>) -> Finding {
+fn with_stack(finding: CheckOutcome, has_ended: bool, taken: Option<&Stack>) -> CheckOutcome {
     if has_ended { stack::of_crash(finding, taken) } else { stack::of_hang(finding, taken) }
 }
 
-fn with_tail(finding: Finding, at: Micros, tail: &str) -> Finding {
+fn with_tail(finding: CheckOutcome, at: Micros, tail: &str) -> CheckOutcome {
     finding.at(at).with(|failure| failure.detail = (!tail.is_empty()).then(|| tail.to_owned()))
 }
 
 /// None for an end that may be in order: helpers come and go, and a parent may kill its own.
-pub fn other_end(end: &ProcessEnd) -> Option<Finding> {
+pub fn other_end(end: &ProcessEnd) -> Option<CheckOutcome> {
     let polite = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGPIPE];
     let is_fatal = match end.exit {
         _ if end.is_service => true,
@@ -46,7 +46,7 @@ pub fn other_end(end: &ProcessEnd) -> Option<Finding> {
         None => end.was_there_when_ready && end.has_broken_a_request,
     };
     let how = end.exit.map_or("ended".into(), |exit| exit.to_string());
-    let finding = Finding::failed(
+    let finding = CheckOutcome::failed(
         Kind::Exit.of(&how),
         format!(
             "its {} `{}` {}",
@@ -59,26 +59,27 @@ pub fn other_end(end: &ProcessEnd) -> Option<Finding> {
         .then(|| with_tail(stack::of_crash(finding, end.stack.as_ref()), end.at, &end.tail).added())
 }
 
-pub fn unhealthy(unhealthy: &Unhealthy) -> Finding {
+pub fn unhealthy(unhealthy: &Unhealthy) -> CheckOutcome {
     let evidence = format!("it was no longer ready after its last request: {}", unhealthy.answer);
-    Finding::failed(Kind::Unhealthy.of(""), evidence).at(unhealthy.at).added()
+    CheckOutcome::failed(Kind::Unhealthy.of(""), evidence).at(unhealthy.at).added()
 }
 
 /// For a stop that no step judges.
-pub fn crash_at_stop(stop: &Stop) -> Option<Finding> {
+pub fn crash_at_stop(stop: &Stop) -> Option<CheckOutcome> {
     let exit = stop.exit.filter(|exit| exit.crash_signal().is_some())?;
     let how = format!("{exit} while it was being stopped");
-    let finding = stack::of_crash(Finding::failed(Kind::Exit.of(&how), how), stop.stack.as_ref());
+    let finding =
+        stack::of_crash(CheckOutcome::failed(Kind::Exit.of(&how), how), stop.stack.as_ref());
     Some(with_tail(finding, stop.ended, &stop.tail).added())
 }
 
-pub fn slow_stop(stop: &Stop) -> Finding {
+pub fn slow_stop(stop: &Stop) -> CheckOutcome {
     if stop.exit.is_some() {
-        return Finding::Passed;
+        return CheckOutcome::Passed;
     }
     let time = seconds(stop.ended.saturating_sub(stop.at));
     let evidence = format!("still running {time:.1}s after {}, and was killed", signal_name(stop));
-    let finding = Finding::failed(Kind::Timeout.of("stop"), evidence).at(stop.ended).added();
+    let finding = CheckOutcome::failed(Kind::Timeout.of("stop"), evidence).at(stop.ended).added();
     stack::of_hang(finding, stop.stack.as_ref())
 }
 
@@ -87,18 +88,21 @@ fn signal_name(stop: &Stop) -> &'static str {
 }
 
 /// For a step's `stop`.
-pub fn shutdown(stop: &Stop, wanted: &Shutdown) -> Finding {
+pub fn shutdown(stop: &Stop, wanted: &Shutdown) -> CheckOutcome {
     let codes = wanted.wanted_codes();
     let finding = match stop.exit {
         None => slow_stop(stop),
         Some(exit) if !codes.contains(&exit.code()) => {
             let evidence = format!("{exit} after {}", signal_name(stop));
-            stack::of_crash(Finding::failed(Kind::Exit.of(exit), evidence), stop.stack.as_ref())
+            stack::of_crash(
+                CheckOutcome::failed(Kind::Exit.of(exit), evidence),
+                stop.stack.as_ref(),
+            )
         }
         Some(_) if wanted.during_start && stop.was_ready => {
-            Finding::Unobserved("the engine was ready before the signal; lower `after`".into())
+            CheckOutcome::Unobserved("the engine was ready before the signal; lower `after`".into())
         }
-        Some(_) => Finding::Passed,
+        Some(_) => CheckOutcome::Passed,
     };
     let codes: Vec<String> = codes.iter().map(i32::to_string).collect();
     let time = humantime::format_duration(wanted.grace());
@@ -106,17 +110,17 @@ pub fn shutdown(stop: &Stop, wanted: &Shutdown) -> Finding {
         .wanted(format!("status {} within {time}", codes.join(" or ")))
 }
 
-pub fn oom_kill(kill: &OomKill, memory_max: Option<Size>) -> Finding {
+pub fn oom_kill(kill: &OomKill, memory_max: Option<Size>) -> CheckOutcome {
     let limit =
         memory_max.map_or("no memory_max of its own".into(), |size| format!("memory_max {size}"));
     let evidence =
         format!("the kernel's OOM killer struck {}, with {limit}", plural(kill.count, "time"));
-    Finding::failed(Kind::OutOfMemory.of(""), evidence).at(kill.at)
+    CheckOutcome::failed(Kind::OutOfMemory.of(""), evidence).at(kill.at)
 }
 
-pub fn probe(exec: &Exec, stderr: &str) -> Finding {
+pub fn probe(exec: &Exec, stderr: &str) -> CheckOutcome {
     let (signature, mut evidence) = match exec.exit {
-        Some(Exit::Code(0)) => return Finding::Passed,
+        Some(Exit::Code(0)) => return CheckOutcome::Passed,
         Some(exit) => (Kind::Exit.of(exit), exit.to_string()),
         None => {
             let time = seconds(exec.ended.saturating_sub(exec.began));
@@ -127,5 +131,5 @@ pub fn probe(exec: &Exec, stderr: &str) -> Finding {
     for line in stderr.lines().skip(skipped) {
         evidence += &format!("\n{}", clip(line, 400));
     }
-    with_stack(Finding::failed(signature, evidence), exec.exit.is_some(), exec.stack.as_ref())
+    with_stack(CheckOutcome::failed(signature, evidence), exec.exit.is_some(), exec.stack.as_ref())
 }

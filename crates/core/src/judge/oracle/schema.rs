@@ -13,7 +13,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::partial_json::{self, Member, Partial};
-use super::{Finding, Kind};
+use super::{CheckOutcome, Kind};
 use crate::dialect::{Choice, Reply};
 use crate::util::text::clip;
 
@@ -44,8 +44,8 @@ impl Complaint {
         Self { keyword: keyword.into(), text: text.into(), is_added: false }
     }
 
-    pub fn about(self, shown: &str) -> Finding {
-        Finding::failed(
+    pub fn about(self, shown: &str) -> CheckOutcome {
+        CheckOutcome::failed(
             Kind::Schema.of(self.keyword),
             format!("{}: {shown}", clip(&self.text, 300)),
         )
@@ -85,28 +85,28 @@ impl SchemaJudge {
     }
 
     /// Whether every choice of a reply follows the schema.
-    pub fn judge(&self, reply: &Reply, was_cut_off: impl Fn(&Choice) -> bool) -> Finding {
+    pub fn judge(&self, reply: &Reply, was_cut_off: impl Fn(&Choice) -> bool) -> CheckOutcome {
         if reply.choices.is_empty() {
-            return Finding::Unobserved("the reply has no generated text".into());
+            return CheckOutcome::Unobserved("the reply has no generated text".into());
         }
-        Finding::all(&reply.choices, |choice| self.judge_choice(choice, was_cut_off(choice)))
+        CheckOutcome::all(&reply.choices, |choice| self.judge_choice(choice, was_cut_off(choice)))
     }
 
-    fn judge_choice(&self, choice: &Choice, was_cut_off: bool) -> Finding {
+    fn judge_choice(&self, choice: &Choice, was_cut_off: bool) -> CheckOutcome {
         let never_got_to_text = was_cut_off || !choice.calls.is_empty();
         if choice.text.is_empty() && !choice.has_only_text() && never_got_to_text {
             let reason = "the reply has only reasoning or tool calls, and no text to hold against \
                 the schema";
-            return Finding::Unobserved(reason.into());
+            return CheckOutcome::Unobserved(reason.into());
         }
         // llama.cpp lets a model open a code fence, and removes it once any JSON has followed.
         let begun = choice.text.trim();
         if was_cut_off && !begun.is_empty() && "```json".starts_with(begun) {
-            return Finding::Unobserved("the limit ended the reply before any JSON".into());
+            return CheckOutcome::Unobserved("the limit ended the reply before any JSON".into());
         }
         match self.complaint_about_text(&choice.text, was_cut_off) {
             Some(complaint) => complaint.about(&format!("{:?}", clip(&choice.text, 300))),
-            None => Finding::Passed,
+            None => CheckOutcome::Passed,
         }
     }
 

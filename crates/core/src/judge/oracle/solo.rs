@@ -5,7 +5,7 @@ use super::delivery::{self, Delivery};
 use super::schema::SchemaJudge;
 use super::select::{Selection, Selector};
 use super::show::diff;
-use super::{Finding, Kind};
+use super::{CheckOutcome, Kind};
 use crate::dialect::Choice;
 use crate::record::{Observation, Rescore};
 use crate::scenario::Lab;
@@ -26,7 +26,7 @@ pub fn judge<'a>(
     selector: &Selector,
     selection: &Selection,
     rescore: impl Fn(&Choice) -> Result<&'a Rescore, String>,
-) -> Result<Finding, String> {
+) -> Result<CheckOutcome, String> {
     let check = &selector.check;
     let (reply, solo) = (twins.loaded.reply(), twins.solo.reply());
     if !matches!(delivery::judge(twins.lab, twins.request, twins.solo), Delivery::Sound) {
@@ -50,7 +50,7 @@ pub fn judge<'a>(
     } else {
         let finding = by_gaps(rescore(ours)?, check.margin())?;
         let control = rescore(theirs).and_then(|scores| by_gaps(scores, check.margin()));
-        if let (Finding::Failed(_), Ok(Finding::Failed(alone))) = (&finding, control) {
+        if let (CheckOutcome::Failed(_), Ok(CheckOutcome::Failed(alone))) = (&finding, control) {
             return Err(format!(
                 "the reply differs from solo, and likelihoods can't judge it, since the server's sampler has a bias of its own: even alone, {}",
                 alone.evidence
@@ -64,17 +64,17 @@ pub fn judge<'a>(
 }
 
 /// Every token may be likely, and some still have been lost from the end.
-fn kept_its_end(ours: &Choice, solo: &Choice) -> Finding {
+fn kept_its_end(ours: &Choice, solo: &Choice) -> CheckOutcome {
     let lost = solo.text.strip_prefix(&ours.text).unwrap_or_default();
     if !ours.was_cut_off() || lost.split_whitespace().count() <= 2 {
-        return Finding::Passed;
+        return CheckOutcome::Passed;
     }
     let evidence =
         "the reply claims to have reached its token limit, and stops short of the solo reply";
-    Finding::failed(Kind::Differs.of("lost end"), evidence)
+    CheckOutcome::failed(Kind::Differs.of("lost end"), evidence)
 }
 
-pub fn by_gaps(rescore: &Rescore, margin: f64) -> Result<Finding, String> {
+pub fn by_gaps(rescore: &Rescore, margin: f64) -> Result<CheckOutcome, String> {
     let Some((index, token)) =
         rescore.tokens.iter().enumerate().find(|(_, token)| token.gap > margin)
     else {
@@ -82,7 +82,7 @@ pub fn by_gaps(rescore: &Rescore, margin: f64) -> Result<Finding, String> {
             .obstacle
             .as_deref()
             .unwrap_or("it was scored only up to a token within this margin");
-        return rescore.complete.then_some(Finding::Passed).ok_or_else(|| {
+        return rescore.complete.then_some(CheckOutcome::Passed).ok_or_else(|| {
             format!("the reply differs from solo, and can't be scored: {obstacle}")
         });
     };
@@ -94,6 +94,6 @@ pub fn by_gaps(rescore: &Rescore, margin: f64) -> Result<Finding, String> {
         token.gap,
         token.best
     );
-    Ok(Finding::failed(Kind::Differs.of("unlikely token"), evidence)
+    Ok(CheckOutcome::failed(Kind::Differs.of("unlikely token"), evidence)
         .wanted(format!("every token within {margin} of the best")))
 }

@@ -1,6 +1,6 @@
 //! Adds a stack to a failure: its top frames to the evidence, and a crash's to its signature.
 
-use super::{Failure, Finding, Kind};
+use super::{CheckOutcome, Failure, Kind};
 use crate::record::Stack;
 
 const SHOWN_FRAMES: usize = 5;
@@ -8,7 +8,7 @@ const SHOWN_THREADS: usize = 8;
 /// More would tell one bug apart by its callers, which change between releases.
 const TELLING_FRAMES: usize = 2;
 
-pub fn of_crash(finding: Finding, stack: Option<&Stack>) -> Finding {
+pub fn of_crash(finding: CheckOutcome, stack: Option<&Stack>) -> CheckOutcome {
     let Some(stack) = stack else { return finding };
     finding.with(|failure| {
         let (top, telling) = (stack.top(SHOWN_FRAMES), stack.top(TELLING_FRAMES));
@@ -36,7 +36,7 @@ pub fn of_crash(finding: Finding, stack: Option<&Stack>) -> Finding {
     })
 }
 
-pub fn of_hang(finding: Finding, stack: Option<&Stack>) -> Finding {
+pub fn of_hang(finding: CheckOutcome, stack: Option<&Stack>) -> CheckOutcome {
     let Some(stack) = stack else { return finding };
     let lines = stack.threads.iter().filter_map(|thread| {
         let names: Vec<&str> = thread.own_functions().take(SHOWN_FRAMES).collect();

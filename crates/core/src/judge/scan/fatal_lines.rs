@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::lines::{self, Echoes};
 use crate::judge::VariantView;
-use crate::judge::oracle::{Finding, Kind};
+use crate::judge::oracle::{CheckOutcome, Kind};
 use crate::judge::patterns::FATAL_LINES;
 use crate::record::{Round, VariantRecord};
 use crate::util::text::clip;
@@ -16,7 +16,7 @@ pub fn is_in_record(record: &VariantRecord) -> bool {
     record.seal.log_complete_for.is_none() || record.seal.keeps_fatal_lines
 }
 
-pub fn scan(view: &VariantView, mut visit: impl FnMut(&Round, Finding)) {
+pub fn scan(view: &VariantView, mut visit: impl FnMut(&Round, CheckOutcome)) {
     static REGEX: LazyLock<Regex> = LazyLock::new(|| Regex::new(FATAL_LINES).expect("valid"));
     let echoes = Echoes::new(view, &REGEX);
     view.record.each_log_line(|line| {
@@ -25,8 +25,10 @@ pub fn scan(view: &VariantView, mut visit: impl FnMut(&Round, Finding)) {
             && !echoes.explain(&shown)
             && let Some(round) = view.record.round_at(line.at)
         {
-            let finding =
-                Finding::failed(Kind::FatalLine.of_message(&shown[start..]), clip(&shown, 1000));
+            let finding = CheckOutcome::failed(
+                Kind::FatalLine.of_message(&shown[start..]),
+                clip(&shown, 1000),
+            );
             visit(&round, finding.at(line.at).with(|failure| failure.log_line = Some(line.number)));
         }
     });

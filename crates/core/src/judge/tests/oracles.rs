@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::{Map, Value, json};
 
-use crate::judge::oracle::Finding;
+use crate::judge::oracle::CheckOutcome;
 use crate::judge::oracle::schema::SchemaJudge;
 use crate::scenario::Stat;
 use crate::stats::{self, trials_to_rule_out};
@@ -148,7 +148,7 @@ fn a_number_too_large_for_a_float_is_json_and_a_cut_off_fence_says_nothing() {
         let reply = crate::dialect::Reply::parse(crate::dialect::CHAT_PATH, None, body.to_string());
         judge.judge(&reply, |choice| choice.was_cut_off())
     };
-    assert!(matches!(outcome("```j", "length"), Finding::Unobserved(_)));
-    assert!(matches!(outcome("```j", "stop"), Finding::Failed(_)));
-    assert!(matches!(outcome("```py", "length"), Finding::Failed(_)));
+    assert!(matches!(outcome("```j", "length"), CheckOutcome::Unobserved(_)));
+    assert!(matches!(outcome("```j", "stop"), CheckOutcome::Failed(_)));
+    assert!(matches!(outcome("```py", "length"), CheckOutcome::Failed(_)));
 }

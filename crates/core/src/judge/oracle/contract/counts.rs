@@ -1,10 +1,10 @@
 //! Limits, stop strings, numbers of results, finish reasons and usage.
 
-use super::{Finding, Pair, breach, quoted};
+use super::{CheckOutcome, Pair, breach, quoted};
 use crate::dialect::{Choice, End, ToolChoice, Usage};
 use crate::util::text::plural;
 
-pub fn token_limit(Pair { asked, reply }: Pair) -> Option<Finding> {
+pub fn token_limit(Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
     let limit = asked.max_tokens.filter(|_| !reply.choices.is_empty())?;
     let allowed = limit.saturating_mul(reply.choices.len() as u64);
     let counted = reply.counted_tokens().filter(|_| !asked.counts_unreturned_tokens);
@@ -16,29 +16,29 @@ pub fn token_limit(Pair { asked, reply }: Pair) -> Option<Finding> {
         Some(count) if count > allowed => plural(count, "token"),
         _ if seen > allowed => format!("at least {}", plural(seen, "token")),
         None if !reply.is_stream() => {
-            return Some(Finding::Unobserved("the reply doesn't count its tokens".into()));
+            return Some(CheckOutcome::Unobserved("the reply doesn't count its tokens".into()));
         }
-        _ => return Some(Finding::Passed),
+        _ => return Some(CheckOutcome::Passed),
     };
     let what = if limit == 0 { "tokens for a limit of none" } else { "too many tokens" };
     let finding = breach(what, format!("{evidence} came for a limit of {limit}"));
     Some(finding.wanted(format!("at most {}", plural(allowed, "token"))))
 }
 
-pub fn stop_strings(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
+pub fn stop_strings(pair @ Pair { asked, .. }: Pair) -> Option<CheckOutcome> {
     if asked.stops.is_empty() || asked.keeps_stops || asked.echoes {
         return None;
     }
     pair.in_choices(|choice| {
         let found = asked.stops.iter().find(|stop| choice.text.contains(*stop));
-        Some(found.map_or(Finding::Passed, |stop| {
+        Some(found.map_or(CheckOutcome::Passed, |stop| {
             let evidence = format!("the stop string {stop:?} is in {}", quoted(&choice.text));
             breach("stop string in the text", evidence).wanted("text that ends before it")
         }))
     })
 }
 
-pub fn result_count(Pair { asked, reply }: Pair) -> Option<Finding> {
+pub fn result_count(Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
     let wanted = asked.results?;
     let of_choices = reply.choices.iter().map(|choice| choice.index);
     let indexes: Vec<u64> = of_choices.chain(reply.vectors.iter().map(|it| it.index)).collect();
@@ -48,19 +48,19 @@ pub fn result_count(Pair { asked, reply }: Pair) -> Option<Finding> {
     }
     let end = asked.candidates.unwrap_or(wanted);
     if indexes.is_sorted_by(|a, b| a < b) && indexes.last().is_none_or(|last| *last < end) {
-        return Some(Finding::Passed);
+        return Some(CheckOutcome::Passed);
     }
     let evidence = format!("the results have the indexes {:?}", &indexes[..indexes.len().min(20)]);
     Some(breach("wrong indexes", evidence).wanted(format!("different ones below {end}")))
 }
 
-pub fn finish_reason(pair @ Pair { reply, .. }: Pair) -> Option<Finding> {
+pub fn finish_reason(pair @ Pair { reply, .. }: Pair) -> Option<CheckOutcome> {
     pair.in_choices(|choice| {
         let Some(reason) = &choice.finish else {
             let finding = breach("no finish reason", "the reply has no finish reason");
             return (!reply.is_stream() || !reply.is_bare_stream).then_some(finding);
         };
-        Some(contradiction(pair, choice).map_or(Finding::Passed, |problem| {
+        Some(contradiction(pair, choice).map_or(CheckOutcome::Passed, |problem| {
             breach(problem, format!("the finish reason is {reason:?}, {problem}"))
         }))
     })
@@ -93,12 +93,12 @@ fn contradiction(Pair { asked, .. }: Pair, choice: &Choice) -> Option<&'static s
     }
 }
 
-pub fn usage(pair @ Pair { asked, reply }: Pair) -> Option<Finding> {
+pub fn usage(pair @ Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
     let Some(usage) = reply.usage else {
         let finding = breach("no usage", "the usage that was asked for never came");
         return asked.wants_usage.then_some(finding);
     };
-    Some(wrong_count(pair, usage).map_or(Finding::Passed, |problem| {
+    Some(wrong_count(pair, usage).map_or(CheckOutcome::Passed, |problem| {
         let Usage { prompt, completion, total, cached } = usage;
         let named =
             [("prompt", prompt), ("cached", cached), ("completion", completion), ("total", total)];

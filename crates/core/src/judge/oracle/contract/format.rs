@@ -4,7 +4,7 @@ use regex_automata::hybrid::dfa::DFA;
 use regex_automata::{Anchored, Input, MatchKind};
 
 use super::grammar::{Fit, Grammar};
-use super::{Finding, Pair, breach, quoted};
+use super::{CheckOutcome, Pair, breach, quoted};
 use crate::dialect::{Choice, Format};
 
 pub enum FormatJudge {
@@ -30,7 +30,7 @@ impl FormatJudge {
         }
     }
 
-    pub(super) fn judge(&self, pair: Pair, choice: &Choice) -> Option<Finding> {
+    pub(super) fn judge(&self, pair: Pair, choice: &Choice) -> Option<CheckOutcome> {
         if pair.asked.echoes || (choice.text.is_empty() && !choice.has_only_text()) {
             return None;
         }
@@ -42,10 +42,12 @@ impl FormatJudge {
         for (before, after) in paddings {
             match self.fit(&[before, text, after].concat()) {
                 None => {
-                    return Some(Finding::Unobserved("the format is too costly to match".into()));
+                    return Some(CheckOutcome::Unobserved(
+                        "the format is too costly to match".into(),
+                    ));
                 }
-                Some(Fit::Whole) => return Some(Finding::Passed),
-                Some(Fit::Beginning) if may_be_cut => return Some(Finding::Passed),
+                Some(Fit::Whole) => return Some(CheckOutcome::Passed),
+                Some(Fit::Beginning) if may_be_cut => return Some(CheckOutcome::Passed),
                 Some(_) => {}
             }
         }
@@ -88,7 +90,7 @@ fn fit_regex(dfa: &DFA, text: &str) -> Option<Fit> {
 }
 
 /// What a schema alone lets through: a scalar in JSON mode, and white space without end.
-pub(super) fn json_mode(pair: Pair) -> Option<Finding> {
+pub(super) fn json_mode(pair: Pair) -> Option<CheckOutcome> {
     const MAX_BLANKS: usize = 100;
     pair.in_choices(|choice| {
         let text = &choice.text;

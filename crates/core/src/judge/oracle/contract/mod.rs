@@ -16,7 +16,7 @@ use self::format::FormatJudge;
 pub use self::tools::NO_REQUIRED_CALL;
 use self::tools::ToolJudge;
 use super::schema::SchemaJudge;
-use super::{Finding, Kind};
+use super::{CheckOutcome, Kind};
 use crate::dialect::{Asked, Choice, Reply};
 use crate::scenario::Lab;
 use crate::scenario::built_in::*;
@@ -41,7 +41,7 @@ struct Pair<'a> {
 
 impl Pair<'_> {
     /// The worst finding of a rule in any choice. None if it applies to none.
-    fn in_choices(&self, rule: impl Fn(&Choice) -> Option<Finding>) -> Option<Finding> {
+    fn in_choices(&self, rule: impl Fn(&Choice) -> Option<CheckOutcome>) -> Option<CheckOutcome> {
         worst(self.reply.choices.iter().filter_map(rule))
     }
 
@@ -50,13 +50,13 @@ impl Pair<'_> {
     }
 }
 
-fn worst(findings: impl Iterator<Item = Finding>) -> Option<Finding> {
+fn worst(findings: impl Iterator<Item = CheckOutcome>) -> Option<CheckOutcome> {
     findings.reduce(|worst, next| worst.and(|| next))
 }
 
 /// `what` tells this breach from the check's others, and has no text of the reply.
-fn breach(what: &str, evidence: impl Into<String>) -> Finding {
-    Finding::failed(Kind::Contract.of(what), evidence)
+fn breach(what: &str, evidence: impl Into<String>) -> CheckOutcome {
+    CheckOutcome::failed(Kind::Contract.of(what), evidence)
 }
 
 fn quoted(text: &str) -> String {
@@ -94,22 +94,23 @@ impl Contract {
     }
 
     /// For `schema-valid`.
-    pub fn judge_schema(&self, reply: &Reply) -> Option<Finding> {
+    pub fn judge_schema(&self, reply: &Reply) -> Option<CheckOutcome> {
         let pair = Pair { asked: &self.asked, reply };
         let finding = match self.schema.as_ref()? {
-            Err(reason) => return Some(Finding::Unobserved(reason.clone())),
+            Err(reason) => return Some(CheckOutcome::Unobserved(reason.clone())),
             Ok(schema) => schema.judge(reply, |choice| pair.was_cut_off(choice)),
         };
-        let finding = finding.and(|| format::json_mode(pair).unwrap_or(Finding::Passed).added());
+        let finding =
+            finding.and(|| format::json_mode(pair).unwrap_or(CheckOutcome::Passed).added());
         Some(if self.asked.is_schema_added { finding.added() } else { finding })
     }
 
     /// For the other built-in checks and the remarks. The reply must have arrived whole.
-    pub fn judge(&self, reply: &Reply) -> impl Iterator<Item = (&'static str, Finding)> {
+    pub fn judge(&self, reply: &Reply) -> impl Iterator<Item = (&'static str, CheckOutcome)> {
         let pair = Pair { asked: &self.asked, reply };
         let format = self.format.as_ref().and_then(|format| match format {
             Ok(format) => pair.in_choices(|choice| format.judge(pair, choice)),
-            Err(reason) => Some(Finding::Unobserved(reason.clone())),
+            Err(reason) => Some(CheckOutcome::Unobserved(reason.clone())),
         });
         let findings = [
             (STREAM_ORDER, stream_order(reply)),
@@ -136,9 +137,9 @@ impl Contract {
     }
 }
 
-fn stream_order(reply: &Reply) -> Option<Finding> {
+fn stream_order(reply: &Reply) -> Option<CheckOutcome> {
     reply.is_stream().then(|| match &reply.faults.disorder {
         Some(fault) => breach(&fault.kind, format!("the stream has {fault}")),
-        None => Finding::Passed,
+        None => CheckOutcome::Passed,
     })
 }

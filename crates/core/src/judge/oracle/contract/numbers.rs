@@ -1,13 +1,13 @@
 //! Logprobs, embeddings and scores.
 
-use super::{Finding, Pair, breach, quoted};
+use super::{CheckOutcome, Pair, breach, quoted};
 use crate::dialect::{Asked, Choice, Scored, Vector};
 use crate::util::text::plural;
 
 /// A likelihood of 1 may be rounded up.
 const MAX_LOGPROB: f64 = 1e-3;
 
-pub fn logprobs(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
+pub fn logprobs(pair @ Pair { asked, .. }: Pair) -> Option<CheckOutcome> {
     pair.in_choices(|choice| {
         let scored = choice.logprobs.as_deref().unwrap_or_default();
         // Nothing comes before an echoed prompt's first token, so it has no likelihood.
@@ -17,11 +17,11 @@ pub fn logprobs(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
             return Some(finding);
         }
         let lack = asked.logprobs.and_then(|_| lack_of_tokens(asked, choice, scored));
-        lack.or((!scored.is_empty()).then_some(Finding::Passed))
+        lack.or((!scored.is_empty()).then_some(CheckOutcome::Passed))
     })
 }
 
-fn wrong_token(asked: &Asked, scored: &Scored) -> Option<Finding> {
+fn wrong_token(asked: &Asked, scored: &Scored) -> Option<CheckOutcome> {
     let Scored { token, logprob, alternatives } = scored;
     let is_wrong = |number: &&f64| !number.is_finite() || **number > MAX_LOGPROB;
     if let Some(wrong) = [logprob].into_iter().chain(alternatives).find(is_wrong) {
@@ -39,7 +39,7 @@ fn wrong_token(asked: &Asked, scored: &Scored) -> Option<Finding> {
     Some(breach(what, format!("{token:?} has {}, for {wanted}", plural(given, "alternative"))))
 }
 
-fn lack_of_tokens(asked: &Asked, choice: &Choice, scored: &[Scored]) -> Option<Finding> {
+fn lack_of_tokens(asked: &Asked, choice: &Choice, scored: &[Scored]) -> Option<CheckOutcome> {
     // Engines differ in how they list half characters, white space and the end token.
     let letters = |text: &str| text.bytes().filter(u8::is_ascii_graphic).count();
     let covered: usize = scored.iter().map(|scored| letters(&scored.token)).sum();
@@ -59,14 +59,14 @@ fn lack_of_tokens(asked: &Asked, choice: &Choice, scored: &[Scored]) -> Option<F
     })
 }
 
-pub fn vectors(Pair { asked, reply }: Pair) -> Option<Finding> {
+pub fn vectors(Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
     let first = reply.vectors.first()?;
     let noun = if asked.candidates.is_some() { "score" } else { "vector" };
     let wrong = reply.vectors.iter().find_map(|vector| {
         let (what, detail) = wrong_vector(asked, vector, first)?;
         Some(breach(what, format!("{noun} {} {what}{detail}", vector.index)))
     });
-    Some(wrong.unwrap_or(Finding::Passed))
+    Some(wrong.unwrap_or(CheckOutcome::Passed))
 }
 
 fn wrong_vector(asked: &Asked, vector: &Vector, first: &Vector) -> Option<(&'static str, String)> {

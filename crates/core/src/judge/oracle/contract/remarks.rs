@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Finding, Pair, breach, quoted};
+use super::{CheckOutcome, Pair, breach, quoted};
 use crate::dialect::End;
 
 static SPECIAL_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -13,19 +13,19 @@ static SPECIAL_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("{forms}|{names}")).expect("valid")
 });
 
-pub fn empty(pair @ Pair { asked, reply }: Pair) -> Option<Finding> {
+pub fn empty(pair @ Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
     pair.in_choices(|choice| {
         // A stop string or a very small limit may leave nothing.
         let has_excuse = !asked.stops.is_empty()
             || (pair.was_cut_off(choice) && reply.tokens().is_none_or(|tokens| tokens < 8));
         let is_empty = choice.text.trim().is_empty() && choice.has_only_text() && !has_excuse;
         let finding = || breach("empty text", format!("the text is {}", quoted(&choice.text)));
-        Some(if is_empty { finding() } else { Finding::Passed })
+        Some(if is_empty { finding() } else { CheckOutcome::Passed })
     })
 }
 
 /// `rule` says what is odd in a text.
-pub fn in_text(pair: Pair, rule: fn(&str) -> Option<&'static str>) -> Option<Finding> {
+pub fn in_text(pair: Pair, rule: fn(&str) -> Option<&'static str>) -> Option<CheckOutcome> {
     pair.in_choices(|choice| {
         // A character that the token limit cut in half is shown as a replacement mark.
         let cut: &[char] = if pair.was_cut_off(choice) { &['\u{fffd}'] } else { &[] };
@@ -33,7 +33,7 @@ pub fn in_text(pair: Pair, rule: fn(&str) -> Option<&'static str>) -> Option<Fin
             let what = rule(text.trim_end_matches(cut))?;
             Some(breach(what, format!("the text {what}: {}", quoted(text))))
         });
-        Some(odd.unwrap_or(Finding::Passed))
+        Some(odd.unwrap_or(CheckOutcome::Passed))
     })
 }
 
@@ -73,14 +73,14 @@ pub fn special_tokens_in(texts: &[&str]) -> Vec<String> {
     found.map(|token| token.as_str().to_owned()).collect()
 }
 
-pub fn special_token(pair: Pair, in_prompt: &[String]) -> Option<Finding> {
+pub fn special_token(pair: Pair, in_prompt: &[String]) -> Option<CheckOutcome> {
     pair.in_choices(|choice| {
         let found = special_tokens_in(&[&choice.text]);
         Some(
             found
                 .iter()
                 .find(|token| !in_prompt.contains(token))
-                .map_or(Finding::Passed, |token| {
+                .map_or(CheckOutcome::Passed, |token| {
                     breach("special token", format!("{token} is in {}", quoted(&choice.text)))
                 }),
         )
@@ -88,10 +88,10 @@ pub fn special_token(pair: Pair, in_prompt: &[String]) -> Option<Finding> {
 }
 
 /// A full context, or a limit of the server's own, looks the same.
-pub fn early_limit(Pair { asked, reply }: Pair) -> Option<Finding> {
+pub fn early_limit(Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
     let (limit, tokens) = asked.max_tokens.zip(reply.counted_tokens())?;
     if tokens >= limit || !reply.choices.iter().any(|choice| choice.end() == Some(End::Limit)) {
-        return Some(Finding::Passed);
+        return Some(CheckOutcome::Passed);
     }
     Some(breach("early limit", format!("a limit ended the reply at {tokens} of {limit} tokens")))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Finding, Pair, SchemaJudge, breach, quoted, worst};
+use super::{CheckOutcome, Pair, SchemaJudge, breach, quoted, worst};
 use crate::dialect::{Asked, Choice, End, ToolCall, ToolChoice};
 use crate::scenario::Lab;
 use crate::util::text::plural;
@@ -14,7 +14,7 @@ pub const NO_REQUIRED_CALL: &str = "no required call";
 /// A few words may come before a call. A cut-off reply with more than these has answered in prose.
 const MAX_PREAMBLE_WORDS: usize = 15;
 
-pub fn choice(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
+pub fn choice(pair @ Pair { asked, .. }: Pair) -> Option<CheckOutcome> {
     if asked.tools.is_empty() {
         return None;
     }
@@ -25,9 +25,9 @@ pub fn choice(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
             return Some(breach("several calls", evidence));
         }
         let (what, wanted) = match &asked.tool_choice {
-            ToolChoice::Auto => return asked.allows_one_call_only.then_some(Finding::Passed),
+            ToolChoice::Auto => return asked.allows_one_call_only.then_some(CheckOutcome::Passed),
             ToolChoice::None => {
-                return Some(calls.first().map_or(Finding::Passed, |call| {
+                return Some(calls.first().map_or(CheckOutcome::Passed, |call| {
                     breach("call despite none", format!("{:?} was called, for none", call.name))
                 }));
             }
@@ -42,9 +42,9 @@ pub fn choice(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
             }
         };
         Some(if !calls.is_empty() {
-            Finding::Passed
+            CheckOutcome::Passed
         } else if might_still_call(pair, choice) {
-            Finding::Unobserved("the reply ended early, before any tool call".into())
+            CheckOutcome::Unobserved("the reply ended early, before any tool call".into())
         } else {
             let evidence = format!("no tool was called; the text is {}", quoted(&choice.text));
             breach(what, evidence).wanted(wanted)
@@ -75,12 +75,12 @@ fn fits(pair: Pair, choice: &Choice, call: &ToolCall, name: &str) -> bool {
     call.name == name || (is_begun && may_be_cut(pair, choice, call))
 }
 
-pub fn names(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
+pub fn names(pair @ Pair { asked, .. }: Pair) -> Option<CheckOutcome> {
     in_calls(pair, |choice, call| {
         // A tool that the server provides itself has no name in the request.
         let is_offered = |name: &str| name.is_empty() || fits(pair, choice, call, name);
         if asked.tools.iter().any(|tool| is_offered(&tool.name)) {
-            return Some(Finding::Passed);
+            return Some(CheckOutcome::Passed);
         }
         let offered: Vec<_> = asked.tools.iter().map(|tool| &tool.name).collect();
         let finding =
@@ -89,7 +89,10 @@ pub fn names(pair @ Pair { asked, .. }: Pair) -> Option<Finding> {
     })
 }
 
-fn in_calls(pair: Pair, rule: impl Fn(&Choice, &ToolCall) -> Option<Finding>) -> Option<Finding> {
+fn in_calls(
+    pair: Pair,
+    rule: impl Fn(&Choice, &ToolCall) -> Option<CheckOutcome>,
+) -> Option<CheckOutcome> {
     pair.in_choices(|choice| worst(choice.calls.iter().filter_map(|call| rule(choice, call))))
 }
 
@@ -112,7 +115,7 @@ impl ToolJudge {
         Self { schemas: schemas.collect(), any_object: any_object.flatten() }
     }
 
-    pub fn arguments(&self, pair: Pair) -> Option<Finding> {
+    pub fn arguments(&self, pair: Pair) -> Option<CheckOutcome> {
         in_calls(pair, |choice, call| {
             let binding = self.schemas.get(&call.name).filter(|(_, is_binding)| *is_binding);
             let schema = binding.map(|(schema, _)| schema).or(self.any_object.as_ref())?;
@@ -121,7 +124,7 @@ impl ToolJudge {
     }
 
     /// Where the server only passes on what the model wrote, a miss is the model's.
-    pub fn loose_arguments(&self, pair: Pair) -> Option<Finding> {
+    pub fn loose_arguments(&self, pair: Pair) -> Option<CheckOutcome> {
         in_calls(pair, |choice, call| {
             let (schema, _) = self.schemas.get(&call.name).filter(|(_, is_binding)| !is_binding)?;
             let is_object =
@@ -131,7 +134,7 @@ impl ToolJudge {
     }
 }
 
-fn against(schema: &SchemaJudge, call: &ToolCall, may_be_cut: bool) -> Finding {
+fn against(schema: &SchemaJudge, call: &ToolCall, may_be_cut: bool) -> CheckOutcome {
     // A call with no arguments may have no text for them.
     let text = if call.arguments.trim().is_empty() && !may_be_cut { "{}" } else { &call.arguments };
     // Some servers close the braces of a call that was cut off.
@@ -139,7 +142,7 @@ fn against(schema: &SchemaJudge, call: &ToolCall, may_be_cut: bool) -> Finding {
     let complaint = schema
         .complaint_about_text(text, may_be_cut)
         .filter(|_| open.is_none_or(|open| schema.complaint_about_text(open, true).is_some()));
-    complaint.map_or(Finding::Passed, |complaint| {
+    complaint.map_or(CheckOutcome::Passed, |complaint| {
         complaint.about(&format!("{}({})", call.name, quoted(&call.arguments)))
     })
 }

@@ -1,4 +1,4 @@
-//! A case: one request, ready to send.
+//! One request, ready to send.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 /// It is fixed, so that requests that are alike have the same bytes.
 const BOUNDARY: &str = "reprolab-form-5c1f0e7a9b3d4862";
 
-pub struct Case<'a> {
+pub struct Outgoing<'a> {
     pub purpose: Purpose,
     pub name: &'a str,
     pub copy: u32,

@@ -9,7 +9,7 @@ use crate::record::{Micros, Stack};
 use crate::util::text::clip;
 
 #[derive(Debug)]
-pub enum Finding {
+pub enum CheckOutcome {
     Passed,
     /// There was nothing to decide by, for this reason.
     Unobserved(String),
@@ -100,7 +100,7 @@ impl Kind {
     }
 }
 
-impl Finding {
+impl CheckOutcome {
     pub fn failed(signature: Signature, evidence: impl Into<String>) -> Self {
         let signature = Some(signature);
         Self::Failed(Box::new(Failure {
