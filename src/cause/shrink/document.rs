@@ -7,37 +7,38 @@ use regex::Regex;
 use reprolab_core::error::InputError;
 use reprolab_core::scenario::extends::{self, Family};
 use reprolab_core::scenario::library::LibraryKind;
-use reprolab_core::scenario::yaml::{Kind, Node};
+use reprolab_core::scenario::yaml::{self, Kind, Node};
 use reprolab_core::scenario::{self, Plan, Scenario, write};
 use reprolab_core::util::{digest, files};
 use serde_json::{Map, Value, json};
 
-use super::edit::{child, drop_dangling_refs, is_empty, keys, remove};
+use reprolab_search::minimise::scenario::edit::{
+    child, drop_dangling_refs, is_empty, keys, remove,
+};
 
-/// Where documents are loaded from: beside the output, so that their paths mean the same.
+/// Loads documents as if they lay beside the output, so that their paths mean the same.
 pub struct DraftLoader {
     folder: PathBuf,
-    draft: tempfile::TempPath,
 }
 
 impl DraftLoader {
     pub fn beside(output: &Path) -> Result<Self, InputError> {
-        let open = || {
-            let folder = std::path::absolute(output)?.with_file_name("").canonicalize()?;
-            let mut draft = tempfile::Builder::new();
-            let draft = draft.prefix(".shrinking-").suffix(".yaml").tempfile_in(&folder)?;
-            std::io::Result::Ok(Self { folder, draft: draft.into_temp_path() })
-        };
-        open().map_err(|error| {
+        let folder =
+            std::path::absolute(output).and_then(|it| it.with_file_name("").canonicalize());
+        folder.map(|folder| Self { folder }).map_err(|error| {
             InputError::new(format!("can't write beside {}: {error}", output.display()))
                 .hint("name a file in a folder that exists")
         })
     }
 
-    /// The inner error is a document that breaks the rules of the language.
+    /// The scenario's first file is a draft that doesn't exist. The inner error is a document that
+    /// breaks the rules of the language.
     pub fn load(&self, document: &Value) -> Result<Result<Scenario, InputError>> {
-        std::fs::write(&self.draft, write::to_yaml(document))?;
-        Ok(scenario::load(&self.draft, &[]))
+        let draft = self.folder.join(".draft.yaml");
+        let root = yaml::parse(&draft, write::to_yaml(document));
+        let mut files = vec![draft];
+        let root = root.and_then(|root| extends::inherit(root, Family::Scenario, &mut files));
+        Ok(root.and_then(|root| scenario::resolve(root, files, &[])))
     }
 
     /// The document of `scenario`, which has one plan for each variant that it keeps.
@@ -63,6 +64,7 @@ impl DraftLoader {
             }
             document[&entry.key] = rebaser.under(&entry.key, &node)?;
         }
+        let original = document.clone();
         let is_kept = |name: &str| scenario.variants.iter().any(|plan| plan.variant == name);
         for (name, check) in scenario.variants.iter().flat_map(|plan| &plan.checks) {
             if !check.leaves().into_iter().flat_map(|leaf| leaf.other_variants()).all(is_kept) {
@@ -70,12 +72,9 @@ impl DraftLoader {
             }
         }
         settle_variants(&mut document, scenario);
-        let same_files = |moved: Scenario| {
-            moved.variants.len() == scenario.variants.len()
-                && std::iter::zip(&moved.variants, &scenario.variants)
-                    .all(|(a, b)| inputs(a) == inputs(b))
-        };
-        if !self.load(&document)?.is_ok_and(same_files) {
+        drop_dangling_refs(&mut document, &original);
+        let moved = self.load(&document)??.variants;
+        if !moved.iter().map(inputs).eq(scenario.variants.iter().map(inputs)) {
             return Err(InputError::new("the scenario's paths would mean other files at -o")
                 .hint("write the output beside the scenario, and give --set absolute paths")
                 .into());
@@ -290,7 +289,6 @@ fn settle_variants(document: &mut Value, scenario: &Scenario) {
     if let Some(Value::Object(checks)) = document.get_mut("checks") {
         checks.retain(|_, check| runs_here(check));
     }
-    drop_dangling_refs(document);
 }
 
 /// A step's default name is its place, which changes when an earlier step goes.

@@ -4,28 +4,27 @@
 //! after a stage is confirmed on fresh engines. If that fails, the stage is done again with each
 //! cut confirmed. Only a confirmed scenario is ever written.
 
-mod cuts;
 mod document;
-mod edit;
 mod patches;
 mod reuse;
 mod trials;
 mod variants;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use reprolab_core::progress::{Interrupted, Progress};
-use reprolab_core::scenario::{Plan, Scenario, write};
-use reprolab_core::util::{digest, files, text};
+use reprolab_core::scenario::{Check, Plan, Scenario, write};
+use reprolab_core::util::{files, text};
+use reprolab_search::minimise::scenario::{Stage, cuts};
+use reprolab_search::minimise::{Cut, Minimiser, Tried};
 use serde::Serialize;
 use serde_json::Value;
 
 pub use self::document::DraftLoader;
 
-use self::cuts::{Cut, Cuts, Stage};
 use self::patches::Stack;
 use self::trials::Trials;
 use self::variants::ShrinkVariants;
@@ -104,10 +103,8 @@ fn fix_patches(scenario: &Scenario, chosen: &ShrinkVariants) -> Vec<String> {
     let failing = ChosenVariant::named(scenario, &chosen.failing);
     let control =
         scenario.variants.iter().filter(|plan| Some(&plan.name) == chosen.control.as_ref());
-    control
-        .flat_map(|plan| variants::added(plan, failing.plan()))
-        .map(|patch| patch.name())
-        .collect()
+    let added = control.flat_map(|plan| variants::added(&plan.patches, &failing.plan().patches));
+    added.map(|(_, patch)| patch.name()).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -159,7 +156,6 @@ pub async fn shrink(
         best: best.clone(),
         run_dir,
         may_keep_engine,
-        too_small: HashSet::new(),
         is_fewest: false,
     };
     shrinker.save(best)?;
@@ -194,10 +190,13 @@ pub async fn shrink(
 /// The requests whose replies the scenario's own checks read. Cut their prompts, and such a check
 /// may fail on any engine, which only a control would tell.
 fn watched(plan: &Plan) -> BTreeSet<String> {
-    let leaves = plan.checks.values().flat_map(|check| check.leaves());
-    let peers =
-        |check: &reprolab_core::scenario::Check| check.peer().and_then(|peer| peer.request.clone());
-    leaves.flat_map(|check| [check.request().map(str::to_owned), peers(check)]).flatten().collect()
+    let leaves: Vec<_> = plan.checks.values().flat_map(Check::leaves).collect();
+    let is_read = |name: &&String| {
+        leaves.iter().any(|check| {
+            check.looks_at_reply(name) || check.peers().any(|it| it.request.as_ref() == Some(*name))
+        })
+    };
+    plan.requests().map(|(name, _)| name).filter(is_read).cloned().collect()
 }
 
 struct Shrinker<'a> {
@@ -211,16 +210,10 @@ struct Shrinker<'a> {
     best: Value,
     run_dir: PathBuf,
     may_keep_engine: bool,
-    /// Digests of the documents that didn't show the failure.
-    too_small: HashSet<String>,
     is_fewest: bool,
 }
 
 impl Shrinker<'_> {
-    fn is_out_of_time(&self) -> bool {
-        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
-    }
-
     fn note(&self, text: impl Into<String>) {
         self.trials.runner.progress.note(text);
     }
@@ -236,93 +229,67 @@ impl Shrinker<'_> {
         // A cut may make room for one of an earlier stage, so it ends when all stages in a row find
         // none.
         let stages = [Stage::Load, Stage::Content, Stage::Engine];
-        let mut settled = 0;
+        let (mut minimiser, mut settled) = (Minimiser::new(self.deadline), 0);
         for stage in stages.into_iter().cycle() {
-            if settled == stages.len() || self.is_out_of_time() {
+            if settled == stages.len() || minimiser.is_out_of_time() {
                 break;
             }
             let before = self.best.clone();
-            self.stage(stage).await?;
+            self.stage(&mut minimiser, stage).await?;
             settled = if self.best == before { settled + 1 } else { 1 };
         }
-        Ok(!self.is_out_of_time())
+        Ok(!minimiser.is_out_of_time())
     }
 
-    async fn stage(&mut self, stage: Stage) -> Result<()> {
+    async fn stage(&mut self, minimiser: &mut Minimiser, stage: Stage) -> Result<()> {
         let keeps_engine = stage != Stage::Engine && self.may_keep_engine;
         let confirmation =
             if keeps_engine { Confirmation::KeptEngine } else { Confirmation::FreshEngines };
-        let smaller = self.cut_down(stage, confirmation).await?;
+        let smaller = self.cut_down(minimiser, stage, confirmation).await?;
         if smaller == self.best || self.confirm(smaller).await? {
             return Ok(());
         }
         self.note("that did not hold on fresh engines; trying again, and confirming each cut");
-        self.too_small.clear();
-        self.cut_down(stage, Confirmation::Confirmed).await.map(drop)
+        // What was learnt the cheap way is in doubt.
+        *minimiser = Minimiser::new(self.deadline);
+        self.cut_down(minimiser, stage, Confirmation::Confirmed).await.map(drop)
     }
 
-    async fn cut_down(&mut self, stage: Stage, mut confirmation: Confirmation) -> Result<Value> {
-        let mut document = self.best.clone();
-        let mut too_much: Vec<Cut> = Vec::new();
-        let mut is_engine_proven = false;
-        while !self.is_out_of_time() {
-            let cuts = Cuts {
-                document: &document,
-                variant: &self.chosen.failing,
-                protected: &self.protected,
-            };
-            let mut cuts = cuts.of(stage).into_iter();
-            let Some(cut) = cuts.find(|cut| !too_much.iter().any(|it| cut.goes_as_far_as(it)))
-            else {
-                break;
-            };
-            let smaller = cut.apply(&document);
-            let Ok(scenario) = self.drafts.load(&smaller)? else {
-                too_much.push(cut);
-                continue;
-            };
-            if self.too_small.contains(&digest::of_json(&smaller)) {
-                too_much.push(cut);
-                continue;
-            }
-            if confirmation == Confirmation::KeptEngine
-                && !std::mem::replace(&mut is_engine_proven, true)
-            {
-                self.may_keep_engine = self.shows_again_on_one_engine(&document).await?;
-                confirmation =
-                    if self.may_keep_engine { confirmation } else { Confirmation::FreshEngines };
-            }
-            let holds = if confirmation == Confirmation::Confirmed {
-                self.confirm(smaller.clone()).await?
+    async fn cut_down(
+        &mut self,
+        minimiser: &mut Minimiser,
+        stage: Stage,
+        confirmation: Confirmation,
+    ) -> Result<Value> {
+        let (start, protected, failing) =
+            (self.best.clone(), self.protected.clone(), &self.chosen.failing);
+        let test = async |document: &Value, cut: Cut<Value>| {
+            let Ok(scenario) = self.drafts.load(&cut.candidate)? else { return Ok(Tried::Passes) };
+            let fails = if confirmation == Confirmation::Confirmed {
+                self.confirm(cut.candidate.clone()).await?
             } else {
-                let subject = ChosenVariant::named(&scenario, &self.chosen.failing);
-                self.trials
-                    .shows(&subject, confirmation == Confirmation::KeptEngine)
-                    .await?
-                    .is_some()
+                let keeps_engine = confirmation == Confirmation::KeptEngine
+                    && self.shows_again_on_one_engine(document).await?;
+                let subject = ChosenVariant::named(&scenario, failing);
+                self.trials.shows(&subject, keeps_engine).await?.is_some()
             };
-            self.note(format!("{}: {}", cut.label, if holds { "still fails" } else { "no" }));
-            if holds {
-                document = smaller;
-            } else {
-                self.too_small.insert(digest::of_json(&smaller));
-                too_much.push(cut);
-            }
-        }
-        Ok(document)
+            self.note(format!("{}: {}", cut.label, if fails { "still fails" } else { "no" }));
+            Ok(if fails { Tried::Fails(cut.candidate) } else { Tried::Passes })
+        };
+        minimiser.run(start, |document| cuts(document, stage, failing, &protected), test).await
     }
 
     /// Some failures show once in an engine's life, or not when its caches are warm.
     async fn shows_again_on_one_engine(&mut self, document: &Value) -> Result<bool> {
-        let subject = ChosenVariant::named(&self.drafts.load(document)??, &self.chosen.failing);
-        let wanted = if self.trials.runs_on_kept_engine == 0 { 2 } else { 0 };
-        for _ in 0..wanted {
-            if self.trials.shows(&subject, true).await?.is_none() {
+        if self.trials.runs_on_kept_engine == 0 {
+            let subject = ChosenVariant::named(&self.drafts.load(document)??, &self.chosen.failing);
+            self.may_keep_engine = self.trials.shows(&subject, true).await?.is_some()
+                && self.trials.shows(&subject, true).await?.is_some();
+            if !self.may_keep_engine {
                 self.note("the failure needs a fresh engine, so each run starts one");
-                return Ok(false);
             }
         }
-        Ok(true)
+        Ok(self.may_keep_engine)
     }
 
     /// Makes `document` the best so far, if it fails on a fresh engine and the control passes.

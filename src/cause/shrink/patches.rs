@@ -1,14 +1,14 @@
 //! The fewest patches of a stack that still fix the bug.
 
-use std::collections::HashSet;
-
 use anyhow::Result;
 use reprolab_core::error::InputError;
+use reprolab_search::minimise::scenario::edit::child;
+use reprolab_search::minimise::{Cut, Cuts, Minimiser, Tried};
 use serde_json::Value;
 
 use super::document::DraftLoader;
-use super::edit::child;
 use super::trials::Trials;
+use super::variants::added;
 use super::{Shrinker, fix_patches};
 use crate::cause::ChosenVariant;
 
@@ -31,8 +31,7 @@ impl Stack {
             document["variants"][name]["patches"].as_array().cloned().unwrap_or_default()
         };
         let (of_failing, of_control) = (own(failing), own(control));
-        let fix: Vec<usize> =
-            (0..of_control.len()).filter(|at| !of_failing.contains(&of_control[*at])).collect();
+        let fix: Vec<usize> = added(&of_control, &of_failing).iter().map(|(at, _)| *at).collect();
         if fix.is_empty() {
             return Err(InputError::new(format!("`{control}` lists no patches of its own"))
                 .hint("move the stack into that variant's `patches`"));
@@ -45,6 +44,18 @@ impl Stack {
     fn with_only(&self, subset: &[usize]) -> impl Iterator<Item = &Value> {
         let stays = move |at: &usize| subset.contains(at) || !self.fix.contains(at);
         (0..self.of_control.len()).filter(stays).map(|at| &self.of_control[at])
+    }
+
+    /// The subsets of the fix to try once `kept` is known to be enough.
+    fn smaller_than(&self, kept: &[usize]) -> Cuts<'static, Vec<usize>> {
+        // Last first, since a later patch may build on an earlier one.
+        let less_one = (0..kept.len()).rev().map(|at| [&kept[..at], &kept[at + 1..]].concat());
+        // A patch may undo the harm of another, so that only both can go.
+        let smaller = subsets(self.fix.len(), kept.len()).into_iter().flatten();
+        let smaller = smaller.map(|subset| subset.iter().map(|at| self.fix[*at]).collect());
+        // With no patch of the fix, the bug is known to show.
+        let all: Vec<_> = less_one.chain(smaller).filter(|subset| !subset.is_empty()).collect();
+        Box::new(all.into_iter().map(Cut::from))
     }
 
     fn cut(&self, document: &Value, subset: &[usize]) -> Value {
@@ -96,25 +107,9 @@ fn with_patches<'a>(
 impl Shrinker<'_> {
     /// Returns whether the search came to its end.
     pub(super) async fn shrink_patches(&mut self, stack: &Stack) -> Result<bool> {
-        let mut kept = stack.fix.clone();
-        // With no patch of the fix, the bug is known to show.
-        let mut tried = HashSet::from([Vec::new()]);
-        loop {
-            // Last first, since a later patch may build on an earlier one.
-            let less_one = (0..kept.len()).rev().map(|at| [&kept[..at], &kept[at + 1..]].concat());
-            // A patch may undo the harm of another, so that only both can go.
-            let smaller = subsets(stack.fix.len(), kept.len());
-            self.is_fewest = smaller.is_some();
-            let of_fix = |subset: Vec<usize>| subset.iter().map(|at| stack.fix[*at]).collect();
-            let mut untried = less_one.chain(smaller.into_iter().flatten().map(of_fix));
-            let Some(subset) = untried.find(|subset| !tried.contains(subset)) else {
-                return Ok(true);
-            };
-            if self.is_out_of_time() {
-                self.is_fewest = false;
-                return Ok(false);
-            }
-            tried.insert(subset.clone());
+        let mut minimiser = Minimiser::new(self.deadline);
+        let test = async |_: &Vec<usize>, cut: Cut<Vec<usize>>| {
+            let subset = cut.candidate;
             let document = stack.cut(&self.best, &subset);
             let scenario = self.drafts.load(&document)??;
             let label = fix_patches(&scenario, self.chosen).join(", ");
@@ -126,15 +121,18 @@ impl Shrinker<'_> {
                 let cured = stack.cure(&self.drafts, &document, &subset)?;
                 control_failure = self.trials.control_failure(&cured).await?;
             }
-            match control_failure {
-                Some(why) => self.note(format!("with {label}: {why}")),
-                None => {
-                    self.note(format!("with {label}: fixed"));
-                    self.save(self.drafts.tidy(document.clone())?)?;
-                    (self.best, kept) = (document, subset);
-                }
+            if let Some(why) = control_failure {
+                self.note(format!("with {label}: {why}"));
+                return Ok(Tried::Passes);
             }
-        }
+            self.note(format!("with {label}: fixed"));
+            self.save(self.drafts.tidy(document.clone())?)?;
+            self.best = document;
+            Ok(Tried::Fails(subset))
+        };
+        let kept = minimiser.run(stack.fix.clone(), |kept| stack.smaller_than(kept), test).await?;
+        self.is_fewest = subsets(stack.fix.len(), kept.len()).is_some();
+        Ok(kept.len() == 1 || !minimiser.is_out_of_time())
     }
 }
 

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use reprolab_core::judge::{VariantResult, Verdict};
-use reprolab_core::stats::{rounds_to_clear, trials_to_rule_out};
+use reprolab_core::stats::rounds_to_clear;
 use reprolab_core::util::text::plural;
+use reprolab_search::minimise;
 
 use super::Refusal;
 use super::reuse::ReusedEngine;
@@ -64,9 +65,8 @@ impl Trials {
                 dir => shown = dir,
             }
         };
-        // One more miss is assumed, since a few runs often overstate a rate.
-        let rate = f64::from(hits) / f64::from(runs + 1);
-        let attempts = if is_steady { 1 } else { trials_to_rule_out(rate).min(MAX_RUNS) };
+        // A failure that spared some rounds could have spared a whole run.
+        let attempts = minimise::attempts(hits, if is_steady { runs } else { runs.max(hits + 1) });
         runner.progress.note(format!(
             "the failure showed in {hits} of {runs} runs, so each cut gets {}",
             plural(attempts, "run")

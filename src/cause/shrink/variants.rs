@@ -1,7 +1,7 @@
 //! Which variants a shrink is about.
 
 use reprolab_core::error::InputError;
-use reprolab_core::scenario::{FilePath, Plan, Scenario};
+use reprolab_core::scenario::{Plan, Scenario};
 use reprolab_core::util::text::suggest;
 
 use crate::cause::ChosenVariant;
@@ -17,8 +17,9 @@ pub struct ShrinkVariants {
     pub control: Option<String>,
 }
 
-pub fn added<'a>(control: &'a Plan, failing: &'a Plan) -> impl Iterator<Item = &'a FilePath> {
-    control.patches.iter().filter(|patch| !failing.patches.contains(patch))
+/// The control's patches that the failing variant lacks, each with its index.
+pub fn added<'a, P: PartialEq>(control: &'a [P], failing: &[P]) -> Vec<(usize, &'a P)> {
+    control.iter().enumerate().filter(|(_, patch)| !failing.contains(patch)).collect()
 }
 
 impl ShrinkVariants {
@@ -45,7 +46,7 @@ impl ShrinkVariants {
         };
         let controls = scenario.variants.iter().filter(may_control).filter(|_| !request.no_control);
         let control = if request.patches {
-            let fixes = controls.filter(|plan| added(plan, failing).next().is_some());
+            let fixes = controls.filter(|plan| !added(&plan.patches, &failing.patches).is_empty());
             fixes.max_by_key(|plan| {
                 (plan.source == failing.source, plan.model == failing.model, plan.patches.len())
             })

@@ -52,6 +52,25 @@ checks:
 }
 
 #[test]
+fn a_check_of_every_request_stays_and_protects_their_prompts() {
+    let project = Project::new();
+    let yaml = r#"
+lab: scripted
+variants:
+  rude: {expect: {fails: [polite]}}
+steps:
+  - send: {kind: {prompt: Hi}, curt: {prompt: How are you, body: {say: Go away}}}
+checks:
+  polite: {request: "*", matches: Hello}
+"#;
+    shrink(&project, yaml, &[]).exits(0);
+    let small = output(&project);
+    assert_eq!(small["checks"], json!({"polite": {"request": "*", "matches": "Hello"}}));
+    let curt = json!({"prompt": "How are you", "body": {"say": "Go away"}});
+    assert_eq!(small["steps"], json!([{"send": {"curt": curt}}]));
+}
+
+#[test]
 fn a_cut_that_fails_only_on_a_used_engine_is_taken_back() {
     let project = Project::new();
     let yaml = r#"
@@ -140,7 +159,7 @@ fn with_patches() -> Project {
 }
 
 #[test]
-fn a_fix_must_mend_the_failing_variant_and_not_just_the_control() {
+fn a_fix_must_cure_the_failing_variant_and_not_just_the_control() {
     let yaml = r#"
 lab: {api: openai, serve: [unused]}
 source: {path: engine}

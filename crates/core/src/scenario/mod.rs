@@ -39,9 +39,7 @@ pub use edit::with_edited_checks;
 pub use expect::Expect;
 pub use lab::{Argv, Env, Image, Lab, RuntimeKind, Tools};
 pub use limits::{Limits, Timeouts};
-#[cfg(test)]
-pub use load::resolve;
-pub use load::{Setting, load};
+pub use load::{Setting, load, resolve};
 pub use model::Model;
 pub use plan::{Plan, Scenario};
 pub use request::{After, Body, Prompt, Request};

@@ -2,6 +2,8 @@
 //!
 //! A list of cuts is ordered boldest first, and that order defines what "simpler" means.
 
+pub mod scenario;
+
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::time::Instant;

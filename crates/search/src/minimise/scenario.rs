@@ -1,5 +1,7 @@
 //! The ways to make a scenario smaller, boldest first.
 
+pub mod edit;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
@@ -8,7 +10,8 @@ use reprolab_core::dialect::SCHEMA_PLACES;
 use reprolab_core::util::text::{clip, plural};
 use serde_json::{Value, json};
 
-use super::edit::{child, drop_dangling_refs, is_empty, keys, remove};
+use self::edit::{child, drop_dangling_refs, is_empty, keys, remove};
+use super::{Cut, Cuts, Removed, chunks};
 
 /// A long list is cut in parts no smaller than this share of it.
 const FINEST_TEXT_SHARE: usize = 8;
@@ -23,30 +26,40 @@ pub enum Stage {
     Engine,
 }
 
-pub struct Cut {
-    pub label: String,
-    /// What it takes away, by names that outlast other cuts.
-    takes: BTreeSet<String>,
-    /// What it leaves of a number.
-    leaves: u64,
+/// The smaller documents of one stage. The content of `protected` requests stays as it is.
+pub fn cuts<'a>(
+    document: &'a Value,
+    stage: Stage,
+    variant: &str,
+    protected: &BTreeSet<String>,
+) -> Cuts<'a, Value> {
+    let parts = Parts { document };
+    let changes = match stage {
+        Stage::Load => parts.load(),
+        Stage::Content => (parts.requests().into_iter())
+            .filter(|(name, _)| !protected.contains(name))
+            .flat_map(|(name, place)| parts.content(&name, &place))
+            .collect(),
+        Stage::Engine => parts.engine(variant),
+    };
+    Box::new(changes.into_iter().map(|change| change.apply(document)))
+}
+
+/// A cut before it is applied, which saves copying the document for cuts that are never tried.
+struct Change {
+    label: String,
+    removes: Removed,
     edits: Vec<Edit>,
 }
 
-#[derive(Clone)]
 enum Edit {
     Remove(String),
     Set(String, Value),
 }
 
-impl Cut {
-    /// Whether it removes all that `other` does. If `other` lost the failure, this one need not be
-    /// tried.
-    pub fn goes_as_far_as(&self, other: &Cut) -> bool {
-        self.takes.is_superset(&other.takes) && self.leaves <= other.leaves
-    }
-
-    pub fn apply(&self, document: &Value) -> Value {
-        let mut document = document.clone();
+impl Change {
+    fn apply(self, original: &Value) -> Cut<Value> {
+        let mut document = original.clone();
         // Backwards, so that a removal doesn't move the items that are still to go.
         for edit in self.edits.iter().rev() {
             match edit {
@@ -58,33 +71,19 @@ impl Cut {
                 }
             }
         }
-        drop_dangling_refs(&mut document);
-        document
+        drop_dangling_refs(&mut document, original);
+        Cut { candidate: document, label: self.label, removes: self.removes }
     }
 }
 
 /// One thing that can go: its name, and its places.
 type Removable = (String, Vec<String>);
 
-pub struct Cuts<'a> {
-    pub document: &'a Value,
-    pub variant: &'a str,
-    /// Requests whose content must stay as it is.
-    pub protected: &'a BTreeSet<String>,
+struct Parts<'a> {
+    document: &'a Value,
 }
 
-impl Cuts<'_> {
-    pub fn of(&self, stage: Stage) -> Vec<Cut> {
-        match stage {
-            Stage::Load => self.load(),
-            Stage::Content => (self.requests().into_iter())
-                .filter(|(name, _)| !self.protected.contains(name))
-                .flat_map(|(name, place)| self.content(&name, &place))
-                .collect(),
-            Stage::Engine => self.engine(),
-        }
-    }
-
+impl Parts<'_> {
     fn at(&self, place: &str) -> &Value {
         self.document.pointer(place).unwrap_or_default()
     }
@@ -102,7 +101,7 @@ impl Cuts<'_> {
         self.items("/steps").into_iter().flat_map(of_step).collect()
     }
 
-    fn load(&self) -> Vec<Cut> {
+    fn load(&self) -> Vec<Change> {
         let mut parts = Vec::new();
         for (place, step) in self.items("/steps") {
             let send = child(&place, "send");
@@ -134,7 +133,7 @@ impl Cuts<'_> {
         cuts
     }
 
-    fn content(&self, name: &str, request: &str) -> Vec<Cut> {
+    fn content(&self, name: &str, request: &str) -> Vec<Change> {
         let mut cuts = Vec::new();
         let place = format!("{request}/prompt/tokens");
         let tokens = self.at(&place).as_u64().unwrap_or(0);
@@ -161,7 +160,7 @@ impl Cuts<'_> {
         cuts
     }
 
-    fn words(&self, what: &str, place: &str) -> Vec<Cut> {
+    fn words(&self, what: &str, place: &str) -> Vec<Change> {
         // A template is one word, and so is each piece of a run without spaces.
         static WORD: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"(?s)\s*(?:\{\{.*?\}\}|[^\s{]{1,20}|\{)").expect("valid"));
@@ -173,10 +172,12 @@ impl Cuts<'_> {
         let cut = |chunk: std::ops::Range<usize>| {
             let left = [&words[..chunk.start], &words[chunk.end..]].concat().concat();
             let gone = words[chunk].concat();
-            Cut {
+            Change {
                 label: format!("drop {:?} from {what}", clip(gone.trim(), 30)),
-                takes: BTreeSet::from([format!("{what}: {}", gone.trim())]),
-                leaves: 0,
+                removes: Removed {
+                    parts: BTreeSet::from([format!("{what}: {}", gone.trim())]),
+                    leaves: 0,
+                },
                 edits: vec![Edit::Set(place.into(), left.trim_start().into())],
             }
         };
@@ -184,7 +185,7 @@ impl Cuts<'_> {
     }
 
     /// `inner` is the path from the request's whole schema to the one at `place`.
-    fn schema(&self, name: &str, inner: &str, place: &str, cuts: &mut Vec<Cut>) {
+    fn schema(&self, name: &str, inner: &str, place: &str, cuts: &mut Vec<Change>) {
         let schema = self.at(place);
         let what =
             format!("the schema of {name}{}{inner}", if inner.is_empty() { "" } else { " at " });
@@ -226,9 +227,9 @@ impl Cuts<'_> {
         }
     }
 
-    fn engine(&self) -> Vec<Cut> {
+    fn engine(&self, variant: &str) -> Vec<Change> {
         let mut parts: Vec<Removable> = Vec::new();
-        let owners = [String::new(), child("/variants", self.variant)];
+        let owners = [String::new(), child("/variants", variant)];
         for owner in &owners {
             // A flag goes with its values.
             for (index, (place, arg)) in self.items(&child(owner, "args")).into_iter().enumerate() {
@@ -253,15 +254,7 @@ impl Cuts<'_> {
     }
 }
 
-/// All of a list, then its halves, its quarters and so on down to single items.
-fn chunks(length: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
-    let sizes = std::iter::successors((length > 0).then_some(length), |size| {
-        (*size > 1).then(|| size.div_ceil(2))
-    });
-    sizes.flat_map(move |size| (0..length).step_by(size).map(move |at| at..length.min(at + size)))
-}
-
-fn removals(from: &str, parts: &[Removable]) -> Vec<Cut> {
+fn removals(from: &str, parts: &[Removable]) -> Vec<Change> {
     // Parts that are written alike still need names of their own.
     let mut seen = HashMap::new();
     let mut distinct = |(name, places): &Removable| {
@@ -272,7 +265,7 @@ fn removals(from: &str, parts: &[Removable]) -> Vec<Cut> {
     chunks(parts.len()).map(|chunk| removal(from, &parts[chunk])).collect()
 }
 
-fn removal(from: &str, parts: &[Removable]) -> Cut {
+fn removal(from: &str, parts: &[Removable]) -> Change {
     let names: Vec<_> = parts.iter().take(3).map(|(name, _)| clip(name, 30)).collect();
     let mut label = format!("drop {}", names.join(", "));
     if parts.len() > names.len() {
@@ -285,21 +278,22 @@ fn removal(from: &str, parts: &[Removable]) -> Cut {
     places.sort_by_key(|place| {
         place.split('/').map(|key| (key.len(), key.to_owned())).collect::<Vec<_>>()
     });
-    Cut {
+    Change {
         label,
-        takes: parts.iter().map(|(name, _)| format!("{from}: {name}")).collect(),
-        leaves: 0,
+        removes: Removed {
+            parts: parts.iter().map(|(name, _)| format!("{from}: {name}")).collect(),
+            leaves: 0,
+        },
         edits: places.into_iter().cloned().map(Edit::Remove).collect(),
     }
 }
 
-fn lower(what: &str, place: &str, now: u64, targets: &[u64]) -> Vec<Cut> {
+fn lower(what: &str, place: &str, now: u64, targets: &[u64]) -> Vec<Change> {
     let targets: BTreeSet<u64> =
         targets.iter().copied().filter(|to| (1..now).contains(to)).collect();
-    let cut = |target: u64| Cut {
+    let cut = |target: u64| Change {
         label: format!("lower {what} to {target}"),
-        takes: BTreeSet::from([what.to_owned()]),
-        leaves: target,
+        removes: Removed { parts: BTreeSet::from([what.to_owned()]), leaves: target },
         edits: vec![Edit::Set(place.into(), target.into())],
     };
     targets.into_iter().map(cut).collect()
@@ -310,11 +304,12 @@ mod tests {
     use super::*;
 
     /// Cuts for as long as `fails` holds.
-    fn least(mut document: Value, stage: Stage, fails: impl Fn(&Value) -> bool) -> Value {
+    fn smallest(mut document: Value, stage: Stage, fails: impl Fn(&Value) -> bool) -> Value {
         loop {
-            let cuts = Cuts { document: &document, variant: "v", protected: &BTreeSet::new() };
-            match cuts.of(stage).iter().map(|cut| cut.apply(&document)).find(&fails) {
-                Some(smaller) => document = smaller,
+            let smaller =
+                cuts(&document, stage, "v", &BTreeSet::new()).find(|cut| fails(&cut.candidate));
+            match smaller {
+                Some(cut) => document = cut.candidate,
                 None => return document,
             }
         }
@@ -344,7 +339,7 @@ mod tests {
             "steps": [{"send": {"b": {"count": 5}}}],
             "checks": {"any": {"any_of": [{"request": "b"}]}},
         });
-        assert_eq!(least(document, Stage::Load, needs_five_copies), expected);
+        assert_eq!(smallest(document, Stage::Load, needs_five_copies), expected);
     }
 
     #[test]
@@ -359,7 +354,7 @@ mod tests {
         };
         let expected = json!({"properties": {"id": {"pattern": "^x$"}}, "required": ["id"]});
         assert_eq!(
-            least(sending(json!({"schema": schema})), Stage::Content, fails),
+            smallest(sending(json!({"schema": schema})), Stage::Content, fails),
             sending(json!({"schema": expected}))
         );
     }
@@ -369,7 +364,7 @@ mod tests {
         let long = format!("{} at {{{{ port }}}} {}", "很".repeat(300), "word ".repeat(300));
         let fails = |document: &Value| document.to_string().contains("port");
         assert_eq!(
-            least(sending(json!({"prompt": long})), Stage::Content, fails),
+            smallest(sending(json!({"prompt": long})), Stage::Content, fails),
             sending(json!({"prompt": "{{ port }}"}))
         );
     }
@@ -381,6 +376,6 @@ mod tests {
             document["args"].to_string().contains("--seed") && document["env"]["B"] == 2
         };
         let expected = json!({"args": ["--seed", -1], "env": {"B": 2}});
-        assert_eq!(least(document, Stage::Engine, fails), expected);
+        assert_eq!(smallest(document, Stage::Engine, fails), expected);
     }
 }
