@@ -2,6 +2,7 @@
 
 pub mod digest;
 pub mod files;
+pub mod formats;
 pub mod json;
 pub mod keys;
 pub mod locks;
