@@ -5,7 +5,6 @@ use reprolab_core::error::LabError;
 use reprolab_core::scenario::RuntimeKind::{self, Docker, Process};
 use reprolab_core::scenario::Source;
 use reprolab_core::scenario::{Image, Plan, Tools};
-use reprolab_core::util::files;
 use reprolab_engine::runtime::Preferences;
 use reprolab_engine::runtime::devices::{Access, Pool, host_has_any};
 use serde::Serialize;
@@ -113,14 +112,12 @@ fn for_programs(plan: &Plan, runtime: RuntimeKind, survey: &Survey) -> Vec<LabEr
         .chain(&plan.tools)
         .chain(converters.filter_map(|convert| convert.tools.as_ref()))
         .collect();
-    // With no conda program, packages are installed by a library from pip.
-    let has_conda =
-        ["micromamba", "mamba", "conda"].iter().any(|name| files::which(name).is_some());
+    // conda packages are installed by a library from pip.
     let uses_conda =
         plan.conda_spec().is_some() || tools.iter().any(|tools| !tools.conda.is_empty());
     let uses_pip = matches!(plan.source, Some(Source::Pypi { .. }))
         || tools.iter().any(|tools| !tools.pip.is_empty())
-        || (uses_conda && !has_conda);
+        || uses_conda;
     let is_needed = |program| match program {
         Program::Compiler => is_built && plan.lab.build.is_some() && runtime == Process,
         Program::Python => {

@@ -202,10 +202,10 @@ async fn docker(base: &str) -> Result<Docker, LabError> {
                 format!("{problem}: permission denied"),
                 "run `sudo usermod -aG docker $USER`, and log in again",
             ),
-            None if files::which("dockerd").is_some() => {
+            None if which::which("dockerd").is_ok() => {
                 LabError::new(problem, "run `sudo systemctl start docker`, or set DOCKER_HOST")
             }
-            None if files::which("podman").is_some() => {
+            None if which::which("podman").is_ok() => {
                 LabError::new(problem, "run `systemctl --user start podman.socket`")
             }
             None => LabError::new(problem, "run `sudo apt install docker.io`, or set DOCKER_HOST"),

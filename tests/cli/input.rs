@@ -53,10 +53,9 @@ fn every_way_to_save_a_file_gives_the_same_plan() {
     let expected = check(&project, CLEAN, &[]).exits(0).json();
     let (crlf, marked) = (CLEAN.replace('\n', "\r\n"), format!("\u{feff}{CLEAN}"));
     let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
-    let saved: [Vec<u8>; 11] = [
+    let saved: [Vec<u8>; 10] = [
         utf16(&format!("\u{feff}{crlf}"), u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
         crlf.into(),
         marked.into(),
         CLEAN.replace('\n', "\r").into(),
@@ -72,6 +71,7 @@ fn every_way_to_save_a_file_gives_the_same_plan() {
     check(&project, b"lab: scripted\nabout: Gr\xfc\xdfe\n", &[])
         .exits(2)
         .says("line 2 is not UTF-8");
+    check(&project, utf16(CLEAN, u16::to_le_bytes), &[]).exits(2).says("no byte-order mark");
     check(&project, "# nothing\n", &[]).exits(2).says("the file is empty");
     check(&project, format!("```yaml\n{CLEAN}```\n"), &[]).exits(2).says("remove the ``` lines");
 }

@@ -243,12 +243,10 @@ impl PathRebaser<'_> {
     }
 }
 
+/// Folders that share only the root are not moved together, so such a path stays absolute.
 fn relative(path: &Path, from: &Path) -> PathBuf {
-    let shared = std::iter::zip(path, from).take_while(|(a, b)| a == b).count();
-    if shared <= 1 {
-        return path.to_owned();
-    }
-    from.iter().skip(shared).map(|_| "..".as_ref()).chain(path.iter().skip(shared)).collect()
+    let is_near = path.iter().take(2).eq(from.iter().take(2));
+    pathdiff::diff_paths(path, from).filter(|_| is_near).unwrap_or_else(|| path.to_owned())
 }
 
 /// Writes out each variant's matrix cell and `--set` values, and drops what only others run.

@@ -46,15 +46,8 @@ pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) ->
 
 /// A command as one would type it.
 pub fn shell_line(argv: &[String]) -> String {
-    let quote = |word: &String| {
-        let plain = |c: char| c.is_ascii_alphanumeric() || "-_./=:,+@%".contains(c);
-        if !word.is_empty() && word.chars().all(plain) {
-            word.clone()
-        } else {
-            format!("'{}'", word.replace('\'', r"'\''"))
-        }
-    };
-    argv.iter().map(quote).collect::<Vec<_>>().join(" ")
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    quoter.join(argv.iter().map(String::as_str)).expect("only a NUL is ever refused")
 }
 
 pub fn bytes(count: u64) -> String {
@@ -66,21 +59,14 @@ pub fn plural(count: impl TryInto<u64>, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Text as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, any line ends.
+/// Text as editors save it: UTF-8 unless a byte-order mark says UTF-16, with any line ends.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        let text = String::from_utf16(&units).ok().filter(|_| rest.is_empty());
-        text.ok_or_else(|| "it is damaged UTF-16".to_owned())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=127, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => std::str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
-            format!("line {line} is not UTF-8")
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    if text.chars().take(2).any(|c| c == '\0') {
+        return Err("it starts with zero bytes, as UTF-16 with no byte-order mark does".into());
+    } else if is_damaged {
+        let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        return Err(format!("line {} is not {}", before.split('\n').count(), encoding.name()));
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -18,38 +18,14 @@ pub async fn create(jobs: &JobRunner, prefix: &Path, specs: &[String]) -> Result
     let packages = files::cache_dir().join("conda-packages");
     // Two installers in one package cache can see each other's half-unpacked files.
     let _lock = cache::lock(&jobs.progress, &packages).await?;
-    let (target, failed) = (prefix.to_string_lossy(), || {
-        format!("can't install {} from conda-forge", specs.join(" "))
-    });
-    let specs = specs.iter().map(String::as_str);
-    let Some(program) =
-        ["micromamba", "mamba", "conda"].into_iter().find(|name| files::which(name).is_some())
-    else {
-        let install = async |dir: &Path| pip::install(jobs, &[RATTLER_PACKAGE.into()], dir).await;
-        let key = digest::of_bytes(RATTLER_PACKAGE);
-        let library = cache::entry(&jobs.progress, "tools", &key, install).await?;
-        let job = Job::of(
-            ["python3", "-c", RATTLER, &target, &packages.to_string_lossy()]
-                .map(str::to_owned)
-                .into_iter()
-                .chain(specs.map(str::to_owned)),
-        );
-        return jobs
-            .run(&job.with("PYTHONPATH", library.dir.join("pip")))
-            .await
-            .map(drop)
-            .with_context(failed);
-    };
-    std::fs::remove_dir(prefix)?;
-    let mut create = vec![
-        program, "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge",
-        "--prefix", &target,
-    ];
-    // With hard links, damage to an entry would reach the package that it is made again from.
-    create.push(if program == "conda" { "--copy" } else { "--always-copy" });
-    let job = Job::of(create.into_iter().chain(specs))
-        .with("CONDA_PKGS_DIRS", &packages)
-        .with("CONDA_REGISTER_ENVS", "false");
+    let install = async |dir: &Path| pip::install(jobs, &[RATTLER_PACKAGE.into()], dir).await;
+    let key = digest::of_bytes(RATTLER_PACKAGE);
+    let library = cache::entry(&jobs.progress, "tools", &key, install).await?;
+    let command =
+        ["python3", "-c", RATTLER, &prefix.to_string_lossy(), &packages.to_string_lossy()];
+    let job = Job::of(command.into_iter().chain(specs.iter().map(String::as_str)))
+        .with("PYTHONPATH", library.dir.join("pip"));
+    let failed = || format!("can't install {} from conda-forge", specs.join(" "));
     jobs.run(&job).await.map(drop).with_context(failed)
 }
 

@@ -39,11 +39,15 @@ fn read_diff(patch: &Path) -> Result<Vec<u8>> {
     let resaved = bytes
         .split(|byte| *byte == b'\n')
         .any(|line| line.starts_with(b"@@ ") && line.ends_with(b"@@\r"))
-        || memchr::memchr_iter(b'\n', &bytes).all(|at| at > 0 && bytes[at - 1] == b'\r')
-        || bytes.starts_with(b"\xef\xbb\xbf")
-        || bytes.iter().take(4).any(|byte| *byte == 0);
+        || memchr::memchr_iter(b'\n', &bytes).all(|at| at > 0 && bytes[at - 1] == b'\r');
+    let is_reencoded =
+        bytes.starts_with(b"\xef\xbb\xbf") || bytes.iter().take(4).any(|byte| *byte == 0);
     let mut bytes = match reprolab_core::util::text::decode(&bytes) {
-        Ok(text) if resaved => text.into_bytes(),
+        Ok(text) if resaved || is_reencoded => text.into_bytes(),
+        Err(problem) if is_reencoded => {
+            anyhow::bail!("{}: {problem}; save it as UTF-8", patch.display())
+        }
+        // A diff of files in another encoding is applied byte for byte.
         _ => bytes,
     };
     if !bytes.ends_with(b"\n") {

@@ -9,11 +9,14 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use zbus::blocking::connection::Builder;
+use zbus::zvariant::Value;
 
 use super::Cgroup;
 
 const LEAF: &str = "reprolab-supervisor";
 const CONTROLLERS: [&str; 4] = ["memory", "cpu", "cpuset", "pids"];
+const SYSTEMD_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A cgroup of someone else's that this process has subdivided. systemd removes a scope by itself.
 static BORROWED: OnceLock<PathBuf> = OnceLock::new();
@@ -75,27 +78,10 @@ fn is_delegated(dir: &Path) -> bool {
 
 /// What `systemd-run --scope` does, for a process that is already running.
 fn enter_systemd_scope() -> Result<PathBuf> {
-    let pid = std::process::id().to_string();
-    let unit = format!("reprolab-{pid}-{:08x}.scope", fastrand::u32(..));
-    let mut busctl = std::process::Command::new("busctl");
-    // Under cron or `su`, a user's manager may be running although nothing points to it.
-    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
-        busctl.env("XDG_RUNTIME_DIR", format!("/run/user/{}", nix::unistd::geteuid()));
-    }
-    let output = busctl
-        .arg(if is_root() { "--system" } else { "--user" })
-        .args(["call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1"])
-        .args(["org.freedesktop.systemd1.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))"])
-        .args([&unit, "fail", "3"])
-        .args(["PIDs", "au", "1", &pid])
-        // This also keeps systemd from stopping the whole scope at an engine's OOM kill.
-        .args(["Delegate", "b", "true"])
-        .args(["CollectMode", "s", "inactive-or-failed", "0"])
-        .output()
-        .context("can't run busctl")?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    let unit = format!("reprolab-{}-{:08x}.scope", std::process::id(), fastrand::u32(..));
+    request_scope(&unit)?;
     let began = Instant::now();
-    while began.elapsed() < Duration::from_secs(30) {
+    while began.elapsed() < SYSTEMD_TIMEOUT {
         let now =
             Cgroup::of_process("self").and_then(|cgroup| Some(cgroup.dir("memory")?.to_owned()));
         if let Some(scope) = now.filter(|dir| dir.ends_with(&unit)) {
@@ -104,6 +90,26 @@ fn enter_systemd_scope() -> Result<PathBuf> {
         std::thread::sleep(Duration::from_millis(5));
     }
     bail!("{unit} did not start")
+}
+
+fn request_scope(unit: &str) -> zbus::Result<()> {
+    let bus = if is_root() { Builder::system() } else { Builder::session() };
+    let bus = bus?.method_timeout(SYSTEMD_TIMEOUT).build()?;
+    let properties = vec![
+        ("PIDs", Value::from(vec![std::process::id()])),
+        // This also keeps systemd from stopping the whole scope at an engine's OOM kill.
+        ("Delegate", true.into()),
+        ("CollectMode", "inactive-or-failed".into()),
+    ];
+    let other_units: Vec<(&str, Vec<(&str, Value)>)> = Vec::new();
+    bus.call_method(
+        Some("org.freedesktop.systemd1"),
+        "/org/freedesktop/systemd1",
+        Some("org.freedesktop.systemd1.Manager"),
+        "StartTransientUnit",
+        &(unit, "fail", properties, other_units),
+    )
+    .map(drop)
 }
 
 /// Uses the cgroup that this process was started in, and puts it back as it was at exit.
