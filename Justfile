@@ -27,10 +27,6 @@ labs: setup
 fuzz seconds="180":
     scripts/fuzz.sh {{ quote(seconds) }}
 
-# Gate a candidate against the previous build, as in: just release-suite '{git: ../llama.cpp, rev: b9222}' '{path: ../llama.cpp}'
-release-suite previous candidate:
-    cargo run -- run scenarios/release --set {{ quote("previous=" + previous) }} --set {{ quote("candidate=" + candidate) }}
-
 # Measure speed and memory; name some to run only those
 bench *names:
     cargo build --release --locked

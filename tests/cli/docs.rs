@@ -129,7 +129,7 @@ fn every_shipped_scenario_is_valid_and_embedded() {
     let project = Project::new();
     project.reprolab(&["check", &repository("scenarios")]).exits(0);
     project
-        .reprolab(&["check", "patched-mixed-load", "release"])
+        .reprolab(&["check", "patched-mixed-load", "workloads"])
         .exits(0)
         .says("drop-grammar.patch");
     project

@@ -66,7 +66,7 @@ fn every_name_that_list_prints_can_be_checked_and_extended() {
     let names: Vec<&str> = names.iter().map(|name| name.as_str().unwrap()).collect();
     let checked = project.reprolab(&[&["check", "--json"], &names[..]].concat()).exits(0).json();
     assert_eq!(found(&checked, "$.scenarios[*].name"), names);
-    for name in ["release-schemas", "zero-tokens", "release/speed"] {
+    for name in ["workload-schemas", "zero-tokens", "workloads/streaming"] {
         project.write("s.yaml", format!("extends: {name}"));
         project.reprolab(&["check", "s.yaml"]).exits(0);
     }

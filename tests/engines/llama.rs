@@ -110,46 +110,14 @@ fn drift_under_load_raises_no_alarm() {
         .verdicts(&["regressed"]);
 }
 
-/// The bound on speed is left to `just release-suite`: it needs an idle machine.
 #[test]
 #[ignore = "takes minutes; run with `just labs`"]
-fn the_release_suite_passes_a_healthy_candidate_and_stops_a_broken_one() {
-    let project = Project::with_shared_cache();
-    for part in ["mixed-load", "schemas", "streaming", "cancellation", "memory-growth"] {
-        if part != "memory-growth" || !lacks_root() {
-            run(
-                &project,
-                &format!("release/{part}"),
-                &["--runtime", "process", "--variant", "candidate"],
-            )
-            .verdicts(&["clean"]);
-        }
-    }
-    let broken = ["--runtime", "process", "--set", "candidate={conda: llama.cpp=7700}"];
-    run(&project, "release/streaming", &broken)
-        .verdicts(&["clean", "regressed"])
+fn the_workloads_pass_a_healthy_engine_and_stop_a_broken_one() {
+    as_processes("workloads", &["clean"; 4]);
+    let broken = ["--runtime", "process", "--set", "release=7700"];
+    run(&Project::with_shared_cache(), "workloads/streaming", &broken)
+        .verdicts(&["regressed"])
         .says("counts-tokens");
-}
-
-#[test]
-#[ignore = "takes minutes; run with `just labs`"]
-fn the_speed_gate_does_not_pass_builds_that_are_unlike() {
-    let project = Project::with_shared_cache();
-    // The lab's own source, as the other tests build it. With no bound on speed, nothing is timed.
-    let yaml = format!(
-        "extends: {}
-vars: {{opt: -O0}}
-variants: {{candidate: {{source: null}}}}
-steps: [{{send: {{story: {{prompt: Hi, body: {{max_tokens: 2}}}}}}}}]
-checks: {{keeps-its-speed: null}}",
-        repository("scenarios/release/speed/scenario.yaml")
-    );
-    project
-        .run_with(&yaml, &["--runtime", "process"])
-        .verdicts(&["clean", "inconclusive"])
-        .says("the trigger `built-alike` never held: differs from `previous`");
-    let packages = yaml.replace("source: null", "about: A package too");
-    project.run_with(&packages, &["--runtime", "process"]).verdicts(&["clean", "clean"]);
 }
 
 #[test]

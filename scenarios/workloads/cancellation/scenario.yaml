@@ -1,5 +1,5 @@
-extends: ../builds.yaml
-name: release-cancellation
+extends: ../engine.yaml
+name: workload-cancellation
 about: A client that goes away frees its slot, and the next request is served as usual.
 steps:
   - name: leave

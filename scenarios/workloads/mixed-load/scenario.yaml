@@ -1,5 +1,5 @@
-extends: ../builds.yaml
-name: release-mixed-load
+extends: ../engine.yaml
+name: workload-mixed-load
 about: A chunked long prompt, a json_schema request and plain requests leave each other alone.
 steps:
   - name: mixed

@@ -1,5 +1,5 @@
-extends: ../builds.yaml
-name: release-streaming
+extends: ../engine.yaml
+name: workload-streaming
 about: Streams are whole and well formed, count their tokens, and say what a whole reply says.
 steps:
   - name: streams

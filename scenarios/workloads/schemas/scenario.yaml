@@ -1,5 +1,5 @@
-extends: ../builds.yaml
-name: release-schemas
+extends: ../engine.yaml
+name: workload-schemas
 about: Replies follow their schemas, with nesting, references, unions and bounds.
 steps:
   - name: schemas
