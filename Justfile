@@ -21,7 +21,7 @@ lint:
 # Run what takes too long for CI: ASan, OpenVINO, vLLM, source builds in Docker, and the slow tests
 labs: setup
     cargo run -- run scenarios/mrope-pos-overread-asan --runtime process
-    cargo test --locked --no-fail-fast --test engines -- --ignored
+    cargo test --locked --workspace --no-fail-fast --test engines -- --ignored
 
 # Fuzz each parser for so many seconds; needs `cargo install --locked cargo-fuzz`
 fuzz seconds="180":

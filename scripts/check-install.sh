@@ -1,20 +1,21 @@
 #!/usr/bin/env bash
-# Makes the wheel from the packaged crate, installs it, and runs the main jobs outside the checkout.
+# Makes the wheel from a copy of the tracked files, installs it, and runs the main jobs outside the checkout.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 target=${CARGO_TARGET_DIR:-$PWD/target}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-cargo package --quiet --locked --no-verify --allow-dirty --target-dir "$scratch"
+mkdir "$scratch/source"
+# With new modification times, Cargo takes nothing that the checkout compiled for the copy's.
+git ls-files -z | tar --null --files-from - --create | tar --extract --touch -C "$scratch/source"
 cd "$scratch"
-tar -xf package/reprolab-*.crate
 python3 -m venv venv
 venv/bin/pip install --quiet maturin==1.17.1
 # A debug build in the checkout's target folder reuses the compiled dependencies.
-(cd reprolab-*/ && CARGO_INCREMENTAL=0 ../venv/bin/maturin build --quiet --target-dir "$target" --out ../dist)
+(cd source && CARGO_INCREMENTAL=0 ../venv/bin/maturin build --quiet --target-dir "$target" --out ../dist)
 # That build took the place of the checkout's own binary.
-rm -rf "$target/debug/reprolab" reprolab-*/
+rm -rf "$target/debug/reprolab" source
 venv/bin/pip install --quiet --no-index dist/*.whl
 
 # Exit 1 means that it found something.

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-tests=(cargo test --locked --no-fail-fast --lib --test cli --test engines)
+tests=(cargo test --locked --workspace --no-fail-fast --lib --test cli --test engines)
 # Setting up mostly waits, so the tests compile beside it. If they can't yet, they do so below.
 "${tests[@]}" --no-run --quiet &
 trap wait EXIT

@@ -54,7 +54,8 @@ pub fn start_tracing(verbosity: u8) {
         _ => Level::TRACE,
     };
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    // A target matches by its start, so this takes in `reprolab_core` and the other crates.
+    let own = Targets::new().with_target("reprolab", level);
     tracing_subscriber::registry().with(lines).with(own).init();
 }
 

@@ -3,6 +3,6 @@
 pub mod build;
 pub mod engine;
 pub mod runtime;
-pub mod stacks;
+mod stacks;
 pub mod trace;
 pub mod workload;

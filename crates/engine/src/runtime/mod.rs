@@ -5,7 +5,7 @@ pub mod cgroup;
 mod descendants;
 pub mod devices;
 pub mod docker;
-pub mod docker_api;
+pub(crate) mod docker_api;
 mod job;
 mod kill;
 pub mod lease;

@@ -7,5 +7,5 @@ pub mod html;
 pub mod junit;
 pub mod location;
 pub mod markdown;
-pub mod summary;
+pub(crate) mod summary;
 pub mod terminal;

@@ -3,13 +3,13 @@
 //! A sandbox is one container that idles, and engines and probes are executed in it. So its cgroup
 //! outlives a crash, its limits are read back before anything runs, and probes share its scope.
 
-pub mod claims;
+pub(crate) mod claims;
 mod container;
 mod exec;
 mod images;
 mod layer;
 mod modify;
-pub mod request;
+mod request;
 
 use std::path::Path;
 
