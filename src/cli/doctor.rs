@@ -8,7 +8,7 @@ use reprolab_evidence::report::terminal::table;
 
 use super::flags::RuntimeFlag;
 use super::{Outcome, output, remote, session};
-use crate::doctor::{self, Diagnosis, Finding, Fitness};
+use crate::doctor::{self, Diagnosis, Fitness, HostCheck};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,7 +68,7 @@ fn render(Diagnosis { host, findings, labs }: &Diagnosis) -> String {
     format!(
         "{}\n\n{}\n{}",
         style(printable(&title)).bold(),
-        table(&["", "host", "found"], findings.iter().flat_map(finding_rows)),
+        table(&["", "host", "found"], findings.iter().flat_map(check_rows)),
         table(&["", "to run", "runtime", "lacks"], labs.iter().flat_map(lab_rows))
     )
 }
@@ -81,7 +81,7 @@ fn hint(remedy: &str) -> String {
     style(format!("→ {}", printable(remedy))).dim().to_string()
 }
 
-fn finding_rows(finding: &Finding) -> Vec<Vec<String>> {
+fn check_rows(finding: &HostCheck) -> Vec<Vec<String>> {
     let first = vec![mark(finding.ok), finding.name.clone(), printable(&finding.detail)];
     let remedy =
         finding.remedy.iter().map(|remedy| vec![String::new(), String::new(), hint(remedy)]);

@@ -19,7 +19,7 @@ pub struct Args {
     /// A scenario. Its steps are traced, or a fixed text if it has none
     #[arg(value_name = "FILE")]
     path: PathBuf,
-    /// Two variants, or one to hold against itself [default: the first two]
+    /// Two variants, or one to compare with itself [default: the first two]
     #[arg(long, alias = "variant", value_name = "REFERENCE,SUSPECT", value_delimiter = ',')]
     variants: Vec<String>,
     /// Override a variable (repeatable)

@@ -67,7 +67,7 @@ enum Command {
     Judge(judge::Args),
     /// Remove what killed runs left behind, and show or prune the cache
     Clean(clean::Args),
-    /// Say what this host can run, what each lab lacks, and how to mend it
+    /// Say what this host can run, what each lab lacks, and how to fix it
     Doctor(doctor::Args),
     /// Write a starter scenario, or one from a pasted report
     New(new::Args),

@@ -8,11 +8,11 @@ use super::{Outcome, output};
 pub struct Args {
     /// The kind of file
     #[arg(value_enum, default_value = "scenario")]
-    kind: Kind,
+    kind: FileType,
 }
 
 #[derive(Clone, clap::ValueEnum)]
-enum Kind {
+enum FileType {
     Scenario,
     Lab,
     Model,
@@ -20,9 +20,9 @@ enum Kind {
 
 pub fn main(args: Args) -> Outcome {
     output::json(&match args.kind {
-        Kind::Scenario => json_schema::of_scenario(),
-        Kind::Lab => json_schema::of_lab(),
-        Kind::Model => json_schema::of_model(),
+        FileType::Scenario => json_schema::of_scenario(),
+        FileType::Lab => json_schema::of_lab(),
+        FileType::Model => json_schema::of_model(),
     })?;
     Ok(0)
 }

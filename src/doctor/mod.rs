@@ -1,4 +1,4 @@
-//! What this host can run, what each lab lacks, and how to mend it. Nothing is fetched or built.
+//! What this host can run, what each lab lacks, and how to fix it. Nothing is fetched or built.
 
 mod fitness;
 mod subject;
@@ -11,12 +11,12 @@ use reprolab_engine::runtime::Preferences;
 use serde::Serialize;
 
 pub use fitness::Fitness;
-pub use survey::Finding;
+pub use survey::HostCheck;
 
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub host: Host,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<HostCheck>,
     pub labs: Vec<Fitness>,
 }
 

@@ -23,14 +23,14 @@ use serde_json::json;
 use super::subject;
 
 #[derive(Serialize)]
-pub struct Finding {
+pub struct HostCheck {
     pub name: String,
     pub ok: bool,
     pub detail: String,
     pub remedy: Option<String>,
 }
 
-impl Finding {
+impl HostCheck {
     fn new(name: impl Into<String>, found: Result<String, LabError>) -> Self {
         let (detail, remedy) = match found {
             Ok(detail) => (detail, None),
@@ -110,37 +110,37 @@ impl Survey {
         Ok(Self { cache, programs: programs.into(), docker, limits })
     }
 
-    pub fn findings(&self) -> Vec<Finding> {
-        let mut findings = vec![Finding::new("cache", self.cache.clone())];
+    pub fn findings(&self) -> Vec<HostCheck> {
+        let mut findings = vec![HostCheck::new("cache", self.cache.clone())];
         findings.extend(
-            self.programs.iter().map(|(_, name, found)| Finding::new(*name, found.clone())),
+            self.programs.iter().map(|(_, name, found)| HostCheck::new(*name, found.clone())),
         );
         let docker = self.docker.as_ref().map_err(LabError::clone);
         findings.push(match Pod::this() {
-            // A pod needs no container engine, and what it lacks is mended in its image.
-            Some(pod) => Finding::new("pod's image", Ok(pod.image.clone())),
-            None => Finding::new("docker", docker.map(|docker| docker.daemon.title())),
+            // A pod needs no container engine, and what it lacks is fixed in its image.
+            Some(pod) => HostCheck::new("pod's image", Ok(pod.image.clone())),
+            None => HostCheck::new("docker", docker.map(|docker| docker.daemon.title())),
         });
         findings.extend(
-            self.docker.iter().map(|docker| Finding::new("base image", docker.base.clone())),
+            self.docker.iter().map(|docker| HostCheck::new("base image", docker.base.clone())),
         );
         let cgroups = Cgroup::of_process("self").map(|own| format!("v{}", own.version as u8));
         let unmounted =
             LabError::new("none is mounted", "run `sudo mount -t cgroup2 none /sys/fs/cgroup`");
-        findings.push(Finding::new("cgroups", cgroups.ok_or(unmounted)));
+        findings.push(HostCheck::new("cgroups", cgroups.ok_or(unmounted)));
         for (runtime, unenforced) in &self.limits {
             let title = format!("limits ({runtime})");
             let names = every_limit().entries().into_iter().map(|(name, _)| name);
             let enforced: Vec<_> = names.filter(|name| !unenforced.contains_key(name)).collect();
             if !enforced.is_empty() {
-                findings.push(Finding::new(&title, Ok(enforced.join(", "))));
+                findings.push(HostCheck::new(&title, Ok(enforced.join(", "))));
             }
             let refused: Vec<_> = unenforced.iter().collect();
             for alike in refused.chunk_by(|a, b| a.1 == b.1) {
                 let names: Vec<_> = alike.iter().map(|(name, _)| name.as_str()).collect();
                 let LabError { problem, remedy } = alike[0].1;
                 let lack = LabError::new(format!("{}: {problem}", names.join(", ")), remedy);
-                findings.push(Finding::new(&title, Err(lack)));
+                findings.push(HostCheck::new(&title, Err(lack)));
             }
         }
         let here = std::env::current_dir().unwrap_or_default();
@@ -148,16 +148,16 @@ impl Survey {
             let profile = Profile::named(&kind, &here).map_err(|error| {
                 LabError::new(
                     format!("its profile can't be read: {}", error.message),
-                    "mend it in labs/devices",
+                    "fix it in labs/devices",
                 )
             });
             match profile
                 .and_then(|profile| Pool::of(&Need { kind: kind.clone(), count: 1, profile }))
             {
                 Ok(pool) => findings.extend(pool.devices.iter().map(|device| {
-                    Finding::new(&kind, Ok(format!("{device} ({})", device.driver())))
+                    HostCheck::new(&kind, Ok(format!("{device} ({})", device.driver())))
                 })),
-                Err(lack) => findings.push(Finding::new(&kind, Err(lack))),
+                Err(lack) => findings.push(HostCheck::new(&kind, Err(lack))),
             }
         }
         findings

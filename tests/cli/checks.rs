@@ -2,7 +2,7 @@
 
 use crate::support::{Project, Ran};
 
-/// Runs the steps once, and holds each check to the status that stands before it.
+/// Runs the steps once, and compares each check with the status that stands before it.
 #[track_caller]
 fn assert_statuses(steps: &str, checks: &[(&str, &str)]) {
     let written: String = checks

@@ -33,7 +33,7 @@ steps: [exec: [cp, -r, "{{ prefix }}", REPO]]
         main=tools/server/main.cpp
         commit import
         echo 'this does not compile' >> $main; commit break
-        sed -i '$s|.*|// mended|' $main; commit mend
+        sed -i '$s|.*|// fixed|' $main; commit fix
         sed -i '1i #include <stdlib.h>' $main
         sed -i 's|return|setenv("LLAMA_ARG_ENDPOINT_SLOTS", "0", 0); &|' $main; commit plant
     "#;

@@ -66,8 +66,8 @@ fn as_an_ordinary_user(guest: &Guest) {
     guest.ran("terminated").exits(143);
     guest.ran("killed").exits(0).says("survivors: 2");
 
-    guest.ran("mended").exits(0).verdicts(&["clean"]);
-    assert_eq!(guest.limits("mended"), [json!({"cpus": "1"})]);
+    guest.ran("fixed").exits(0).verdicts(&["clean"]);
+    assert_eq!(guest.limits("fixed"), [json!({"cpus": "1"})]);
 }
 
 fn throttled() -> Value {

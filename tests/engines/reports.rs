@@ -45,7 +45,7 @@ fn the_shipped_embedding_and_ranking_models_know_what_fits() {
 args: [-t, 1, --reranking]
 steps: [{send: {rank: {path: /v1/rerank, body: {query: How is tea made?, documents: [The train leaves at nine., Tea is made by steeping leaves in hot water.]}}}}]
 checks:
-  fits: {request: rank, json: "$.results[?@.index == 1].relevance_score", at_least: 0}
+  fits: {request: rank, json: "$.results[?@.index == 1].relevance_score", equals: 0.94, within: 0.1}
   does-not: {request: rank, json: "$.results[?@.index == 0].relevance_score", at_most: -2}"#,
     );
     let yaml = format!(

@@ -79,7 +79,7 @@ impl fmt::Display for InputError {
 
 impl std::error::Error for InputError {}
 
-/// What is wrong with the host or the lab, and how to mend it. The tool exits 3.
+/// What is wrong with the host or the lab, and how to fix it. The tool exits 3.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, thiserror::Error)]
 #[error("{problem}\nhint: {remedy}")]
 pub struct LabError {

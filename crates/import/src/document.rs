@@ -146,8 +146,8 @@ fn language(label: &str, code: &str) -> Language {
 /// A block in a list is indented as a whole.
 fn dedent(lines: &[&str]) -> Vec<String> {
     let indent = |line: &&str| line.len() - line.trim_start_matches(' ').len();
-    let least = lines.iter().filter(|line| !line.trim().is_empty()).map(indent).min().unwrap_or(0);
-    lines.iter().map(|line| line.get(least..).unwrap_or_default().to_owned()).collect()
+    let margin = lines.iter().filter(|line| !line.trim().is_empty()).map(indent).min().unwrap_or(0);
+    lines.iter().map(|line| line.get(margin..).unwrap_or_default().to_owned()).collect()
 }
 
 /// In a transcript of Python's own prompt, the other lines are output.

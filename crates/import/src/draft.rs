@@ -119,7 +119,7 @@ impl Draft {
         let mut report = Report::read(paste, &mut self.notes);
         let is_json = |line: &str| serde_json::from_str::<serde::de::IgnoredAny>(line).is_ok();
         let first = paste.text.lines().find(|line| !line.trim().is_empty());
-        // A request log with a bad line is mended, and not half read.
+        // A request log with a bad line must be fixed, and is not half read.
         let is_broken_log =
             options.jsonl.is_some() && first.is_some_and(is_json) && !is_json(&paste.text);
         let steps = if is_broken_log {

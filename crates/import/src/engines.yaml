@@ -1,5 +1,5 @@
 # How a report's words tell its lab and its source. The first device that shows is taken.
-# `command` is held against the server's command, its variables and its image, and `report` against all the text.
+# `command` is matched against the server's command, its variables and its image, and `report` against all the text.
 devices:
   - name: gaudi
     command: 'PT_HPU_|HABANA_|habana|gaudi'

@@ -133,7 +133,7 @@ pub fn usual_path(body: &str) -> Option<String> {
 pub fn seconds(text: &str) -> Result<f64, InputError> {
     let of_number = |number: f64| {
         let scales = [(1e17, 1e9), (1e14, 1e6), (1e11, 1e3)];
-        number / scales.iter().find(|(least, _)| number >= *least).map_or(1.0, |(_, scale)| *scale)
+        number / scales.iter().find(|(min, _)| number >= *min).map_or(1.0, |(_, scale)| *scale)
     };
     let date = chrono::DateTime::parse_from_rfc3339(text)
         .or_else(|_| chrono::DateTime::parse_from_rfc3339(&format!("{}Z", text.replace(',', "."))));

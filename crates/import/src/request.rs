@@ -60,7 +60,7 @@ pub enum Step {
 
 /// Steps for requests that began and ended at these seconds. Those that overlap share one.
 pub fn in_steps(mut timed: Vec<(f64, f64, Request)>) -> Vec<Step> {
-    const LEAST_PAUSE: f64 = 1.0;
+    const MIN_PAUSE: f64 = 1.0;
     let rounded = |seconds: f64| Duration::from_millis((seconds * 1000.0).round() as u64);
     timed.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (mut steps, mut began, mut busy_until) = (Vec::new(), 0.0, None);
@@ -72,7 +72,7 @@ pub fn in_steps(mut timed: Vec<(f64, f64, Request)>) -> Vec<Step> {
             }
             _ => {
                 // An engine notices a hang-up, or goes idle, within seconds. A person's longer pause is cut.
-                let pause = busy_until.map(|until| start - until).filter(|it| *it >= LEAST_PAUSE);
+                let pause = busy_until.map(|until| start - until).filter(|it| *it >= MIN_PAUSE);
                 steps.extend(pause.map(|pause: f64| Step::Wait(rounded(pause.min(5.0)))));
                 steps.push(Step::Send(vec![request]));
                 began = start;

@@ -59,7 +59,7 @@ impl SearchState {
             })?,
             _ => Vec::new(),
         };
-        // The lab may have been mended since, and a run that is gone is no evidence.
+        // The lab may have been fixed since, and a run that is gone is no evidence.
         runs.retain(|run| run.result.verdict != Verdict::Error && folder.join(&run.dir).is_dir());
         Ok(Self { runs, file, _lock: lock })
     }

@@ -165,9 +165,9 @@ impl Series {
             _ if self.runs.contains(&None) => false,
             RUNS => {
                 let (_, values): (Vec<_>, Vec<_>) = self.moving().into_iter().unzip();
-                let least =
+                let smallest =
                     agreement::p_values(&values, SETTINGS.len()).into_iter().fold(1.0, f64::min);
-                (SIGNIFICANCE..SUGGESTIVE).contains(&least)
+                (SIGNIFICANCE..SUGGESTIVE).contains(&smallest)
             }
             runs => runs < SETTINGS.len() || has_moved,
         }

@@ -72,7 +72,7 @@ with_systemd() {
     printf '[Service]\nDelegate=cpu cpuset memory pids\n' >/etc/systemd/system/user@.service.d/override.conf
     systemctl daemon-reload
     systemctl restart user@1000.service
-    try mended as_user "$limits --variant pinned"
+    try fixed as_user "$limits --variant pinned"
 }
 
 "$1"

@@ -94,7 +94,7 @@ impl Node {
         command
     }
 
-    /// Makes `command` a client with the least rights.
+    /// Makes `command` a client with only the rights that a run needs.
     pub fn client(&self, command: Command) -> Command {
         self.as_user("tester", command)
     }

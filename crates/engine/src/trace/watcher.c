@@ -1,5 +1,5 @@
 // Preloaded into a program that links ggml dynamically. It describes each node that ggml's scheduler
-// computes, as a line of JSON, and can save the node's values or hold them against saved ones.
+// computes, as a line of JSON, and can save the node's values or compare them with saved ones.
 //
 // REPROLAB_TRACE         a folder with `control` and `nodes`; nothing is watched until `control` exists
 // REPROLAB_TRACE_VALUES  the file of saved values
@@ -209,7 +209,7 @@ static double error_of_floats(const float *ours, const float *theirs, size_t cou
         all += __builtin_isfinite(theirs[i]) ? (double)theirs[i] * theirs[i] : 0;
     }
     // A row that is next to nothing has no relative error to speak of.
-    double least_size = 1e-6 * all / (count / width) + 1e-30;
+    double min_size = 1e-6 * all / (count / width) + 1e-30;
     for (size_t row = 0; row < count; row += width) {
         double error = 0, size = 0;
         for (size_t i = row; i < row + width; i++) {
@@ -220,7 +220,7 @@ static double error_of_floats(const float *ours, const float *theirs, size_t cou
                 return NOT_FINITE;
             }
         }
-        sum += __builtin_sqrt(error / (size > least_size ? size : least_size));
+        sum += __builtin_sqrt(error / (size > min_size ? size : min_size));
     }
     sum /= count / width;
     return sum < NOT_FINITE ? sum : NOT_FINITE;

@@ -47,12 +47,12 @@ impl Daemon {
         let version = info.server_version.unwrap_or_default();
         let parts = api.version().await.ok().and_then(|it| it.components).unwrap_or_default();
         let is_podman = parts.iter().any(|part| part.name.contains("Podman"));
-        let (name, least) = if is_podman { ("Podman", "4") } else { ("Docker", "20.10") };
+        let (name, oldest) = if is_podman { ("Podman", "4") } else { ("Docker", "20.10") };
         ensure!(
             api.client_version().minor_version >= 41,
             LabError::new(
                 format!("{name} {version} is too old"),
-                format!("upgrade to {least} or later")
+                format!("upgrade to {oldest} or later")
             )
         );
         let rootless =

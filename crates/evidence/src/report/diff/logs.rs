@@ -99,11 +99,11 @@ impl LogDiff {
 #[derive(Default)]
 pub struct Profile {
     lines: u64,
-    kinds: HashMap<u64, Kind>,
+    kinds: HashMap<u64, LinePattern>,
     overflowed: bool,
 }
 
-struct Kind {
+struct LinePattern {
     first_line: u64,
     count: u64,
     alarming: bool,
@@ -138,7 +138,7 @@ impl Profile {
             self.overflowed = true;
             return;
         }
-        let kind = self.kinds.entry(key).or_insert_with(|| Kind {
+        let kind = self.kinds.entry(key).or_insert_with(|| LinePattern {
             first_line: line,
             count: 0,
             alarming: ALARMING.is_match(masked),
@@ -155,15 +155,15 @@ impl Profile {
         }
     }
 
-    fn lacking_in(&self, other: &Self) -> Vec<&Kind> {
+    fn lacking_in(&self, other: &Self) -> Vec<&LinePattern> {
         let own = self.kinds.iter().filter(|(key, _)| !other.kinds.contains_key(key));
-        let mut kinds: Vec<&Kind> = own.map(|(_, kind)| kind).collect();
+        let mut kinds: Vec<&LinePattern> = own.map(|(_, kind)| kind).collect();
         kinds.sort_by_key(|kind| (!kind.alarming, kind.first_line));
         kinds
     }
 }
 
-impl Kind {
+impl LinePattern {
     /// A line with a value that `other` never has, in a place where `other` is steady.
     fn stray_line(&self, other: &Self) -> Option<u64> {
         let places = self.places.iter().zip(&other.places);
@@ -222,8 +222,8 @@ fn changed(before: &Profile, after: &Profile) -> Vec<[u64; 2]> {
     lines
 }
 
-fn repeated<'a>(before: &'a Profile, after: &'a Profile) -> Vec<[&'a Kind; 2]> {
-    let is_lopsided = |[old, new]: &[&Kind; 2]| {
+fn repeated<'a>(before: &'a Profile, after: &'a Profile) -> Vec<[&'a LinePattern; 2]> {
+    let is_lopsided = |[old, new]: &[&LinePattern; 2]| {
         old.count.abs_diff(new.count) >= COUNT_FACTOR * old.count.min(new.count)
     };
     let mut kinds: Vec<_> = shared(before, after).filter(is_lopsided).collect();
@@ -231,7 +231,10 @@ fn repeated<'a>(before: &'a Profile, after: &'a Profile) -> Vec<[&'a Kind; 2]> {
     kinds
 }
 
-fn shared<'a>(before: &'a Profile, after: &'a Profile) -> impl Iterator<Item = [&'a Kind; 2]> {
+fn shared<'a>(
+    before: &'a Profile,
+    after: &'a Profile,
+) -> impl Iterator<Item = [&'a LinePattern; 2]> {
     before.kinds.iter().filter_map(|(key, old)| Some([old, after.kinds.get(key)?]))
 }
 
@@ -254,14 +257,14 @@ pub fn compare(
     let changed = Listed::first(limit, changed(before, after));
     let repeated = Listed::first(limit, repeated(before, after));
 
-    let wanted = |own: &Listed<&Kind>, side: usize| {
+    let wanted = |own: &Listed<&LinePattern>, side: usize| {
         let kinds = own.shown.iter().chain(repeated.shown.iter().map(|kinds| &kinds[side]));
         let firsts = kinds.map(|kind| kind.first_line);
         firsts.chain(changed.shown.iter().map(|lines| lines[side])).collect()
     };
     let old_text = fetch(before_record, wanted(&gone, 0));
     let new_text = fetch(after_record, wanted(&new, 1));
-    let line = |kind: &Kind, text: String| Line {
+    let line = |kind: &LinePattern, text: String| Line {
         line: kind.first_line,
         count: kind.count,
         text: clip(&text, MAX_SHOWN_CHARS),
