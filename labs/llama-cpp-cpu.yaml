@@ -59,4 +59,3 @@ checks:
   no-ggml-abort:
     log: 'GGML_ASSERT(\(.*\) failed|: )|^\S+\.(c|cpp|cu|h|m):[0-9]+: '
     equals: 0
-    added: true

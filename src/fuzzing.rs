@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use reprolab_core::dialect::{Reply, StreamWatch, translate};
+use reprolab_core::judge::judge_variants;
 use reprolab_core::judge::oracle::partial_json;
-use reprolab_core::judge::{Rules, judge_variants};
 use reprolab_core::record::{JOURNAL_FILE, REPLIES_FILE, Record, VariantRecord};
 use reprolab_core::scenario::{Plan, Scenario};
 use reprolab_import::{Draft, ImportOptions, Paste};
@@ -68,7 +68,7 @@ pub fn records(input: &[u8]) {
     let files = [JOURNAL_FILE, REPLIES_FILE].map(|name| (name, parts.next().unwrap_or_default()));
     let record = |_| VariantRecord::in_memory(HashMap::from(files.clone()));
     let records: Vec<_> = scenario.variants.iter().map(record).collect();
-    judge_variants(scenario, &records, Rules::Current);
+    judge_variants(scenario, &records);
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use reprolab_core::judge;
 use reprolab_core::util::text::{plural, printable};
 use reprolab_evidence::bundle::Bundle;
 use reprolab_evidence::report::terminal;
@@ -19,19 +20,29 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Outcome {
-    let Bundle { manifest, verdicts, is_outdated, .. } = &Bundle::open(&args.file)?;
+    let bundle = Bundle::open(&args.file)?;
+    let (Bundle { manifest, verdicts, .. }, is_same) = (&bundle, bundle.has_same_verdicts());
     if args.json {
-        output::json(&serde_json::json!({"manifest": manifest, "results": verdicts.results}))?;
+        output::json(&serde_json::json!({
+            "manifest": manifest,
+            "results": verdicts.results,
+            "same_verdicts": is_same,
+        }))?;
         return Ok(0);
     }
+    let standing = if is_same {
+        "and these verdicts follow from its record".into()
+    } else {
+        format!("but this judge does not confirm what judge revision {} stored:", manifest.judge)
+    };
     output::print(&printable(&format!(
-        "{} is whole: its {} match their sums, and these verdicts follow from its record\n{}",
+        "{} is whole: its {} match their sums, {standing}\n{}",
         args.file.display(),
         plural(manifest.files.len(), "file"),
         super::bundle::summary(manifest)
     )));
-    if *is_outdated {
-        output::print("\nChecks that are newer than the bundle judge it otherwise:\n");
+    if !is_same {
+        output::print(&format!("\nJudge revision {} gives these verdicts:\n", judge::REVISION));
         output::print(&terminal::render_results(&verdicts.results));
     }
     Ok(0)

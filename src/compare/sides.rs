@@ -166,7 +166,7 @@ impl<'a> Sides<'a> {
 impl Ran {
     /// Why its figures can't be used, if they can't.
     pub fn trouble(&self) -> Option<String> {
-        let is_grave = |check: &str| reprolab_core::scenario::built_in::ORIGINAL.contains(&check);
+        let is_grave = reprolab_core::scenario::built_in::spoils;
         let failed = self.result.failed.iter().find(|it| is_grave(&it.check));
         let why = failed.map(|it| format!("{} failed: {}", it.check, it.evidence));
         // A trigger that never held may mean that the device did not do the work.

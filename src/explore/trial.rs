@@ -181,28 +181,24 @@ impl Trial<'_> {
         self.coverage.requests += 1;
         let reply = observation.reply();
         let lab = &self.engine.plan().lab;
-        let fault = match delivery::judge(lab, request, observation) {
+        let contract = Contract::new(&http.path, &http.body, lab);
+        let fault = match delivery::judge(lab, request, &contract.asked, observation) {
             Delivery::Exempt => return false,
             Delivery::Failed(check, finding) => (check, finding),
             Delivery::Sound => {
-                let contract = Contract::new(&http.path, &http.body, lab);
-                let Some(fault) = delivery::judge_content(lab, &contract.asked, reply) else {
-                    let streams = reply.is_stream().then_some(STREAM_INTACT);
-                    let delivered = [RESPONSIVE, STATUS_OK].into_iter().chain(streams);
-                    let findings = delivered.map(|check| (check, CheckOutcome::Passed));
-                    let of_schema = contract.judge_schema(reply).map(|it| (SCHEMA_VALID, it));
-                    for (check, finding) in findings.chain(of_schema).chain(contract.judge(reply)) {
-                        // Random weights may talk for ever before a call, and that is not the
-                        // server's doing.
-                        let is_open =
-                            check == TOOL_CHOICE && ran_out_before_a_call(&contract.asked, reply);
-                        let open =
-                            || CheckOutcome::Unobserved("the limit came before any call".into());
-                        self.note(check, index, if is_open { open() } else { finding });
-                    }
-                    return true;
-                };
-                fault
+                let streams = reply.is_stream().then_some(STREAM_INTACT);
+                let delivered = [RESPONSIVE, STATUS_OK].into_iter().chain(streams);
+                let findings = delivered.map(|check| (check, CheckOutcome::Passed));
+                let of_schema = contract.judge_schema(reply).map(|it| (SCHEMA_VALID, it));
+                for (check, finding) in findings.chain(of_schema).chain(contract.judge(reply)) {
+                    // Random weights may talk for ever before a call, and that is not the
+                    // server's doing.
+                    let is_open =
+                        check == TOOL_CHOICE && ran_out_before_a_call(&contract.asked, reply);
+                    let open = || CheckOutcome::Unobserved("the limit came before any call".into());
+                    self.note(check, index, if is_open { open() } else { finding });
+                }
+                return true;
             }
         };
         let (check, CheckOutcome::Failed(failure)) = fault else { return false };
@@ -272,6 +268,7 @@ impl Trial<'_> {
         let twins = solo::Twins {
             lab: &self.engine.plan().lab,
             request: &ours.request,
+            asked: &Contract::new(&ours.http.path, &ours.http.body, &self.engine.plan().lab).asked,
             schema: None,
             loaded,
             solo,

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use reprolab_core::error::InputError;
 use reprolab_core::progress::Progress;
 use reprolab_core::record::Integrity;
-use reprolab_core::scenario::built_in::{ADDED, ORIGINAL, SURVIVES};
+use reprolab_core::scenario::built_in::{self, SURVIVES};
 use reprolab_core::scenario::hunt::HuntOrder;
 use reprolab_core::scenario::{Plan, Time, write};
 use reprolab_core::util::{digest, files};
@@ -109,10 +109,12 @@ async fn hunt_into(
         files::remove(&record.dir)?;
     }
 
-    let checks =
-        ORIGINAL.iter().chain(&ADDED).chain(&Twin::CHECKS).filter(|it| !NOT_HUNTED.contains(it));
+    let checks = built_in::all()
+        .filter(|it| !built_in::is_remark(it))
+        .chain(Twin::CHECKS)
+        .filter(|it| !NOT_HUNTED.contains(it));
     for check in checks {
-        coverage.oracles.entry((*check).into()).or_default();
+        coverage.oracles.entry(check.into()).or_default();
     }
     found.sort_by_key(|it| (it.check != SURVIVES, it.check.clone(), it.signature.to_string()));
     let is_found = |known: &Known| found.iter().any(|it| known.signature.covers(&it.signature));

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use reprolab_core::record::{
-    BUILD_LOG_FILE, Entry, JOURNAL_FILE, LOG_FILE, LOST, OomKill, REFERENCE_LOG_FILE, Round,
-    SEAL_FILE, Scope, Seal, Secrets, Usage, VariantRecord, Writer,
+    BUILD_LOG_FILE, Entry, JOURNAL_FILE, LOG_FILE, OomKill, REFERENCE_LOG_FILE, Round, SEAL_FILE,
+    Scope, Seal, Secrets, Usage, VariantRecord, Writer,
 };
 use reprolab_core::scenario::{Plan, Size};
 use reprolab_core::util::text;
@@ -63,13 +63,17 @@ fn name_origins(dir: &Path, plan: &Plan, source_digest: Option<&str>) -> Result<
 
 /// Seals an `error` for a variant that `target` gave no result for.
 pub fn lose(dir: &Path, target: &str, reason: &str, secrets: &Secrets) -> Result<()> {
-    fail(dir, format!("{LOST}{target}: {reason}"), secrets)
+    end_with(dir, Entry::Lost(format!("no result from {target}: {reason}")), secrets)
 }
 
 pub fn fail(dir: &Path, error: String, secrets: &Secrets) -> Result<()> {
+    end_with(dir, Entry::Error(error), secrets)
+}
+
+fn end_with(dir: &Path, last: Entry, secrets: &Secrets) -> Result<()> {
     let placement = VariantRecord::open_unchecked(dir).placement;
     let placed = placement.map(|it| Entry::Placed(Box::new(it)));
-    replace(dir, placed.into_iter().chain([Entry::Error(error)]), secrets)
+    replace(dir, placed.into_iter().chain([last]), secrets)
 }
 
 /// What has arrived about the host, the engine and the models.

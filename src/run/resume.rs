@@ -131,8 +131,7 @@ fn hold(record: &Record) -> Result<File> {
 }
 
 fn without_verdict(recorded: &ScenarioRecord) -> Vec<usize> {
-    let lacks_one =
-        |variant: VariantRecord| variant.integrity == Integrity::Unfinished || variant.was_lost();
-    let dirs = &recorded.variant_dirs;
-    (0..dirs.len()).filter(|index| lacks_one(VariantRecord::open(&dirs[*index]))).collect()
+    let lacks_one = |it: &VariantRecord| it.integrity == Integrity::Unfinished || it.was_lost;
+    let variants = recorded.variants();
+    (0..variants.len()).filter(|index| lacks_one(&variants[*index])).collect()
 }

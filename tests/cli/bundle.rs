@@ -158,6 +158,62 @@ fn a_record_of_format_2_opens_whole() {
 }
 
 #[test]
+fn a_bundle_of_another_judge_verifies_and_shows_both_verdicts() {
+    let (project, fixture) = (Project::new(), repository("tests/fixtures/bundle-v1-judge-1.zip"));
+    let verified = project.reprolab(&["verify", &fixture, "--json"]);
+    verified.exits(0).verdicts(&["inconclusive", "other-failure", "other-failure"]);
+    assert_eq!(verified.json()["same_verdicts"], false);
+    assert_eq!(verified.json()["manifest"]["verdicts"][0]["verdict"], "clean");
+    let shown = project.reprolab(&["verify", &fixture]);
+    shown
+        .exits(0)
+        .says("does not confirm")
+        .says("uncounted: clean")
+        .says("uncounted: inconclusive");
+
+    // Its stored plan has a key that scenarios no longer have, and can be bundled again.
+    fs::copy(&fixture, project.path("b.zip")).unwrap();
+    let mut contents = Contents::of(&project);
+    contents.0.iter().for_each(|(name, bytes)| drop(project.write(&format!("b/{name}"), bytes)));
+    project.reprolab(&["bundle", "b/run", "-o", "again.zip"]).exits(0);
+    project.reprolab(&["verify", "again.zip"]).exits(0).says("follow from its record");
+
+    let mut refuses = |edit: &dyn Fn(&mut Contents), reason: &str| {
+        edit(&mut contents);
+        project.write("edited.zip", contents.zip(|_| {}));
+        project.reprolab(&["verify", "edited.zip"]).exits(2).says(reason);
+    };
+    let judge = Contents::of(&bundled(CRASH)).text("manifest.json");
+    let judge = serde_json::from_str::<Value>(&judge).unwrap()["judge"].clone();
+    refuses(&|all| all.resum(|it| it["judge"] = judge.clone()), "its record gives inconclusive");
+    let restate = |manifest: &mut Value| {
+        manifest["judge"] = 1.into();
+        manifest["verdicts"][0]["verdict"] = "regressed".into();
+    };
+    refuses(&|all| all.resum(restate), "verdicts.json doesn't say");
+    let edit_reply = |all: &mut Contents| {
+        all.replace("run/rejudged/logs/replies.dat", "Go away", "Hello, ");
+        all.resum(|_| {});
+    };
+    refuses(&edit_reply, "doesn't match its seal");
+}
+
+#[test]
+fn a_bisection_of_format_1_is_bundled_whole_and_a_newer_one_is_refused() {
+    let project = Project::new();
+    let file =
+        format!("{}/bisect.json", project.run(&CRASH.replace("name: crash", "name: s")).run_dir());
+    let stored = project.read(repository("tests/fixtures/causes-1/bisect.json"));
+    project.write(&file, &stored);
+    bundle(&project, &["--keep", "/tmp/project"]).exits(0);
+    let contents = Contents::of(&project);
+    assert_eq!(contents.text("run/bisect.json"), stored);
+    assert!(contents.text("issue.md").contains("First bad, by bisection: `b068670b"));
+    project.write(&file, r#"{"format": 2}"#);
+    bundle(&project, &[]).exits(2).says("upgrade reprolab");
+}
+
+#[test]
 fn a_symptom_that_has_gone_is_reported_as_gone() {
     // Beside the scenario, the file would be packed with it.
     let (project, elsewhere) = (Project::new(), Project::new());

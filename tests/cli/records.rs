@@ -45,13 +45,22 @@ fn a_record_of_format_1_opens_whole() {
     let stored: Value =
         serde_json::from_slice(&fs::read(format!("{fixture}/verdicts.json")).unwrap()).unwrap();
     let judged = project.reprolab(&["judge", &fixture, "--json"]).json();
+    let items = |list: &Value| list.as_array().unwrap().clone();
     let gist = |verdicts: &Value| {
         let gist = |result: &Value| {
-            ["variant", "verdict", "hits", "trials", "checks"].map(|field| result[field].clone())
+            ["variant", "verdict", "hits", "trials"].map(|field| result[field].clone())
         };
-        verdicts["results"].as_array().unwrap().iter().map(gist).collect::<Vec<_>>()
+        items(&verdicts["results"]).iter().map(gist).collect::<Vec<_>>()
     };
     assert_eq!(gist(&judged), gist(&stored));
+    // Today's judge has more checks, and says what they measured.
+    for (now, then) in items(&judged["results"]).iter().zip(items(&stored["results"])) {
+        let mut checks = items(&now["checks"]);
+        checks.iter_mut().for_each(|it| drop(it.as_object_mut().unwrap().shift_remove("measured")));
+        for check in items(&then["checks"]) {
+            assert!(checks.contains(&check), "{check} is not in {now}");
+        }
+    }
     let verdicts: HashSet<_> = gist(&judged).into_iter().map(|[_, verdict, ..]| verdict).collect();
     assert_eq!(verdicts.len(), 8);
 
@@ -143,4 +152,11 @@ checks: {quiet: {log: oops, equals: 0}, right: {request: a, not_matches: wrong}}
         );
         fs::write(file, original).unwrap();
     }
+}
+
+#[test]
+fn what_a_file_may_no_longer_say_gets_an_error_that_names_the_change() {
+    let project = Project::new();
+    project.run("checks: {c: {log: x, equals: 0, added: true}}").exits(2).says("has been removed");
+    project.run_with("lab: {extends: scripted, needs: [none]}", &[]).exits(2).says("`needs: []`");
 }

@@ -60,23 +60,20 @@ fn require_word(word: &str) -> Result<(), InputError> {
 fn at_version(base: Option<&Source>, version: &str) -> Result<Source, InputError> {
     require_word(version)?;
     let subdir = base.and_then(Source::subdir).map(str::to_owned);
-    // An image may be called `git:2`, so the scenario's own kind of source comes first.
-    let is_tag = matches!(base, Some(Source::Image(name)) if name.split(':').next() == version.split(':').next());
-    if let Some(mut named) = source_of_word(version).ok().filter(|_| !is_tag) {
+    if let Ok(mut named) = source_of_word(version) {
         if ["pypi", "git"].iter().any(|kind| named.get(kind).is_some()) {
             named["subdir"] = subdir.into();
         }
         return serde_json::from_value(named).map_err(|error| InputError::new(error.to_string()));
     }
     Ok(match base {
-        _ if version.contains("==") => {
-            Source::Pypi { requirement: version.into(), sha256: None, subdir }
-        }
-        _ if version.contains('=') => Source::Conda(version.into()),
-        Some(Source::Git { url, .. }) => {
+        Some(Source::Git { url, .. }) if !version.contains('=') => {
             Source::Git { url: url.clone(), revision: GitRevision::Named(version.into()), subdir }
         }
-        _ if version.contains([':', '/']) => Source::Image(version.into()),
+        _ if version.contains(['=', ':', '/']) => {
+            return Err(InputError::new(format!("`{version}` is no bare version"))
+                .hint("put its kind before it: `conda:`, `pypi:` or `image:`"));
+        }
         Some(Source::Conda(spec)) => {
             let parts: Vec<&str> = spec.split('=').filter(|part| !part.is_empty()).collect();
             // An exact build string belongs to one version.
@@ -97,7 +94,9 @@ fn at_version(base: Option<&Source>, version: &str) -> Result<Source, InputError
             return Err(InputError::new(format!(
                 "the variant's source has no version `{version}`"
             ))
-            .hint("name a package or an image whole, like llama.cpp=9222, or pass --git URL"));
+            .hint(
+                "name a package or an image whole, like conda:llama.cpp=9222, or pass --git URL",
+            ));
         }
     })
 }
@@ -238,10 +237,10 @@ mod tests {
             (json!({"conda": "llama.cpp==7700=cpu*"}), "9222", "conda llama.cpp=9222=cpu*"),
             (json!({"conda": "llama.cpp=7700=cpu_h1"}), "9222", "conda llama.cpp=9222"),
             (json!({"pypi": "vllm==0.1", "sha256": "00"}), "0.2", "pypi vllm==0.2"),
-            (json!({"pypi": "vllm==0.1"}), "llama.cpp=1", "conda llama.cpp=1"),
+            (json!({"pypi": "vllm==0.1"}), "conda:llama.cpp=1", "conda llama.cpp=1"),
             (json!({"image": "host:5000/vllm:v1@sha256:00"}), "v2", "image host:5000/vllm:v2"),
             (json!({"image": "host:5000/vllm"}), "v2", "image host:5000/vllm:v2"),
-            (json!({"image": "vllm:v1"}), "other/vllm:v2", "image other/vllm:v2"),
+            (json!({"image": "vllm:v1"}), "image:other/vllm:v2", "image other/vllm:v2"),
             (json!({"git": "repo", "pr": 7}), "origin/b1", "git repo at origin/b1"),
         ] {
             let source = at_version(Some(&serde_json::from_value(base).unwrap()), version).unwrap();

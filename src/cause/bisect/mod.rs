@@ -14,9 +14,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use reprolab_core::error::InputError;
 use reprolab_core::progress::Progress;
+use reprolab_core::record::{BISECT_FILE, BISECT_FORMAT};
 use reprolab_core::scenario::{Plan, Source};
+use reprolab_core::util::digest;
 use reprolab_core::util::text::{plural, slug};
-use reprolab_core::util::{digest, files};
 use reprolab_engine::build::{JobRunner, patch};
 
 pub use result::{BisectResult, Conclusion, Named, Row, State, Transition};
@@ -32,8 +33,6 @@ use crate::run::Executor;
 
 pub const DEFAULT_CONFIDENCE: f64 = 0.99;
 pub const DEFAULT_MAX_RUNS: usize = 1000;
-/// In the run that shows the failure, where `bundle` looks for it.
-const FINDING_FILE: &str = "bisect.json";
 
 pub struct BisectOptions {
     /// The good one, and the bad one.
@@ -73,7 +72,7 @@ pub async fn bisect(
         None => bisection.survey(rule).await?,
     };
     for dir in finding.run_dir.iter().chain([&bisection.folder]) {
-        files::write_json(&dir.join(FINDING_FILE), &finding)?;
+        BISECT_FORMAT.write(&dir.join(BISECT_FILE), &finding)?;
     }
     if finding.conclusion != Conclusion::Undecided {
         bisection.state.close()?;

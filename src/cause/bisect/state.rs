@@ -7,11 +7,14 @@ use anyhow::{Context, Result};
 use reprolab_core::error::InputError;
 use reprolab_core::judge::{VariantResult, Verdict};
 use reprolab_core::util::files;
+use reprolab_core::util::formats::Format;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::cause::chosen::{RunOutcome, explain};
 
 const FILE: &str = "unfinished.json";
+const FORMAT: Format = Format { name: "bisect state", current: 2 };
 
 #[derive(Deserialize, Serialize)]
 pub struct Run {
@@ -52,13 +55,7 @@ impl SearchState {
                 .into());
         }
         let file = folder.join(FILE);
-        let mut runs: Vec<Run> = match std::fs::read(&file) {
-            Ok(bytes) if !restart => serde_json::from_slice(&bytes).map_err(|error| {
-                InputError::new(format!("{} is damaged: {error}", file.display()))
-                    .hint("pass --restart")
-            })?,
-            _ => Vec::new(),
-        };
+        let mut runs = if file.exists() && !restart { read_runs(&file)? } else { Vec::new() };
         // The lab may have been fixed since, and a run that is gone is no evidence.
         runs.retain(|run| run.result.verdict != Verdict::Error && folder.join(&run.dir).is_dir());
         Ok(Self { runs, file, _lock: lock })
@@ -66,12 +63,40 @@ impl SearchState {
 
     pub fn add(&mut self, run: Run) -> Result<()> {
         self.runs.push(run);
-        files::write_json(&self.file, &self.runs)
+        FORMAT
+            .write(&self.file, &json!({"runs": self.runs}))
             .with_context(|| format!("can't write {}", self.file.display()))
     }
 
     /// The next search with the same command starts anew.
     pub fn close(&self) -> Result<()> {
         Ok(files::remove(&self.file)?)
+    }
+}
+
+fn read_runs(file: &Path) -> Result<Vec<Run>, InputError> {
+    let or_restart =
+        |error: InputError| if error.hint.is_some() { error } else { error.hint("pass --restart") };
+    let (format, json) = FORMAT.read(file).map_err(or_restart)?;
+    // Format 1 was the bare list.
+    Vec::deserialize(if format == 1 { &json } else { &json["runs"] }).map_err(|error| {
+        or_restart(InputError::new(format!("{} is damaged: {error}", file.display())))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_of_format_1_opens_whole_and_a_newer_one_is_refused() {
+        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/causes-1");
+        let (_, stored) = FORMAT.read(&fixtures.join(FILE)).unwrap();
+        assert_eq!(json!(read_runs(&fixtures.join(FILE)).unwrap()), stored);
+
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(FILE), r#"{"format": 3}"#).unwrap();
+        let error = read_runs(&folder.path().join(FILE)).err().unwrap();
+        assert_eq!(error.hint.unwrap(), "upgrade reprolab");
     }
 }

@@ -12,7 +12,7 @@ use reprolab_core::judge::{VariantResult, Verdicts};
 use reprolab_core::progress::Progress;
 use reprolab_core::record::Record;
 use reprolab_core::scenario::Scenario;
-use reprolab_core::util::files;
+use reprolab_core::util::formats::Format;
 use serde::Serialize;
 
 use self::outcomes::Outcomes;
@@ -20,6 +20,7 @@ use super::runner::Runner;
 use crate::run::Executor;
 
 const FINDINGS_FILE: &str = "placebo.json";
+const FORMAT: Format = Format { name: "placebo", current: 2 };
 /// Each setting is run this often, once anything has moved.
 const SWEEPS: usize = 3;
 const SIGNIFICANCE: f64 = 0.01;
@@ -141,7 +142,7 @@ pub async fn examine(
         }
     }
     let findings: Vec<_> = all.iter().map(|one| one.finding(&scenarios[one.scenario])).collect();
-    files::write_json(&record.dir.join(FINDINGS_FILE), &findings)?;
+    FORMAT.write(&record.dir.join(FINDINGS_FILE), &serde_json::json!({"placebo": findings}))?;
     Ok(findings)
 }
 

@@ -94,7 +94,9 @@ fn it_finds_a_commit_on_a_merged_branch_and_leaves_the_answer_for_bundle() {
     assert_eq!(found["first_fixed"], Value::Null);
     assert!(found["changes"][0]["confidence"].as_f64() >= Some(0.99));
     let note = repository.0.read(format!("{}/bisect.json", ran.run_dir()));
-    assert_eq!(serde_json::from_str::<Value>(&note).unwrap(), found);
+    let mut note: Value = serde_json::from_str(&note).unwrap();
+    assert_eq!(note.as_object_mut().unwrap().shift_remove("format"), Some(1.into()));
+    assert_eq!(note, found);
     repository.0.reprolab(&["judge", &ran.run_dir(), "--json"]).verdicts(&["reproduced"]);
 }
 
@@ -220,6 +222,7 @@ fn bad_input_exits_2() {
         ("--good c0 --bad nowhere", "has no commit `nowhere`"),
         ("--good c0 --bad c0", "the same revision"),
         ("--versions c0,c0", "twice"),
+        ("--versions llama.cpp=1,llama.cpp=2", "put its kind before it: `conda:`"),
         ("--versions c0,,c1", "can't be empty"),
         ("--versions c0,c1 --good c0 --bad c2", "not in --versions"),
         ("--versions c0,c1 --confidence 1", "below 1"),

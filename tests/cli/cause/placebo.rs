@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::Project;
+use crate::support::{Project, repository};
 
 const PROBE: &str = r#"
 #include <stdio.h>
@@ -48,6 +48,17 @@ fn a_failure_that_comes_with_the_size_of_the_environment_is_flagged() {
     let ran = project.reprolab(&["run", "s.yaml", "--placebo", "--runtime", "process"]);
     ran.exits(4).says("depends on memory layout").says("the check `exec-ok`").says("valgrind");
     ran.says("with: PLACEBO_PADDING of length 600\n");
+
+    // The file still says all that one of format 1 said of this probe.
+    let run = project.reprolab(&["judge", "latest", "--json"]).run_dir();
+    let read = |file: String| serde_json::from_str::<Value>(&project.read(file)).unwrap();
+    let now = read(format!("{run}/placebo.json"));
+    let then = read(repository("tests/fixtures/causes-1/placebo.json"));
+    assert_eq!(now["format"], 2);
+    for (key, value) in then[1].as_object().unwrap() {
+        let kept = now["placebo"][0].get(key).unwrap();
+        assert!(kept == value || ["variant", "p", "runs"].contains(&key.as_str()), "{key}: {now}");
+    }
 }
 
 #[test]

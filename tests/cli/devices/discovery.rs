@@ -298,7 +298,7 @@ fn device_memory_is_read_from_a_file_or_a_program_and_never_guessed() {
         ("nvidia-gpu", "clean"),
         ("amd-gpu", "regressed"),
         ("intel-npu", "inconclusive"),
-        ("none", "inconclusive"),
+        ("", "inconclusive"),
     ] {
         scenario(&host, "s.yaml", needs, &format!("echo 2000000000 >{used}"));
         host.project.write("s.yaml", host.project.read("s.yaml") + check);

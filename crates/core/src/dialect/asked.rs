@@ -16,8 +16,6 @@ pub const SCHEMA_PLACES: [&str; 9] = [
     "/output_format/schema",
     "/format",
 ];
-/// How many of those version 1 of the scenario language knew.
-const ORIGINAL_PLACES: usize = 5;
 
 /// The keys under which a body holds what the model reads.
 const PROMPT_KEYS: [&str; 12] = [
@@ -53,8 +51,6 @@ pub struct Asked {
     /// Whether the dialect has a finish reason that says that a tool was called.
     pub has_reason_for_calls: bool,
     pub schema: Option<Value>,
-    /// Whether the first release overlooked that schema.
-    pub is_schema_added: bool,
     /// JSON mode, with no schema of its own.
     pub wants_object: bool,
     pub format: Option<Format>,
@@ -117,7 +113,6 @@ impl Asked {
         };
         asked.read_schema(body);
         dialect.read_request(body, &mut asked);
-        asked.is_schema_added |= !dialect.is_original();
         asked
     }
 
@@ -126,18 +121,15 @@ impl Asked {
             Value::String(text) => serde_json::from_str(text).ok(),
             schema => Some(schema.clone()).filter(|schema| !schema.is_null()),
         };
-        let found = SCHEMA_PLACES.iter().map(schema_at).enumerate().find(|(_, it)| it.is_some());
-        if let Some((place, schema)) = found {
-            (self.schema, self.is_schema_added) = (schema, place >= ORIGINAL_PLACES);
+        self.schema = SCHEMA_PLACES.iter().find_map(schema_at);
+        if self.schema.is_some() {
             return;
         }
-        let is_original = body["response_format"]["type"] == "json_object";
-        self.wants_object = is_original
+        self.wants_object = body["response_format"]["type"] == "json_object"
             || body["text"]["format"]["type"] == "json_object"
             || body["structured_outputs"]["json_object"] == true
             || body["format"] == "json";
         self.schema = self.wants_object.then(|| json!({}));
-        self.is_schema_added = !is_original;
     }
 
     /// Sets the limit from the largest of these, since engines differ in which one wins.

@@ -11,10 +11,6 @@ impl Dialect for Chat {
         path.ends_with("/chat/completions")
     }
 
-    fn is_original(&self) -> bool {
-        true
-    }
-
     fn prompt_field(&self, text: &str) -> Field {
         super::user_message(text)
     }

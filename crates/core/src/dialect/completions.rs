@@ -12,10 +12,6 @@ impl Dialect for Completions {
         path.ends_with("/v1/completions")
     }
 
-    fn is_original(&self) -> bool {
-        true
-    }
-
     fn read_request(&self, body: &Value, asked: &mut Asked) {
         openai::read_request(body, asked);
         let each = asked.results.zip(count_prompts(&body["prompt"]));

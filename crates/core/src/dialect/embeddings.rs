@@ -14,10 +14,6 @@ impl Dialect for Embeddings {
         ["/embedding", "/embeddings", "/api/embed"].iter().any(|end| path.ends_with(end))
     }
 
-    fn is_original(&self) -> bool {
-        true
-    }
-
     fn prompt_field(&self, text: &str) -> Field {
         ("input", text.into())
     }

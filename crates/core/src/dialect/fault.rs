@@ -22,29 +22,16 @@ pub struct Fault {
     /// The same for every reply with this fault. Empty for an error.
     pub kind: Cow<'static, str>,
     pub excerpt: String,
-    /// Whether the first release overlooked it.
-    pub is_added: bool,
 }
 
 impl Fault {
     pub(super) fn new(kind: impl Into<Cow<'static, str>>, data: &[u8]) -> Self {
-        Self { kind: kind.into(), excerpt: excerpt(data), is_added: false }
-    }
-
-    pub(super) fn added_if(self, is_added: bool) -> Self {
-        Self { is_added, ..self }
+        Self { kind: kind.into(), excerpt: excerpt(data) }
     }
 
     /// The stream has all that it should, but for its closing `[DONE]`.
     pub fn is_missing_done(&self) -> bool {
         self.kind.ends_with(WITHOUT_DONE)
-    }
-
-    /// An original fault goes before an added one, so that it keeps its effect.
-    fn keep_in(self, slot: &mut Option<Self>) {
-        if slot.as_ref().is_none_or(|first| first.is_added && !self.is_added) {
-            *slot = Some(self);
-        }
     }
 }
 
@@ -57,11 +44,11 @@ impl fmt::Display for Fault {
 
 impl Faults {
     pub(super) fn note_error(&mut self, error: Fault) {
-        error.keep_in(&mut self.error);
+        self.error.get_or_insert(error);
     }
 
     pub(super) fn note_defect(&mut self, defect: Fault) {
-        defect.keep_in(&mut self.defect);
+        self.defect.get_or_insert(defect);
     }
 }
 

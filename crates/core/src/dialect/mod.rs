@@ -49,11 +49,6 @@ pub trait Dialect: Sync {
     /// `path` has no query, and no `/` at its end.
     fn serves(&self, path: &str) -> bool;
 
-    /// Whether the first release already knew this family's events.
-    fn is_original(&self) -> bool {
-        false
-    }
-
     fn prompt_field(&self, text: &str) -> Field {
         ("prompt", text.into())
     }

@@ -20,10 +20,6 @@ impl Dialect for Native {
         ["/completion", "/completions", "/infill"].iter().any(|end| path.ends_with(end))
     }
 
-    fn is_original(&self) -> bool {
-        true
-    }
-
     fn schema_field(&self, schema: &Value) -> Field {
         ("json_schema", schema.clone())
     }

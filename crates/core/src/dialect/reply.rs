@@ -143,7 +143,7 @@ impl Reply {
     }
 
     fn read_stream(&mut self, dialect: &'static dyn Dialect, framing: Framing) {
-        let mut stream = Stream::new(dialect, framing);
+        let mut stream = Stream::new(dialect);
         let is_between_events =
             Parser::each_frame(framing, &self.bytes, &mut |frame| stream.add(frame));
         stream.end(is_between_events);
@@ -152,7 +152,7 @@ impl Reply {
         self.shows_its_end = dialect.is_known() || stream.saw_done;
         self.is_bare_stream = !stream.is_opened;
         if let Err(kind) = dialect.read_reply(&stream.whole, self) {
-            self.faults.note_defect(Fault::new(kind, b"").added_if(true));
+            self.faults.note_defect(Fault::new(kind, b""));
         }
         self.json = Some(stream.whole).filter(|whole| !whole.is_null());
     }
@@ -165,14 +165,13 @@ impl Reply {
         if dialect.is_known() {
             let read = json.as_ref().map_err(|kind| *kind).and_then(|json| {
                 if let Some(error) = stream::error_in(json, &bytes) {
-                    let is_added = error.is_added || !dialect.is_original();
-                    self.faults.note_error(error.added_if(is_added));
+                    self.faults.note_error(error);
                 }
                 let is_container = json.is_object() || json.is_array();
                 if is_container { dialect.read_reply(json, self) } else { Err(WRONG_SHAPE) }
             });
             if let Err(kind) = read {
-                self.faults.note_defect(Fault::new(kind, &bytes).added_if(!dialect.is_original()));
+                self.faults.note_defect(Fault::new(kind, &bytes));
             }
         }
         self.json = json.ok();

@@ -82,7 +82,7 @@ impl Dialect for Responses {
     fn read_reply(&self, whole: &Value, reply: &mut Reply) -> Result<(), &'static str> {
         if whole["status"] == "failed" {
             let error = Fault::new("", br#"the status is "failed""#);
-            reply.faults.note_error(error.added_if(true));
+            reply.faults.note_error(error);
         }
         let usage = &whole["usage"];
         reply.usage = Usage::of([
@@ -102,7 +102,7 @@ fn close(mut event: Value, stream: &mut Stream) {
     let response = &event["response"];
     if status == "failed" {
         let error = response.get("error").filter(|error| !error.is_null()).unwrap_or(&event);
-        stream.faults.note_error(Fault::new("", error.to_string().as_bytes()).added_if(true));
+        stream.faults.note_error(Fault::new("", error.to_string().as_bytes()));
     } else if response["status"].as_str().is_some_and(|own| own != status) {
         let shown = json!({"type": event["type"], "status": response["status"]});
         stream.note_disorder("a closing event that its own status contradicts", &shown);

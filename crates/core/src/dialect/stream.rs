@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::fault::{Fault, Faults};
-use super::framing::{Frame, Framing};
+use super::framing::Frame;
 use super::{Dialect, WRONG_SHAPE};
 use crate::util::json::map_strings;
 
@@ -19,7 +19,6 @@ const FIRST_STAND_IN: u32 = 0x10_F000;
 
 pub struct Stream {
     dialect: &'static dyn Dialect,
-    framing: Framing,
     /// Null until an event has come.
     pub whole: Value,
     pub faults: Faults,
@@ -73,10 +72,9 @@ impl Run {
 }
 
 impl Stream {
-    pub fn new(dialect: &'static dyn Dialect, framing: Framing) -> Self {
+    pub fn new(dialect: &'static dyn Dialect) -> Self {
         Self {
             dialect,
-            framing,
             whole: Value::Null,
             faults: Faults::default(),
             pieces: 0,
@@ -99,15 +97,11 @@ impl Stream {
         }
         self.end_run();
         match frame {
-            Frame::Data(data) if self.saw_done => {
-                self.faults.note_defect(Fault::new("an event after [DONE]", data))
-            }
+            Frame::Data(data) if self.saw_done => self.note_defect("an event after [DONE]", data),
             Frame::Data(DONE) => self.saw_done = true,
             Frame::Data(data) => self.add_data(data),
             Frame::Error(data) => self.faults.note_error(Fault::new("", data)),
-            Frame::Stray(line) => {
-                self.faults.note_defect(Fault::new("a line that is no event", line))
-            }
+            Frame::Stray(line) => self.note_defect("a line that is no event", line),
         }
     }
 
@@ -129,8 +123,7 @@ impl Stream {
         };
         self.has_events = true;
         if let Some(error) = error_in(&event, data) {
-            let is_added = error.is_added || self.framing == Framing::Lines;
-            return self.faults.note_error(error.added_if(is_added));
+            return self.faults.note_error(error);
         }
         let run = self.dialect.only_text(&event).and_then(|text| Run::like(data, text));
         self.dialect.add_event(event, self);
@@ -147,8 +140,7 @@ impl Stream {
     }
 
     pub fn note_defect(&mut self, kind: impl Into<Cow<'static, str>>, data: &[u8]) {
-        let is_added = !self.dialect.is_original() || self.framing == Framing::Lines;
-        self.faults.note_defect(Fault::new(kind, data).added_if(is_added));
+        self.faults.note_defect(Fault::new(kind, data));
     }
 
     /// For an event that is well formed, and comes where it must not.
@@ -175,7 +167,7 @@ impl Stream {
         self.end_run();
         let lack = self.dialect.end_stream(self);
         if !is_between_events && !self.saw_done && !self.is_closed {
-            self.faults.note_defect(Fault::new("an early end, in the middle of an event", b""));
+            self.note_defect("an early end, in the middle of an event", b"");
         } else if let Some(lack) = lack {
             self.note_defect(format!("an early end, {lack}"), b"");
         }
@@ -200,8 +192,7 @@ pub fn error_in(json: &Value, data: &[u8]) -> Option<Fault> {
         let fields: HashMap<String, &RawValue> = serde_json::from_slice(data).unwrap_or_default();
         return Some(Fault::new("", fields.get("error").map_or(data, |raw| raw.get().as_bytes())));
     }
-    (json["object"] == "error" || json["type"] == "error")
-        .then(|| Fault::new("", data).added_if(true))
+    (json["object"] == "error" || json["type"] == "error").then(|| Fault::new("", data))
 }
 
 /// A server may split an escaped surrogate pair over two events.

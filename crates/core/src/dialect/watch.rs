@@ -30,7 +30,7 @@ impl StreamWatch {
     pub fn read(&mut self, chunk: &[u8]) -> ChunkNews {
         if self.framing.is_none() {
             self.framing = Framing::of(self.content_type.as_deref(), chunk);
-            self.start = self.framing.map(|it| (Parser::new(it), Stream::new(self.dialect, it)));
+            self.start = self.framing.map(|it| (Parser::new(it), Stream::new(self.dialect)));
         }
         let is_keep_alive = self.has_events
             && self.framing.is_some_and(|it| framing::is_only_keep_alive(it, chunk));
@@ -52,7 +52,7 @@ impl StreamWatch {
 pub fn ends_well(path: &str, content_type: Option<&str>, bytes: &[u8]) -> bool {
     let Some(framing) = Framing::of(content_type, bytes) else { return true };
     let start = memchr::memmem::rfind_iter(bytes, framing.separator()).nth(3).unwrap_or(0);
-    let mut end = Stream::new(of_path(path), framing);
+    let mut end = Stream::new(of_path(path));
     Parser::each_frame(framing, &bytes[start..], &mut |frame| end.add(frame));
     end.faults.error.is_none() && of_path(path).is_closed(&end)
 }

@@ -58,7 +58,6 @@ fn joined(failures: &[&Failure]) -> CheckOutcome {
         failures.iter().filter_map(|failure| failure.wanted.as_deref()).collect();
     CheckOutcome::Failed(Box::new(Failure {
         evidence: evidence.join("\n"),
-        is_added: failures.iter().any(|failure| failure.is_added),
         wanted: (!wanted.is_empty()).then(|| wanted.join(", or ")),
         ..failures.first().map(|first| (*first).clone()).unwrap_or_default()
     }))

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::VariantView;
+use super::contracts;
 use super::oracle::compare::same;
 use super::oracle::predicates::Predicates;
 use super::oracle::select::{Selection, Selector, number};
@@ -215,9 +216,9 @@ impl<'a> Assertion<'a> {
             return;
         }
         let line = selection.lines.first().map(|(number, _)| *number);
-        let finding =
+        let outcome =
             self.judge(&selection, round, observation, trial).with(|it| it.log_line = line);
-        tally.note(trial, self.view.placed(finding, round, observation.map(|it| &it.exchange)));
+        tally.note(trial, self.view.placed(outcome, round, observation.map(|it| &it.exchange)));
     }
 
     fn judge(
@@ -265,14 +266,14 @@ impl<'a> Assertion<'a> {
                     .is_some();
                 let twin =
                     nearest[..if is_seeded { 1 } else { 3 }].iter().find_map(|at| theirs.get(at));
-                let finding = same(selection, twin.unwrap_or(&Selection::default()), check, name);
+                let outcome = same(selection, twin.unwrap_or(&Selection::default()), check, name);
                 let ours = observation.and_then(|it| scored(check, it));
-                match (finding, ours.zip(twin.and_then(|it| it.scored.clone()))) {
+                match (outcome, ours.zip(twin.and_then(|it| it.scored.clone()))) {
                     (CheckOutcome::Failed(_), Some((ours, theirs))) if ours.0 != theirs.0 => {
                         against_drift(&self.view, check, &ours, &theirs, name)
                             .unwrap_or_else(CheckOutcome::Unobserved)
                     }
-                    (finding, _) => finding,
+                    (outcome, _) => outcome,
                 }
             }
             _ => CheckOutcome::Passed,
@@ -288,8 +289,8 @@ impl<'a> Assertion<'a> {
             let trial = round.repeat as usize;
             let place =
                 format!("{stat:?} of {}", plural(self.numbers.len(), "value")).to_lowercase();
-            let finding = self.judge(&Selection::one(number), &round, None, trial);
-            tally.note(trial, finding.with(|failure| failure.place = place));
+            let outcome = self.judge(&Selection::one(number), &round, None, trial);
+            tally.note(trial, outcome.with(|failure| failure.place = place));
         }
         tally.measured = self.range.map(|range| {
             let [least, most] =
@@ -327,6 +328,7 @@ fn against_solo(
         lab: &view.plan.lab,
         solo: &solo.ok_or_else(|| missing("the request was not sent alone"))?,
         request: plan.request(&exchange.name).ok_or("the request is not in the plan")?,
+        asked: &contracts::read(view, exchange).asked,
         schema: plan.schemas.get(&exchange.name),
         loaded,
     };

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::oracle::predicates::golden_text;
-use super::{Rules, VariantView, assertion};
+use super::{VariantView, assertion};
 use crate::record::ScenarioRecord;
 
 /// Each file's text comes from the first variant that uses it and expects to pass.
 pub fn blessed_goldens(record: &ScenarioRecord) -> BTreeMap<PathBuf, String> {
     let records = record.variants();
     let mut goldens = BTreeMap::new();
-    for view in VariantView::all(&record.scenario, &record.siblings, &records, Rules::Current) {
+    for view in VariantView::all(&record.scenario, &record.siblings, &records) {
         for check in view.plan.leaf_checks().filter(|_| view.plan.expect.failure().is_none()) {
             let Some(file) = check.golden().filter(|file| !goldens.contains_key(&file.0)) else {
                 continue;

@@ -1,14 +1,15 @@
 //! Tallies the checks and remarks that every variant has.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
+use std::rc::Rc;
 
-use super::oracle::contract::Contract;
-use super::oracle::delivery::{self, Delivery};
+use super::VariantView;
+use super::contracts::Contracts;
+use super::oracle::delivery::Delivery;
 use super::oracle::{CheckOutcome, Kind, process, stack};
 use super::root_causes::RootCauses;
 use super::scan::fatal_lines;
 use super::tally::{Per, Tally};
-use super::{Rules, VariantView};
 use crate::dialect::Reply;
 use crate::record::{Exchange, Exit, Hang, Observation, Round};
 use crate::scenario::Step;
@@ -17,15 +18,13 @@ use crate::scenario::built_in::*;
 pub struct BuiltIns<'a> {
     view: VariantView<'a>,
     pub tallies: Vec<Tally>,
-    /// By request: the key of the body that was read last, and what it asks.
-    contracts: HashMap<String, (String, Contract)>,
+    contracts: Rc<Contracts>,
     ids: RecentIds,
 }
 
 impl<'a> BuiltIns<'a> {
     /// Judges the engine and the probes. Requests follow one by one.
     pub fn new(view: &VariantView<'a>, causes: &RootCauses) -> Self {
-        let is_in_force = |name: &&str| view.rules == Rules::Current || ORIGINAL.contains(name);
         let tally = |name| {
             let mut tally = Tally::new(view, name, Per::Round);
             tally.is_built_in = true;
@@ -33,8 +32,8 @@ impl<'a> BuiltIns<'a> {
         };
         let mut checks = Self {
             view: *view,
-            tallies: view.plan.built_ins().filter(is_in_force).map(tally).collect(),
-            contracts: HashMap::new(),
+            tallies: view.plan.built_ins().map(tally).collect(),
+            contracts: causes.contracts.clone(),
             ids: RecentIds::default(),
         };
         if !view.record.is_external() {
@@ -44,8 +43,8 @@ impl<'a> BuiltIns<'a> {
         for exec in view.record.execs.iter() {
             if exec.exit == Some(Exit::Code(0)) || !causes.ran_out_of_memory(exec.round) {
                 let stderr = view.record.bytes(exec.stderr).unwrap_or_default();
-                let finding = process::probe(&exec, &String::from_utf8_lossy(&stderr));
-                checks.note_in(EXEC_OK, exec.round, finding);
+                let outcome = process::probe(&exec, &String::from_utf8_lossy(&stderr));
+                checks.note_in(EXEC_OK, exec.round, outcome);
             }
         }
         for left in &view.record.left_out {
@@ -60,25 +59,25 @@ impl<'a> BuiltIns<'a> {
         check: &str,
         round: &Round,
         exchange: Option<&Exchange>,
-        finding: CheckOutcome,
+        outcome: CheckOutcome,
     ) {
         if let Some(tally) = self.tallies.iter_mut().find(|tally| tally.name == check) {
-            tally.note(round.id as usize, self.view.placed(finding, round, exchange));
+            tally.note(round.id as usize, self.view.placed(outcome, round, exchange));
         }
     }
 
     /// Adds the threads of the round's engine, if they were taken.
-    fn with_threads(&self, finding: CheckOutcome, round: &Round) -> CheckOutcome {
+    fn with_threads(&self, outcome: CheckOutcome, round: &Round) -> CheckOutcome {
         let view = self.view;
         let engine = |hang: &Hang| view.round(hang.round).and_then(|round| round.engine);
         let hang = view.record.hangs.last_where(|hang| engine(hang) <= round.engine);
         let own = hang.filter(|hang| engine(hang) == round.engine);
-        stack::of_hang(finding, own.as_ref().map(|hang| &hang.stack))
+        stack::of_hang(outcome, own.as_ref().map(|hang| &hang.stack))
     }
 
-    fn note_in(&mut self, check: &str, round: u32, finding: CheckOutcome) {
+    fn note_in(&mut self, check: &str, round: u32, outcome: CheckOutcome) {
         if let Some(round) = self.view.round(round) {
-            self.note(check, &round, None, finding);
+            self.note(check, &round, None, outcome);
         }
     }
 
@@ -111,9 +110,9 @@ impl<'a> BuiltIns<'a> {
             }
         }
         let view = self.view;
-        fatal_lines::scan(&view, |round, finding| {
+        fatal_lines::scan(&view, |round, outcome| {
             if !causes.engine_ended(round) {
-                self.note(NO_FATAL_LOG, round, None, finding.added());
+                self.note(NO_FATAL_LOG, round, None, outcome);
             }
         });
     }
@@ -136,9 +135,9 @@ impl<'a> BuiltIns<'a> {
                 Some((it.round, self.with_threads(process::unhealthy(it), &*view.round(it.round)?)))
             })
             .collect::<Vec<_>>();
-        for (round, finding) in deaths.chain(of_others).chain(unhealthy) {
+        for (round, outcome) in deaths.chain(of_others).chain(unhealthy) {
             if !causes.ran_out_of_memory(round) {
-                self.note_in(SURVIVES, round, finding);
+                self.note_in(SURVIVES, round, outcome);
             }
         }
         for stop in record.stops.iter().filter(|stop| !causes.ran_out_of_memory(stop.round)) {
@@ -163,16 +162,16 @@ impl<'a> BuiltIns<'a> {
 
     pub fn judge_request(&mut self, round: &Round, observation: &Observation, delivery: Delivery) {
         let exchange = &observation.exchange;
-        let findings = match delivery {
+        let outcomes = match delivery {
             Delivery::Exempt => return,
-            Delivery::Failed(RESPONSIVE, finding) => {
-                vec![(RESPONSIVE, self.with_threads(finding, round))]
+            Delivery::Failed(RESPONSIVE, outcome) => {
+                vec![(RESPONSIVE, self.with_threads(outcome, round))]
             }
-            Delivery::Failed(check, finding) => vec![(check, finding)],
+            Delivery::Failed(check, outcome) => vec![(check, outcome)],
             Delivery::Sound => self.judge_sound_reply(round, exchange, observation.reply()),
         };
-        for (check, finding) in findings {
-            self.note(check, round, Some(exchange), finding);
+        for (check, outcome) in outcomes {
+            self.note(check, round, Some(exchange), outcome);
         }
     }
 
@@ -182,53 +181,32 @@ impl<'a> BuiltIns<'a> {
         exchange: &Exchange,
         reply: &Reply,
     ) -> Vec<(&'static str, CheckOutcome)> {
-        let mut findings =
+        let mut outcomes =
             vec![(RESPONSIVE, CheckOutcome::Passed), (STATUS_OK, CheckOutcome::Passed)];
-        if reply.is_stream() && (reply.shows_its_end || self.view.rules == Rules::FirstRelease) {
-            findings.push((STREAM_INTACT, CheckOutcome::Passed));
+        if reply.is_stream() && reply.shows_its_end {
+            outcomes.push((STREAM_INTACT, CheckOutcome::Passed));
         } else if reply.is_stream() {
             let reason = format!(
                 "no dialect knows how a stream from {} ends; check its last event yourself, and \
                  set `stream-intact: null`",
                 exchange.path
             );
-            findings.push((STREAM_INTACT, CheckOutcome::Unobserved(reason)));
+            outcomes.push((STREAM_INTACT, CheckOutcome::Unobserved(reason)));
         }
         if !exchange.succeeded() || exchange.method != "POST" {
-            return findings;
+            return outcomes;
         }
-        let contract = contract_of(&mut self.contracts, &self.view, exchange);
-        if self.view.rules == Rules::Current || self.view.plan.schemas.contains_key(&exchange.name)
-        {
-            findings.extend(contract.judge_schema(reply).map(|finding| (SCHEMA_VALID, finding)));
-        }
-        if let Some(fault) = delivery::judge_content(&self.view.plan.lab, &contract.asked, reply) {
-            findings.push(fault);
-        } else if !contract.asked.is_unusual {
-            findings.extend(contract.judge(reply));
+        let contract = self.contracts.of(&self.view, exchange);
+        outcomes.extend(contract.judge_schema(reply).map(|outcome| (SCHEMA_VALID, outcome)));
+        if !contract.asked.is_unusual {
+            outcomes.extend(contract.judge(reply));
             let names_its_id = contract.asked.names_its_id
                 || exchange.headers.keys().any(|name| name.eq_ignore_ascii_case("x-request-id"));
             let unique = self.ids.judge(round, reply).filter(|_| !names_its_id);
-            findings.extend(unique.map(|finding| (UNIQUE_IDS, finding.added())));
+            outcomes.extend(unique.map(|outcome| (UNIQUE_IDS, outcome)));
         }
-        findings
+        outcomes
     }
-}
-
-fn contract_of<'a>(
-    known: &'a mut HashMap<String, (String, Contract)>,
-    view: &VariantView,
-    exchange: &Exchange,
-) -> &'a Contract {
-    // Generated prompts differ in every copy, and change nothing that is asked.
-    let is_seeded =
-        || view.plan.request(&exchange.name).is_some_and(|it| it.prompt_tokens().is_some());
-    if known.get(&exchange.name).is_none_or(|(key, _)| *key != exchange.key && !is_seeded()) {
-        let body = view.record.bytes(exchange.body).unwrap_or_default();
-        let contract = Contract::new(&exchange.path, &body, &view.plan.lab);
-        known.insert(exchange.name.clone(), (exchange.key.clone(), contract));
-    }
-    &known[&exchange.name].1
 }
 
 /// The ids of one engine's last replies.

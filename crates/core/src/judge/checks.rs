@@ -14,7 +14,7 @@ use crate::record::{Integrity, Observation, Round};
 use crate::scenario::check::Numerics;
 use crate::scenario::{Check, Subject};
 
-pub struct Findings {
+pub struct Evaluated {
     /// The built-in checks, then the scenario's, then the lab's.
     pub tallies: Vec<Tally>,
     /// False if a part of the record could not be read.
@@ -71,7 +71,7 @@ fn judge_numerics(view: &VariantView, wanted: &Numerics, tally: &mut Tally) {
     tally.note(0, figures.map_or_else(CheckOutcome::Unobserved, |figures| figures.judge()));
 }
 
-pub fn evaluate(view: &VariantView) -> Findings {
+pub fn evaluate(view: &VariantView) -> Evaluated {
     let causes = RootCauses::of(view);
     // Under --url the lab is not what runs, so its fatal lines are nobody's. Its triggers still
     // stand.
@@ -89,7 +89,6 @@ pub fn evaluate(view: &VariantView) -> Findings {
         let is_any_of = matches!(check.subject, Subject::AnyOf(_));
         for leaf in check.leaves() {
             let mut tally = Tally::new(view, if is_any_of { "" } else { name }, Per::of(leaf));
-            tally.is_added = check.added;
             tally.by_trial = is_any_of.then(HashMap::new);
             evaluation.add(view, leaf, tally);
         }
@@ -115,5 +114,5 @@ pub fn evaluate(view: &VariantView) -> Findings {
         tally.trigger = check.trigger;
         all.push(tally);
     }
-    Findings { tallies: all, is_whole }
+    Evaluated { tallies: all, is_whole }
 }

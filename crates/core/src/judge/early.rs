@@ -1,6 +1,6 @@
 //! A variant's verdict as soon as it has ended, while others are still to run.
 
-use super::{Rules, Verdict, judge_variants};
+use super::{Verdict, judge_variants};
 use crate::progress::{Event, Progress};
 use crate::record::{ScenarioRecord, VariantRecord};
 use crate::scenario::{Check, Scenario};
@@ -23,7 +23,7 @@ pub fn announce(recorded: &ScenarioRecord, index: usize, progress: &Progress) {
     };
     let open = |at: &usize| VariantRecord::open(&recorded.variant_dirs[*at]);
     let records: Vec<_> = needed.iter().map(open).collect();
-    let Some(result) = judge_variants(&part, &records, Rules::Current).pop() else { return };
+    let Some(result) = judge_variants(&part, &records).pop() else { return };
     // How often a sibling shows the bug decides whether these trials are enough.
     let has_control =
         || scenario.variants.iter().any(|it| it.expect.failure().is_some() && it.shares_cell(plan));

@@ -1,13 +1,14 @@
 //! Judging: a pure function from a scenario and its record to verdicts.
 //!
-//! `oracle` decides single observations. `scan` feeds it a record, `checks` tallies its findings
-//! trial by trial, and `verdict` holds the tallies against what was expected.
+//! `oracle` decides single observations. `scan` feeds it a record, `checks` tallies its outcomes
+//! trial by trial, and `verdict` compares the tallies with what was expected.
 
 mod any_of;
 mod assertion;
 mod bless;
 mod built_in;
 mod checks;
+mod contracts;
 mod early;
 pub mod location;
 pub mod mask;
@@ -33,33 +34,21 @@ use self::view::VariantView;
 use crate::record::{Record, ScenarioRecord, VariantRecord};
 use crate::scenario::Scenario;
 
-/// Which built-in rules are applied.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Rules {
-    Current,
-    /// Those that wrote record format 1, to see that its stored verdicts were not edited.
-    FirstRelease,
-}
+/// Bundles store it, so that `verify` can tell a changed judge from an edited verdict. Raise it with
+/// every change that may give a stored record another verdict, count or failed check.
+pub const REVISION: u32 = 2;
 
 pub fn judge(record: &Record) -> Verdicts {
-    judge_by(record, Rules::Current)
-}
-
-pub fn judge_by(record: &Record, rules: Rules) -> Verdicts {
-    let judge = |it: &ScenarioRecord| judge_variants(&it.scenario, &it.variants(), rules);
+    let judge = |it: &ScenarioRecord| judge_variants(&it.scenario, &it.variants());
     Verdicts {
         run_dir: record.dir.clone(),
         results: record.scenarios.iter().flat_map(judge).collect(),
     }
 }
 
-pub fn judge_variants(
-    scenario: &Scenario,
-    records: &[VariantRecord],
-    rules: Rules,
-) -> Vec<VariantResult> {
+pub fn judge_variants(scenario: &Scenario, records: &[VariantRecord]) -> Vec<VariantResult> {
     let siblings = scenario.siblings();
-    let views = VariantView::all(scenario, &siblings, records, rules);
-    let findings: Vec<_> = views.iter().map(checks::evaluate).collect();
-    verdict::decide(&views, &findings)
+    let views = VariantView::all(scenario, &siblings, records);
+    let evaluated: Vec<_> = views.iter().map(checks::evaluate).collect();
+    verdict::decide(&views, &evaluated)
 }

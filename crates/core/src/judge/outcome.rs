@@ -140,7 +140,7 @@ pub struct CheckResult {
     pub evidence: String,
     /// Whether `expect` names this failure.
     pub expected: bool,
-    /// It failed by an added rule beside an expected failure, and changed no verdict.
+    /// It failed beside an expected failure, and changed no verdict.
     #[serde(default)]
     pub also: bool,
     /// Whether its trials are repeats, and not rounds.

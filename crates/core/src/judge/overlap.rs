@@ -81,7 +81,7 @@ impl<'a> Watch<'a> {
             Some(prefills[earlier].1 as i64 - *first as i64)
         };
         let Overlap { prefill, first_token } = self.pair;
-        let finding = match answers.iter().filter_map(lead).max() {
+        let outcome = match answers.iter().filter_map(lead).max() {
             Some(lead) if lead >= LEAD as i64 => CheckOutcome::Passed,
             _ if disturbed => return,
             _ if prefills.is_empty() || answers.is_empty() => {
@@ -103,6 +103,6 @@ impl<'a> Watch<'a> {
                 format!("`{first_token}` was sent before `{prefill}`"),
             ),
         };
-        tally.note(round.id as usize, self.view.placed(finding, &round, None));
+        tally.note(round.id as usize, self.view.placed(outcome, &round, None));
     }
 }

@@ -1,24 +1,23 @@
 //! Crashes and OOM kills, which hide the failures that are only their consequences.
 
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use super::VariantView;
+use super::contracts::Contracts;
 use super::oracle::delivery::{self, Delivery};
 use super::oracle::process;
 use crate::record::{Micros, Observation, OomKill, Round};
-use crate::scenario::Lab;
 use crate::scenario::Request;
-use crate::scenario::built_in::{STREAM_INTACT, SURVIVES};
-use crate::scenario::expect::ExpectedFailure;
 
 /// A request that failed longer than this before the engine ended has failed on its own account.
 const CONSEQUENCE_WINDOW: Micros = 5_000_000;
 
 pub struct RootCauses<'a> {
-    expected: Option<&'a ExpectedFailure>,
+    view: VariantView<'a>,
+    pub contracts: Rc<Contracts>,
     /// By round: when the engine ended, when another of its processes did, and when a step
     /// signalled it to stop.
-    lab: &'a Lab,
     deaths: HashMap<u32, Micros>,
     other_deaths: HashMap<u32, Micros>,
     shutdowns: HashMap<u32, Micros>,
@@ -50,8 +49,8 @@ impl<'a> RootCauses<'a> {
         let crashes =
             deaths.keys().chain(other_deaths.keys()).copied().chain(at_stop.map(|it| it.round));
         Self {
-            lab: &view.plan.lab,
-            expected: view.plan.expect.failure(),
+            view: *view,
+            contracts: Rc::default(),
             crashed_engines: crashes.filter_map(engine).collect(),
             shutdowns: record
                 .stops
@@ -75,29 +74,19 @@ impl<'a> RootCauses<'a> {
     }
 
     pub fn delivery(&self, round: u32, request: &Request, observation: &Observation) -> Delivery {
-        let delivery = delivery::judge(self.lab, request, observation);
-        let (exchange, faults) = (&observation.exchange, &observation.reply().faults);
+        let exchange = &observation.exchange;
+        let contract = self.contracts.of(&self.view, exchange);
+        let delivery = delivery::judge(&self.view.plan.lab, request, &contract.asked, observation);
         let was_refused = exchange.status.is_some_and(|status| (300..500).contains(&status));
         let came_soon = |ends: &HashMap<u32, Micros>| {
             ends.get(&round).is_some_and(|at| *at <= exchange.ended + CONSEQUENCE_WINDOW)
         };
-        let check = match &delivery {
-            Delivery::Failed(check, _) if !was_refused => *check,
-            // Such a reply fails by an added rule.
-            Delivery::Sound
-                if exchange.succeeded() && (faults.error.is_some() || faults.defect.is_some()) =>
-            {
-                STREAM_INTACT
-            }
-            _ => return delivery,
-        };
-        // Before the ends of other processes were seen, files had to expect the consequence.
-        let expects_consequence = self
-            .expected
-            .is_some_and(|expected| expected.has_symptom(check) || !expected.has_symptom(SURVIVES));
+        if was_refused || !matches!(delivery, Delivery::Failed(..)) {
+            return delivery;
+        }
         let is_explained = came_soon(&self.deaths)
             || self.ran_out_of_memory(round)
-            || (came_soon(&self.other_deaths) && !expects_consequence)
+            || came_soon(&self.other_deaths)
             || self.shutdowns.get(&round).is_some_and(|at| *at <= exchange.ended);
         if is_explained { Delivery::Exempt } else { delivery }
     }

@@ -6,14 +6,14 @@ use rangemap::RangeMap;
 use regex::Regex;
 
 use super::oracle::CheckOutcome;
-use super::{Failure, Rules, VariantView};
+use super::{Failure, VariantView};
 use crate::record::Round;
 use crate::scenario::built_in::STATUS_OK;
 use crate::scenario::{Check, Subject};
 
 const MAX_EXAMPLES: usize = 3;
 
-/// What a check found in one trial. Of several findings, the one that is last in this list stands.
+/// What a check found in one trial. Of several outcomes, the one that is last in this list stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     /// The check had nothing to do here, or a root cause hides it.
@@ -21,7 +21,7 @@ pub enum Outcome {
     Absent,
     Passed,
     Unobserved,
-    /// Failed by an added rule, which `expect` need not name.
+    /// Failed beside an expected failure, and `expect` need not name it.
     AlsoFailed,
     Failed,
     /// Failed in the way that `expect` describes.
@@ -93,10 +93,7 @@ impl Expected {
         if self.is_of_status {
             return failure.status.is_some_and(|status| regex.is_match(&status.to_string()));
         }
-        // A pattern may end in `$`, and have been written for evidence without frames.
-        let evidence = &failure.evidence;
-        regex.is_match(evidence)
-            || regex.is_match(&evidence[..evidence.len() - failure.frames_length])
+        regex.is_match(&failure.evidence)
     }
 }
 
@@ -105,8 +102,6 @@ pub struct Tally {
     pub per: Per,
     pub trigger: bool,
     pub is_built_in: bool,
-    /// Whether all its failures are by an added rule.
-    pub is_added: bool,
     /// Neighbours that are alike take one entry, so memory doesn't grow with rounds.
     outcomes: RangeMap<usize, Outcome>,
     pub examples: Vec<Failure>,
@@ -116,8 +111,8 @@ pub struct Tally {
     /// Each failed trial's first failure, kept only where `any_of` needs it.
     pub by_trial: Option<HashMap<usize, Failure>>,
     expected: Vec<Expected>,
-    /// What a failure by an added rule counts as.
-    of_added_rule: Outcome,
+    /// What a failure counts as if `expect` does not describe it.
+    if_unexpected: Outcome,
 }
 
 impl Tally {
@@ -133,23 +128,22 @@ impl Tally {
             per,
             trigger: false,
             is_built_in: false,
-            is_added: false,
             outcomes: RangeMap::new(),
             examples: Vec::new(),
             unobserved: None,
             measured: None,
             by_trial: None,
             expected: expected.collect(),
-            of_added_rule: match view.rules {
-                Rules::FirstRelease => Outcome::Passed,
-                _ if plan.expect.failure().is_some() => Outcome::AlsoFailed,
-                _ => Outcome::Failed,
+            if_unexpected: if plan.only_lists(name) {
+                Outcome::AlsoFailed
+            } else {
+                Outcome::Failed
             },
         }
     }
 
-    pub fn note(&mut self, trial: usize, finding: CheckOutcome) {
-        let outcome = match finding {
+    pub fn note(&mut self, trial: usize, found: CheckOutcome) {
+        let outcome = match found {
             CheckOutcome::Passed => Outcome::Passed,
             CheckOutcome::Unobserved(reason) => {
                 self.unobserved.get_or_insert(reason);
@@ -162,12 +156,8 @@ impl Tally {
         }
     }
 
-    fn note_failure(&mut self, trial: usize, mut failure: Failure) -> Outcome {
-        failure.is_added |= self.is_added;
-        let mut outcome = if failure.is_added { self.of_added_rule } else { Outcome::Failed };
-        if !outcome.is_failure() {
-            return outcome;
-        }
+    fn note_failure(&mut self, trial: usize, failure: Failure) -> Outcome {
+        let mut outcome = self.if_unexpected;
         let mut is_first_match = false;
         for expected in self.expected.iter_mut().filter(|expected| expected.is_met_by(&failure)) {
             outcome = Outcome::Symptom;

@@ -1,20 +1,22 @@
 //! From what the checks found, and what was expected, to a verdict.
 
-use super::checks::Findings;
+use super::checks::Evaluated;
 use super::tally::{Outcome, Per, Tally};
 use super::trials::{Steps, Trials};
 use super::{CheckResult, CheckSummary, Rate, Status, VariantResult, VariantView, Verdict};
 use crate::record::Integrity;
-use crate::scenario::built_in::{ADDED, ORIGINAL, STOPS};
 use crate::scenario::expect::ExpectedFailure;
 use crate::stats::{self, trials_to_rule_out};
 use crate::util::text::plural;
 
-pub fn decide(views: &[VariantView], findings: &[Findings]) -> Vec<VariantResult> {
-    let trials: Vec<Trials> =
-        views.iter().zip(findings).map(|(view, found)| Trials::new(view, &found.tallies)).collect();
+pub fn decide(views: &[VariantView], evaluated: &[Evaluated]) -> Vec<VariantResult> {
+    let trials: Vec<Trials> = views
+        .iter()
+        .zip(evaluated)
+        .map(|(view, found)| Trials::new(view, &found.tallies))
+        .collect();
     let mut results: Vec<VariantResult> = (0..views.len())
-        .map(|index| verdict_without_siblings(&views[index], &findings[index], &trials[index]))
+        .map(|index| verdict_without_siblings(&views[index], &evaluated[index], &trials[index]))
         .collect();
     for index in 0..views.len() {
         if results[index].verdict == Verdict::Clean
@@ -37,25 +39,17 @@ fn is_named(expected: Option<&ExpectedFailure>, tally: &Tally) -> bool {
 
 fn verdict_without_siblings(
     view: &VariantView,
-    findings: &Findings,
+    evaluated: &Evaluated,
     trials: &Trials,
 ) -> VariantResult {
     let (plan, record) = (view.plan, view.record);
     let expected = plan.expect.failure();
     let is_symptom = |name: &str| expected.is_some_and(|expected| expected.has_symptom(name));
     // A built-in check that had nothing to do is left out, unless it was expected to fail.
-    // A record from before the added checks lists those that it always has, and any that fail.
-    let least = |tally: &Tally| {
-        if record.format == 1 && !ORIGINAL.contains(&&*tally.name) {
-            Outcome::AlsoFailed
-        } else {
-            Outcome::Passed
-        }
-    };
     let applies = |tally: &&Tally| {
-        tally.worst() >= least(tally) || !tally.is_built_in || is_symptom(&tally.name)
+        tally.worst() != Outcome::Absent || !tally.is_built_in || is_symptom(&tally.name)
     };
-    let (remarks, tallies): (Vec<&Tally>, Vec<&Tally>) = findings
+    let (remarks, tallies): (Vec<&Tally>, Vec<&Tally>) = evaluated
         .tallies
         .iter()
         .filter(applies)
@@ -67,13 +61,8 @@ fn verdict_without_siblings(
         failed.sort_by_key(|check| check.also);
         failed
     };
-    // An added check that could see nothing is shown, and takes nothing from the verdict.
-    let is_demanded = |name: &str| match expected {
-        Some(_) => is_symptom(name),
-        None => {
-            !ADDED.contains(&name) || name == STOPS || plan.all_checks().any(|(own, _)| own == name)
-        }
-    };
+    // A variant that expects a failure makes no claim about its other checks.
+    let is_demanded = |name: &str| expected.is_none() || is_symptom(name);
     let failure_rate =
         trials.failure_rate(Outcome::Symptom).or_else(|| trials.failure_rate(Outcome::Failed));
     let mut result = VariantResult {
@@ -100,7 +89,7 @@ fn verdict_without_siblings(
             .into_iter()
             .map(|remark| CheckResult { also: false, ..remark })
             .collect(),
-        checks: tallies.iter().map(|tally| summary(tally, trials, record.format)).collect(),
+        checks: tallies.iter().map(|tally| summary(tally, trials)).collect(),
     };
     let (verdict, reason) = match &record.integrity {
         Integrity::Damaged(file) => (
@@ -112,7 +101,7 @@ fn verdict_without_siblings(
             (Verdict::Inconclusive, Some("the run did not finish this variant".into()))
         }
         _ if record.skipped.is_some() => (Verdict::Skipped, record.skipped.clone()),
-        _ if !findings.is_whole => {
+        _ if !evaluated.is_whole => {
             (Verdict::Inconclusive, Some("a part of the record can't be read".into()))
         }
         _ if result.deciding_failures().next().is_none() => {
@@ -138,7 +127,7 @@ fn failure(tally: &Tally, trials: &Trials, expected: Option<&ExpectedFailure>) -
     }
 }
 
-fn summary(tally: &Tally, trials: &Trials, format: u32) -> CheckSummary {
+fn summary(tally: &Tally, trials: &Trials) -> CheckSummary {
     let Rate { hits, trials, .. } = trials.of_check(tally);
     let has_held = tally.trials_where(|outcome| outcome == Outcome::Passed).next().is_some();
     let status = match tally.worst() {
@@ -154,8 +143,6 @@ fn summary(tally: &Tally, trials: &Trials, format: u32) -> CheckSummary {
         }
         _ => None,
     };
-    // A record of format 1 gives the very checks that it stored.
-    let measured = tally.measured.clone().filter(|_| format != 1);
     CheckSummary {
         check: tally.name.clone(),
         status,
@@ -163,7 +150,7 @@ fn summary(tally: &Tally, trials: &Trials, format: u32) -> CheckSummary {
         hits,
         trials,
         reason,
-        measured,
+        measured: tally.measured.clone(),
     }
 }
 

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::oracle::CheckOutcome;
+use super::patterns;
 use super::tally::Tally;
-use super::{Rules, patterns};
 use crate::record::{Exchange, Round, VariantRecord};
 use crate::scenario::{Check, Plan, Scenario, Siblings};
 
@@ -15,7 +15,6 @@ pub struct VariantView<'a> {
     scenario: &'a Scenario,
     siblings: &'a Siblings,
     records: &'a [VariantRecord],
-    pub rules: Rules,
 }
 
 impl<'a> VariantView<'a> {
@@ -23,9 +22,8 @@ impl<'a> VariantView<'a> {
         scenario: &'a Scenario,
         siblings: &'a Siblings,
         records: &'a [VariantRecord],
-        rules: Rules,
     ) -> Vec<Self> {
-        let view = |(plan, record)| Self { plan, record, scenario, siblings, records, rules };
+        let view = |(plan, record)| Self { plan, record, scenario, siblings, records };
         scenario.variants.iter().zip(records).map(view).collect()
     }
 
@@ -56,11 +54,11 @@ impl<'a> VariantView<'a> {
     /// Says where a failure happened.
     pub fn placed(
         &self,
-        finding: CheckOutcome,
+        outcome: CheckOutcome,
         round: &Round,
         exchange: Option<&Exchange>,
     ) -> CheckOutcome {
-        finding.at(exchange.map_or(round.ended, |exchange| exchange.ended)).with(|failure| {
+        outcome.at(exchange.map_or(round.ended, |exchange| exchange.ended)).with(|failure| {
             let repeat = (self.plan.repeat > 1).then(|| format!("repeat {}", round.repeat + 1));
             let step =
                 round.step.as_ref().map(|step| format!("step {step}, round {}", round.index + 1));

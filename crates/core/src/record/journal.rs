@@ -51,6 +51,8 @@ pub enum Entry {
     Skipped(String),
     /// The lab failed.
     Error(String),
+    /// Another host was to run the variant, and gave no result.
+    Lost(String),
 }
 
 /// Where the variant ran.

@@ -1,10 +1,12 @@
 //! The run record: versioned files that are written as a run goes, and judged afterwards.
 //!
-//! docs/formats.md describes them. A released format must open for ever: new fields take defaults.
+//! docs/formats.md describes them. A released format must open for ever: new fields take defaults,
+//! and every other difference is handled in `migrate`.
 
 mod host;
 mod journal;
 mod log;
+pub mod migrate;
 mod observation;
 mod paged;
 mod reader;
@@ -20,16 +22,21 @@ pub use journal::*;
 pub use log::{LogLine, LogWriter, Output, Stream, Tail};
 pub use observation::Observation;
 pub use paged::Paged;
-pub use reader::{Integrity, LOST, VariantRecord};
+pub use reader::{Integrity, VariantRecord};
 pub use run::{Record, ScenarioRecord};
 pub use secrets::Secrets;
 pub use stack::{Frame, Stack, Thread};
 pub use writer::{Clock, Seal, Writer};
 
-pub const FORMAT: u32 = 2;
+use crate::util::formats::Format;
+
+pub const FORMAT: Format = Format { name: "record", current: 3 };
+pub const BISECT_FORMAT: Format = Format { name: "bisect", current: 1 };
 
 pub const RUN_FILE: &str = "run.json";
 pub const SCENARIO_FILE: &str = "scenario.json";
+/// What `bisect` leaves in the run that shows the failure.
+pub const BISECT_FILE: &str = "bisect.json";
 pub const FILES_DIR: &str = "files";
 pub const JOURNAL_FILE: &str = "journal.jsonl";
 pub const REPLIES_FILE: &str = "replies.dat";

@@ -24,8 +24,6 @@ pub enum Integrity {
 #[derive(Default)]
 pub struct VariantRecord {
     pub dir: PathBuf,
-    /// Of its run; 0 if it was opened by itself.
-    pub format: u32,
     pub integrity: Integrity,
     pub seal: Seal,
     pub placement: Option<Placement>,
@@ -56,13 +54,12 @@ pub struct VariantRecord {
     pub kept: Vec<KeptFile>,
     pub skipped: Option<String>,
     pub error: Option<String>,
+    /// Whether `error` is that another host gave no result. `--resume` runs such a variant again.
+    pub was_lost: bool,
     replies: Option<File>,
     /// Files by name, in place of those in `dir`.
     in_memory: HashMap<&'static str, Rc<[u8]>>,
 }
-
-/// Begins the error of a variant whose result never arrived from another host.
-pub const LOST: &str = "no result from ";
 
 impl VariantRecord {
     /// Whether its engine ran in no container, and in no pod.
@@ -180,6 +177,7 @@ impl VariantRecord {
             Entry::Kept(file) => self.kept.push(file),
             Entry::Skipped(reason) => self.skipped = Some(reason),
             Entry::Error(message) => self.error = Some(message),
+            Entry::Lost(message) => (self.error, self.was_lost) = (Some(message), true),
         }
     }
 
@@ -243,11 +241,6 @@ impl VariantRecord {
     /// What the run's templates stood for.
     pub fn values(&self) -> Option<&Values> {
         self.scopes.first().map(|scope| &scope.values)
-    }
-
-    /// Whether `--resume` runs it again, although it is sealed.
-    pub fn was_lost(&self) -> bool {
-        self.error.as_ref().is_some_and(|error| error.starts_with(LOST))
     }
 
     pub fn each_log_line(&self, mut visit: impl FnMut(LogLine)) {

@@ -17,7 +17,7 @@ use crate::util::{files, text};
 /// The contents of run.json.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct RunInfo {
-    pub format: u32,
+    pub format: u64,
     /// The version of reprolab that wrote it.
     pub tool: String,
     pub started: DateTime<Utc>,
@@ -40,7 +40,7 @@ pub struct Record {
 }
 
 pub struct ScenarioRecord {
-    format: u32,
+    pub format: u64,
     pub dir: PathBuf,
     /// Packed: its paths are relative to the record's copy of its files.
     pub scenario: Scenario,
@@ -56,11 +56,7 @@ impl ScenarioRecord {
     }
 
     pub fn variants(&self) -> Vec<VariantRecord> {
-        let open = |dir: &PathBuf| {
-            let mut variant = VariantRecord::open(dir);
-            variant.format = self.format;
-            variant
-        };
+        let open = |dir: &PathBuf| migrate::variant(VariantRecord::open(dir), self.format);
         self.variant_dirs.iter().map(open).collect()
     }
 }
@@ -122,14 +118,7 @@ impl Record {
     }
 
     pub fn open(dir: &Path) -> Result<Self, InputError> {
-        let index: serde_json::Value = read_json(&dir.join(RUN_FILE))?;
-        if let Some(format) = index["format"].as_u64().filter(|format| *format > FORMAT.into()) {
-            return Err(InputError::new(format!(
-                "{} has record format {format}, and this reprolab reads up to {FORMAT}",
-                dir.display()
-            ))
-            .hint("upgrade reprolab"));
-        }
+        FORMAT.number(dir, &read_json(&dir.join(RUN_FILE))?)?;
         let info: RunInfo = read_json(&dir.join(RUN_FILE))?;
         let open = |dirs: &ScenarioDirs| {
             let damaged =
@@ -143,7 +132,10 @@ impl Record {
                 return Err(damaged());
             }
             let folder = dir.join(&dirs.dir);
-            let scenario: Scenario = read_json(&folder.join(SCENARIO_FILE))?;
+            let file = folder.join(SCENARIO_FILE);
+            let scenario = migrate::scenario(read_json(&file)?, info.format).map_err(|error| {
+                InputError::new(format!("{} is damaged: {error}", file.display()))
+            })?;
             if scenario.variants.len() != dirs.variants.len() {
                 return Err(damaged());
             }
@@ -195,7 +187,7 @@ fn fill(
     let command =
         std::env::args_os().map(|word| secrets.scrub_text(&word.to_string_lossy())).collect();
     let info = RunInfo {
-        format: FORMAT,
+        format: FORMAT.current,
         tool: env!("CARGO_PKG_VERSION").into(),
         started,
         seed,

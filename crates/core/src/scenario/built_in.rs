@@ -1,5 +1,6 @@
-//! The names of the checks and remarks that every variant has.
+//! The checks and remarks that every variant has.
 
+use self::Effect::{Fails, Remark, Spoils};
 use super::Plan;
 
 pub const STARTS: &str = "starts";
@@ -10,10 +11,6 @@ pub const STATUS_OK: &str = "status-ok";
 pub const STREAM_INTACT: &str = "stream-intact";
 pub const SCHEMA_VALID: &str = "schema-valid";
 pub const EXEC_OK: &str = "exec-ok";
-/// Those that the first release had. No written check may take one of these names.
-pub const ORIGINAL: [&str; 8] =
-    [STARTS, SURVIVES, WITHIN_MEMORY, RESPONSIVE, STATUS_OK, STREAM_INTACT, SCHEMA_VALID, EXEC_OK];
-
 pub const STOPS: &str = "stops";
 pub const NO_FATAL_LOG: &str = "no-fatal-log";
 pub const STREAM_ORDER: &str = "stream-order";
@@ -29,12 +26,6 @@ pub const TOOL_CHOICE: &str = "tool-choice";
 pub const TOOL_NAMES: &str = "tool-names";
 pub const TOOL_ARGUMENTS: &str = "tool-arguments";
 pub const OUTPUT_FORMAT: &str = "output-format";
-/// A written check of the same name replaces one of these.
-pub const ADDED: [&str; 15] = [
-    STOPS, NO_FATAL_LOG, STREAM_ORDER, TOKEN_LIMIT, STOP_STRINGS, RESULT_COUNT, FINISH_REASON,
-    USAGE_VALID, LOGPROBS_VALID, VECTORS_VALID, UNIQUE_IDS, TOOL_CHOICE, TOOL_NAMES,
-    TOOL_ARGUMENTS, OUTPUT_FORMAT,
-];
 
 pub const EMPTY_TEXT: &str = "empty-text";
 pub const REPEATING_TEXT: &str = "repeating-text";
@@ -44,47 +35,85 @@ pub const SPECIAL_TOKEN: &str = "special-token";
 pub const LOOSE_ARGUMENTS: &str = "loose-arguments";
 pub const EARLY_LIMIT: &str = "early-limit";
 pub const SLOW_STOP: &str = "slow-stop";
-/// These may be the model's doing, or a setting's. They change no verdict unless they are asked to.
-pub const REMARKS: [&str; 8] = [
-    EMPTY_TEXT, REPEATING_TEXT, GARBAGE_TEXT, REPLACEMENT_CHARACTER, SPECIAL_TOKEN,
-    LOOSE_ARGUMENTS, EARLY_LIMIT, SLOW_STOP,
+
+/// What the failure of a built-in check means for a verdict.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effect {
+    /// What else was observed can't be trusted, so `expect` must name it.
+    Spoils,
+    /// It fails a variant that should pass. Beside an expected failure it is only listed, so that
+    /// a new check takes no reproduction away.
+    Fails,
+    /// It may be the model's doing, or a setting's, and changes no verdict unless it is asked to.
+    Remark,
+}
+
+pub struct BuiltIn {
+    pub name: &'static str,
+    pub effect: Effect,
+    /// False if it hides its consequences from every check, so that without it a crash is clean.
+    pub can_be_switched_off: bool,
+    /// What it asks for, where its failure doesn't say.
+    pub wants: &'static str,
+}
+
+const fn always(name: &'static str, effect: Effect, wants: &'static str) -> BuiltIn {
+    BuiltIn { name, effect, can_be_switched_off: false, wants }
+}
+
+const fn optional(name: &'static str, effect: Effect, wants: &'static str) -> BuiltIn {
+    BuiltIn { name, effect, can_be_switched_off: true, wants }
+}
+
+/// A new row changes verdicts, so it needs a new `judge::REVISION`.
+pub const TABLE: &[BuiltIn] = &[
+    always(STARTS, Spoils, "a server that gets ready"),
+    always(SURVIVES, Spoils, "a server that goes on running"),
+    always(WITHIN_MEMORY, Spoils, "no kill for lack of memory"),
+    always(RESPONSIVE, Spoils, "a reply in time"),
+    always(STATUS_OK, Spoils, "a whole reply, with a success status and no error"),
+    optional(STREAM_INTACT, Spoils, "a well-formed stream, to its end"),
+    optional(SCHEMA_VALID, Spoils, "JSON that follows the request's schema"),
+    always(EXEC_OK, Spoils, "exit status 0"),
+    optional(STOPS, Fails, "a server that ends as the step asks"),
+    optional(NO_FATAL_LOG, Fails, "no such line in the log"),
+    optional(STREAM_ORDER, Fails, "the events of one reply, in order"),
+    optional(TOKEN_LIMIT, Fails, "no more tokens than the request allows"),
+    optional(STOP_STRINGS, Fails, "text that ends before the first stop string"),
+    optional(RESULT_COUNT, Fails, "as many results as were asked for"),
+    optional(FINISH_REASON, Fails, "a finish reason that fits the reply"),
+    optional(USAGE_VALID, Fails, "token counts that add up"),
+    optional(LOGPROBS_VALID, Fails, "a finite log-probability for each token"),
+    optional(VECTORS_VALID, Fails, "finite vectors of one length"),
+    optional(UNIQUE_IDS, Fails, "ids that differ"),
+    optional(TOOL_CHOICE, Fails, "the tool calls that `tool_choice` demands"),
+    optional(TOOL_NAMES, Fails, "calls of the request's own tools"),
+    optional(TOOL_ARGUMENTS, Fails, "arguments that follow the tool's schema"),
+    optional(OUTPUT_FORMAT, Fails, "text in the format that was asked for"),
+    optional(EMPTY_TEXT, Remark, "text that is not blank"),
+    optional(REPEATING_TEXT, Remark, "text that does not end in a loop"),
+    optional(GARBAGE_TEXT, Remark, "words, and no control characters"),
+    optional(REPLACEMENT_CHARACTER, Remark, "text without U+FFFD"),
+    optional(SPECIAL_TOKEN, Remark, "text without special tokens"),
+    optional(LOOSE_ARGUMENTS, Remark, "arguments that follow the tool's schema"),
+    optional(EARLY_LIMIT, Remark, "no limit below the one that was asked for"),
+    optional(SLOW_STOP, Remark, "a server that ends soon after SIGTERM"),
 ];
 
 pub fn all() -> impl Iterator<Item = &'static str> {
-    ORIGINAL.into_iter().chain(ADDED).chain(REMARKS)
+    TABLE.iter().map(|check| check.name)
 }
 
-/// The others hide their consequences from every check, so without them a crash would be clean.
-pub fn can_be_switched_off(name: &str) -> bool {
-    [STREAM_INTACT, SCHEMA_VALID].iter().chain(&ADDED).chain(&REMARKS).any(|it| *it == name)
+pub fn find(name: &str) -> Option<&'static BuiltIn> {
+    TABLE.iter().find(|check| check.name == name)
 }
 
-/// What a check asks for, where its failure doesn't say.
-pub fn wanted_by(name: &str) -> &'static str {
-    match name {
-        STARTS => "a server that gets ready",
-        SURVIVES => "a server that goes on running",
-        WITHIN_MEMORY => "no kill for lack of memory",
-        RESPONSIVE => "a reply in time",
-        STATUS_OK => "a whole reply, with a success status and no error",
-        STREAM_INTACT | STREAM_ORDER => "a well-formed stream, in order and to its end",
-        SCHEMA_VALID => "JSON that follows the request's schema",
-        EXEC_OK => "exit status 0",
-        NO_FATAL_LOG => "no such line in the log",
-        TOKEN_LIMIT => "no more tokens than the request allows",
-        STOP_STRINGS => "text that ends before the first stop string",
-        RESULT_COUNT => "as many results as were asked for",
-        FINISH_REASON => "a finish reason that fits the reply",
-        USAGE_VALID => "token counts that add up",
-        LOGPROBS_VALID => "a finite log-probability for each token",
-        VECTORS_VALID => "finite vectors of one length",
-        UNIQUE_IDS => "ids that differ",
-        TOOL_CHOICE => "the tool calls that `tool_choice` demands",
-        TOOL_NAMES => "calls of the request's own tools",
-        TOOL_ARGUMENTS => "arguments that follow the tool's schema",
-        OUTPUT_FORMAT => "text in the format that was asked for",
-        _ => "that the check holds",
-    }
+pub fn spoils(name: &str) -> bool {
+    find(name).is_some_and(|check| check.effect == Spoils)
+}
+
+pub fn is_remark(name: &str) -> bool {
+    find(name).is_some_and(|check| check.effect == Remark)
 }
 
 impl Plan {
@@ -96,9 +125,17 @@ impl Plan {
         })
     }
 
+    /// Whether a failure of this check is only listed, beside the failure that is expected. The
+    /// scenario's author did not choose the lab's checks, so those count like the built-in ones.
+    pub fn only_lists(&self, name: &str) -> bool {
+        self.expect.failure().is_some_and(|failure| !failure.has_symptom(name))
+            && !self.checks.contains_key(name)
+            && !spoils(name)
+    }
+
     /// Whether a built-in is only remarked on, since neither `fail_on` nor `expect` names it.
     pub fn only_remarks_on(&self, name: &str) -> bool {
-        REMARKS.contains(&name)
+        is_remark(name)
             && self.fail_on.iter().all(|promoted| promoted != name)
             && self.expect.failure().is_none_or(|failure| !failure.has_symptom(name))
     }

@@ -24,8 +24,6 @@ pub struct Check {
     pub cosine: Option<f64>,
     /// A trigger never fails. It decides which passing rounds count as trials.
     pub trigger: bool,
-    /// It is newer than the scenarios that use its lab, so `expect` need not name it.
-    pub added: bool,
     /// The variants that it is limited to. Empty once the plan is narrowed to one variant.
     pub variants: Vec<String>,
 }

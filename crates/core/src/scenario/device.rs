@@ -14,9 +14,6 @@ use super::yaml::Node;
 use super::{Argv, Env, Size};
 use crate::error::InputError;
 
-/// In `needs`, it lets a variable switch a need off.
-pub const NO_DEVICE: &str = "none";
-
 /// Paths are relative to the root, and nodes to /dev.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]

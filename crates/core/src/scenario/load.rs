@@ -1,6 +1,6 @@
 //! From a scenario file to its plans.
 
-use super::device::{NO_DEVICE, Profile};
+use super::device::Profile;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -231,7 +231,9 @@ impl Loader {
         for need in lab.get("needs").map_or(&[][..], Node::items) {
             let name: String = need.typed()?;
             let is_unset = vars.unset.borrow().iter().any(|it| name == template::placeholder(it));
-            if name != NO_DEVICE && !is_unset {
+            if name == "none" {
+                return Err(need.error("`none` is no device").hint("write `needs: []`"));
+            } else if !is_unset {
                 let (_, node) = self.resolve(need, LibraryKind::Devices, vars)?;
                 profiles.insert(name, Profile::of(&node)?);
             }
@@ -294,7 +296,6 @@ impl Loader {
         let (lab_in_force, switched_off) = with_scenario_checks(&lab_node, &root);
         validate::shapes(&root, &lab_in_force)?;
         let mut lab: Lab = lab_in_force.typed()?;
-        lab.needs.retain(|need| need != NO_DEVICE);
         let devices = self.profiles(&lab_node, &vars)?;
         lab.needs.retain(|need| devices.contains_key(need));
         let is_none =
@@ -452,8 +453,10 @@ fn saved_names(root: &Node, vars: &Vars) -> Result<BTreeSet<String>, InputError>
 /// null.
 fn with_scenario_checks(lab: &Node, root: &Node) -> (Node, Vec<String>) {
     let [own, of_lab] = [root, lab].map(|node| node.get("checks").map_or(&[][..], Node::entries));
-    let turns_off =
-        |entry: &&yaml::Entry| entry.value.is_null() && built_in::can_be_switched_off(&entry.key);
+    let turns_off = |entry: &&yaml::Entry| {
+        entry.value.is_null()
+            && built_in::find(&entry.key).is_some_and(|check| check.can_be_switched_off)
+    };
     let switched_off: Vec<String> =
         own.iter().chain(of_lab).filter(turns_off).map(|entry| entry.key.clone()).collect();
     let mut lab = lab.clone();

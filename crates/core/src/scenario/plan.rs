@@ -158,8 +158,7 @@ impl Plan {
             Some(Need {
                 kind: kind.clone(),
                 count: self.lab.needs.iter().filter(|it| *it == kind).count(),
-                // A record of format 1 has only the names.
-                profile: self.devices.get(kind).cloned().or_else(|| Profile::shipped(kind))?,
+                profile: self.devices.get(kind)?.clone(),
             })
         };
         kinds.into_iter().filter_map(need).collect()

@@ -92,14 +92,7 @@ impl Checked {
             .map_err(refuse)?;
         let json: serde_json::Value = serde_json::from_slice(&json)
             .map_err(|error| refuse(format!("{} is damaged: {error}", manifest::FILE)))?;
-        if let Some(format) = json["format"].as_u64().filter(|format| *format > manifest::FORMAT) {
-            return Err(InputError::new(format!(
-                "{} has bundle format {format}, and this reprolab reads up to {}",
-                path.display(),
-                manifest::FORMAT
-            ))
-            .hint("upgrade reprolab"));
-        }
+        manifest::FORMAT.number(path, &json)?;
         let mut checked = Self { manifest: Manifest::parse(json).map_err(refuse)?, zip, folder };
         checked.compare(&names).map_err(refuse)?;
         Ok(checked)

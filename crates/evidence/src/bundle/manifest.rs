@@ -6,24 +6,32 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::Result;
-use reprolab_core::judge::{VariantResult, Verdict, Verdicts};
+use reprolab_core::judge::{self, VariantResult, Verdict, Verdicts};
+use reprolab_core::util::formats::Format;
 use reprolab_core::util::{digest, files, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const FILE: &str = "manifest.json";
-pub const FORMAT: u64 = 1;
+pub const FORMAT: Format = Format { name: "bundle", current: 1 };
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Manifest {
     pub format: u64,
     /// The version of reprolab that wrote it.
     pub tool: String,
+    /// The revision of the judge that gave `verdicts`.
+    #[serde(default = "first_judge")]
+    pub judge: u32,
     pub verdicts: Vec<Claim>,
     pub removed: Vec<Removal>,
     pub cut: Vec<Cut>,
     /// Every file but this one.
     pub files: BTreeMap<String, Member>,
+}
+
+fn first_judge() -> u32 {
+    1
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -125,7 +133,8 @@ impl Manifest {
             members.insert(name.to_string_lossy().into_owned(), member);
         }
         Ok(Self {
-            format: FORMAT,
+            format: FORMAT.current,
+            judge: judge::REVISION,
             tool: env!("CARGO_PKG_VERSION").into(),
             verdicts: verdicts.results.iter().map(Claim::of).collect(),
             removed,

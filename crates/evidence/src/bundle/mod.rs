@@ -30,7 +30,7 @@ pub use verify::Bundle;
 use crate::report;
 use redact::Redactor;
 use reprolab_core::error::InputError;
-use reprolab_core::judge::location::locate;
+use reprolab_core::judge::location::{self, locate};
 use reprolab_core::judge::{self, Verdicts};
 use reprolab_core::record::{Integrity, Record};
 use reprolab_core::util::{digest, files, text};
@@ -38,8 +38,6 @@ use variant::BundledVariant;
 
 /// The folder of a bundle that holds the record.
 const RUN_DIR: &str = "run";
-/// Left by `bisect` in the run of the first bad revision.
-const BISECT_FILE: &str = "bisect.json";
 const LOCATION_FILE: &str = "location.json";
 /// How much of each log's head, and of its tail, is kept. Each is tried until the bundle fits.
 const LOG_ENDS: [u64; 4] = [4 << 20, 512 << 10, 64 << 10, 4 << 10];
@@ -81,7 +79,7 @@ pub fn create(record: &Record, name: &str, options: &Options) -> Result<Made> {
             failed.record.lay_out_kept_files()?;
         }
         let location = locate(&packed, &rejudged.results);
-        location.iter().try_for_each(|it| files::write_json(&root.join(LOCATION_FILE), it))?;
+        location.iter().try_for_each(|it| location::FORMAT.write(&root.join(LOCATION_FILE), it))?;
         issue::write(root, &packed, &subjects, chosen, &copy.cuts, location.as_ref())?;
         fs::write(
             root.join("report.html"),

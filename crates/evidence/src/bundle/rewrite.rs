@@ -11,14 +11,14 @@ use reprolab_core::dialect::{Reply, scoring};
 use reprolab_core::error::InputError;
 use reprolab_core::judge::patterns;
 use reprolab_core::record::*;
-use reprolab_core::scenario::{Check, Scenario};
+use reprolab_core::scenario::Check;
 use reprolab_core::util::{digest, files};
 use serde_json::Value;
 
 use super::manifest::Cut;
 use super::redact::Redactor;
 use super::trim::{self, Keep};
-use super::{BISECT_FILE, LOG_ENDS, RUN_DIR, archive, verify};
+use super::{LOG_ENDS, RUN_DIR, archive, verify};
 
 #[derive(Default)]
 pub struct Copied {
@@ -47,6 +47,7 @@ pub fn copy(record: &Record, to: &Path, redactor: &mut Redactor, log_ends: u64) 
     fs::create_dir_all(to)?;
     files::write_json(&to.join(RUN_FILE), &info)?;
     if record.dir.join(BISECT_FILE).is_file() {
+        BISECT_FORMAT.read(&record.dir.join(BISECT_FILE))?;
         copier.json(&record.dir.join(BISECT_FILE), BISECT_FILE)?;
     }
     for (recorded, dirs) in record.scenarios.iter().zip(&info.scenarios) {
@@ -83,7 +84,7 @@ impl Copier<'_> {
         fs::create_dir(self.to.join(dir))?;
         let json =
             self.json(&recorded.dir.join(SCENARIO_FILE), &format!("{dir}/{SCENARIO_FILE}"))?;
-        let scenario: Scenario = serde_json::from_value(json).map_err(|error| {
+        let scenario = migrate::scenario(json, recorded.format).map_err(|error| {
             InputError::new(format!("removing private text would break the scenario: {error}"))
                 .hint("if a name or token is also a word that the scenario needs, pass --keep WORD")
         })?;

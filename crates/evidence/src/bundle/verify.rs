@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use reprolab_core::judge::{self, Rules, Verdicts};
+use anyhow::{Context, Result};
+use reprolab_core::judge::{self, Verdicts};
 use reprolab_core::record::{Integrity, Record};
 use reprolab_core::scenario::Scenario;
 use tempfile::TempDir;
@@ -14,14 +14,13 @@ use super::{Claim, Manifest, RUN_DIR};
 /// What a packed scenario's paths begin with.
 pub const FILES: &str = "{{ files }}";
 
-/// A bundle whose sums match, and whose verdicts follow from its record.
+/// A bundle whose sums match. If this judge gave its verdicts, they follow from its record.
 pub struct Bundle {
     pub manifest: Manifest,
     /// In a folder that goes when this is dropped.
     pub record: Record,
+    /// By this judge. The manifest has the stored ones, in the same order.
     pub verdicts: Verdicts,
-    /// Whether checks that are newer than the bundle have changed what it says.
-    pub is_outdated: bool,
     _unpacked: TempDir,
 }
 
@@ -54,41 +53,44 @@ impl Bundle {
         }
         let verdicts = judge::judge(&record);
         let stored = std::fs::read(record.dir.join(judge::VERDICTS_FILE)).unwrap_or_default();
-        let mut is_outdated = false;
-        if let Err(reason) = compare(&checked.manifest, &stored, &verdicts) {
-            // Checks have been added since then, and a verdict that they correct was not edited.
-            let as_then = || {
-                compare(&checked.manifest, &stored, &judge::judge_by(&record, Rules::FirstRelease))
-            };
-            is_outdated = record.info.format == 1 && as_then().is_ok();
-            ensure!(is_outdated, refusal(path, &reason));
-        }
-        Ok(Self { manifest: checked.manifest, record, verdicts, is_outdated, _unpacked: unpacked })
+        require_consistent(&checked.manifest, &stored, &verdicts)
+            .map_err(|reason| refusal(path, &reason))?;
+        Ok(Self { manifest: checked.manifest, record, verdicts, _unpacked: unpacked })
+    }
+
+    /// Whether this judge says of every variant what the bundle says.
+    pub fn has_same_verdicts(&self) -> bool {
+        self.verdicts
+            .results
+            .iter()
+            .map(Claim::of)
+            .zip(&self.manifest.verdicts)
+            .all(|(a, b)| a == *b)
     }
 }
 
 /// `stored` is verdicts.json.
-fn compare(manifest: &Manifest, stored: &[u8], verdicts: &Verdicts) -> Result<(), String> {
-    if manifest.verdicts.len() != verdicts.results.len() {
+fn require_consistent(
+    manifest: &Manifest,
+    stored: &[u8],
+    verdicts: &Verdicts,
+) -> Result<(), String> {
+    let claimed = manifest.verdicts.iter().map(|it| (&it.scenario, &it.variant));
+    if !claimed.eq(verdicts.results.iter().map(|it| (&it.scenario, &it.variant))) {
         return Err("its manifest and its record have different variants".into());
     }
     let stored: serde_json::Value = serde_json::from_slice(stored).unwrap_or_default();
     for (index, (claim, result)) in manifest.verdicts.iter().zip(&verdicts.results).enumerate() {
-        let judged = Claim::of(result);
-        if *claim != judged {
+        let (variant, judged) = (&claim.variant, Claim::of(result));
+        if manifest.judge == judge::REVISION && *claim != judged {
             return Err(format!(
-                "it says that `{}` is {claim}, and its record gives {judged} (written by reprolab \
-                 {}, judged by {})",
-                claim.variant,
-                manifest.tool,
-                env!("CARGO_PKG_VERSION")
+                "it says that `{variant}` is {claim}, and its record gives {judged}"
             ));
         }
-        if stored["results"][index]["verdict"] != judged.verdict.to_string() {
+        if stored["results"][index]["verdict"] != claim.verdict.to_string() {
             return Err(format!(
-                "{} doesn't say that `{}` is {judged}",
-                judge::VERDICTS_FILE,
-                claim.variant
+                "{} doesn't say that `{variant}` is {claim}",
+                judge::VERDICTS_FILE
             ));
         }
     }

@@ -13,10 +13,14 @@ use self::result::Symptom;
 use super::VariantResult;
 use crate::record::trace::{Pass, Trace};
 use crate::record::{Integrity, Record, VariantRecord};
+use crate::util::formats::Format;
 use crate::util::text::plural;
 
 /// Outputs this close say only that two builds round differently.
 const ROUNDING: f64 = 1e-3;
+/// Of a stored `Location`.
+pub const FORMAT: Format = Format { name: "location", current: 1 };
+
 /// A symptom that watching shrinks or swells by this factor is no longer the same.
 const CHANGE: f64 = 3.0;
 const MAX_LAYERS: u32 = 1000;

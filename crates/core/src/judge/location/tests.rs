@@ -114,3 +114,19 @@ fn no_difference_needs_a_whole_comparison_and_no_failed_check() {
         "only 0 of 13",
     );
 }
+
+#[test]
+fn a_location_has_every_field_that_format_1_stored() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/causes-1/location.json");
+    let (format, stored) = FORMAT.read(std::path::Path::new(file)).unwrap();
+    assert_eq!(format, 1);
+    let reference =
+        [trace(Pass::Outputs, true, output(0.0)), trace(Pass::Nodes, true, layers(|_| 0.0))];
+    let suspect = suspect(layers(|n| if n == 3 { 0.2 } else { 0.0 }), [0.1; 2]);
+    let now = serde_json::json!(read(&reference, &suspect, false, &[]));
+    for place in ["", "/symptom", "/nodes/0", "/nodes/0/inputs/0"] {
+        for key in stored.pointer(place).unwrap().as_object().unwrap().keys() {
+            assert!(now.pointer(&format!("{place}/{key}")).is_some(), "{place}/{key}");
+        }
+    }
+}

@@ -115,7 +115,6 @@ pub fn same_ends(ours: &[Option<End>], theirs: &[Option<End>], other: &str) -> C
         Kind::Differs.of("finish reason"),
         format!("differs from {other} in its finish reason: {how}"),
     )
-    .added()
 }
 
 fn same_values(

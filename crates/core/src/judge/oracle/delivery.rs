@@ -20,24 +20,23 @@ pub enum Delivery {
     Failed(&'static str, CheckOutcome),
 }
 
-/// By the rules that the first release had. What fails them is hidden from other checks.
-pub fn judge(lab: &Lab, request: &Request, observation: &Observation) -> Delivery {
+pub fn judge(lab: &Lab, request: &Request, asked: &Asked, observation: &Observation) -> Delivery {
     let exchange = &observation.exchange;
     let reply = observation.reply();
     let after = || {
         let time = seconds(exchange.ended.saturating_sub(exchange.sent));
         format!("{time:.1}s and {}", plural(reply.bytes.len(), "byte"))
     };
-    let error = reply.faults.error.as_ref().filter(|it| exchange.succeeded() && !it.is_added);
+    let error = reply.faults.error.as_ref().filter(|_| exchange.succeeded());
     let (check, signature, evidence) = match (&exchange.ending, exchange.status, error) {
         (Ending::Disconnected, ..) => return Delivery::Exempt,
         (_, Some(status), _) if !request.accepts(status) => {
             let evidence = format!("HTTP {status}: {}", reply.excerpt());
-            let finding = CheckOutcome::failed(
+            let outcome = CheckOutcome::failed(
                 Kind::HttpStatus.of(status),
                 evidence.trim_end_matches([':', ' ']),
             );
-            return Delivery::Failed(STATUS_OK, finding.with(|it| it.status = Some(status)));
+            return Delivery::Failed(STATUS_OK, outcome.with(|it| it.status = Some(status)));
         }
         (.., Some(error)) => return Delivery::Failed(STATUS_OK, error_in(reply, &error.excerpt)),
         (Ending::TimedOut, ..) => {
@@ -60,64 +59,41 @@ pub fn judge(lab: &Lab, request: &Request, observation: &Observation) -> Deliver
             (STATUS_OK, Kind::BrokenConnection.of(""), format!("no whole reply: {reason}"))
         }
         (_, None, _) => (STATUS_OK, Kind::BrokenConnection.of(""), "no reply".into()),
-        _ if !exchange.succeeded() => return Delivery::Sound,
-        _ => {
-            let streams = request.streams() && request.dialect().is_original();
-            let has_original_defect = reply.faults.defect.as_ref().is_some_and(|it| !it.is_added);
-            let is_demanded = reply.is_stream() || streams || !request.is_raw();
-            let is_no_stream = streams && !reply.is_stream() && !reply.choices.is_empty();
-            let fault = malformed(lab, streams, reply)
-                .filter(|_| is_no_stream || (has_original_defect && is_demanded));
-            return fault
-                .map_or(Delivery::Sound, |(check, finding)| Delivery::Failed(check, finding));
+        _ if !exchange.succeeded() || (exchange.method != "POST" && !reply.is_stream()) => {
+            return Delivery::Sound;
         }
+        _ => return judge_content(lab, asked, reply),
     };
     Delivery::Failed(check, CheckOutcome::failed(signature, evidence.trim_end_matches([':', ' '])))
 }
 
-/// For a 2xx reply that `judge` found sound: what else makes it no reply to its request. Written
-/// checks still see such a reply, as they always have.
-pub fn judge_content(
-    lab: &Lab,
-    asked: &Asked,
-    reply: &Reply,
-) -> Option<(&'static str, CheckOutcome)> {
+/// What else makes a whole 2xx reply no reply to its request.
+fn judge_content(lab: &Lab, asked: &Asked, reply: &Reply) -> Delivery {
+    let malformed = |check, kind: &str, evidence: String| {
+        Delivery::Failed(check, CheckOutcome::failed(Kind::MalformedReply.of(kind), evidence))
+    };
     let aborted = reply.choices.iter().find(|choice| choice.end() == Some(End::Aborted));
-    let (check, finding) = if let Some(error) = &reply.faults.error {
-        (STATUS_OK, error_in(reply, &error.excerpt))
-    } else if let Some(reason) = aborted.and_then(|choice| choice.finish.as_ref()) {
+    let defect =
+        reply.faults.defect.as_ref().filter(|it| !(lab.omits_done && it.is_missing_done()));
+    if let Some(reason) = aborted.and_then(|choice| choice.finish.as_ref()) {
         let evidence = format!("the server gave the request up, with the finish reason {reason:?}");
-        (STATUS_OK, CheckOutcome::failed(Kind::ErrorInReply.of(reason), evidence))
-    } else if asked.is_unusual {
-        return None;
-    } else if let Some(fault) = malformed(lab, asked.streams, reply) {
-        fault
+        Delivery::Failed(STATUS_OK, CheckOutcome::failed(Kind::ErrorInReply.of(reason), evidence))
+    } else if asked.is_unusual && !(reply.is_stream() && defect.is_some()) {
+        Delivery::Sound
+    } else if asked.streams && !reply.is_stream() && !reply.choices.is_empty() {
+        let evidence = format!("a whole reply came in place of a stream: {}", reply.excerpt());
+        malformed(STREAM_INTACT, "no stream", evidence)
+    } else if let Some(defect) = defect {
+        let is_stream = reply.is_stream() || asked.streams;
+        let (check, what) =
+            if is_stream { (STREAM_INTACT, "stream") } else { (STATUS_OK, "reply") };
+        malformed(check, &defect.kind, format!("the {what} has {defect}"))
     } else if reply.is_stream() && !asked.streams && !asked.is_unread {
         let evidence = format!("a stream came in place of a whole reply: {}", reply.excerpt());
-        (STATUS_OK, CheckOutcome::failed(Kind::MalformedReply.of("a stream"), evidence))
+        malformed(STATUS_OK, "a stream", evidence)
     } else {
-        return None;
-    };
-    Some((check, finding.added()))
-}
-
-fn malformed(lab: &Lab, wants_stream: bool, reply: &Reply) -> Option<(&'static str, CheckOutcome)> {
-    if wants_stream && !reply.is_stream() && !reply.choices.is_empty() {
-        let evidence = format!("a whole reply came in place of a stream: {}", reply.excerpt());
-        return Some((
-            STREAM_INTACT,
-            CheckOutcome::failed(Kind::MalformedReply.of("no stream"), evidence),
-        ));
+        Delivery::Sound
     }
-    let defect =
-        reply.faults.defect.as_ref().filter(|it| !(lab.omits_done && it.is_missing_done()))?;
-    let (check, what) = if reply.is_stream() || wants_stream {
-        (STREAM_INTACT, "stream")
-    } else {
-        (STATUS_OK, "reply")
-    };
-    let evidence = format!("the {what} has {defect}");
-    Some((check, CheckOutcome::failed(Kind::MalformedReply.of(&defect.kind), evidence)))
 }
 
 fn error_in(reply: &Reply, error: &str) -> CheckOutcome {

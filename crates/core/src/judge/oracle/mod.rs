@@ -1,4 +1,4 @@
-//! Oracles: pure functions from one observation, or two, to a finding.
+//! Oracles: pure functions from one observation, or two, to an outcome.
 //!
 //! They read no file and know no record. The judge folds them over a record, and a command that
 //! holds a live engine may call them on what it has just observed.

@@ -41,9 +41,6 @@ pub struct Failure {
     /// The HTTP status, or an error frame's code.
     #[serde(skip)]
     pub status: Option<u16>,
-    /// By a rule that the first release did not have.
-    #[serde(skip)]
-    pub is_added: bool,
 }
 
 /// What makes two failures the same one, whatever their ids, times and counts.
@@ -122,11 +119,6 @@ impl CheckOutcome {
         self.with(|failure| failure.wanted = Some(clip(wanted.as_ref(), 400)))
     }
 
-    /// Marks a failure as one by a rule that the first release did not have.
-    pub fn added(self) -> Self {
-        self.with(|failure| failure.is_added = true)
-    }
-
     pub fn at(self, time: Micros) -> Self {
         self.with(|failure| failure.at = failure.at.or(Some(time)))
     }
@@ -134,10 +126,6 @@ impl CheckOutcome {
     /// The worse of the two; the first, if they are alike.
     pub fn and(self, next: impl FnOnce() -> Self) -> Self {
         match self {
-            Self::Failed(ref failure) if failure.is_added => match next() {
-                Self::Failed(original) if !original.is_added => Self::Failed(original),
-                _ => self,
-            },
             Self::Failed(_) => self,
             Self::Passed => next(),
             Self::Unobserved(_) => match next() {
@@ -149,6 +137,6 @@ impl CheckOutcome {
 
     /// The worst of them all.
     pub fn all<T>(items: impl IntoIterator<Item = T>, mut judge: impl FnMut(T) -> Self) -> Self {
-        items.into_iter().fold(Self::Passed, |finding, item| finding.and(|| judge(item)))
+        items.into_iter().fold(Self::Passed, |outcome, item| outcome.and(|| judge(item)))
     }
 }

@@ -165,7 +165,7 @@ impl Predicates {
     fn forbidden_in_spelt(&self, selection: &Selection) -> CheckOutcome {
         CheckOutcome::all(&self.tests, |test| match test {
             Test::NotMatches(regex) => {
-                CheckOutcome::all(&selection.spelt, |text| forbidden(regex, &as_text(text)).added())
+                CheckOutcome::all(&selection.spelt, |text| forbidden(regex, &as_text(text)))
             }
             _ => CheckOutcome::Passed,
         })
@@ -197,8 +197,7 @@ impl Predicates {
             Test::NotMatches(regex) => return forbidden(regex, &as_text(value)),
             Test::AtLeast(_) | Test::AtMost(_) if is_broken_number(value) => {
                 return CheckOutcome::failed(Kind::Predicate.of("number"), shown())
-                    .wanted("a finite number")
-                    .added();
+                    .wanted("a finite number");
             }
             Test::AtLeast(_) | Test::AtMost(_) if number(value).is_none() => {
                 return CheckOutcome::Unobserved(format!("{} is not a number", shown()));
@@ -229,27 +228,13 @@ impl Predicates {
             Some(Err(reason)) => return CheckOutcome::Unobserved(reason.clone()),
             Some(Ok(golden)) => with_final_newline(golden),
         };
-        let masked = masked_text(&selection.values, self.run_values.as_ref());
         let actual = golden_text(selection, self.run_values.as_ref());
-        // A golden of generated text may have masks in it, from when all text was masked.
-        let is_same_when_masked = with_final_newline(&mask::mask(&golden)) == masked;
-        if golden == actual || golden == masked || (is_same_when_masked && !selection.is_generated)
-        {
+        // A golden that was written by hand may hold times and ids.
+        let masked = || with_final_newline(&mask::mask(&golden));
+        let golden = if selection.is_generated || golden == actual { golden } else { masked() };
+        if golden == actual {
             return CheckOutcome::Passed;
         }
-        if let [first, _, ..] = &selection.values[..]
-            && selection.is_generated
-            && golden == with_final_newline(&as_lines(first))
-        {
-            let are_alike = selection.values.iter().all(|other| other == first);
-            let reason = "the golden file has only the first choice; --bless writes them all";
-            return if are_alike {
-                CheckOutcome::Passed
-            } else {
-                CheckOutcome::Unobserved(reason.into())
-            };
-        }
-        let golden = if selection.is_generated { golden } else { mask::mask(&golden) };
         let is_spacing = golden.split_whitespace().eq(actual.split_whitespace());
         let how = if is_spacing { " only in white space" } else { "" };
         let evidence = format!(
@@ -257,7 +242,6 @@ impl Predicates {
             diff(&golden, &actual, "golden", "actual")
         );
         CheckOutcome::failed(Kind::Predicate.of("golden"), evidence)
-            .with(|it| it.is_added = is_same_when_masked)
     }
 
     fn show(&self, value: &Value, selection: &Selection) -> String {
@@ -346,17 +330,11 @@ fn has_type(value: &Value, kind: JsonType) -> bool {
 
 /// What a golden file holds for these values. In generated text, a time or an id is content.
 pub fn golden_text(selection: &Selection, run_values: Option<&Values>) -> String {
+    let lines: Vec<_> = selection.values.iter().map(as_lines).collect();
+    let text = with_final_newline(&lines.join("\n"));
     if selection.is_generated {
-        joined(&selection.values)
+        text
     } else {
-        masked_text(&selection.values, run_values)
+        with_final_newline(&mask::mask_with(&text, run_values))
     }
-}
-
-fn masked_text(values: &[Value], run_values: Option<&Values>) -> String {
-    with_final_newline(&mask::mask_with(&joined(values), run_values))
-}
-
-fn joined(values: &[Value]) -> String {
-    with_final_newline(&values.iter().map(as_lines).collect::<Vec<_>>().join("\n"))
 }

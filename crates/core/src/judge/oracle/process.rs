@@ -15,24 +15,24 @@ pub fn start(start: &Start) -> CheckOutcome {
     match &start.failure {
         None => CheckOutcome::Passed,
         Some(failure) => {
-            let finding = CheckOutcome::failed(Kind::FailedStart.of_message(failure), failure);
+            let outcome = CheckOutcome::failed(Kind::FailedStart.of_message(failure), failure);
             let has_ended = !start.timed_out;
-            with_stack(finding, has_ended, start.stack.as_ref())
+            with_stack(outcome, has_ended, start.stack.as_ref())
         }
     }
 }
 
 pub fn death(death: &Death) -> CheckOutcome {
-    let finding = CheckOutcome::failed(Kind::Exit.of(death.exit), death.exit.to_string());
-    with_tail(stack::of_crash(finding, death.stack.as_ref()), death.at, &death.tail)
+    let outcome = CheckOutcome::failed(Kind::Exit.of(death.exit), death.exit.to_string());
+    with_tail(stack::of_crash(outcome, death.stack.as_ref()), death.at, &death.tail)
 }
 
-fn with_stack(finding: CheckOutcome, has_ended: bool, taken: Option<&Stack>) -> CheckOutcome {
-    if has_ended { stack::of_crash(finding, taken) } else { stack::of_hang(finding, taken) }
+fn with_stack(outcome: CheckOutcome, has_ended: bool, taken: Option<&Stack>) -> CheckOutcome {
+    if has_ended { stack::of_crash(outcome, taken) } else { stack::of_hang(outcome, taken) }
 }
 
-fn with_tail(finding: CheckOutcome, at: Micros, tail: &str) -> CheckOutcome {
-    finding.at(at).with(|failure| failure.detail = (!tail.is_empty()).then(|| tail.to_owned()))
+fn with_tail(outcome: CheckOutcome, at: Micros, tail: &str) -> CheckOutcome {
+    outcome.at(at).with(|failure| failure.detail = (!tail.is_empty()).then(|| tail.to_owned()))
 }
 
 /// None for an end that may be in order: helpers come and go, and a parent may kill its own.
@@ -46,7 +46,7 @@ pub fn other_end(end: &ProcessEnd) -> Option<CheckOutcome> {
         None => end.was_there_when_ready && end.has_broken_a_request,
     };
     let how = end.exit.map_or("ended".into(), |exit| exit.to_string());
-    let finding = CheckOutcome::failed(
+    let outcome = CheckOutcome::failed(
         Kind::Exit.of(&how),
         format!(
             "its {} `{}` {}",
@@ -55,22 +55,21 @@ pub fn other_end(end: &ProcessEnd) -> Option<CheckOutcome> {
             how.replace("killed", "was killed")
         ),
     );
-    is_fatal
-        .then(|| with_tail(stack::of_crash(finding, end.stack.as_ref()), end.at, &end.tail).added())
+    is_fatal.then(|| with_tail(stack::of_crash(outcome, end.stack.as_ref()), end.at, &end.tail))
 }
 
 pub fn unhealthy(unhealthy: &Unhealthy) -> CheckOutcome {
     let evidence = format!("it was no longer ready after its last request: {}", unhealthy.answer);
-    CheckOutcome::failed(Kind::Unhealthy.of(""), evidence).at(unhealthy.at).added()
+    CheckOutcome::failed(Kind::Unhealthy.of(""), evidence).at(unhealthy.at)
 }
 
 /// For a stop that no step judges.
 pub fn crash_at_stop(stop: &Stop) -> Option<CheckOutcome> {
     let exit = stop.exit.filter(|exit| exit.crash_signal().is_some())?;
     let how = format!("{exit} while it was being stopped");
-    let finding =
+    let outcome =
         stack::of_crash(CheckOutcome::failed(Kind::Exit.of(&how), how), stop.stack.as_ref());
-    Some(with_tail(finding, stop.ended, &stop.tail).added())
+    Some(with_tail(outcome, stop.ended, &stop.tail))
 }
 
 pub fn slow_stop(stop: &Stop) -> CheckOutcome {
@@ -79,8 +78,8 @@ pub fn slow_stop(stop: &Stop) -> CheckOutcome {
     }
     let time = seconds(stop.ended.saturating_sub(stop.at));
     let evidence = format!("still running {time:.1}s after {}, and was killed", signal_name(stop));
-    let finding = CheckOutcome::failed(Kind::Timeout.of("stop"), evidence).at(stop.ended).added();
-    stack::of_hang(finding, stop.stack.as_ref())
+    let outcome = CheckOutcome::failed(Kind::Timeout.of("stop"), evidence).at(stop.ended);
+    stack::of_hang(outcome, stop.stack.as_ref())
 }
 
 fn signal_name(stop: &Stop) -> &'static str {
@@ -90,7 +89,7 @@ fn signal_name(stop: &Stop) -> &'static str {
 /// For a step's `stop`.
 pub fn shutdown(stop: &Stop, wanted: &Shutdown) -> CheckOutcome {
     let codes = wanted.wanted_codes();
-    let finding = match stop.exit {
+    let outcome = match stop.exit {
         None => slow_stop(stop),
         Some(exit) if !codes.contains(&exit.code()) => {
             let evidence = format!("{exit} after {}", signal_name(stop));
@@ -106,7 +105,7 @@ pub fn shutdown(stop: &Stop, wanted: &Shutdown) -> CheckOutcome {
     };
     let codes: Vec<String> = codes.iter().map(i32::to_string).collect();
     let time = humantime::format_duration(wanted.grace());
-    with_tail(finding, stop.ended, &stop.tail)
+    with_tail(outcome, stop.ended, &stop.tail)
         .wanted(format!("status {} within {time}", codes.join(" or ")))
 }
 

@@ -36,12 +36,11 @@ pub struct Complaint {
     /// The schema's keyword that is broken, or `json` for text that is none.
     keyword: String,
     text: String,
-    is_added: bool,
 }
 
 impl Complaint {
     pub fn new(keyword: &str, text: impl Into<String>) -> Self {
-        Self { keyword: keyword.into(), text: text.into(), is_added: false }
+        Self { keyword: keyword.into(), text: text.into() }
     }
 
     pub fn about(self, shown: &str) -> CheckOutcome {
@@ -49,7 +48,6 @@ impl Complaint {
             Kind::Schema.of(self.keyword),
             format!("{}: {shown}", clip(&self.text, 300)),
         )
-        .with(|failure| failure.is_added = self.is_added)
     }
 }
 
@@ -112,15 +110,13 @@ impl SchemaJudge {
 
     /// What is wrong with a value.
     pub fn complaint(&self, value: &Value) -> Option<Complaint> {
-        let of_format =
-            || self.with_formats.as_ref()?.validate(value).err().map(|error| (error, true));
-        let (error, is_added) =
-            self.whole.validate(value).err().map(|error| (error, false)).or_else(of_format)?;
+        let of_format = || self.with_formats.as_ref()?.validate(value).err();
+        let error = self.whole.validate(value).err().or_else(of_format)?;
         let text = match error.instance_path().to_string() {
             path if path.is_empty() => error.to_string(),
             path => format!("at {path}, {error}"),
         };
-        Some(Complaint { is_added, ..Complaint::new(error.kind().keyword(), text) })
+        Some(Complaint::new(error.kind().keyword(), text))
     }
 
     /// What is wrong with a reply's text.

@@ -6,7 +6,7 @@ use super::schema::SchemaJudge;
 use super::select::{Selection, Selector};
 use super::show::diff;
 use super::{CheckOutcome, Kind};
-use crate::dialect::Choice;
+use crate::dialect::{Asked, Choice};
 use crate::record::{Observation, Rescore};
 use crate::scenario::Lab;
 use crate::scenario::Request;
@@ -14,6 +14,7 @@ use crate::scenario::Request;
 pub struct Twins<'a> {
     pub lab: &'a Lab,
     pub request: &'a Request,
+    pub asked: &'a Asked,
     pub schema: Option<&'a serde_json::Value>,
     pub loaded: &'a Observation,
     pub solo: &'a Observation,
@@ -29,7 +30,10 @@ pub fn judge<'a>(
 ) -> Result<CheckOutcome, String> {
     let check = &selector.check;
     let (reply, solo) = (twins.loaded.reply(), twins.solo.reply());
-    if !matches!(delivery::judge(twins.lab, twins.request, twins.solo), Delivery::Sound) {
+    if !matches!(
+        delivery::judge(twins.lab, twins.request, twins.asked, twins.solo),
+        Delivery::Sound
+    ) {
         return Err(format!("the request failed when it was sent alone: {}", solo.excerpt()));
     }
     let texts = reply.choices.first().zip(solo.choices.first());
@@ -40,7 +44,7 @@ pub fn judge<'a>(
     if reply.generated() == solo.generated() {
         return Ok(same_ends(&[ours.end()], &[theirs.end()], "solo"));
     }
-    let finding = if let Some(schema) = twins.schema {
+    let outcome = if let Some(schema) = twins.schema {
         // llama.cpp gives likelihoods from before the grammar's mask, so a forced token looks
         // corrupt.
         SchemaJudge::new(schema)?.judge(reply, Choice::was_cut_off)
@@ -48,17 +52,17 @@ pub fn judge<'a>(
         let what = "reasoning, tool calls or several choices";
         return Err(format!("the reply differs from solo, and {what} can't be re-scored"));
     } else {
-        let finding = by_gaps(rescore(ours)?, check.margin())?;
+        let outcome = by_gaps(rescore(ours)?, check.margin())?;
         let control = rescore(theirs).and_then(|scores| by_gaps(scores, check.margin()));
-        if let (CheckOutcome::Failed(_), Ok(CheckOutcome::Failed(alone))) = (&finding, control) {
+        if let (CheckOutcome::Failed(_), Ok(CheckOutcome::Failed(alone))) = (&outcome, control) {
             return Err(format!(
                 "the reply differs from solo, and likelihoods can't judge it, since the server's sampler has a bias of its own: even alone, {}",
                 alone.evidence
             ));
         }
-        finding.and(|| kept_its_end(ours, theirs))
+        outcome.and(|| kept_its_end(ours, theirs))
     };
-    Ok(finding.with(|failure| {
+    Ok(outcome.with(|failure| {
         failure.detail = Some(diff(&theirs.text, &ours.text, "solo", "under load"))
     }))
 }

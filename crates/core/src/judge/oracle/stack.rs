@@ -8,9 +8,9 @@ const SHOWN_THREADS: usize = 8;
 /// More would tell one bug apart by its callers, which change between releases.
 const TELLING_FRAMES: usize = 2;
 
-pub fn of_crash(finding: CheckOutcome, stack: Option<&Stack>) -> CheckOutcome {
-    let Some(stack) = stack else { return finding };
-    finding.with(|failure| {
+pub fn of_crash(outcome: CheckOutcome, stack: Option<&Stack>) -> CheckOutcome {
+    let Some(stack) = stack else { return outcome };
+    outcome.with(|failure| {
         let (top, telling) = (stack.top(SHOWN_FRAMES), stack.top(TELLING_FRAMES));
         let frames = (!top.is_empty()).then(|| format!("in {}", top.join(" ← ")));
         attach(failure, stack, stack.cause.iter().cloned().chain(frames));
@@ -36,13 +36,13 @@ pub fn of_crash(finding: CheckOutcome, stack: Option<&Stack>) -> CheckOutcome {
     })
 }
 
-pub fn of_hang(finding: CheckOutcome, stack: Option<&Stack>) -> CheckOutcome {
-    let Some(stack) = stack else { return finding };
+pub fn of_hang(outcome: CheckOutcome, stack: Option<&Stack>) -> CheckOutcome {
+    let Some(stack) = stack else { return outcome };
     let lines = stack.threads.iter().filter_map(|thread| {
         let names: Vec<&str> = thread.own_functions().take(SHOWN_FRAMES).collect();
         (!names.is_empty()).then(|| format!("{} in {}", thread.title, names.join(" ← ")))
     });
-    finding.with(|failure| attach(failure, stack, lines.take(SHOWN_THREADS)))
+    outcome.with(|failure| attach(failure, stack, lines.take(SHOWN_THREADS)))
 }
 
 fn attach(failure: &mut Failure, stack: &Stack, lines: impl Iterator<Item = String>) {

@@ -25,11 +25,11 @@ pub fn scan(view: &VariantView, mut visit: impl FnMut(&Round, CheckOutcome)) {
             && !echoes.explain(&shown)
             && let Some(round) = view.record.round_at(line.at)
         {
-            let finding = CheckOutcome::failed(
+            let outcome = CheckOutcome::failed(
                 Kind::FatalLine.of_message(&shown[start..]),
                 clip(&shown, 1000),
             );
-            visit(&round, finding.at(line.at).with(|failure| failure.log_line = Some(line.number)));
+            visit(&round, outcome.at(line.at).with(|failure| failure.log_line = Some(line.number)));
         }
     });
 }

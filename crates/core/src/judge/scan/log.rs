@@ -118,11 +118,7 @@ impl Matches {
         if view.record.is_external() && !is_of_probe {
             return Err("a server under --url gives no log".into());
         }
-        // A bundle of an earlier release has the pattern as it was before it was widened.
-        let is_kept = |kept: &String| {
-            let rest = check.log_pattern().and_then(|pattern| pattern.strip_prefix(kept));
-            rest.is_some_and(|rest| rest.is_empty() || rest == format!("|{}", regex::escape(kept)))
-        };
+        let is_kept = |kept: &String| check.log_pattern() == Some(kept);
         let complete_for = view.record.seal.log_complete_for.as_ref();
         let is_cut = complete_for.is_some_and(|kept| !kept.iter().any(is_kept));
         if is_cut && !(count > 0 && forbids_every_line(selector)) {

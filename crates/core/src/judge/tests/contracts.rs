@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::made_up::{Made, judge};
+use super::made_up::{Made, chat, judge};
 use super::replies::*;
 use crate::dialect::{self, Reply};
+use crate::judge::Verdict;
 
 /// The checks that failed, those that were unobserved with `?`, and the remarks with `~`.
 fn outcome_with(yaml: &str, path: &str, body: &Value, reply: &str) -> Vec<String> {
@@ -316,5 +317,37 @@ fn a_written_check_sees_every_choice_and_a_raw_request_s_text() {
     for path in ROUTES {
         let body = json!({"stream": true, "prompt": "hi"});
         assert_eq!(outcome(path, body, PLAIN.streamed(path)), ["own"]);
+    }
+}
+
+#[test]
+fn a_built_in_check_that_could_not_tell_is_not_clean() {
+    let verdict = |yaml: &str| {
+        let reply = chat("far more words than two").to_string();
+        let made =
+            Made::default().round("s").exchange("a", CHAT, r#"{"max_tokens": 2}"#, 200, &reply);
+        judge(yaml, &[made])[0].verdict
+    };
+    assert_eq!(verdict(""), Verdict::Inconclusive);
+    assert_eq!(verdict("checks: {token-limit: null}"), Verdict::Clean);
+}
+
+#[test]
+fn a_cut_stream_spoils_a_reproduction_on_every_route() {
+    for path in ROUTES {
+        let (stream, body) = (PLAIN.streamed(path), json!({"stream": true, "prompt": "hi"}));
+        let steps = json!([{"name": "s", "send": {"a": {"prompt": "hi"}, "b": {"path": path, "body": body}}}]);
+        let yaml = format!(
+            "steps: {steps}
+checks: {{polite: {{request: a, matches: Hello}}}}
+variants: {{v: {{expect: {{fails: [polite]}}}}}}"
+        );
+        let verdict = |stream: &str| {
+            let made = Made::rounds(".").exchange("b", path, &body.to_string(), 200, stream);
+            judge(&yaml, &[made])[0].verdict
+        };
+        assert_eq!(verdict(&stream), Verdict::Reproduced, "{path}");
+        let cut = &stream[..=stream.trim_end().rfind('\n').unwrap()];
+        assert_eq!(verdict(cut), Verdict::OtherFailure, "{path}");
     }
 }

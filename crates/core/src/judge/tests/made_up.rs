@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::dialect::CHAT_PATH;
-use crate::judge::{Rules, VariantResult, judge_variants};
+use crate::judge::{VariantResult, judge_variants};
 use crate::record::*;
 use crate::scenario::{self, yaml};
 
@@ -149,12 +149,9 @@ impl Made {
 pub fn judge(yaml: &str, variants: &[Made]) -> Vec<VariantResult> {
     let steps =
         if yaml.contains("steps:") { "" } else { "steps: [{name: s, send: {a: {prompt: hi}}}]" };
-    let text = format!("lab: {{api: openai, serve: [unused]}}\n{steps}\n{yaml}");
+    let lab = if yaml.contains("lab:") { "" } else { "lab: {api: openai, serve: [unused]}" };
+    let text = format!("{lab}\n{steps}\n{yaml}");
     let root = yaml::parse(Path::new("/s.yaml"), text).unwrap();
     let scenario = scenario::resolve(root, vec![PathBuf::from("/s.yaml")], &[]).unwrap();
-    judge_variants(
-        &scenario,
-        &variants.iter().map(Made::record).collect::<Vec<_>>(),
-        Rules::Current,
-    )
+    judge_variants(&scenario, &variants.iter().map(Made::record).collect::<Vec<_>>())
 }

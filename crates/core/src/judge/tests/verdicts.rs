@@ -148,3 +148,20 @@ fn one_failure_has_one_signature_whatever_its_numbers() {
     let killed = |signal| signature(Made::rounds(".").dies(2, signal));
     assert_ne!(killed(libc::SIGSEGV), killed(libc::SIGABRT));
 }
+
+#[test]
+fn a_lab_s_check_is_only_listed_beside_an_expected_failure_unless_expect_names_it() {
+    let quiet = "checks: {quiet: {log: oops, equals: 0}}";
+    let of_lab = format!("lab: {{api: openai, serve: [unused], {quiet}}}");
+    for (place, expect, letters, wanted) in [
+        (&*of_lab, "pass", ".", Regressed),
+        (&of_lab, "{fails: [status-ok]}", "x", Reproduced),
+        (&of_lab, "{fails: {status-ok: boom, quiet: other words}}", "x", OtherFailure),
+        (quiet, "{fails: [status-ok]}", "x", OtherFailure),
+    ] {
+        let yaml = format!("{place}\n{}", expecting(expect));
+        let result = judge(&yaml, &[Made::rounds(letters).logs("oops")]).remove(0);
+        assert_eq!(result.verdict, wanted, "{yaml}");
+        assert!(result.failed.iter().any(|failed| failed.check == "quiet"), "{yaml}");
+    }
+}

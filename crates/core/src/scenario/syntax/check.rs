@@ -105,9 +105,6 @@ pub struct Check {
     /// A precondition: it decides which passing rounds count as trials.
     #[serde(skip_serializing_if = "is_default")]
     pub trigger: bool,
-    /// For a lab's new check: where `expect` doesn't name it, it is shown as also failing.
-    #[serde(skip_serializing_if = "is_default")]
-    pub added: bool,
     /// Limits the check to these variants.
     #[serde(skip_serializing_if = "is_default")]
     pub variants: Vec<String>,
@@ -241,7 +238,6 @@ impl TryFrom<Check> for typed::Check {
             within: check.within,
             cosine: check.cosine,
             trigger: check.trigger,
-            added: check.added,
             variants: check.variants,
         })
     }
@@ -249,9 +245,9 @@ impl TryFrom<Check> for typed::Check {
 
 impl From<typed::Check> for Check {
     fn from(typed: typed::Check) -> Self {
-        let typed::Check { subject, filters, predicates, within, cosine, trigger, added, variants } =
+        let typed::Check { subject, filters, predicates, within, cosine, trigger, variants } =
             typed;
-        let blank = Self { within, cosine, trigger, added, variants, ..Self::default() };
+        let blank = Self { within, cosine, trigger, variants, ..Self::default() };
         let mut check = match subject {
             Subject::Reply { request, part } => {
                 Self { request: Some(request), part: written_part(&REPLY_PARTS, part), ..blank }

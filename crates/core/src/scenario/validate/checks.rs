@@ -11,7 +11,7 @@ pub fn validate(plan: &Plan, written: &Written, variants: &[String]) -> Checked 
     for (name, found) in plan.all_checks() {
         let node = written.check(name);
         require(
-            !built_in::ORIGINAL.contains(&name.as_str()),
+            !built_in::spoils(name),
             node,
             &format!("`{name}` is a built-in check"),
             "give yours another name",
@@ -29,7 +29,7 @@ pub fn validate(plan: &Plan, written: &Written, variants: &[String]) -> Checked 
         let switches_off = written.lab.near("checks").get(&entry.key).is_some()
             || plan.switched_off.contains(&entry.key);
         require(
-            !entry.value.is_null() || switches_off || !built_in::ORIGINAL.contains(&&*entry.key),
+            !entry.value.is_null() || switches_off || built_in::find(&entry.key).is_none(),
             &entry.value,
             &format!("`{}` can't be switched off", entry.key),
             "name it in `expect`, or give the request the `status` that is fine",
@@ -42,7 +42,8 @@ pub fn validate(plan: &Plan, written: &Written, variants: &[String]) -> Checked 
         )?;
     }
     let node = written.root.near("fail_on");
-    plan.fail_on.iter().try_for_each(|name| require_known("remark", name, &built_in::REMARKS, node))
+    let remarks: Vec<_> = built_in::all().filter(|name| built_in::is_remark(name)).collect();
+    plan.fail_on.iter().try_for_each(|name| require_known("remark", name, &remarks, node))
 }
 
 fn names(check: &Check, node: &Node, plan: &Plan, variants: &[String]) -> Checked {

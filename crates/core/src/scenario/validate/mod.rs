@@ -53,6 +53,13 @@ pub fn shapes(root: &Node, lab: &Node) -> Checked {
     let of_lab = lab.get("checks").map_or(&[][..], Node::entries);
     // In a scenario, null switches a lab's check off.
     for entry in own.iter().filter(|entry| !entry.value.is_null()).chain(of_lab) {
+        require(
+            entry.value.get("added").is_none(),
+            entry.value.near("added"),
+            "`added` has been removed",
+            "delete it: every check of a lab now acts so. In a scenario, name the check under \
+             `may_fail`",
+        )?;
         check_syntax::check(&entry.value.typed()?, &entry.value)?;
     }
     Ok(())

@@ -18,11 +18,11 @@ use reprolab_core::util::text::{self, plural, shell_line};
 use serde_json::Value;
 
 use self::commands::Commands;
-use super::BISECT_FILE;
 use super::manifest::Cut;
 use super::markdown::{block, cell, span};
 use super::variant::BundledVariant;
 use crate::report::{self, summary};
+use reprolab_core::record::BISECT_FILE;
 
 /// GitHub takes 65,536 characters. The rest is for the reporter's description.
 const MAX_BYTES: usize = 56_000;
@@ -345,7 +345,8 @@ impl Issue<'_> {
         } else {
             format!(", at {}", self.span(&first.place))
         };
-        let wanted = first.wanted.as_deref().unwrap_or(built_in::wanted_by(&failed.check));
+        let of_built_in = built_in::find(&failed.check).map(|check| check.wants);
+        let wanted = first.wanted.as_deref().or(of_built_in).unwrap_or("that the check holds");
         let came = &first.evidence[..first.evidence.len() - first.frames_length];
         let cause = first.stack.as_ref().and_then(|stack| stack.cause.as_ref());
         let came = cause.map_or(came.into(), |cause| format!("{came}\n{cause}"));

@@ -21,8 +21,8 @@ pub fn token_limit(Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
         _ => return Some(CheckOutcome::Passed),
     };
     let what = if limit == 0 { "tokens for a limit of none" } else { "too many tokens" };
-    let finding = breach(what, format!("{evidence} came for a limit of {limit}"));
-    Some(finding.wanted(format!("at most {}", plural(allowed, "token"))))
+    let outcome = breach(what, format!("{evidence} came for a limit of {limit}"));
+    Some(outcome.wanted(format!("at most {}", plural(allowed, "token"))))
 }
 
 pub fn stop_strings(pair @ Pair { asked, .. }: Pair) -> Option<CheckOutcome> {
@@ -57,8 +57,8 @@ pub fn result_count(Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
 pub fn finish_reason(pair @ Pair { reply, .. }: Pair) -> Option<CheckOutcome> {
     pair.in_choices(|choice| {
         let Some(reason) = &choice.finish else {
-            let finding = breach("no finish reason", "the reply has no finish reason");
-            return (!reply.is_stream() || !reply.is_bare_stream).then_some(finding);
+            let outcome = breach("no finish reason", "the reply has no finish reason");
+            return (!reply.is_stream() || !reply.is_bare_stream).then_some(outcome);
         };
         Some(contradiction(pair, choice).map_or(CheckOutcome::Passed, |problem| {
             breach(problem, format!("the finish reason is {reason:?}, {problem}"))
@@ -95,8 +95,8 @@ fn contradiction(Pair { asked, .. }: Pair, choice: &Choice) -> Option<&'static s
 
 pub fn usage(pair @ Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
     let Some(usage) = reply.usage else {
-        let finding = breach("no usage", "the usage that was asked for never came");
-        return asked.wants_usage.then_some(finding);
+        let outcome = breach("no usage", "the usage that was asked for never came");
+        return asked.wants_usage.then_some(outcome);
     };
     Some(wrong_count(pair, usage).map_or(CheckOutcome::Passed, |problem| {
         let Usage { prompt, completion, total, cached } = usage;

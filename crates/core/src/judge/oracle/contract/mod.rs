@@ -1,6 +1,6 @@
 //! Holds a reply to what its own request asked for.
 //!
-//! Each rule gives no finding where the request asks nothing of it. A reply that a limit cut off is
+//! Each rule gives no outcome where the request asks nothing of it. A reply that a limit cut off is
 //! judged only as far as it went.
 
 mod counts;
@@ -40,7 +40,7 @@ struct Pair<'a> {
 }
 
 impl Pair<'_> {
-    /// The worst finding of a rule in any choice. None if it applies to none.
+    /// The worst outcome of a rule in any choice. None if it applies to none.
     fn in_choices(&self, rule: impl Fn(&Choice) -> Option<CheckOutcome>) -> Option<CheckOutcome> {
         worst(self.reply.choices.iter().filter_map(rule))
     }
@@ -50,8 +50,8 @@ impl Pair<'_> {
     }
 }
 
-fn worst(findings: impl Iterator<Item = CheckOutcome>) -> Option<CheckOutcome> {
-    findings.reduce(|worst, next| worst.and(|| next))
+fn worst(outcomes: impl Iterator<Item = CheckOutcome>) -> Option<CheckOutcome> {
+    outcomes.reduce(|worst, next| worst.and(|| next))
 }
 
 /// `what` tells this breach from the check's others, and has no text of the reply.
@@ -96,13 +96,11 @@ impl Contract {
     /// For `schema-valid`.
     pub fn judge_schema(&self, reply: &Reply) -> Option<CheckOutcome> {
         let pair = Pair { asked: &self.asked, reply };
-        let finding = match self.schema.as_ref()? {
+        let outcome = match self.schema.as_ref()? {
             Err(reason) => return Some(CheckOutcome::Unobserved(reason.clone())),
             Ok(schema) => schema.judge(reply, |choice| pair.was_cut_off(choice)),
         };
-        let finding =
-            finding.and(|| format::json_mode(pair).unwrap_or(CheckOutcome::Passed).added());
-        Some(if self.asked.is_schema_added { finding.added() } else { finding })
+        Some(outcome.and(|| format::json_mode(pair).unwrap_or(CheckOutcome::Passed)))
     }
 
     /// For the other built-in checks and the remarks. The reply must have arrived whole.
@@ -112,7 +110,7 @@ impl Contract {
             Ok(format) => pair.in_choices(|choice| format.judge(pair, choice)),
             Err(reason) => Some(CheckOutcome::Unobserved(reason.clone())),
         });
-        let findings = [
+        let outcomes = [
             (STREAM_ORDER, stream_order(reply)),
             (TOKEN_LIMIT, counts::token_limit(pair)),
             (STOP_STRINGS, counts::stop_strings(pair)),
@@ -133,7 +131,7 @@ impl Contract {
             (LOOSE_ARGUMENTS, self.tools.loose_arguments(pair)),
             (EARLY_LIMIT, remarks::early_limit(pair)),
         ];
-        findings.into_iter().filter_map(|(check, finding)| Some((check, finding?.added())))
+        outcomes.into_iter().filter_map(|(check, outcome)| Some((check, outcome?)))
     }
 }
 

@@ -13,8 +13,8 @@ pub fn logprobs(pair @ Pair { asked, .. }: Pair) -> Option<CheckOutcome> {
         // Nothing comes before an echoed prompt's first token, so it has no likelihood.
         let skipped =
             usize::from(asked.echoes && scored.first().is_some_and(|it| it.logprob.is_nan()));
-        if let Some(finding) = scored[skipped..].iter().find_map(|it| wrong_token(asked, it)) {
-            return Some(finding);
+        if let Some(outcome) = scored[skipped..].iter().find_map(|it| wrong_token(asked, it)) {
+            return Some(outcome);
         }
         let lack = asked.logprobs.and_then(|_| lack_of_tokens(asked, choice, scored));
         lack.or((!scored.is_empty()).then_some(CheckOutcome::Passed))
@@ -26,8 +26,8 @@ fn wrong_token(asked: &Asked, scored: &Scored) -> Option<CheckOutcome> {
     let is_wrong = |number: &&f64| !number.is_finite() || **number > MAX_LOGPROB;
     if let Some(wrong) = [logprob].into_iter().chain(alternatives).find(is_wrong) {
         let shown = if wrong.is_nan() { "no number".to_owned() } else { wrong.to_string() };
-        let finding = breach("impossible logprob", format!("a logprob at {token:?} is {shown}"));
-        return Some(finding.wanted("a number of at most 0"));
+        let outcome = breach("impossible logprob", format!("a logprob at {token:?} is {shown}"));
+        return Some(outcome.wanted("a number of at most 0"));
     }
     // The chosen token may be listed too, and the unlikely ones may be left out.
     let (wanted, given) = (asked.logprobs?, alternatives.len() as u64);

@@ -19,8 +19,8 @@ pub fn empty(pair @ Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
         let has_excuse = !asked.stops.is_empty()
             || (pair.was_cut_off(choice) && reply.tokens().is_none_or(|tokens| tokens < 8));
         let is_empty = choice.text.trim().is_empty() && choice.has_only_text() && !has_excuse;
-        let finding = || breach("empty text", format!("the text is {}", quoted(&choice.text)));
-        Some(if is_empty { finding() } else { CheckOutcome::Passed })
+        let outcome = || breach("empty text", format!("the text is {}", quoted(&choice.text)));
+        Some(if is_empty { outcome() } else { CheckOutcome::Passed })
     })
 }
 

@@ -83,9 +83,9 @@ pub fn names(pair @ Pair { asked, .. }: Pair) -> Option<CheckOutcome> {
             return Some(CheckOutcome::Passed);
         }
         let offered: Vec<_> = asked.tools.iter().map(|tool| &tool.name).collect();
-        let finding =
+        let outcome =
             breach("unknown tool", format!("{:?} was called, and not offered", call.name));
-        Some(finding.wanted(format!("one of {offered:?}")))
+        Some(outcome.wanted(format!("one of {offered:?}")))
     })
 }
 
