@@ -38,7 +38,7 @@ pub fn read(path: &Path) -> Result<Vec<Known>, InputError> {
     }
     let root = yaml::read(path)?;
     let list = root.get("findings").unwrap_or(&root);
-    if !list.is_null() && !matches!(list.kind, yaml::Kind::List(_)) {
+    if !list.is_null() && !matches!(list.kind, yaml::NodeKind::List(_)) {
         return Err(list
             .error("this is no list of accepted findings")
             .hint("write entries like `- {signature: …, reason: …}`"));

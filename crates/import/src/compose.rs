@@ -56,7 +56,7 @@ fn text(node: &Node) -> String {
 fn split(node: &Node) -> Vec<String> {
     let Some(line) = node.spelling() else { return node.items().iter().map(text).collect() };
     let words = shlex::split(line).unwrap_or_else(|| vec![super::shell::UNREAD.into()]);
-    let as_node = |word| Node { kind: yaml::Kind::Text(word), place: node.place.clone() };
+    let as_node = |word| Node { kind: yaml::NodeKind::Text(word), place: node.place.clone() };
     words.into_iter().map(|word| text(&as_node(word))).collect()
 }
 

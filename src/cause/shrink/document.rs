@@ -7,7 +7,7 @@ use regex::Regex;
 use reprolab_core::error::InputError;
 use reprolab_core::scenario::extends::{self, Family};
 use reprolab_core::scenario::library::LibraryKind;
-use reprolab_core::scenario::yaml::{self, Kind, Node};
+use reprolab_core::scenario::yaml::{self, Node, NodeKind};
 use reprolab_core::scenario::{self, Plan, Scenario, write};
 use reprolab_core::util::{digest, files};
 use serde_json::{Map, Value, json};
@@ -59,7 +59,7 @@ impl DraftLoader {
             let is_unused =
                 |variant: &String| scenario.variants.iter().all(|p| p.variant != *variant);
             let mut node = entry.value.clone();
-            if let (Kind::Map(variants), "variants") = (&mut node.kind, entry.key.as_str()) {
+            if let (NodeKind::Map(variants), "variants") = (&mut node.kind, entry.key.as_str()) {
                 variants.retain(|variant| !is_unused(&variant.key));
             }
             document[&entry.key] = rebaser.under(&entry.key, &node)?;
@@ -149,20 +149,20 @@ impl PathRebaser<'_> {
 
     fn value(&mut self, node: &Node) -> Result<Value> {
         Ok(match &node.kind {
-            Kind::Null => Value::Null,
-            Kind::Typed { value, spelling } => {
+            NodeKind::Null => Value::Null,
+            NodeKind::Typed { value, spelling } => {
                 let is_data = self.trail.iter().any(|key| key == "send" || key == "checks");
                 let written = value.to_string();
                 if is_data || written == *spelling { value.clone() } else { json!(spelling) }
             }
-            Kind::Text(text) => match self.lone_variable(text) {
+            NodeKind::Text(text) => match self.lone_variable(text) {
                 Some(value) => value,
                 None => self.text(text, node.place.folder())?.into(),
             },
-            Kind::List(items) => {
+            NodeKind::List(items) => {
                 items.iter().map(|item| self.value(item)).collect::<Result<_>>()?
             }
-            Kind::Map(entries) => {
+            NodeKind::Map(entries) => {
                 let mut map = Map::new();
                 for entry in entries {
                     map.insert(entry.key.clone(), self.under(&entry.key, &entry.value)?);

@@ -33,7 +33,7 @@ pub struct Asked {
     /// Whether a reply may be `completed` though its limit cut it off.
     pub may_hide_cut_off: bool,
     pub stops: Vec<String>,
-    /// Whether the text may hold a stop string: it is asked for, or a least length goes before it.
+    /// Whether the text may hold a stop string: it is asked for, or a minimum length goes before it.
     pub keeps_stops: bool,
     /// Whether the text may begin with a part of the prompt.
     pub echoes: bool,

@@ -13,7 +13,7 @@ const LISTED: usize = 20;
 /// From this many tokens on, engines use their kernels for batches.
 const CHUNK: usize = 32;
 const PREFILLED: usize = 6 * CHUNK;
-/// They fit in the least context that a slot of llama.cpp has.
+/// They fit in the smallest context that a slot of llama.cpp has.
 const FORCED_TOKENS: usize = 250;
 const PREFILLED_WORDS: usize = 5 * CHUNK;
 const FORCED_WORDS: usize = 210;

@@ -179,7 +179,7 @@ pub fn slot_action(action: &str) -> String {
     format!("{SLOTS_PATH}/0?action={action}")
 }
 
-/// The path and the body, in chat's words, of the least request to a route.
+/// The path and the body, in chat's words, of the smallest request to a route.
 pub fn least_request(route: &str) -> (String, Value) {
     match route {
         SLOTS_PATH => (slot_action("erase"), json!({})),

@@ -75,7 +75,7 @@ fn folded(stat: Stat, selections: &Selections) -> Option<f64> {
     stat.fold(&mut values.filter_map(number).collect::<Vec<_>>())
 }
 
-/// Whether a request is held against a probe, or a probe against a request.
+/// Whether a request is compared with a probe, or a probe with a request.
 fn is_of_other_kind(check: &Check, peer: &Peer) -> bool {
     if check.request().is_some() { peer.exec.is_some() } else { peer.request.is_some() }
 }
@@ -146,7 +146,7 @@ enum Comparison {
 struct FirstRound {
     selection: Selection,
     trial: usize,
-    /// Whether a later round was held against it.
+    /// Whether a later round was compared with it.
     was_compared: bool,
 }
 
@@ -158,7 +158,7 @@ pub struct Assertion<'a> {
     /// For `stat`: the numbers so far, and the last round that gave one.
     numbers: Vec<f64>,
     last_round: Option<u32>,
-    /// The least and the most that was held against a bound.
+    /// The smallest and the largest value that was compared with a bound.
     range: Option<(f64, f64)>,
 }
 
@@ -234,8 +234,8 @@ impl<'a> Assertion<'a> {
         let counts_lines = check.log_pattern().is_some() && check.filters.is_empty();
         if check.predicates.iter().any(has_bound) && !counts_lines {
             for value in selection.values.iter().filter_map(number) {
-                let (least, most) = self.range.unwrap_or((value, value));
-                self.range = Some((least.min(value), most.max(value)));
+                let (min, max) = self.range.unwrap_or((value, value));
+                self.range = Some((min.min(value), max.max(value)));
             }
         }
         self.predicates.judge(selection).and(|| match (&mut self.comparison, observation) {
@@ -293,9 +293,9 @@ impl<'a> Assertion<'a> {
             tally.note(trial, outcome.with(|failure| failure.place = place));
         }
         tally.measured = self.range.map(|range| {
-            let [least, most] =
+            let [min, max] =
                 [range.0, range.1].map(|it| show_number(it, self.selector.check.unit()));
-            if least == most { least } else { format!("{least} to {most}") }
+            if min == max { min } else { format!("{min} to {max}") }
         });
         if let Some(Comparison::Rounds(by_copy)) = &self.comparison
             && by_copy.values().all(|first| !first.was_compared)

@@ -169,7 +169,7 @@ pub struct CheckSummary {
     pub trials: u64,
     /// Why it is unobserved, or why a trigger did not hold.
     pub reason: Option<String>,
-    /// The numbers that it held against a bound.
+    /// The numbers that it compared with a bound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measured: Option<String>,
 }

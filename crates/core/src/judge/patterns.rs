@@ -62,7 +62,7 @@ fn or_as_pasted(pattern: &mut String) {
     }
 }
 
-/// Every regex that may be held against a variant's log: a sibling's check may read it too.
+/// Every regex that may be matched against a variant's log: a sibling's check may read it too.
 pub fn of_logs(checks: &[&Check], record: &VariantRecord) -> BTreeSet<String> {
     let written = checks.iter().filter_map(|check| {
         as_run(check, record)

@@ -63,7 +63,7 @@ impl Per {
 struct Expected {
     pattern: Option<String>,
     regex: Option<Regex>,
-    /// The pattern spells HTTP statuses, so it is held against the status, and not the whole text.
+    /// The pattern spells HTTP statuses, so it is matched against the status, and not the whole text.
     is_of_status: bool,
     seen: bool,
 }

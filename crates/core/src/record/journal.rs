@@ -439,7 +439,7 @@ pub struct KeptFile {
 pub struct Rescore {
     /// Of the request, the reply's text and its finish reason.
     pub key: String,
-    /// The split into tokens whose largest gap is least, as far as it was followed.
+    /// The split into tokens whose largest gap is smallest, as far as it was followed.
     pub tokens: Vec<ScoredToken>,
     /// Whether `tokens` account for the whole reply.
     pub complete: bool,

@@ -33,7 +33,7 @@ impl Pass {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Trace {
     pub pass: Pass,
-    /// The variant whose values it was held against. None if it gave them.
+    /// The variant whose values it was compared with. None if it gave them.
     pub reference: Option<String>,
     pub uses_fixed_text: bool,
     pub graphs: Vec<Graph>,

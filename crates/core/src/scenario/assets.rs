@@ -94,13 +94,13 @@ impl Plan {
     }
 
     /// A sentence for each body that is meant as JSON and is none. A server may take it all the
-    /// same, as with a bare NaN, but then its reply can't be held to it.
+    /// same, as with a bare NaN, but then its reply can't be checked against it.
     pub fn unreadable_bodies(&self) -> impl Iterator<Item = String> {
         self.requests().filter_map(|(name, request)| {
             let (file, text) = (request.body_file()?, request.verbatim_body()?);
             let is_meant = text.trim_start().starts_with('{') && request.dialect().is_known();
             let error = serde_json::from_str::<serde_json::Value>(&text).err().filter(|_| is_meant)?;
-            Some(format!("{} is not JSON ({error}), so the reply to `{name}` is not held to its schema or its limits", file.name()))
+            Some(format!("{} is not JSON ({error}), so the reply to `{name}` is not checked against its schema or its limits", file.name()))
         })
     }
 

@@ -20,7 +20,7 @@ pub struct Check {
     pub predicates: Vec<Predicate>,
     /// The largest difference between numbers that still counts as the same.
     pub within: Option<f64>,
-    /// The least cosine at which vectors still count as the same.
+    /// The smallest cosine at which vectors still count as the same.
     pub cosine: Option<f64>,
     /// A trigger never fails. It decides which passing rounds count as trials.
     pub trigger: bool,

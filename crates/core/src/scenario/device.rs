@@ -73,7 +73,7 @@ pub struct Query {
     pub columns: Vec<String>,
 }
 
-/// The patterns are held against the file's text in lower case.
+/// The patterns are matched against the file's text in lower case.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Status {

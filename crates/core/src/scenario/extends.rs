@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::library::{self, LibraryKind};
-use super::yaml::{self, Kind, Node};
+use super::yaml::{self, Node, NodeKind};
 use crate::error::InputError;
 
 /// Maps that are merged key by key. Any other value replaces the inherited one whole.
@@ -59,7 +59,8 @@ pub fn inherit(
 }
 
 fn merge(base: Node, over: Node, within: Option<&str>) -> Node {
-    let (Kind::Map(mut entries), Kind::Map(changes)) = (base.kind, over.kind.clone()) else {
+    let (NodeKind::Map(mut entries), NodeKind::Map(changes)) = (base.kind, over.kind.clone())
+    else {
         return over;
     };
     for mut change in changes {
@@ -85,5 +86,5 @@ fn merge(base: Node, over: Node, within: Option<&str>) -> Node {
             None => entries.push(change),
         }
     }
-    Node { kind: Kind::Map(entries), place: over.place }
+    Node { kind: NodeKind::Map(entries), place: over.place }
 }

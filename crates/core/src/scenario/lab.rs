@@ -42,13 +42,13 @@ pub struct Lab {
     /// Whether the engine is known to end an OpenAI stream without `[DONE]`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub omits_done: bool,
-    /// Keys of a request that the engine is documented to ignore. No reply is held to them.
+    /// Keys of a request that the engine is documented to ignore. No reply is checked against them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignored_keys: Vec<String>,
     /// Values of a JSON Schema's `format` that the engine is documented not to enforce.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignored_formats: Vec<String>,
-    /// Whether the engine holds every tool call to its schema, `strict` or not.
+    /// Whether the engine constrains every tool call to its schema, `strict` or not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub constrains_tool_calls: bool,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -122,7 +122,7 @@ pub fn find_scenarios(path: &Path) -> Result<Vec<PathBuf>, InputError> {
         .collect();
     if found.is_empty() {
         return Err(InputError::new(format!("no scenario.yaml below {}", path.display()))
-            .hint("name the scenario's file, if it is called otherwise"));
+            .hint("name the scenario's file, if it has another name"));
     }
     Ok(found)
 }

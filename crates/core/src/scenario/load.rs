@@ -11,7 +11,7 @@ use super::library::LibraryKind;
 use super::syntax::{self, ScenarioFile, VariantFile};
 use super::template::{self, Vars};
 use super::validate::{self, Written};
-use super::yaml::{self, Kind, Node};
+use super::yaml::{self, Node, NodeKind};
 use super::{Lab, Model, Plan, Scenario, Scoring, Source, built_in, service, shorthand};
 use crate::error::InputError;
 
@@ -471,7 +471,7 @@ fn with_scenario_checks(lab: &Node, root: &Node) -> (Node, Vec<String>) {
 /// Fills each top-level key with the names that will be known when that key is used.
 fn fill_sections(node: &Node, vars: &Vars) -> Result<Node, InputError> {
     let mut node = node.clone();
-    if let Kind::Map(entries) = &mut node.kind {
+    if let NodeKind::Map(entries) = &mut node.kind {
         for entry in entries {
             let later = match entry.key.as_str() {
                 "build" => template::BUILD_NAMES,

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::yaml::{Entry, Kind, Node};
+use super::yaml::{Entry, Node, NodeKind};
 use crate::error::InputError;
 use crate::util::text::{decode, suggest};
 use crate::util::{digest, files};
@@ -30,23 +30,23 @@ pub fn source_of_word(word: &str) -> Result<Value, InputError> {
 }
 
 pub fn spell_out_source(node: &mut Node) -> Result<(), InputError> {
-    let Kind::Text(word) = &node.kind else { return Ok(()) };
+    let NodeKind::Text(word) = &node.kind else { return Ok(()) };
     let source = source_of_word(word).map_err(|error| error.or_at(&node.place))?;
     let entry = |(key, value): (&String, &Value)| {
         let kind = match value {
-            Value::String(text) => Kind::Text(text.clone()),
-            number => Kind::Typed { value: number.clone(), spelling: number.to_string() },
+            Value::String(text) => NodeKind::Text(text.clone()),
+            number => NodeKind::Typed { value: number.clone(), spelling: number.to_string() },
         };
         let value = Node { kind, place: node.place.clone() };
         Entry { key: key.clone(), key_place: node.place.clone(), value }
     };
-    node.kind = Kind::Map(source.as_object().into_iter().flatten().map(entry).collect());
+    node.kind = NodeKind::Map(source.as_object().into_iter().flatten().map(entry).collect());
     Ok(())
 }
 
 /// Replaces each folder, glob and commit range by its patches.
 pub fn spell_out_patches(node: &mut Node) -> Result<(), InputError> {
-    let Kind::List(items) = &mut node.kind else { return Ok(()) };
+    let NodeKind::List(items) = &mut node.kind else { return Ok(()) };
     for item in std::mem::take(items) {
         let stack = item.spelling().map(|text| stack_of(text, item.place.folder())).transpose();
         let Some(paths) = stack.map_err(|error| error.or_at(&item.place))?.flatten() else {
@@ -59,7 +59,7 @@ pub fn spell_out_patches(node: &mut Node) -> Result<(), InputError> {
             ));
         }
         let node = |path: &PathBuf| Node {
-            kind: Kind::Text(path.to_string_lossy().into()),
+            kind: NodeKind::Text(path.to_string_lossy().into()),
             place: item.place.clone(),
         };
         items.extend(paths.iter().map(node));

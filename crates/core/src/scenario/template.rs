@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::yaml::{Entry, Kind, Node};
+use super::yaml::{Entry, Node, NodeKind};
 use crate::error::{InputError, Place};
 use crate::util::json::map_strings;
 use crate::util::text::{clip, suggest};
@@ -63,7 +63,7 @@ impl Vars {
     pub fn fill(&self, node: &Node, later: &[&str]) -> Result<Node, InputError> {
         let mut place = &node.place;
         let kind = match &node.kind {
-            Kind::Text(text) => {
+            NodeKind::Text(text) => {
                 let first = TEMPLATE.captures(text).filter(|found| found.get_match().start() == 0);
                 let name = first.as_ref().and_then(|found| found.get(3)).map(|name| name.as_str());
                 if let Some((name, value)) = name.and_then(|name| self.values.get_key_value(name)) {
@@ -75,12 +75,12 @@ impl Vars {
                         place = &value.place;
                     }
                 }
-                Kind::Text(self.fill_text(text, &node.place, later)?)
+                NodeKind::Text(self.fill_text(text, &node.place, later)?)
             }
-            Kind::List(items) => Kind::List(
+            NodeKind::List(items) => NodeKind::List(
                 items.iter().map(|item| self.fill(item, later)).collect::<Result<_, _>>()?,
             ),
-            Kind::Map(entries) => {
+            NodeKind::Map(entries) => {
                 let fill = |entry: &Entry| {
                     Ok(Entry {
                         key: self.fill_text(&entry.key, &entry.key_place, later)?,
@@ -88,7 +88,7 @@ impl Vars {
                         value: self.fill(&entry.value, later)?,
                     })
                 };
-                Kind::Map(entries.iter().map(fill).collect::<Result<_, InputError>>()?)
+                NodeKind::Map(entries.iter().map(fill).collect::<Result<_, InputError>>()?)
             }
             other => other.clone(),
         };
@@ -99,7 +99,7 @@ impl Vars {
         let node = &self.values[name];
         if node.is_null() {
             self.unset.borrow_mut().insert(name.to_owned());
-            return Ok(Node { kind: Kind::Text(placeholder(name)), place: used_at.clone() });
+            return Ok(Node { kind: NodeKind::Text(placeholder(name)), place: used_at.clone() });
         }
         let depth = self.expanding.borrow().len();
         if depth >= 16 || self.expanding.borrow().iter().any(|outer| outer == name) {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::yaml::{self, Kind};
+use super::yaml::{self, NodeKind};
 
 const WIDTH: usize = 100;
 /// YAML allows a key without `?` to be 1024 characters long.
@@ -156,7 +156,7 @@ fn is_plain(string: &str, in_flow: bool) -> bool {
     // The parser knows best what it would take for a number, a list or the end of a document.
     is_safe
         && yaml::parse(Path::new(""), string.to_owned())
-            .is_ok_and(|node| matches!(node.kind, Kind::Text(read) if read == string))
+            .is_ok_and(|node| matches!(node.kind, NodeKind::Text(read) if read == string))
         && !string.starts_with("---")
 }
 

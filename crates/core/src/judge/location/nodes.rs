@@ -1,4 +1,4 @@
-//! Holds each node of one pass against the reference's.
+//! Compares each node of one pass with the reference's.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,7 +7,7 @@ use super::result::{Difference, FoundInput, NodeDifference};
 use crate::record::trace::{Graph, Node, Pass, Trace};
 
 /// Fewer nodes of one kind say nothing of what is usual for it.
-const LEAST_PEERS: usize = 4;
+const MIN_PEERS: usize = 4;
 
 #[derive(Default)]
 pub struct Reading {
@@ -78,14 +78,14 @@ fn of_graph(
     errors.values_mut().for_each(|errors| errors.sort_by(f64::total_cmp));
     let with_limit = |(node, mut finding): (&Node, NodeDifference)| {
         let peers = &errors[&kind(node, &finding)];
-        let usual = (peers.len() >= LEAST_PEERS).then(|| peers[peers.len() / 2]);
+        let usual = (peers.len() >= MIN_PEERS).then(|| peers[peers.len() / 2]);
         let has_cause = finding.parameters.iter().any(|it| !it.is_type)
             || finding.inputs.iter().any(|it| it.differs);
         finding.limit = match () {
             () if is_exact => 0.0,
             // Its error is that of all the unwatched work before it.
             () if !is_whole || finding.graphs_differ => ops::LOOSE,
-            () if has_cause => ops::LEAST,
+            () if has_cause => ops::MIN_TOLERANCE,
             // Most of its kind agree to the bit, so both sides have the same kernel.
             () if usual == Some(0.0) => ops::TIGHT,
             () => ops::limit(&node.op),

@@ -7,7 +7,7 @@ pub const OF_FUSION: f64 = 0.02;
 /// For an op that works in single precision. Healthy backends stay a hundred times below.
 pub const TIGHT: f64 = 1e-4;
 /// Where a node's parameters or integer inputs differ, this much shows that it matters.
-pub const LEAST: f64 = 1e-5;
+pub const MIN_TOLERANCE: f64 = 1e-5;
 
 /// By a part of the op's name.
 const LIMITS: [(&str, f64); 13] = [

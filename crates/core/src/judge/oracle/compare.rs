@@ -57,8 +57,8 @@ fn read(value: &Value) -> Value {
 
 /// Whether two selections are the same, for `same_as`. `other` names the second.
 pub fn same(ours: &Selection, theirs: &Selection, check: &Check, other: &str) -> CheckOutcome {
-    if let Some(least) = check.cosine {
-        return same_directions(&ours.values, &theirs.values, least, other);
+    if let Some(min) = check.cosine {
+        return same_directions(&ours.values, &theirs.values, min, other);
     }
     let within = check.within;
     let read_text = ours.is_text && within.is_some();
@@ -79,7 +79,7 @@ fn vectors(values: &[Value]) -> Option<Vec<Vec<f64>>> {
     Some(values.iter().map(inside).collect::<Option<Vec<_>>>()?.concat())
 }
 
-fn same_directions(ours: &[Value], theirs: &[Value], least: f64, other: &str) -> CheckOutcome {
+fn same_directions(ours: &[Value], theirs: &[Value], min: f64, other: &str) -> CheckOutcome {
     let Some((ours, theirs)) = vectors(ours).zip(vectors(theirs)) else {
         return CheckOutcome::Unobserved(format!("this and {other} are not both vectors"));
     };
@@ -93,12 +93,12 @@ fn same_directions(ours: &[Value], theirs: &[Value], least: f64, other: &str) ->
     CheckOutcome::all(ours.iter().zip(&theirs).enumerate(), |(index, (a, b))| {
         // A vector of zeros has no direction, and its cosine is no number.
         let cosine = dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();
-        if cosine >= least - 1e-12 {
+        if cosine >= min - 1e-12 {
             return CheckOutcome::Passed;
         }
         let evidence = format!("vector {} has a cosine of {cosine:.6} with {other}", index + 1);
         CheckOutcome::failed(Kind::Differs.of("numbers"), evidence)
-            .wanted(format!("at least {least}"))
+            .wanted(format!("at least {min}"))
     })
 }
 

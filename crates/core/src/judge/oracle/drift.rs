@@ -27,7 +27,7 @@ pub fn judge(
         };
         let near = token.near.iter().filter(|(_, gap)| *gap <= margin);
         let furthest = near.filter_map(|(piece, _)| reach(piece)).max();
-        // Our word may begin as theirs does, and go on otherwise.
+        // Our word may begin as theirs does, and go on differently.
         is_near |= furthest > Some(shared);
         if reach(&token.text).is_some() {
             said += &token.text;

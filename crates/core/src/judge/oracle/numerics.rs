@@ -8,11 +8,11 @@ use crate::record::{Distributions, VariantRecord};
 
 const DEFAULT_TIMES: f64 = 3.0;
 /// Another backend's kernels differ by up to a third of this, even with F16 weights.
-const LEAST_LIMIT: f64 = 3e-5;
+const MIN_LIMIT: f64 = 3e-5;
 /// No model's rounding has been seen to come near this.
 const MOST_ROUNDING: f64 = 0.05;
 /// Stands for a likelihood of none.
-const LEAST_LIKELY: f64 = 1e-12;
+const MIN_PROBABILITY: f64 = 1e-12;
 
 /// Divergences are Kullback-Leibler's, in nats. The field names are those of `--json`.
 #[derive(Clone, Serialize)]
@@ -46,7 +46,7 @@ pub fn measure(
     let control_by_position =
         reference.control.as_ref().and_then(|it| divergences(theirs, it)).unwrap_or_default();
     let noise_floor = mean(control_by_position.iter().copied()).filter(|floor| *floor > 0.0);
-    let limit = LEAST_LIMIT.max(noise_floor.unwrap_or(0.0) * times.unwrap_or(DEFAULT_TIMES));
+    let limit = MIN_LIMIT.max(noise_floor.unwrap_or(0.0) * times.unwrap_or(DEFAULT_TIMES));
     let of_phase = |is_decode: bool| {
         let places = ours.places.iter().zip(&by_position);
         mean(places.filter(|(place, _)| place.is_decode == is_decode).map(|(_, kl)| *kl))
@@ -85,16 +85,16 @@ fn divergences(reference: &Distributions, other: &Distributions) -> Option<Vec<f
 fn divergence(reference: &Distribution, other: &Distribution) -> f64 {
     // Each such term is at least 0, so a sum that rounding leaves a little off 1 does no harm.
     let term = |p: f64, q: f64| {
-        let (p, q) = (p.max(LEAST_LIKELY), q.max(LEAST_LIKELY));
+        let (p, q) = (p.max(MIN_PROBABILITY), q.max(MIN_PROBABILITY));
         (p * (p / q).ln() - p + q).max(0.0)
     };
-    let least_listed = other.top.last().map_or(0.0, |(_, logprob)| logprob.exp());
+    let smallest_listed = other.top.last().map_or(0.0, |(_, logprob)| logprob.exp());
     let (mut sum, mut rest) = (0.0, (1.0, 1.0));
     for (id, logprob) in &reference.top {
         let listed = other.top.iter().find(|(theirs, _)| theirs == id).map(|(_, it)| it.exp());
         let p = logprob.exp();
         // One that the other doesn't list is at most as likely there as its last.
-        if let Some(q) = listed.or((p > least_listed).then_some(least_listed)) {
+        if let Some(q) = listed.or((p > smallest_listed).then_some(smallest_listed)) {
             sum += term(p, q);
             rest = (rest.0 - p, rest.1 - q);
         }

@@ -1,4 +1,4 @@
-//! Holds a subject's values against a check's predicates.
+//! Checks a subject's values against a check's predicates.
 
 use crate::scenario::check::Peer;
 use regex::Regex;

@@ -1,7 +1,7 @@
 //! Judges a reply against its schema, whole or cut off.
 //!
-//! A beginning is refused only for what no continuation could mend. Keywords that are undecided
-//! until a value ends, such as `pattern` and `required`, are not held against a value that is still
+//! A beginning is refused only for what no continuation could fix. Keywords that are undecided
+//! until a value ends, such as `pattern` and `required`, are not applied to a value that is still
 //! open.
 
 use std::cell::{Cell, RefCell};
@@ -93,7 +93,7 @@ impl SchemaJudge {
     fn judge_choice(&self, choice: &Choice, was_cut_off: bool) -> CheckOutcome {
         let never_got_to_text = was_cut_off || !choice.calls.is_empty();
         if choice.text.is_empty() && !choice.has_only_text() && never_got_to_text {
-            let reason = "the reply has only reasoning or tool calls, and no text to hold against \
+            let reason = "the reply has only reasoning or tool calls, and no text to check against \
                 the schema";
             return CheckOutcome::Unobserved(reason.into());
         }

@@ -1,4 +1,4 @@
-//! Each reply is held to its own request: on every route, streamed and whole.
+//! Each reply is checked against its own request: on every route, streamed and whole.
 
 use serde_json::{Value, json};
 

@@ -89,7 +89,7 @@ proptest! {
 }
 
 #[test]
-fn a_beginning_that_cannot_be_mended_is_refused() {
+fn a_beginning_that_cannot_be_fixed_is_refused() {
     let judge = judge_of(json!({
         "type": "object", "additionalProperties": false,
         "properties": {"year": {"$ref": "#/$defs/year"}, "tags": {"type": "array", "items": {"enum": ["red"]}, "maxItems": 1}},

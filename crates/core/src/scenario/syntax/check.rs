@@ -91,7 +91,7 @@ pub struct Check {
     /// The largest difference between numbers that still counts as the same.
     #[serde(skip_serializing_if = "is_default")]
     pub within: Option<f64>,
-    /// With `same_as`: the least cosine at which vectors still count as the same.
+    /// With `same_as`: the smallest cosine at which vectors still count as the same.
     #[serde(skip_serializing_if = "is_default")]
     pub cosine: Option<f64>,
     /// With `same_as: solo`: any difference fails.

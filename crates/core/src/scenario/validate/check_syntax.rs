@@ -189,8 +189,8 @@ fn predicates(check: &Check, node: &Node, kind: &str) -> Checked {
          or `within` a number",
     )?;
     require(
-        check.cosine.is_none_or(|least| {
-            (-1.0..=1.0).contains(&least)
+        check.cosine.is_none_or(|min| {
+            (-1.0..=1.0).contains(&min)
                 && check.same_as.is_some()
                 && check.within.or(check.margin).is_none()
         }),

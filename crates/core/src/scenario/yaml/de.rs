@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Unexpected, Visitor};
 
-use super::{Entry, Kind, Node};
+use super::{Entry, Node, NodeKind};
 use crate::error::InputError;
 use crate::util::text::{clip, suggest};
 
@@ -71,19 +71,23 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, InputError> {
         match &self.kind {
-            Kind::Null => visitor.visit_unit(),
-            Kind::Text(text) => visitor.visit_str(text),
-            Kind::Typed { value, .. } => match (value.as_bool(), value.as_u64(), value.as_i64()) {
-                (Some(boolean), ..) => visitor.visit_bool(boolean),
-                (_, Some(whole), _) => visitor.visit_u64(whole),
-                (_, _, Some(negative)) => visitor.visit_i64(negative),
-                _ => visitor.visit_f64(value.as_f64().ok_or_else(|| {
-                    self.error("this number is too long to hold exactly")
-                        .hint("put quotes around it; to send it as a number, use `body_file`")
-                })?),
-            },
-            Kind::List(items) => visitor.visit_seq(Items(items.iter())),
-            Kind::Map(entries) => visitor.visit_map(Entries { rest: entries.iter(), value: self }),
+            NodeKind::Null => visitor.visit_unit(),
+            NodeKind::Text(text) => visitor.visit_str(text),
+            NodeKind::Typed { value, .. } => {
+                match (value.as_bool(), value.as_u64(), value.as_i64()) {
+                    (Some(boolean), ..) => visitor.visit_bool(boolean),
+                    (_, Some(whole), _) => visitor.visit_u64(whole),
+                    (_, _, Some(negative)) => visitor.visit_i64(negative),
+                    _ => visitor.visit_f64(value.as_f64().ok_or_else(|| {
+                        self.error("this number is too long to hold exactly")
+                            .hint("put quotes around it; to send it as a number, use `body_file`")
+                    })?),
+                }
+            }
+            NodeKind::List(items) => visitor.visit_seq(Items(items.iter())),
+            NodeKind::Map(entries) => {
+                visitor.visit_map(Entries { rest: entries.iter(), value: self })
+            }
         }
     }
 
@@ -109,7 +113,7 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, InputError> {
         match self.kind {
-            Kind::Null => visitor.visit_map(Entries { rest: [].iter(), value: self }),
+            NodeKind::Null => visitor.visit_map(Entries { rest: [].iter(), value: self }),
             _ => self.deserialize_any(visitor),
         }
     }
@@ -142,7 +146,7 @@ impl<'de> Deserializer<'de> for &Node {
     ) -> Result<V::Value, InputError> {
         match self.kind {
             // serde would fill the fields in order.
-            Kind::List(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
+            NodeKind::List(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
             _ => self.deserialize_map(visitor),
         }
     }

@@ -17,12 +17,12 @@ pub(super) use shape::by_shape;
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub kind: Kind,
+    pub kind: NodeKind,
     pub place: Place,
 }
 
 #[derive(Clone, Debug)]
-pub enum Kind {
+pub enum NodeKind {
     Null,
     /// A number or a boolean: `1.10` is a number in a body, and that very text in `args`. An
     /// integer past 64 bits has only its spelling, and a null value.
@@ -55,7 +55,7 @@ impl Entry {
 
 impl Node {
     pub fn null(place: &Place) -> Self {
-        Self { kind: Kind::Null, place: place.clone() }
+        Self { kind: NodeKind::Null, place: place.clone() }
     }
 
     pub fn typed<T: DeserializeOwned>(&self) -> Result<T, InputError> {
@@ -64,21 +64,21 @@ impl Node {
 
     pub fn spelling(&self) -> Option<&str> {
         match &self.kind {
-            Kind::Typed { spelling, .. } | Kind::Text(spelling) => Some(spelling),
+            NodeKind::Typed { spelling, .. } | NodeKind::Text(spelling) => Some(spelling),
             _ => None,
         }
     }
 
     pub fn is_null(&self) -> bool {
-        matches!(self.kind, Kind::Null)
+        matches!(self.kind, NodeKind::Null)
     }
 
     pub fn entries(&self) -> &[Entry] {
-        if let Kind::Map(entries) = &self.kind { entries } else { &[] }
+        if let NodeKind::Map(entries) = &self.kind { entries } else { &[] }
     }
 
     pub fn items(&self) -> &[Node] {
-        if let Kind::List(items) = &self.kind { items } else { &[] }
+        if let NodeKind::List(items) = &self.kind { items } else { &[] }
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
@@ -86,7 +86,7 @@ impl Node {
     }
 
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
-        let Kind::Map(entries) = &mut self.kind else { return None };
+        let NodeKind::Map(entries) = &mut self.kind else { return None };
         entries.iter_mut().find(|entry| entry.key == key).map(|entry| &mut entry.value)
     }
 
@@ -101,7 +101,7 @@ impl Node {
 
     /// Removes a key. One that is set to null counts as absent.
     pub fn take(&mut self, key: &str) -> Option<Node> {
-        let Kind::Map(entries) = &mut self.kind else { return None };
+        let NodeKind::Map(entries) = &mut self.kind else { return None };
         let index = entries.iter().position(|entry| entry.key == key)?;
         Some(entries.remove(index).value).filter(|node| !node.is_null())
     }
@@ -112,7 +112,7 @@ impl Node {
 
     pub fn require_map(&self, what: &str) -> Result<(), InputError> {
         match self.kind {
-            Kind::Map(_) => Ok(()),
+            NodeKind::Map(_) => Ok(()),
             _ => Err(self
                 .error(format!("{what} must be a map"))
                 .hint("write it as `key: value` lines")),

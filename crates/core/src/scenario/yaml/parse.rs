@@ -9,7 +9,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Location, Spanned};
 
-use super::{Entry, Kind, Node, common_mistakes};
+use super::{Entry, Node, NodeKind, common_mistakes};
 use crate::error::SourceFile;
 use crate::error::{InputError, Place};
 
@@ -87,27 +87,27 @@ fn build(raw: Spanned<Raw>, file: &Arc<SourceFile>) -> Result<Node, InputError> 
     let place = place(file, raw.defined);
     let written = span(raw.defined).and_then(|span| file.text.get(span));
     let kind = match raw.value {
-        Raw::Scalar(Value::Null) => Kind::Null,
+        Raw::Scalar(Value::Null) => NodeKind::Null,
         // A number too large for a float, such as the commit 1234e567, arrives respelt.
         Raw::Scalar(Value::String(text)) if [".inf", "-.inf", ".nan"].contains(&text.as_str()) => {
-            Kind::Text(written.filter(|w| !w.contains(['"', '\''])).map_or(text, str::to_owned))
+            NodeKind::Text(written.filter(|w| !w.contains(['"', '\''])).map_or(text, str::to_owned))
         }
         Raw::Scalar(Value::String(text)) => {
             if written == Some(&text) && !is_block_text(raw.defined, file) {
                 common_mistakes::check_scalar(&text, &place)?;
             }
-            Kind::Text(text)
+            NodeKind::Text(text)
         }
         Raw::Huge(digits) => {
-            Kind::Typed { value: Value::Null, spelling: written.map_or(digits, str::to_owned) }
+            NodeKind::Typed { value: Value::Null, spelling: written.map_or(digits, str::to_owned) }
         }
-        Raw::Scalar(value) => Kind::Typed {
+        Raw::Scalar(value) => NodeKind::Typed {
             spelling: written.map_or_else(|| value.to_string(), str::to_owned),
             value,
         },
-        Raw::List(items) => {
-            Kind::List(items.into_iter().map(|item| build(item, file)).collect::<Result<_, _>>()?)
-        }
+        Raw::List(items) => NodeKind::List(
+            items.into_iter().map(|item| build(item, file)).collect::<Result<_, _>>()?,
+        ),
         Raw::Map(pairs) => {
             let mut entries = Vec::with_capacity(pairs.len());
             for (key, value) in pairs {
@@ -128,7 +128,7 @@ fn build(raw: Spanned<Raw>, file: &Arc<SourceFile>) -> Result<Node, InputError> 
                     key_place: key.place,
                 });
             }
-            Kind::Map(entries)
+            NodeKind::Map(entries)
         }
     };
     Ok(Node { kind, place })

@@ -93,7 +93,7 @@ pub fn of(subject: &BundledVariant) -> Rules {
             rules.all_of.extend(expected.fails.entries().into_iter().filter_map(symptom));
             rules.any_of.extend(expected.fails_any.entries().into_iter().filter_map(symptom));
         }
-        // Where the run failed otherwise than expected, any of its failures is the symptom.
+        // Where the run failed differently than expected, any of its failures is the symptom.
         None => rules
             .any_of
             .extend(result.deciding_failures().filter_map(|it| symptom((&it.check, None)))),

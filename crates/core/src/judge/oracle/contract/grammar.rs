@@ -28,8 +28,8 @@ enum Part {
     Either(Vec<Part>),
     Repeat {
         part: Box<Part>,
-        least: usize,
-        most: usize,
+        min: usize,
+        max: usize,
     },
 }
 
@@ -104,8 +104,8 @@ impl Parser<'_> {
             let mut part = self.atom(depth)?;
             let mut nesting = depth;
             while matches!(self.peek(), Some('*' | '+' | '?' | '{')) {
-                let (least, most) = self.bounds().filter(|_| nesting < MAX_NESTING)?;
-                (part, nesting) = (Part::Repeat { part: part.into(), least, most }, nesting + 1);
+                let (min, max) = self.bounds().filter(|_| nesting < MAX_NESTING)?;
+                (part, nesting) = (Part::Repeat { part: part.into(), min, max }, nesting + 1);
             }
             parts.push(part);
         }
@@ -177,9 +177,9 @@ impl Parser<'_> {
                 inside
             }
         };
-        let (least, most) = inside.split_once(',').unwrap_or((inside, inside));
-        let most = if most.trim().is_empty() { usize::MAX } else { most.trim().parse().ok()? };
-        Some((least.trim().parse().ok()?, most))
+        let (min, max) = inside.split_once(',').unwrap_or((inside, inside));
+        let max = if max.trim().is_empty() { usize::MAX } else { max.trim().parse().ok()? };
+        Some((min.trim().parse().ok()?, max))
     }
 }
 
@@ -217,8 +217,8 @@ impl<'a> Matcher<'a> {
                 all.extend(self.ends(branch, start, depth + 1)?);
                 Some(all)
             }),
-            Part::Repeat { part, least, most } => {
-                self.ends_of_repeat(part, *least, *most, start, depth + 1)
+            Part::Repeat { part, min, max } => {
+                self.ends_of_repeat(part, *min, *max, start, depth + 1)
             }
         }
     }
@@ -245,17 +245,17 @@ impl<'a> Matcher<'a> {
     fn ends_of_repeat(
         &mut self,
         part: &'a Part,
-        least: usize,
-        most: usize,
+        min: usize,
+        max: usize,
         start: usize,
         depth: u32,
     ) -> Option<Places> {
         let (mut all, mut newest, mut count) = (Places::new(), Places::from([start]), 0);
         while !newest.is_empty() {
-            if count >= least {
+            if count >= min {
                 newest.retain(|place| all.insert(*place));
             }
-            if count == most {
+            if count == max {
                 break;
             }
             (newest, count) = (self.ends_from_any(part, &newest, depth)?, count + 1);

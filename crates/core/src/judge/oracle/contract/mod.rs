@@ -1,4 +1,4 @@
-//! Holds a reply to what its own request asked for.
+//! Checks a reply against what its own request asked for.
 //!
 //! Each rule gives no outcome where the request asks nothing of it. A reply that a limit cut off is
 //! judged only as far as it went.
@@ -22,7 +22,7 @@ use crate::scenario::Lab;
 use crate::scenario::built_in::*;
 use crate::util::text::clip;
 
-/// What one request asked for, ready to be held against its replies.
+/// What one request asked for, ready to be checked against its replies.
 pub struct Contract {
     pub asked: Asked,
     schema: Option<Result<SchemaJudge, String>>,
