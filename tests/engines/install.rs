@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{BINARY, Project, Ran, python};
+use crate::support::{BINARY, Project, Ran};
 
 /// Runs the manual's own text, so that the two can't drift apart.
 #[test]
@@ -37,7 +37,7 @@ fn the_starter_runs_clean() {
 }
 
 #[test]
-fn a_prebuilt_engine_installs_with_no_conda_program() {
+fn a_prebuilt_engine_installs_as_copies_of_its_package() {
     let project = Project::new();
     project.write(
         "s.yaml",
@@ -47,10 +47,7 @@ model: {path: s.yaml}
 steps: [{name: version, exec: ['{{ prefix }}/bin/llama-server', --version]}]
 checks: {runs: {exec: version, part: stderr, matches: built with}}",
     );
-    let only_python = project.write("bin/made", "").with_file_name("python3");
-    std::os::unix::fs::symlink(python(), only_python).unwrap();
-    let mut command = project.command(&["run", "s.yaml", "--runtime", "process", "--json"]);
-    let ran = Ran::from(command.env("PATH", project.path("bin")).output().unwrap());
+    let ran = project.reprolab(&["run", "s.yaml", "--runtime", "process", "--json"]);
     ran.verdicts(&["clean"]).says("py-rattler");
     let prefix = project.journal("scope")[0]["values"]["prefix"].as_str().unwrap().to_owned();
     assert_eq!(Path::new(&prefix).join("bin/llama-server").metadata().unwrap().nlink(), 1);

@@ -58,10 +58,6 @@ impl Stack {
         Box::new(all.into_iter().map(Cut::from))
     }
 
-    fn cut(&self, document: &Value, subset: &[usize]) -> Value {
-        with_patches(document, &self.control, self.with_only(subset))
-    }
-
     /// The failing variant with these patches of the fix, and nothing else changed.
     fn cure(
         &self,
@@ -110,7 +106,7 @@ impl Shrinker<'_> {
         let mut minimiser = Minimiser::new(self.deadline);
         let test = async |_: &Vec<usize>, cut: Cut<Vec<usize>>| {
             let subset = cut.candidate;
-            let document = stack.cut(&self.best, &subset);
+            let document = with_patches(&self.best, &stack.control, stack.with_only(&subset));
             let scenario = self.drafts.load(&document)??;
             let label = fix_patches(&scenario, self.chosen).join(", ");
             let mut control_failure = self

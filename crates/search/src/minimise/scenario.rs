@@ -42,38 +42,28 @@ pub fn cuts<'a>(
             .collect(),
         Stage::Engine => parts.engine(variant),
     };
-    Box::new(changes.into_iter().map(|change| change.apply(document)))
+    Box::new(changes.into_iter().map(|change| apply(change, document)))
 }
 
 /// A cut before it is applied, which saves copying the document for cuts that are never tried.
-struct Change {
-    label: String,
-    removes: Removed,
-    edits: Vec<Edit>,
-}
+type Change = Cut<Vec<Edit>>;
 
 enum Edit {
     Remove(String),
     Set(String, Value),
 }
 
-impl Change {
-    fn apply(self, original: &Value) -> Cut<Value> {
-        let mut document = original.clone();
-        // Backwards, so that a removal doesn't move the items that are still to go.
-        for edit in self.edits.iter().rev() {
-            match edit {
-                Edit::Remove(place) => remove(&mut document, place),
-                Edit::Set(place, value) => {
-                    if let Some(old) = document.pointer_mut(place) {
-                        *old = value.clone();
-                    }
-                }
-            }
+fn apply(change: Change, original: &Value) -> Cut<Value> {
+    let mut document = original.clone();
+    // Backwards, so that a removal doesn't move the items that are still to go.
+    for edit in change.candidate.into_iter().rev() {
+        match edit {
+            Edit::Remove(place) => remove(&mut document, &place),
+            Edit::Set(place, value) => *document.pointer_mut(&place).expect("it was read") = value,
         }
-        drop_dangling_refs(&mut document, original);
-        Cut { candidate: document, label: self.label, removes: self.removes }
     }
+    drop_dangling_refs(&mut document, original);
+    Cut { candidate: document, label: change.label, removes: change.removes }
 }
 
 /// One thing that can go: its name, and its places.
@@ -147,7 +137,7 @@ impl Parts<'_> {
                 |(place, message): &(String, &Value)| (message.to_string(), vec![place.clone()]);
             let parts: Vec<Removable> = messages.iter().map(part).collect();
             let fewer = removals(&format!("the messages of {name}"), &parts);
-            cuts.extend(fewer.into_iter().filter(|cut| cut.edits.len() < parts.len()));
+            cuts.extend(fewer.into_iter().filter(|cut| cut.candidate.len() < parts.len()));
             for (index, (place, _)) in messages.iter().enumerate() {
                 let what = format!("message {} of {name}", index + 1);
                 cuts.extend(self.words(&what, &child(place, "content")));
@@ -178,7 +168,7 @@ impl Parts<'_> {
                     parts: BTreeSet::from([format!("{what}: {}", gone.trim())]),
                     leaves: 0,
                 },
-                edits: vec![Edit::Set(place.into(), left.trim_start().into())],
+                candidate: vec![Edit::Set(place.into(), left.trim_start().into())],
             }
         };
         chunks(words.len()).filter(is_coarse).map(cut).collect()
@@ -204,7 +194,7 @@ impl Parts<'_> {
             let parts: Vec<Removable> =
                 items.iter().map(|(at, item)| (item.to_string(), vec![at.clone()])).collect();
             cuts.extend(
-                removals(&what, &parts).into_iter().filter(|cut| cut.edits.len() < parts.len()),
+                removals(&what, &parts).into_iter().filter(|cut| cut.candidate.len() < parts.len()),
             );
             for (index, (at, _)) in items.iter().enumerate().filter(|_| list != "enum") {
                 self.schema(name, &format!("{inner}/{list}/{index}"), at, cuts);
@@ -284,7 +274,7 @@ fn removal(from: &str, parts: &[Removable]) -> Change {
             parts: parts.iter().map(|(name, _)| format!("{from}: {name}")).collect(),
             leaves: 0,
         },
-        edits: places.into_iter().cloned().map(Edit::Remove).collect(),
+        candidate: places.into_iter().cloned().map(Edit::Remove).collect(),
     }
 }
 
@@ -294,7 +284,7 @@ fn lower(what: &str, place: &str, now: u64, targets: &[u64]) -> Vec<Change> {
     let cut = |target: u64| Change {
         label: format!("lower {what} to {target}"),
         removes: Removed { parts: BTreeSet::from([what.to_owned()]), leaves: target },
-        edits: vec![Edit::Set(place.into(), target.into())],
+        candidate: vec![Edit::Set(place.into(), target.into())],
     };
     targets.into_iter().map(cut).collect()
 }
