@@ -43,12 +43,16 @@ fn a_crash_keeps_its_signal_and_gains_its_frames() {
 #[test]
 fn expect_matches_a_frame_or_the_signal_alone() {
     let project = with_program(&[]);
-    for (pattern, verdict) in
-        [("read_null", "reproduced"), ("SIGSEGV$", "reproduced"), ("write_null", "other-failure")]
-    {
+    for (pattern, verdict) in [
+        ("read_null", "reproduced"),
+        ("(?m)SIGSEGV$", "reproduced"),
+        ("write_null", "other-failure"),
+    ] {
         let expect = format!("variants: {{v: {{expect: {{fails: {{exec-ok: '{pattern}'}}}}}}}}");
         project.run(&format!("{expect}\n{}", probing("read"))).verdicts(&[verdict]);
     }
+    let anchored = "variants: {v: {expect: {fails: {exec-ok: SIGSEGV$}}}}";
+    project.run(&format!("{anchored}\n{}", probing("read"))).exits(1).says("only after `(?m)`");
 }
 
 #[test]

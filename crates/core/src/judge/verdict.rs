@@ -194,10 +194,12 @@ fn with_failure(
     };
     if let Some(unnamed) = result.deciding_failures().find(|check| !check.expected) {
         return other(match expected.symptoms().iter().find(|(name, _)| *name == unnamed.check) {
-            Some((name, pattern)) => format!(
-                "`{name}` failed, but its evidence doesn't match /{}/",
-                pattern.unwrap_or_default()
-            ),
+            Some((name, pattern)) => {
+                let pattern = pattern.unwrap_or_default();
+                let is_anchored = pattern.ends_with('$') && !pattern.starts_with("(?m");
+                let hint = if is_anchored { "; `$` ends a line only after `(?m)`" } else { "" };
+                format!("`{name}` failed, but its evidence doesn't match /{pattern}/{hint}")
+            }
             None => format!("`{}` failed, which `expect` doesn't name", unnamed.check),
         });
     }
