@@ -7,13 +7,13 @@ mod cause;
 mod cli;
 mod compare;
 mod doctor;
-mod explore;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod hunt;
 mod local;
 mod remote;
 mod run;
+mod search;
 
 use include_dir::{Dir, include_dir};
 

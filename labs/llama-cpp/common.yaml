@@ -57,5 +57,5 @@ hunt:
   # From grammars/README.md.
   unsupported_keywords: [multipleOf, uniqueItems, number.minimum, number.maximum, not]
   documented_errors: [too large to process. increase the physical batch size]
-  # It shifts cached keys, and so moves likelihoods by design.
-  inexact_flags: [--cache-reuse]
+  # The first shifts cached keys. With the second, a causal model's vector is that of its first token.
+  inexact_flags: [--cache-reuse, cls]

@@ -79,7 +79,7 @@ async fn attempt(
     progress: &Progress,
 ) -> Result<Located> {
     let mut executor = executor.clone();
-    executor.options.trace = Some(order.clone());
+    executor.options.job = crate::local::Job::Trace(order.clone());
     let record = executor.run(std::slice::from_ref(scenario), progress).await?;
     if progress.cancel.is_cancelled() {
         return Err(Interrupted.into());

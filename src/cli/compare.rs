@@ -12,10 +12,11 @@ use reprolab_core::util::text::{clip, plural, printable, suggest};
 use reprolab_evidence::report::terminal;
 
 use super::bisect::one_scenario;
-use super::flags::{Execution, Selection};
+use super::flags::{Execution, Searching, Selection};
 use super::{Outcome, output, session};
 use crate::compare::{self, Comparison, Part, summary};
-use crate::hunt::{Choice, REPORT_FILE};
+use crate::search::Choice;
+use crate::search::folder::REPORT_FILE;
 
 /// With more, the result would not fit a screen.
 const MAX_SHOWN: usize = 10;
@@ -23,7 +24,12 @@ const MAX_SHOWN: usize = 10;
 #[derive(clap::Args)]
 pub struct Args {
     /// A source, like conda:llama.cpp=7423; or a scenario, two of whose variants are compared
-    #[arg(value_name = "BASELINE|FILE")]
+    #[arg(
+        value_name = "BASELINE|FILE",
+        required_unless_present = "resume",
+        default_value = "",
+        hide_default_value = true
+    )]
     first: String,
     /// A source
     candidate: Option<String>,
@@ -63,20 +69,16 @@ pub struct Args {
     /// Only say how each patch fits its source; nothing is built
     #[arg(long, conflicts_with_all = ["with", "only", "junit", "on"])]
     patches_only: bool,
-    /// The folder to write [default: a new one in --artifacts]
-    #[arg(short, long, value_name = "DIR")]
-    output: Option<PathBuf>,
     /// Print one JSON object in place of the table
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     /// Also write the result as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     #[command(flatten)]
     execution: Execution,
-    /// Arguments for both servers
-    #[arg(last = true, value_name = "ARGS")]
-    args: Vec<String>,
+    #[command(flatten)]
+    pub searching: Searching,
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
@@ -89,7 +91,9 @@ pub fn main(args: Args) -> Outcome {
     let shared = Choice {
         lab: args.lab.clone(),
         model: args.model.clone(),
-        args: args.args.clone(),
+        args: args.searching.args.clone(),
+        has_fixed_args: args.searching.fixed_args,
+        uses_small_models: true,
         ..Choice::default()
     };
     let of_source = |source: &String, patches: &[PathBuf]| Choice {
@@ -121,7 +125,8 @@ pub fn main(args: Args) -> Outcome {
         budget: args.budget.min(Duration::from_secs(u32::MAX.into())),
         cases: args.cases,
         slowdown_limit: (100.0 + args.max_slowdown) / 100.0,
-        output: args.output.unwrap_or_else(|| args.execution.artifacts.new_folder("compare")),
+        known: args.searching.known()?,
+        output: args.searching.output(&args.execution.artifacts, "compare"),
     };
     let comparison = session::with_progress(async |progress| {
         compare::compare(&options, &executor, progress).await

@@ -9,9 +9,11 @@ use reprolab_core::scenario::Plan;
 use reprolab_core::scenario::{self, RuntimeKind, Scenario, Setting, library};
 use reprolab_core::util::text::suggest;
 use reprolab_engine::runtime::Preferences;
+use reprolab_search::known::Known;
 
-use crate::local::Options;
+use crate::local::{Job, Options};
 use crate::run::Executor;
+use crate::search::folder::{self, Output};
 use std::collections::BTreeSet;
 
 /// Which scenarios, and which of their variants.
@@ -144,15 +146,47 @@ impl Execution {
         };
         Options {
             needs_one_host: false,
-            only_installs: false,
             artifacts: self.artifacts.artifacts.clone(),
             seed: self.seed.unwrap_or(0),
             preferences: Preferences { runtime, base_image: self.base_image.clone() },
             url: None,
             allow_unenforced_limits: self.allow_unenforced_limits,
             fixed_addresses: false,
-            trace: None,
+            job: Job::Run,
         }
+    }
+}
+
+/// What `hunt` and `compare` both take.
+#[derive(Args)]
+pub struct Searching {
+    /// Start the engine with your arguments alone, and none of the lab's flags
+    #[arg(long)]
+    pub fixed_args: bool,
+    /// The folder of an earlier hunt or comparison, or a file of accepted findings (repeatable)
+    #[arg(long, value_name = "PATH")]
+    known: Vec<PathBuf>,
+    /// The folder to write [default: a new one in --artifacts]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Go on with the search in this folder, with the flags that it began with
+    #[arg(long, value_name = "DIR")]
+    pub resume: Option<PathBuf>,
+    /// Arguments for the server
+    #[arg(last = true, value_name = "ARGS")]
+    pub args: Vec<String>,
+}
+
+impl Searching {
+    pub fn known(&self) -> Result<Vec<Known>, InputError> {
+        let each: Vec<_> =
+            self.known.iter().map(|path| folder::read_known(path)).collect::<Result<_, _>>()?;
+        Ok(each.concat())
+    }
+
+    pub fn output(&self, artifacts: &Artifacts, kind: &str) -> Output {
+        let new = || Output::New(self.output.clone().unwrap_or_else(|| artifacts.new_folder(kind)));
+        self.resume.clone().map_or_else(new, Output::Resumed)
     }
 }
 

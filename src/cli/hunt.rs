@@ -13,10 +13,12 @@ use reprolab_evidence::report::terminal;
 use reqwest::Url;
 
 use super::bisect::one_scenario;
-use super::flags::{Execution, Selection};
+use super::flags::{Execution, Searching, Selection};
 use super::run::server_url;
 use super::{Outcome, output, session};
-use crate::hunt::{self, Choice, Finding, HuntResult, REPORT_FILE, known};
+use crate::hunt::{self, HuntResult};
+use crate::search::folder::REPORT_FILE;
+use crate::search::{Choice, ReportedFinding};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(120);
 
@@ -42,9 +44,6 @@ pub struct Args {
     /// A name, a file, or hf:OWNER/REPO/FILE [default: tiny generated ones]
     #[arg(long)]
     model: Option<String>,
-    /// Start the engine with the scenario's args alone, and none of the lab's flags
-    #[arg(long)]
-    fixed_args: bool,
     /// Use a server that is already running. The hunt may crash it
     #[arg(long, value_parser = server_url, conflicts_with_all = ["source", "patch", "model"])]
     url: Option<Url>,
@@ -63,17 +62,13 @@ pub struct Args {
     /// How many engines run at once [default: three for two cores, or four pods]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
     jobs: Option<u32>,
-    /// An earlier hunt's folder, or a file of accepted findings (repeatable)
-    #[arg(long, value_name = "PATH")]
-    known: Vec<PathBuf>,
-    /// The folder to write [default: a new one in --artifacts]
-    #[arg(short, long, value_name = "DIR")]
-    output: Option<PathBuf>,
     /// Print one JSON object in place of the table
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     #[command(flatten)]
     execution: Execution,
+    #[command(flatten)]
+    pub searching: Searching,
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
@@ -86,13 +81,12 @@ pub fn main(args: Args) -> Outcome {
     let scenario = args.scenario.as_ref().map(|path| one_variant(path, &args)).transpose()?;
     let mut executor = args.execution.executor()?;
     executor.options.url = args.url;
-    let known = args.known.iter().map(|path| known::read(path)).collect::<Result<Vec<_>, _>>()?;
     let options = hunt::Options {
         cases: args.cases,
         budget: args.budget.or(args.cases.is_none().then_some(DEFAULT_BUDGET)).map(Time),
         jobs: args.jobs.and_then(NonZeroU32::new),
-        known: known.into_iter().flatten().collect(),
-        output: args.output.unwrap_or_else(|| args.execution.artifacts.new_folder("hunt")),
+        known: args.searching.known()?,
+        output: args.searching.output(&args.execution.artifacts, "hunt"),
     };
     let choice = Choice {
         scenario,
@@ -100,9 +94,9 @@ pub fn main(args: Args) -> Outcome {
         source: args.source,
         patches: args.patch,
         model: args.model,
-        args: Vec::new(),
+        args: args.searching.args,
         headers: args.header.into_iter().collect(),
-        has_fixed_args: args.fixed_args,
+        has_fixed_args: args.searching.fixed_args,
         is_external: executor.options.url.is_some(),
         ..Choice::default()
     };
@@ -147,10 +141,14 @@ fn one_variant(path: &Path, args: &Args) -> Result<Scenario, InputError> {
 }
 
 fn render(result: &HuntResult) -> String {
-    let row = |finding: &Finding| {
+    let row = |finding: &ReportedFinding| {
         let state = if finding.known { style("known").yellow() } else { style("new").red().bold() };
         let name = finding.scenario.file_stem().unwrap_or_default().to_string_lossy();
-        vec![state.to_string(), printable(&name), printable(&finding.title).replace('\n', " ")]
+        vec![
+            state.to_string(),
+            printable(&name),
+            printable(&finding.marked_title()).replace('\n', " "),
+        ]
     };
     let mut out = String::from("\n");
     if !result.findings.is_empty() {
@@ -161,13 +159,13 @@ fn render(result: &HuntResult) -> String {
     }
     for gone in &result.gone {
         let state = if gone.retried { "gone" } else { "known, and not seen in this hunt" };
-        writeln!(out, "{state}: {}", printable(&gone.signature.to_string())).ok();
+        writeln!(out, "{state}: {}", printable(&gone.signature)).ok();
     }
     let coverage = &result.coverage;
     writeln!(out, "{} on {}", style(result.headline()).bold(), printable(&result.subject)).ok();
     result.skipped.iter().for_each(|why| out += &format!("skipped: {}\n", printable(why)));
     let [refused, unconfirmed] =
-        [&coverage.refused, &coverage.unconfirmed].map(|all| all.values().sum::<u64>());
+        [&coverage.refused, &result.unconfirmed].map(|all| all.values().sum::<u64>());
     writeln!(
         out,
         "{} to {} in {:.0}s; {refused} refused, {} not confirmed",
@@ -181,6 +179,25 @@ fn render(result: &HuntResult) -> String {
     let idle: Vec<&str> = idle.map(|(check, _)| &**check).collect();
     if !idle.is_empty() && coverage.cases > 0 {
         writeln!(out, "had nothing to judge: {}", idle.join(", ")).ok();
+    }
+    if !result.unanswered_routes.is_empty() && coverage.cases > 0 {
+        writeln!(
+            out,
+            "routes that were not hunted: {}",
+            printable(&result.unanswered_routes.join(", "))
+        )
+        .ok();
+    }
+    for record in result.not_confirmed.iter().filter_map(|it| it.record.as_ref()).take(3) {
+        writeln!(
+            out,
+            "record of a failure that was not confirmed: {}",
+            printable(&record.to_string_lossy())
+        )
+        .ok();
+    }
+    if !result.finished {
+        writeln!(out, "to go on: {}", printable(&result.resume)).ok();
     }
     writeln!(out, "report: {}", printable(&result.output.join(REPORT_FILE).to_string_lossy())).ok();
     if let Some(first) = result.findings.iter().find(|finding| !finding.known) {

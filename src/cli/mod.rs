@@ -23,6 +23,7 @@ mod record;
 mod remote;
 mod replay;
 mod report;
+mod resume;
 mod run;
 mod runs;
 mod schema;
@@ -105,7 +106,7 @@ pub fn main() -> ExitCode {
     let matches = help::grouped(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     output::start_tracing(cli.verbose);
-    let outcome = match cli.command {
+    let outcome = resume::as_it_began(cli.command).and_then(|command| match command {
         Command::Hunt(args) => hunt::main(args),
         Command::Compare(args) => compare::main(args),
         Command::Runs(args) => runs::main(args),
@@ -128,7 +129,7 @@ pub fn main() -> ExitCode {
         Command::Schema(args) => schema::main(args),
         Command::Completions(args) => completions::main(args),
         Command::Agent(args) => agent::main(args),
-    };
+    });
     ExitCode::from(outcome.unwrap_or_else(|error| {
         output::error(&format!("{error:#}"));
         session::interrupted_code().unwrap_or(if error.is::<InputError>() { 2 } else { 3 })

@@ -8,8 +8,8 @@ use reprolab_evidence::report::terminal::table;
 
 use super::flags::Artifacts;
 use super::{Outcome, output};
-use crate::compare::history::{self, Stored};
 use crate::compare::page;
+use crate::search::history::{self, Stored};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,7 @@ pub struct Args {
 
 pub fn main(args: Args) -> Outcome {
     let folder = &args.artifacts.artifacts;
-    let all = history::list(folder);
+    let all = history::list(folder)?;
     if let Some(file) = &args.trend {
         let comparisons: Vec<_> = all.iter().filter_map(|it| it.comparison.clone()).collect();
         if comparisons.is_empty() {

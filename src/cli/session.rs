@@ -16,6 +16,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::output;
 
+/// In a pipe, a count is printed only after so long a silence.
+const QUIET: Duration = Duration::from_secs(20);
+
 static SIGNAL: AtomicU8 = AtomicU8::new(0);
 
 /// The exit code, if a signal stopped the work.
@@ -122,6 +125,13 @@ impl Display {
             Event::EarlyVerdict(text) => self.line(&format!("  verdict: {text}")),
             Event::Activity(_, text) => self.begin(text),
             Event::Advanced { done, total, bytes } => self.advance(done, total, bytes),
+            Event::Status(text) => match &self.bar {
+                Some(bar) => bar.set_message(printable(&format!("{}: {text} ·", self.activity))),
+                None if self.last_line.elapsed() > QUIET => {
+                    self.line(&format!("  {}: {text}", self.activity))
+                }
+                None => {}
+            },
             Event::VariantFinished { seconds } => {
                 self.clear();
                 self.activity.clear();
@@ -158,7 +168,7 @@ impl Display {
                 bar.set_length(total);
             }
             bar.set_position(done);
-        } else if self.last_line.elapsed() > Duration::from_secs(20) {
+        } else if self.last_line.elapsed() > QUIET {
             let show = |count: u64| if bytes { text::bytes(count) } else { count.to_string() };
             let of = total.map(|total| format!(" of {}", show(total))).unwrap_or_default();
             self.line(&format!("  {}: {}{of}", self.activity, show(done)));

@@ -1,17 +1,23 @@
-//! The same hunt on both sides. Each finding is tried on the other side before it is sorted.
+//! The same cases on both sides, and what each finding means for the gate.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use reprolab_core::progress::Interrupted;
 use reprolab_core::scenario::Time;
+use reprolab_core::scenario::built_in::STARTS;
+use reprolab_search::{Coverage, ReplayResult};
 
 use super::Options;
 use super::result::{Comparison, Sorted};
-use super::sides::{NAMES, Sides};
-use crate::explore::Fate;
-use crate::hunt::known::{self, Known};
-use crate::hunt::{self, Finding, HuntResult};
+use super::sides::Sides;
+use crate::search::Search;
+
+/// Of its time, this share is for new cases. The rest is for looking into the last failures.
+const EXPLORING: f64 = 0.85;
+/// `clean` takes this many cases, unless `--cases` asks for fewer.
+const LEAST_CASES: u64 = 200;
+/// So many of them must have had the user's own model and flags.
+const LEAST_OWN_CASES: u64 = 8;
 
 pub async fn compare(
     sides: &Sides<'_>,
@@ -19,73 +25,102 @@ pub async fn compare(
     budget: Duration,
     comparison: &mut Comparison,
 ) -> Result<()> {
-    let hunt = async |side: usize, folder: &str, cases: Option<u64>, known: Vec<Known>| {
-        sides.progress.note(format!("behaviour: {}", folder.replace('-', " ")));
-        // Only the candidate's findings can fail the gate, so it has more of the time.
-        let share = if side == 1 { 0.7 } else { 0.3 };
-        let (budget, output) = (
-            options.cases.is_none().then_some(Time(budget.mul_f64(share))),
-            options.output.join(folder),
-        );
-        let order = hunt::Options { cases, budget, jobs: None, known, output };
-        let result =
-            hunt::hunt(&options.choices[side], &order, &sides.executor, &sides.quiet).await?;
-        match &result.error {
-            _ if sides.progress.cancel.is_cancelled() => Err(Interrupted.into()),
-            Some(error) => bail!("{}: {error}", NAMES[side]),
-            None => Ok(result),
-        }
+    sides.progress.note("behaviour: the same cases on both");
+    let time = |share: f64| options.cases.is_none().then_some(Time(budget.mul_f64(share)));
+    let spent = crate::search::folder::read_state(&sides.output.path)?.coverage.seconds;
+    let search = Search {
+        subjects: vec![&sides.subjects[1], &sides.subjects[0]],
+        folder: sides.output,
+        known: &options.known,
+        cases: options.cases,
+        budget: time(EXPLORING),
+        // An attempt that goes on after the time is up still looks into what was left.
+        deadline: time(1.0).map(|all| {
+            Time(
+                all.0
+                    .saturating_sub(Duration::from_secs_f64(spent))
+                    .max(budget.mul_f64(1.0 - EXPLORING)),
+            )
+        }),
+        jobs: None,
     };
-    let ours = hunt(1, "candidate", options.cases, Vec::new()).await?;
-    // A hunt's own findings are tried first, whatever its budget.
-    let theirs = hunt(0, "baseline", Some(ours.coverage.cases), known::read(&ours.output)?).await?;
-    comparison.cases = [&theirs, &ours].map(|it| it.coverage.cases);
-    comparison.doubts.extend(ours.doubt().map(|why| format!("on the candidate, {why}")));
-    for finding in &ours.findings {
-        match fate(&theirs, finding) {
-            None => comparison
-                .doubts
-                .push(format!("the baseline neither passed nor failed: {}", finding.title)),
-            Some(fate @ (Fate::Fails | Fate::FailsOtherwise)) => {
-                comparison.shared.push(sorted(finding, fate))
+    let searched = search.run(&sides.executor, &sides.quiet).await?;
+    let coverage = &searched.state.coverage;
+    comparison.cases = [coverage.cases; 2];
+    comparison.doubts.extend(searched.doubts().into_iter().chain(searched.skipped.clone()));
+    comparison.doubts.extend(gaps(coverage, options.cases));
+    comparison.coverage = Some(coverage.clone());
+    comparison.not_confirmed = searched.unconfirmed;
+    for (found, finding) in searched.findings {
+        let other_side = match found.other_side {
+            _ if searched.state.is_shared_by_chance(&found) => ReplayResult::FailsOtherwise,
+            Some(result) => result,
+            None if found.engine() == 0 && !finding.known => {
+                comparison.doubts.push(format!(
+                    "can't tell whether the baseline has this too: {}",
+                    finding.title
+                ));
+                continue;
             }
-            Some(fate) => comparison.new.push(Sorted {
-                bisect: sides.bisect_line(&finding.scenario).filter(|_| fate == Fate::Passes),
-                ..sorted(finding, fate)
-            }),
+            None => continue,
+        };
+        let sorted =
+            Sorted { finding, other_side, with_your_setup: found.with_own_setup, bisect: None };
+        match other_side {
+            _ if other_side.is_failure() => comparison.add_shared(sorted),
+            _ if found.engine() == 0 => comparison.add_new(sorted, sides, options),
+            ReplayResult::Passes => comparison.fixed.push(sorted),
+            _ => {
+                if sorted.finding.check != STARTS && !sorted.finding.known {
+                    comparison.doubts.push(format!(
+                        "the candidate refuses what the baseline took and failed: {}",
+                        sorted.finding.title
+                    ));
+                }
+                comparison.untried.push(sorted);
+            }
         }
     }
+    match searched.error {
+        Some(error) => bail!("{error}"),
+        None => Ok(()),
+    }
+}
 
-    let is_ours = |known: &Known| {
-        let is_shared = |it: &Sorted| it.finding.signature.covers(&known.signature);
-        comparison.shared.iter().any(is_shared)
+/// What was not judged, and must be for `clean`.
+fn gaps(coverage: &Coverage, asked: Option<u64>) -> Vec<String> {
+    let mut all = Vec::new();
+    let [least, least_own] = [LEAST_CASES, LEAST_OWN_CASES].map(|it| it.min(asked.unwrap_or(it)));
+    if coverage.cases < least {
+        all.push(format!(
+            "only {} cases were judged, of the {least} that it takes",
+            coverage.cases
+        ));
+    } else if coverage.own_cases < least_own {
+        all.push(format!(
+            "only {} cases had your own model and flags, of the {least_own} that it takes",
+            coverage.own_cases
+        ));
+    }
+    let unsent = Vec::from_iter(coverage.kinds.iter().filter(|it| *it.1 == 0).map(|it| &**it.0));
+    if !unsent.is_empty() {
+        all.push(format!("no case of these kinds was sent: {}", unsent.join(", ")));
+    }
+    let is_lost = |check: &&String| {
+        let (theirs, ours) = (
+            coverage.baseline_oracles[*check],
+            coverage.oracles.get(*check).copied().unwrap_or_default(),
+        );
+        ours.undecided > theirs.undecided
+            && ours.decided() * 2 < theirs.decided()
+            && theirs.decided() >= 8
     };
-    let only_theirs: Vec<_> =
-        known::read(&theirs.output)?.into_iter().filter(|it| !is_ours(it)).collect();
-    if only_theirs.is_empty() {
-        return Ok(());
+    let lost = Vec::from_iter(coverage.baseline_oracles.keys().filter(is_lost).map(String::as_str));
+    if !lost.is_empty() {
+        all.push(format!(
+            "these checks could judge the baseline, and mostly not the candidate: {}",
+            lost.join(", ")
+        ));
     }
-    let again = hunt(1, "candidate-again", Some(0), only_theirs).await?;
-    for (finding, fate) in theirs.findings.iter().filter_map(|it| Some((it, fate(&again, it)?))) {
-        let list = match fate {
-            Fate::Passes => &mut comparison.fixed,
-            Fate::CannotBeAsked => &mut comparison.untried,
-            Fate::Fails | Fate::FailsOtherwise => &mut comparison.shared,
-        };
-        list.push(sorted(finding, fate));
-    }
-    Ok(())
-}
-
-fn fate(other: &HuntResult, finding: &Finding) -> Option<Fate> {
-    // Another case may show there what this one's model happened to avoid.
-    if other.findings.iter().any(|it| it.signature == finding.signature) {
-        return Some(Fate::Fails);
-    }
-    other.retried.iter().find(|(signature, _)| *signature == finding.signature).map(|it| it.1)
-}
-
-fn sorted(finding: &Finding, other_side: Fate) -> Sorted {
-    let known = matches!(other_side, Fate::Fails | Fate::FailsOtherwise);
-    Sorted { finding: Finding { known, ..finding.clone() }, other_side, bisect: None }
+    all
 }

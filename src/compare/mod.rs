@@ -1,8 +1,7 @@
 //! `compare`: whether a candidate is as good as a baseline, in behaviour, numerics, speed and
-//! memory. Each part is made of ordinary runs and hunts, so all of it works on other hosts.
+//! memory. Each part is made of ordinary runs or a search, so all of it works on other hosts.
 
 mod behaviour;
-pub mod history;
 mod memory;
 mod numerics;
 mod own_scenarios;
@@ -13,23 +12,20 @@ mod sides;
 mod speed;
 pub mod summary;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use reprolab_core::error::InputError;
 use reprolab_core::progress::Progress;
 use reprolab_core::scenario::Scenario;
-use reprolab_core::util::files;
+use reprolab_search::known::Known;
 
 pub use result::{Comparison, Part};
 
 use self::sides::Sides;
-use crate::hunt::{Choice, REPORT_FILE, Subject};
 use crate::run::Executor;
-
-const RESULT_FILE: &str = "comparison.json";
-const MARKDOWN_FILE: &str = "summary.md";
+use crate::search::folder::{Command, Folder, Output, REPORT_FILE, SUMMARY_FILE};
+use crate::search::{Choice, Subject};
 
 pub struct Options {
     /// The baseline, and the candidate.
@@ -41,11 +37,12 @@ pub struct Options {
     pub parts: Vec<Part>,
     /// For the hunts and for speed. The rest takes as long as it takes.
     pub budget: Duration,
-    /// For each hunt, in place of its part of the budget.
+    /// In place of the search's part of the budget.
     pub cases: Option<u64>,
     /// 1.1 allows a tenth more time.
     pub slowdown_limit: f64,
-    pub output: PathBuf,
+    pub known: Vec<Known>,
+    pub output: Output,
 }
 
 pub async fn compare(
@@ -53,27 +50,25 @@ pub async fn compare(
     executor: &Executor,
     progress: &Progress,
 ) -> Result<Comparison> {
-    let output = &options.output;
-    if output.join(RESULT_FILE).exists() {
-        return Err(InputError::new(format!("{} holds an earlier comparison", output.display()))
-            .hint("name another folder with -o, or remove this one")
-            .into());
-    }
-    let sides = Sides::new(options, executor, progress)?;
-    let mut comparison = Comparison::new(sides.names(), executor.options.seed, output);
+    let mut folder = Folder::open(&options.output, Command::Compare)?;
+    let subjects = sides::subjects(options, &folder)?;
+    executor.preflight(&subjects.1.each_ref().map(|it| &it.scenario.variants[0]))?;
+    let names = sides::names(&subjects);
+    folder.begin(names.join(" → "))?;
+    let sides = Sides::new(subjects, &folder, executor, progress);
+    let mut comparison = Comparison::new(names, executor.options.seed, &folder);
     match measure(&sides, options, &mut comparison).await {
-        _ if progress.cancel.is_cancelled() => comparison.doubts.push("it was interrupted".into()),
+        _ if progress.cancel.is_cancelled() => comparison
+            .doubts
+            .insert(0, format!("it was interrupted; `{}` goes on", folder.resume_command())),
         Err(error) if error.is::<InputError>() => return Err(error),
         Err(error) => comparison.error = Some(format!("{error:#}")),
         Ok(()) => {}
     }
     comparison.conclude(&options.parts);
-    let write =
-        |name: &str, text: &str| files::write_atomically(&output.join(name), text.as_bytes());
-    write(REPORT_FILE, &page::of_comparison(&comparison)?)
-        .and_then(|()| write(MARKDOWN_FILE, &summary::markdown(&comparison)))
-        .and_then(|()| files::write_json(&output.join(RESULT_FILE), &comparison))
-        .with_context(|| format!("can't write in {}", output.display()))?;
+    folder.write(REPORT_FILE, &page::of_comparison(&comparison)?)?;
+    folder.write(SUMMARY_FILE, &summary::markdown(&comparison))?;
+    folder.write_result(&comparison)?;
     Ok(comparison)
 }
 
@@ -82,14 +77,15 @@ async fn measure(sides: &Sides<'_>, options: &Options, comparison: &mut Comparis
     let own =
         if wants(Part::Behaviour) { own_scenarios::prepare(sides, options)? } else { Vec::new() };
     // This also builds both, outside the budget.
-    if !own_scenarios::both_start(sides, comparison).await? {
+    if !own_scenarios::both_start(sides, options, comparison).await? {
         return Ok(());
     }
     let hunts_share = if wants(Part::Speed) { 0.7 } else { 1.0 };
     if wants(Part::Behaviour) {
-        own_scenarios::compare(sides, &own, comparison).await?;
+        own_scenarios::compare(sides, options, &own, comparison).await?;
         behaviour::compare(sides, options, options.budget.mul_f64(hunts_share), comparison).await?;
     }
+    anyhow::ensure!(!sides.progress.cancel.is_cancelled(), reprolab_core::progress::Interrupted);
     if wants(Part::Numerics) {
         comparison.numerics = numerics::compare(sides).await?;
     }

@@ -1,20 +1,23 @@
 //! The user's own scenarios on both sides. Their expectations are set aside: only checks count.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use reprolab_core::judge::{CheckResult, Status, VariantResult};
+use reprolab_core::judge::oracle::CheckOutcome;
+use reprolab_core::judge::{Failure, Judged};
 use reprolab_core::scenario::built_in::STARTS;
 use reprolab_core::scenario::{Expect, Scenario, write};
+use reprolab_core::stats::fisher_between;
 use reprolab_core::util::files;
 use reprolab_core::util::text::{clip, slug};
+use reprolab_search::ReplayResult;
 use serde_json::{Value, json};
 
 use super::Options;
 use super::result::{Comparison, Sorted};
 use super::sides::{NAMES, Ran, Sides};
-use crate::explore::Fate;
-use crate::hunt::{Finding, flatten};
+use crate::search::{ReportedFinding, flatten};
 
 /// One scenario, ready for both sides.
 pub struct Own {
@@ -38,7 +41,12 @@ pub fn prepare(sides: &Sides, options: &Options) -> Result<Vec<Own>> {
     if let Some(file) =
         options.file.as_ref().filter(|it| it.variants.iter().any(|plan| !plan.steps.is_empty()))
     {
-        let (mut scenario, variants) = (file.clone(), sides.names());
+        let (mut scenario, variants) = (
+            file.clone(),
+            options.choices.each_ref().map(|it| {
+                it.scenario.iter().map(|it| it.variants[0].name.clone()).collect::<String>()
+            }),
+        );
         scenario.select(&variants);
         scenario.variants.iter_mut().for_each(|plan| plan.expect = Expect::default());
         let origin = Origin::File(file.files.first().cloned().unwrap_or_default());
@@ -115,11 +123,11 @@ impl Own {
         })
     }
 
-    async fn run(&self, sides: &Sides<'_>) -> Result<[VariantResult; 2]> {
-        let all = sides.run(&self.scenarios).await?;
-        let of_side = |name: &String| {
-            let found = all.iter().find(|Ran { result, .. }| result.variant == *name);
-            found.map(|it| it.result.clone()).context("a variant has no result")
+    async fn run(&self, sides: &Sides<'_>) -> Result<[Ran; 2]> {
+        let mut all = sides.run(&self.scenarios).await?;
+        let mut of_side = |name: &String| {
+            let at = all.iter().position(|it| it.result.variant == *name);
+            at.map(|at| all.remove(at)).context("a variant has no result")
         };
         Ok([of_side(&self.variants[0])?, of_side(&self.variants[1])?])
     }
@@ -127,140 +135,201 @@ impl Own {
     fn finding(
         &self,
         sides: &Sides,
+        options: &Options,
         side: usize,
-        result: &VariantResult,
-        failed: &CheckResult,
-    ) -> Result<Finding> {
+        ran: &Ran,
+        (judged, failure): (&Judged, &Failure),
+    ) -> Result<ReportedFinding> {
         let (check, first_line) =
-            (&failed.check, failed.evidence.lines().next().unwrap_or_default());
+            (&judged.check, failure.evidence.lines().next().unwrap_or_default());
         let (scenario, text) = match &self.origin {
             Origin::File(file) => (file.clone(), String::new()),
             Origin::Documents(documents) => {
                 let mut document = documents[side].clone();
                 let pattern =
                     if check == STARTS { regex::escape(first_line) } else { String::new() };
-                let others = result.failed.iter().map(|it| &it.check).filter(|it| *it != check);
+                let others = ran.result.failed.iter().map(|it| &it.check).filter(|it| *it != check);
                 let expect = json!({"fails": {check: pattern}, "may_fail": Vec::from_iter(others)});
                 document["variants"] = json!({NAMES[side]: {"expect": expect}});
-                let file = sides.folder.join(slug(&format!("{}-{check}", self.name)) + ".yaml");
+                let file = sides
+                    .folder
+                    .join(slug(&format!("{}-{}-{check}", NAMES[side], self.name)) + ".yaml");
                 let text = write::to_yaml(&document);
                 files::write_atomically(&file, text.as_bytes())?;
                 (file, text)
             }
         };
-        Ok(Finding {
-            signature: format!("{}: {check}", self.name).into(),
+        let of_request =
+            judged.request.as_ref().map(|name| format!(" of `{name}`")).unwrap_or_default();
+        let signature = format!("{}: {check}{of_request}", self.name);
+        let known = options.known.iter().find(|it| it.signature.to_string() == signature);
+        Ok(ReportedFinding {
+            signature,
             check: check.clone(),
-            title: format!("{} fails `{check}`: {}", self.name, clip(first_line, 120)),
+            title: format!("{} fails `{check}`{of_request}: {}", self.name, clip(first_line, 120)),
             scenario,
-            known: false,
-            reason: None,
-            evidence: failed.evidence.clone(),
-            wanted: failed.examples.first().and_then(|it| it.wanted.clone()),
+            record: ran.record.dir.ancestors().nth(2).map(PathBuf::from),
+            confirmed: true,
+            minimised: true,
+            known: known.is_some(),
+            reason: known.and_then(|it| it.reason.clone()),
+            evidence: failure.evidence.clone(),
+            wanted: failure.wanted.clone(),
             text,
             detail: String::new(),
         })
     }
 
-    /// Returns whether both sides started.
-    async fn sort(&self, sides: &Sides<'_>, comparison: &mut Comparison) -> Result<bool> {
+    /// Sorts each check's failure on each request. Returns whether both sides started.
+    async fn sort(
+        &self,
+        sides: &Sides<'_>,
+        options: &Options,
+        comparison: &mut Comparison,
+    ) -> Result<bool> {
         let mut runs = vec![self.run(sides).await?];
-        let names =
-            |side: usize| Vec::from_iter(runs[0][side].failed.iter().map(|it| it.check.clone()));
-        if names(0) != names(1) {
+        let [theirs, ours] = runs[0]
+            .each_ref()
+            .map(|ran| HashSet::<_>::from_iter(failures(ran).map(|it| subject(it.0))));
+        if theirs != ours {
             runs.push(self.run(sides).await?);
         }
-        let mut sorted = Vec::new();
-        for (side, result) in
+        let mut sorted = HashSet::new();
+        for (side, ran) in
             [1, 0].into_iter().flat_map(|side| runs.iter().map(move |run| (side, &run[side])))
         {
-            for failed in &result.failed {
-                if !sorted.contains(&&failed.check) {
-                    sorted.push(&failed.check);
-                    let finding = self.finding(sides, side, result, failed)?;
-                    self.place(sides, finding, side, &runs, comparison);
+            for failed in failures(ran).filter(|it| sorted.insert(subject(it.0))) {
+                let finding = self.finding(sides, options, side, ran, failed)?;
+                let [own, other] = [side, 1 - side].map(|side| {
+                    Vec::from_iter(runs.iter().map(|run| result_in(&run[side], failed.0)))
+                });
+                let is_steady = own.iter().all(|it| *it == ReplayResult::Fails);
+                let other_side = match () {
+                    () if side == 1 && is_more_frequent(&runs[0], &failed.0.check) => {
+                        ReplayResult::Passes
+                    }
+                    () if other.contains(&ReplayResult::Fails) => ReplayResult::Fails,
+                    () if other.contains(&ReplayResult::Passes) => ReplayResult::Passes,
+                    () => ReplayResult::CannotBeAsked,
+                };
+                // A crash or an error there may have hidden the same failure.
+                let hides = |run: &[Ran; 2]| {
+                    failures(&run[0])
+                        .any(|it| it.0.request.is_none() || it.0.request == failed.0.request)
+                };
+                let is_hidden = other_side == ReplayResult::CannotBeAsked && runs.iter().any(hides);
+                let title = finding.title.clone();
+                let sorted = Sorted {
+                    finding,
+                    other_side,
+                    with_your_setup: Some(true).filter(|_| side == 1),
+                    bisect: None,
+                };
+                match (side, other_side) {
+                    (_, ReplayResult::Fails) => {
+                        comparison.add_shared(Sorted { with_your_setup: None, ..sorted })
+                    }
+                    (1, _) if is_steady && !is_hidden => comparison.add_new(sorted, sides, options),
+                    (1, _) if is_steady => comparison
+                        .doubts
+                        .push(format!("{title}, and the baseline could not be judged on it")),
+                    (1, _) => {
+                        comparison.doubts.push(format!("{title}, and only in one run of two"))
+                    }
+                    (_, ReplayResult::Passes) if is_steady => comparison.fixed.push(sorted),
+                    _ => comparison.untried.push(sorted),
                 }
             }
         }
-        let candidate = &runs[0][1];
-        if candidate.verdict.exit_code(false) == 4 {
-            let why = candidate.reason.as_deref().unwrap_or_default();
-            comparison
-                .doubts
-                .push(format!("{} is {} on the candidate: {why}", self.name, candidate.verdict));
-        }
-        Ok(!sorted.iter().any(|check| *check == STARTS))
-    }
-
-    fn place(
-        &self,
-        sides: &Sides,
-        finding: Finding,
-        side: usize,
-        runs: &[[VariantResult; 2]],
-        comparison: &mut Comparison,
-    ) {
-        let count = |side: usize, status| {
-            let has = |run: &&[VariantResult; 2]| {
-                run[side].checks.iter().any(|it| it.check == finding.check && it.status == status)
+        let [baseline, candidate] = &runs[0];
+        let is_lost = |it: &&Judged| {
+            let is_open = |own: &Judged| {
+                subject(own) == subject(it) && matches!(own.outcome, CheckOutcome::Unobserved(_))
             };
-            runs.iter().filter(has).count()
+            !it.is_remark
+                && result_in(baseline, it) == ReplayResult::Passes
+                && candidate.outcomes.iter().any(is_open)
         };
-        let other_side = match (count(1 - side, Status::Failed), count(1 - side, Status::Passed)) {
-            (0, 0) => Fate::CannotBeAsked,
-            (0, _) => Fate::Passes,
-            _ => Fate::Fails,
-        };
-        let is_steady = count(side, Status::Failed) == runs.len();
-        // A crash or an error there may have hidden the same failure.
-        let is_hidden = other_side == Fate::CannotBeAsked
-            && runs.iter().any(|run| {
-                run[0].checks.iter().any(|it| it.check == finding.check)
-                    && !run[0].failed.is_empty()
-            });
-        let can_bisect = side == 1 && other_side == Fate::Passes && !finding.text.is_empty();
-        let bisect = sides.bisect_line(&finding.scenario).filter(|_| can_bisect);
-        let list = match (side, other_side) {
-            (_, Fate::Fails) => &mut comparison.shared,
-            (1, _) if is_steady && !is_hidden => &mut comparison.new,
-            (1, _) => {
-                let why = if is_steady {
-                    "the baseline can't be held to it"
-                } else {
-                    "only in one run of two"
-                };
-                return comparison.doubts.push(format!("{}, and {why}", finding.title));
-            }
-            (_, Fate::Passes) if is_steady => &mut comparison.fixed,
-            _ => &mut comparison.untried,
-        };
-        let known = other_side == Fate::Fails;
-        list.push(Sorted { finding: Finding { known, ..finding }, other_side, bisect });
+        if candidate.result.verdict.exit_code(false) == 4 {
+            let (verdict, why) =
+                (candidate.result.verdict, candidate.result.reason.as_deref().unwrap_or_default());
+            comparison.doubts.push(format!("{} is {verdict} on the candidate: {why}", self.name));
+        } else if let Some(lost) = baseline.outcomes.iter().find(is_lost) {
+            comparison.doubts.push(format!(
+                "{}: `{}` passed on the baseline, and saw nothing on the candidate",
+                self.name, lost.check
+            ));
+        }
+        Ok(!sorted.iter().any(|(check, _)| *check == STARTS))
     }
 }
 
-pub async fn compare(sides: &Sides<'_>, all: &[Own], comparison: &mut Comparison) -> Result<()> {
+/// What a check looked at.
+fn subject(judged: &Judged) -> (&str, Option<&str>) {
+    (&judged.check, judged.request.as_deref())
+}
+
+fn failures(ran: &Ran) -> impl Iterator<Item = (&Judged, &Failure)> {
+    ran.outcomes.iter().filter(|it| !it.is_remark).filter_map(|it| match &it.outcome {
+        CheckOutcome::Failed(failure) => Some((it, &**failure)),
+        _ => None,
+    })
+}
+
+/// What the same check said of the same request in a run.
+fn result_in(ran: &Ran, like: &Judged) -> ReplayResult {
+    let own =
+        || ran.outcomes.iter().filter(|it| subject(it) == subject(like)).map(|it| &it.outcome);
+    match () {
+        () if own().any(|it| matches!(it, CheckOutcome::Failed(_))) => ReplayResult::Fails,
+        () if own().any(|it| matches!(it, CheckOutcome::Passed)) => ReplayResult::Passes,
+        () => ReplayResult::CannotBeAsked,
+    }
+}
+
+/// Whether a check that fails on both sides clearly does so in more rounds on the candidate.
+fn is_more_frequent(run: &[Ran; 2], check: &str) -> bool {
+    let rates = run
+        .each_ref()
+        .map(|ran| ran.result.failed.iter().find(|it| it.check == check).map(|it| it.rate));
+    let [Some(theirs), Some(ours)] = rates else { return false };
+    let [ours_hits, their_hits, trials] = [ours.hits, theirs.hits, ours.trials].map(|it| it as u32);
+    ours.trials == theirs.trials
+        && ours_hits >= 2 * their_hits
+        && fisher_between(ours_hits, their_hits, trials) < 0.001
+}
+
+pub async fn compare(
+    sides: &Sides<'_>,
+    options: &Options,
+    all: &[Own],
+    comparison: &mut Comparison,
+) -> Result<()> {
     for own in all {
         sides.progress.note(format!("behaviour: {}", own.name));
-        own.sort(sides, comparison).await?;
+        own.sort(sides, options, comparison).await?;
     }
     Ok(())
 }
 
 /// A candidate that doesn't start is a finding, and nothing more can be compared.
-pub async fn both_start(sides: &Sides<'_>, comparison: &mut Comparison) -> Result<bool> {
+pub async fn both_start(
+    sides: &Sides<'_>,
+    options: &Options,
+    comparison: &mut Comparison,
+) -> Result<bool> {
     sides.progress.note("building and starting both");
     let documents = sides.subjects.each_ref().map(|subject| {
         let mut document = subject.document.clone();
         document["name"] = "start-up".into();
-        if let Some(model) = subject.models.keys().next() {
+        if let Some(model) = subject.models.keys().next().filter(|_| !subject.has_own_model) {
             document["model"] = model.clone().into();
         }
         document
     });
-    let mut found = Comparison::new(Default::default(), 0, &comparison.output);
+    let mut found = Comparison::new(Default::default(), 0, sides.output);
     let own = Own::of_documents(sides, "start-up".into(), documents)?;
-    let have_started = own.sort(sides, &mut found).await?;
+    let have_started = own.sort(sides, options, &mut found).await?;
     if !have_started && found.new.is_empty() {
         let failures = found.shared.iter().chain(&found.fixed).chain(&found.untried);
         let evidence = failures.map(|it| &*it.finding.evidence).next().unwrap_or("only at times");
@@ -268,5 +337,6 @@ pub async fn both_start(sides: &Sides<'_>, comparison: &mut Comparison) -> Resul
     }
     // With no request sent, a lab's trigger can't hold, so those doubts say nothing.
     comparison.new.extend(found.new);
+    comparison.accepted.extend(found.accepted);
     Ok(have_started)
 }

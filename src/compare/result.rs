@@ -1,14 +1,17 @@
 //! What a comparison gave. The field names are those of `--json`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 use reprolab_core::judge::oracle::numerics;
 use reprolab_core::judge::{Status, Verdict};
+use reprolab_search::{Coverage, ReplayResult};
 use serde::Serialize;
 
-use crate::explore::Fate;
-use crate::hunt::Finding;
+use super::Options;
+use super::sides::Sides;
+use crate::search::folder::Folder;
+use crate::search::{ReportedFinding, Unconfirmed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -29,12 +32,18 @@ pub struct Comparison {
     pub compared: Vec<Part>,
     /// Only the candidate has these.
     pub new: Vec<Sorted>,
+    /// New too, but only without the user's own model and flags, to which `--fixed-args` keeps the gate.
+    pub elsewhere: Vec<Sorted>,
+    /// New too, but `--known` accepts them.
+    pub accepted: Vec<Sorted>,
     pub fixed: Vec<Sorted>,
     pub shared: Vec<Sorted>,
     /// The baseline has these, and the candidate can't be asked.
     pub untried: Vec<Sorted>,
-    /// The hunts' cases on the baseline and on the candidate.
+    pub not_confirmed: Vec<Unconfirmed>,
+    /// On the baseline and on the candidate, which get the same.
     pub cases: [u64; 2],
+    pub coverage: Option<Coverage>,
     /// Why finding no new failure is not to be trusted.
     pub doubts: Vec<String>,
     pub numerics: Measured<numerics::Figures>,
@@ -51,8 +60,10 @@ pub struct Comparison {
 #[derive(Serialize)]
 pub struct Sorted {
     #[serde(flatten)]
-    pub finding: Finding,
-    pub other_side: Fate,
+    pub finding: ReportedFinding,
+    pub other_side: ReplayResult,
+    /// For a new one: whether it shows with the user's own model and flags.
+    pub with_your_setup: Option<bool>,
     /// For a new one: the command that finds where it came.
     pub bisect: Option<String>,
 }
@@ -126,7 +137,7 @@ fn worst(statuses: &[Status]) -> Status {
 }
 
 impl Comparison {
-    pub fn new([baseline, candidate]: [String; 2], seed: u64, output: &Path) -> Self {
+    pub fn new([baseline, candidate]: [String; 2], seed: u64, folder: &Folder) -> Self {
         const NOT_YET: &str = "it was not measured";
         Self {
             verdict: Verdict::Inconclusive,
@@ -134,6 +145,10 @@ impl Comparison {
             candidate,
             compared: Vec::new(),
             new: Vec::new(),
+            elsewhere: Vec::new(),
+            accepted: Vec::new(),
+            not_confirmed: Vec::new(),
+            coverage: None,
             fixed: Vec::new(),
             shared: Vec::new(),
             untried: Vec::new(),
@@ -144,8 +159,34 @@ impl Comparison {
             memory: Measured::unobserved(NOT_YET),
             error: None,
             seed,
-            started: Utc::now(),
-            output: output.into(),
+            started: folder.header.started,
+            output: folder.path.clone(),
+        }
+    }
+
+    pub(super) fn add_shared(&mut self, mut sorted: Sorted) {
+        sorted.finding.known = true;
+        self.shared.push(sorted);
+    }
+
+    /// Takes a failure that only the candidate has.
+    pub(super) fn add_new(&mut self, mut sorted: Sorted, sides: &Sides, options: &Options) {
+        let can_bisect =
+            sorted.other_side == ReplayResult::Passes && !sorted.finding.text.is_empty();
+        sorted.bisect = sides.bisect_line(&sorted.finding.scenario).filter(|_| can_bisect);
+        if sorted.finding.known {
+            self.accepted.push(sorted);
+        } else if options.choices[1].has_fixed_args && sorted.with_your_setup != Some(true) {
+            if sorted.with_your_setup.is_none() {
+                self.doubts.push(format!(
+                    "can't tell whether your setup has this: {}",
+                    sorted.finding.title
+                ));
+            }
+            self.elsewhere.push(sorted);
+        } else {
+            self.new.push(sorted);
+            self.new.sort_by_key(|it| it.with_your_setup != Some(true));
         }
     }
 

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use reprolab_core::error::InputError;
-use reprolab_core::judge::{VariantResult, Verdict};
+use reprolab_core::judge::{self, Judged, VariantResult, Verdict};
 use reprolab_core::progress::{Interrupted, Progress};
 use reprolab_core::record::VariantRecord;
 use reprolab_core::scenario::source::Revision;
@@ -13,15 +12,17 @@ use reprolab_core::util::text::shell_line;
 use serde_json::{Value, json};
 
 use super::{Options, Part};
-use crate::hunt::{self, Choice, Subject};
 use crate::run::{self, Executor};
+use crate::search::folder::{FINDINGS_DIR, Folder, RUNS_DIR};
+use crate::search::{Choice, Subject, describe};
 
 pub const NAMES: [&str; 2] = ["baseline", "candidate"];
 
 pub struct Sides<'a> {
     choices: [Choice; 2],
     pub subjects: [Subject; 2],
-    /// Where failures of the user's own scenarios are written.
+    pub output: &'a Folder,
+    /// Where failures' scenarios are written.
     pub folder: PathBuf,
     /// Its records go below the comparison's folder.
     pub executor: Executor,
@@ -34,52 +35,50 @@ pub struct Sides<'a> {
 pub struct Ran {
     pub record: VariantRecord,
     pub result: VariantResult,
+    pub outcomes: Vec<Judged>,
+}
+
+/// The baseline and the candidate, as they were chosen and as they are loaded.
+pub type Loaded = ([Choice; 2], [Subject; 2]);
+
+pub fn subjects(options: &Options, output: &Folder) -> Result<Loaded> {
+    let (mut choices, folder) = (options.choices.clone(), output.path.join(FINDINGS_DIR));
+    let [baseline, candidate] = choices.each_mut().map(|choice| {
+        let subject = Subject::new(choice, &folder)?;
+        let plan = &subject.scenario.variants[0];
+        if !options.parts.contains(&Part::Speed) || plan.is_prebuilt() {
+            return Ok(subject);
+        }
+        // A build that is made to compile fast says little about a release's speed.
+        choice.vars = plan.lab.release_vars.clone();
+        Subject::new(choice, &folder)
+    });
+    Ok((choices, [baseline?, candidate?]))
+}
+
+pub fn names((choices, subjects): &Loaded) -> [String; 2] {
+    [0, 1].map(|side| match &choices[side].scenario {
+        Some(scenario) => scenario.variants[0].name.clone(),
+        None => describe(&subjects[side].scenario.variants[0]),
+    })
 }
 
 impl<'a> Sides<'a> {
-    pub fn new(options: &'a Options, executor: &Executor, progress: &'a Progress) -> Result<Self> {
-        let folder = options.output.join("scenarios");
-        std::fs::create_dir_all(&folder).map_err(|error| {
-            InputError::new(format!("can't make {}: {error}", folder.display()))
-                .hint("-o chooses another folder")
-        })?;
-        let mut choices = options.choices.clone();
-        let [baseline, candidate] = choices.each_mut().map(|choice| {
-            let subject = Subject::new(choice, &folder)?;
-            let plan = &subject.scenario.variants[0];
-            if !options.parts.contains(&Part::Speed) || plan.is_prebuilt() {
-                return Ok(subject);
-            }
-            // A build that is made to compile fast says little about a release's speed.
-            choice.vars = plan.lab.release_vars.clone();
-            Subject::new(choice, &folder)
-        });
-        let subjects = baseline.and_then(|first| Ok([first, candidate?])).inspect_err(|_| {
-            // These go only if they are empty.
-            std::fs::remove_dir(&folder).and_then(|()| std::fs::remove_dir(&options.output)).ok();
-        })?;
+    pub fn new(
+        (choices, subjects): Loaded,
+        output: &'a Folder,
+        executor: &Executor,
+        progress: &'a Progress,
+    ) -> Self {
         let mut executor = executor.clone();
-        executor.options.artifacts = options.output.join("runs");
+        executor.options.artifacts = output.path.join(RUNS_DIR);
         executor.options.needs_one_host = true;
-        Ok(Self {
-            choices,
-            subjects,
-            folder,
-            executor,
-            progress,
-            quiet: progress.nested("running"),
-        })
+        let (folder, quiet) = (output.path.join(FINDINGS_DIR), progress.nested("running"));
+        Self { choices, subjects, output, folder, executor, progress, quiet }
     }
 
     pub fn plan(&self, side: usize) -> &Plan {
         &self.subjects[side].scenario.variants[0]
-    }
-
-    pub fn names(&self) -> [String; 2] {
-        [0, 1].map(|side| match &self.choices[side].scenario {
-            Some(scenario) => scenario.variants[0].name.clone(),
-            None => hunt::describe(self.plan(side)),
-        })
     }
 
     /// A streamed chat request that runs to its limit and leaves the prompt cache aside.
@@ -104,7 +103,10 @@ impl<'a> Sides<'a> {
         let mut scenario = Scenario { name: name.into(), ..Scenario::default() };
         for (side, subject) in self.subjects.iter().enumerate() {
             let lab = &self.plan(side).lab;
-            let mut own = match model(lab).clone().filter(|_| !subject.models.is_empty()) {
+            let mut own = match model(lab)
+                .clone()
+                .filter(|_| !subject.has_own_model && !subject.models.is_empty())
+            {
                 None => subject.scenario.clone(),
                 model => {
                     let choice = Choice { model, ..self.choices[side].clone() };
@@ -136,8 +138,14 @@ impl<'a> Sides<'a> {
             let reason = failed.reason.as_deref().unwrap_or_default();
             bail!("{}: {reason}\nrecord: {}", failed.variant, record.dir.display());
         }
-        let records = record.scenarios.iter().flat_map(|scenario| scenario.variants());
-        Ok(records.zip(results).map(|(record, result)| Ran { record, result }).collect())
+        let each = record.scenarios.iter().flat_map(|it| {
+            let records = it.variants();
+            judge::outcomes(&it.scenario, &records).into_iter().zip(records)
+        });
+        Ok(each
+            .zip(results)
+            .map(|((outcomes, record), result)| Ran { record, result, outcomes })
+            .collect())
     }
 
     /// None where there is nothing between the two to search.

@@ -6,10 +6,10 @@ use reprolab_core::judge::{Status, Verdict};
 use reprolab_core::util::text::{bytes, clip, plural};
 use reprolab_evidence::report::junit::text;
 use reprolab_evidence::report::markdown::{code, fenced};
+use reprolab_search::ReplayResult;
 use serde::Serialize;
 
 use super::result::{Bytes, Comparison, Part, Sorted, Timing};
-use crate::explore::Fate;
 
 const MAX_LISTED: usize = 40;
 
@@ -116,11 +116,11 @@ fn of_bytes((name, held): (&str, &Bytes)) -> String {
 /// With a word on the other side, if that is not plain.
 pub fn title(sorted: &Sorted) -> String {
     let note = match sorted.other_side {
-        Fate::CannotBeAsked => " [the other side can't be asked this]",
-        Fate::FailsOtherwise => " [the other side fails it in another way]",
-        Fate::Passes | Fate::Fails => "",
+        ReplayResult::CannotBeAsked => " [the other side can't be asked this]",
+        ReplayResult::FailsOtherwise => " [the other side fails it in another way]",
+        ReplayResult::Passes | ReplayResult::Fails => "",
     };
-    format!("{}{note}", sorted.finding.title)
+    format!("{}{note}", sorted.finding.marked_title())
 }
 
 /// What to run to see a finding, and to find where it came.
@@ -188,7 +188,7 @@ pub fn junit(comparison: &Comparison) -> Result<String> {
     );
     for sorted in &comparison.new {
         let lines = [vec![title(sorted)], commands(sorted)].concat();
-        suite.add_test_case(case(&sorted.finding.signature.to_string(), Status::Failed, lines));
+        suite.add_test_case(case(&sorted.finding.signature, Status::Failed, lines));
     }
     Ok(Report::new("reprolab")
         .set_timestamp(comparison.started)

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
-use indexmap::IndexMap;
 use reprolab_core::progress::Progress;
 use reprolab_core::record::{Entry, Host, Placement, Writer};
 use reprolab_core::scenario::{Plan, Values};
@@ -17,9 +16,11 @@ use reprolab_engine::runtime::{self, Job, Mount, Pod, ProcessRuntime, Runtime, S
 
 use super::Options;
 
-/// Writes what was obtained to `record`. The caller must release the installation's `state`.
+/// Writes what was obtained to `record`. It shares the devices of `beside`, if it needs the same
+/// kinds. The caller must release the installation's `state`.
 pub async fn install(
     plan: &Plan,
+    beside: Option<&Installation>,
     record: &Writer,
     options: &Options,
     progress: &Progress,
@@ -43,13 +44,13 @@ pub async fn install(
             Kind::External(url.clone())
         }
         None => {
-            parts.add_engine(&jobs, plan, options).await?;
+            parts.add_engine(&jobs, plan, beside, options).await?;
             Kind::Managed
         }
     };
     parts.facts.iter().try_for_each(|fact| record.write(fact.clone()))?;
     Ok(Rc::new(Installation {
-        only_explores: false,
+        has_quick_rounds: false,
         cpu_time: Rc::default(),
         plan: plan.clone(),
         kind,
@@ -61,9 +62,8 @@ pub async fn install(
         values: parts.values,
         allow_unenforced_limits: options.allow_unenforced_limits,
         facts: parts.facts,
-        devices: Rc::new(parts.devices),
+        devices: parts.devices,
         _held: Rc::new(parts.held),
-        models: parts.models,
         state: Rc::new(StateFolders::new(plan)?),
     }))
 }
@@ -72,11 +72,10 @@ pub async fn install(
 #[derive(Default)]
 struct Parts {
     docker: Option<DockerRuntime>,
-    devices: devices::Claim,
+    devices: Rc<devices::Claim>,
     spec: Spec,
     values: Values,
     facts: Vec<Entry>,
-    models: IndexMap<String, PathBuf>,
     held: Vec<Box<dyn std::any::Any>>,
 }
 
@@ -93,7 +92,13 @@ impl Parts {
         self.spec.mounts.extend(model.parts.iter().chain(&linked).map(|it| Mount::read_only(it)));
     }
 
-    async fn add_engine(&mut self, jobs: &JobRunner, plan: &Plan, options: &Options) -> Result<()> {
+    async fn add_engine(
+        &mut self,
+        jobs: &JobRunner,
+        plan: &Plan,
+        beside: Option<&Installation>,
+        options: &Options,
+    ) -> Result<()> {
         let choice = runtime::choose(
             plan,
             &options.preferences,
@@ -110,18 +115,17 @@ impl Parts {
             Some(model) => Some(model::obtain(jobs, plan, model).await?),
             None => None,
         };
-        for (name, model) in plan.hunt.iter().flat_map(|order| &order.models) {
-            let files = model::obtain(jobs, plan, model).await?;
-            self.spec.mounts.extend(files.parts.iter().map(|it| Mount::read_only(it)));
-            self.models.insert(name.clone(), files.path.clone());
-            self.held.push(Box::new(files));
-        }
         let mut others = Vec::new();
         for (name, model) in &plan.models {
             others.push((name, model::obtain(jobs, plan, model).await?));
         }
         let (engine, docker) = obtain_engine(jobs, plan, choice.docker.as_ref()).await?;
-        let claim = devices::claim(&plan.needs(), choice.kind(), &jobs.progress).await?;
+        let claim = match beside
+            .filter(|it| it.plan.lab.needs.iter().any(|kind| plan.lab.needs.contains(kind)))
+        {
+            Some(other) => other.devices.clone(),
+            None => Rc::new(devices::claim(&plan.needs(), choice.kind(), &jobs.progress).await?),
+        };
 
         self.facts.push(Entry::Placed(Box::new(Placement {
             host: Host::this(),

@@ -4,6 +4,7 @@ mod install;
 pub mod patches_only;
 mod preflight;
 pub mod rerun;
+mod search;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -14,6 +15,7 @@ use reprolab_core::judge;
 use reprolab_core::progress::{Event, Interrupted, Progress};
 use reprolab_core::record::{Entry, Record, Secrets, Writer};
 use reprolab_core::scenario::{Plan, Scenario};
+use reprolab_engine::engine::Installation;
 use reprolab_engine::runtime::{Preferences, lease};
 use reprolab_engine::trace;
 use reprolab_engine::workload;
@@ -22,8 +24,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use install::install;
 pub use preflight::{can_run_here, preflight};
-
-use crate::explore;
+pub use search::SearchJob;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -41,12 +42,29 @@ pub struct Options {
     /// The variants' speeds are compared, so they run in turn on one host.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_one_host: bool,
-    /// Fills the cache, and starts nothing.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub only_installs: bool,
-    /// Only `reprolab locate` sets it.
     #[serde(skip)]
-    pub trace: Option<trace::Order>,
+    pub job: Job,
+}
+
+/// What is done with a variant once it is installed.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub enum Job {
+    /// Its steps.
+    #[default]
+    Run,
+    /// Nothing: the cache is filled for a later stage.
+    Install,
+    /// Its steps, and then the same with ggml's graphs watched. Only on this machine.
+    #[serde(skip)]
+    Trace(trace::Order),
+    Search(Box<SearchJob>),
+}
+
+impl Job {
+    /// The variant that doesn't run by itself, and is installed beside the others.
+    pub fn baseline(&self) -> Option<usize> {
+        if let Self::Search(search) = self { search.baseline } else { None }
+    }
 }
 
 fn url_as_text<S: Serializer>(url: &Option<Url>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -71,17 +89,20 @@ pub async fn fill(
     sweep(progress).await;
     let mut queue = Vec::new();
     for ((scenario, recorded), variants) in scenarios.iter().zip(&record.scenarios).zip(pending) {
-        queue.extend(variants.iter().map(|at| (&scenario.variants[*at], recorded, *at)));
+        queue.extend(variants.iter().map(|at| (scenario, recorded, *at)));
     }
-    for (index, (plan, recorded, at)) in queue.iter().enumerate() {
-        let began = Instant::now();
+    for (index, (scenario, recorded, at)) in queue.iter().enumerate() {
+        let (plan, began) = (&scenario.variants[*at], Instant::now());
         progress.emit(Event::VariantStarted {
             scenario: plan.scenario.clone(),
             variant: plan.name.clone(),
             number: index + 1,
             of: queue.len(),
         });
-        let ran = run_variant(plan, &recorded.variant_dirs[*at], secrets, options, progress).await;
+        let baseline = options.job.baseline().map(|at| &scenario.variants[at]);
+        let variant = Variant { plan, index: *at, baseline };
+        let ran =
+            run_variant(variant, &recorded.variant_dirs[*at], secrets, options, progress).await;
         progress.emit(Event::VariantFinished { seconds: began.elapsed().as_secs_f64() });
         match ran {
             Err(error) if error.is::<Interrupted>() => break,
@@ -95,35 +116,49 @@ pub async fn fill(
     Ok(())
 }
 
+/// One of a scenario's variants, by its index.
+pub struct Variant<'a> {
+    pub plan: &'a Plan,
+    pub index: usize,
+    pub baseline: Option<&'a Plan>,
+}
+
 /// A failure of the lab goes into the record. This fails only if it is interrupted, or if the
 /// record itself can't be written.
 pub async fn run_variant(
-    plan: &Plan,
+    Variant { plan, index, baseline }: Variant<'_>,
     dir: &Path,
     secrets: &Secrets,
     options: &Options,
     progress: &Progress,
 ) -> Result<()> {
     let record = Rc::new(Writer::create(dir, secrets.clone())?);
+    let (mut engines, seed) = (Vec::<Rc<Installation>>::new(), options.seed);
     let attempt = async {
-        if let Some(missing) = preflight::missing_device(plan, options) {
+        let plans = || [plan].into_iter().chain(baseline);
+        if let Some(missing) = plans().find_map(|plan| preflight::missing_device(plan, options)) {
             return record.write(Entry::Skipped(missing));
         }
-        let installation = install(plan, &record, options, progress).await?;
-        let ran = match &plan.hunt {
-            _ if options.only_installs => Ok(()),
-            Some(order) => {
-                explore::run(&installation, order, options.seed, &record, progress).await
+        for plan in plans() {
+            engines.push(
+                install(plan, engines.first().map(|it| &**it), &record, options, progress).await?,
+            );
+        }
+        match &options.job {
+            Job::Run => workload::run(&engines[0], seed, &record, progress).await,
+            Job::Install => Ok(()),
+            Job::Trace(order) => {
+                workload::run(&engines[0], seed, &record, progress).await?;
+                trace::run(&engines[0], order, seed, &record, progress).await
             }
-            None => workload::run(&installation, options.seed, &record, progress).await,
-        };
-        let ran = match options.trace.as_ref().filter(|_| ran.is_ok()) {
-            Some(order) => trace::run(&installation, order, options.seed, &record, progress).await,
-            None => ran,
-        };
-        ran.and(installation.state.release().await)
+            Job::Search(job) => search::run(&engines, job, index, &record, progress).await,
+        }
     };
-    if let Err(error) = attempt.await {
+    let mut result = attempt.await;
+    for engine in engines {
+        result = result.and(engine.state.release().await);
+    }
+    if let Err(error) = result {
         if progress.cancel.is_cancelled() {
             record.flush().ok();
             return Err(Interrupted.into());

@@ -20,7 +20,7 @@ use super::link::{Link, Outbox};
 use super::manifest::FileManifest;
 use super::protocol::{LocalInputs, Order, Report, VERSION, Work};
 use super::receiving::{AgentLink, Receiver};
-use crate::local;
+use crate::local::{self, Job, Variant};
 
 const SEND_EVERY: Duration = Duration::from_secs(1);
 /// A shutdown signals every process, and the engine may get its signal before the agent does.
@@ -76,19 +76,28 @@ impl Agent {
         let mut receiver = Receiver::new(&mut self.link, progress);
 
         let package = folder.join("package");
-        let mut plan = open_package(&mut receiver, &work.package, &package, work.variant).await?;
-        if work.options.only_installs {
-            // Only the next stage has the devices, and is held to the limits.
-            (plan.lab.needs, plan.limits) = Default::default();
-        }
-        if local::can_run_here(&plan, &work.options) {
-            has_its_input(&plan, &work)?;
-            plan = relocate(plan, &work.inputs, &mut receiver, self.allocation.is_some()).await?;
+        let variants = open_package(&mut receiver, &work.package, &package).await?;
+        work.options.job = std::mem::take(&mut work.job);
+        let only_installs = matches!(work.options.job, Job::Install);
+        let (mut plans, in_job) = (Vec::new(), self.allocation.is_some());
+        let baseline = work.baseline.as_ref().map(|(index, inputs)| (*index, inputs));
+        for (index, inputs) in [(work.variant, &work.inputs)].into_iter().chain(baseline) {
+            let mut plan = variants.get(index).context("the scenario has no such variant")?.clone();
+            if only_installs {
+                // Only the next stage has the devices, and is held to the limits.
+                (plan.lab.needs, plan.limits) = Default::default();
+            }
+            if local::can_run_here(&plan, &work.options) {
+                has_its_input(&plan, &work)?;
+                plan = relocate(plan, inputs, &mut receiver, in_job).await?;
+            }
+            plans.push(plan);
         }
         let _held = receiver.into_entries();
         if let Some(allocation) = &mut self.allocation {
-            allocation.admit(&mut plan, &mut work.options, progress);
+            plans.iter_mut().for_each(|plan| allocation.admit(plan, &mut work.options, progress));
         }
+        let variant = Variant { plan: &plans[0], index: work.variant, baseline: plans.get(1) };
 
         // Beside scenario.json, which the seal covers.
         let dir = package.join(work.variant.to_string());
@@ -97,15 +106,17 @@ impl Agent {
             RecordSender { dir: &dir, outbox: &self.link.outbox, sent: HashMap::new() };
         let mut continued = signal(SignalKind::from_raw(libc::SIGCONT))?;
         let ran = tokio::select! {
-            ran = local::run_variant(&plan, &dir, &secrets, &work.options, progress) => ran,
+            ran = local::run_variant(variant, &dir, &secrets, &work.options, progress) => ran,
             never = sender.keep_sending() => match never {},
         };
         ran.and(sender.send_new())?;
-        self.allocation.iter().try_for_each(|allocation| allocation.check_memory(&plan, &dir))?;
+        self.allocation
+            .iter()
+            .try_for_each(|allocation| allocation.check_memory(&plans[0], &dir))?;
         // Requests time out while a job is suspended, and the engine is not to blame.
         let was_suspended = tokio::time::timeout(SETTLE, continued.recv()).await.is_ok();
         ensure!(!was_suspended, "the work was suspended, so its times mean nothing");
-        if work.options.only_installs && VariantRecord::open_unchecked(&dir).error.is_none() {
+        if only_installs && VariantRecord::open_unchecked(&dir).error.is_none() {
             return Ok(Report::Installed);
         }
         Ok(Report::Finished(fs::read_to_string(dir.join(SEAL_FILE))?))
@@ -116,8 +127,7 @@ async fn open_package(
     receiver: &mut Receiver<'_>,
     package: &FileManifest,
     folder: &Path,
-    variant: usize,
-) -> Result<Plan> {
+) -> Result<Vec<Plan>> {
     if !folder.exists() {
         let partial = folder.with_extension("partial");
         files::recreate_dir(&partial)?;
@@ -126,8 +136,7 @@ async fn open_package(
         fs::rename(partial, folder)?;
     }
     let packed: Scenario = serde_json::from_slice(&fs::read(folder.join(SCENARIO_FILE))?)?;
-    let plans = packed.unpack(&folder.join(FILES_DIR))?.variants;
-    plans.into_iter().nth(variant).context("the scenario has no such variant")
+    Ok(packed.unpack(&folder.join(FILES_DIR))?.variants)
 }
 
 /// The client can't check this for a variant that needs a device, which might have been skipped.

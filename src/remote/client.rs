@@ -16,7 +16,7 @@ use super::protocol::{Order, Report, VERSION, Work};
 use super::sending::Packed;
 use super::transport::{Stage, Transport, Wanted};
 use super::{Target, incoming_record, sending};
-use crate::local::Options;
+use crate::local::{Job, Options};
 
 /// How long the agent may take to stop its engine and remove what it made.
 const CLEAN_UP: Duration = Duration::from_secs(60);
@@ -88,7 +88,10 @@ impl<'a> Client<'a> {
         let recorded = self.job.recorded;
         let (plan, dir) = (&recorded.scenario.variants[variant], &recorded.variant_dirs[variant]);
         let hint = match plan.limits.memory_max {
-            Some(limit) if self.has_started_engine && plan.hunt.is_none() => {
+            Some(limit)
+                if self.has_started_engine
+                    && !matches!(self.shared.options.job, Job::Search(_)) =>
+            {
                 return incoming_record::run_out_of_memory(
                     dir, &self.facts, limit, self.shared.secrets,
                 );
@@ -256,14 +259,21 @@ impl<'a> Client<'a> {
     ) -> Result<bool> {
         let (recorded, packed) = (self.job.recorded, &self.job.packed[&variant]);
         let (plan, dir) = (&recorded.scenario.variants[variant], &recorded.variant_dirs[variant]);
-        let (mut secrets, needed) = (self.shared.secrets.values().clone(), plan.secrets());
+        let (options, mut secrets) = (self.shared.options, self.shared.secrets.values().clone());
+        let mut needed = plan.secrets();
+        needed.extend(
+            options
+                .job
+                .baseline()
+                .into_iter()
+                .flat_map(|at| recorded.scenario.variants[at].secrets()),
+        );
         secrets.retain(|name, _| needed.contains(name));
         let work = Work {
             variant,
-            options: Options {
-                only_installs: stage == Stage::Prepare,
-                ..self.shared.options.clone()
-            },
+            options: options.clone(),
+            job: if stage == Stage::Prepare { Job::Install } else { options.job.clone() },
+            baseline: options.job.baseline().map(|at| (at, self.job.packed[&at].inputs.clone())),
             package: sending::package(recorded)?,
             inputs: packed.inputs.clone(),
             secrets,

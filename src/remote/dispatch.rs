@@ -109,7 +109,10 @@ impl<'a> Run<'a> {
         });
         for (recorded, pending) in groups {
             let mut job = Prepared { recorded, pending: pending.clone(), packed: HashMap::new() };
-            for variant in rerun::with_compared(recorded, &pending, None) {
+            for variant in rerun::with_compared(recorded, &pending, None)
+                .into_iter()
+                .chain(options.job.baseline())
+            {
                 let packed = match options.url {
                     Some(_) => Ok(Packed::default()),
                     None => packer.pack(&recorded.scenario.variants[variant]).await,
@@ -145,7 +148,7 @@ fn labelled(progress: &Progress, label: String) -> Progress {
         Event::EarlyVerdict(text) => display.note(format!("{label}: verdict: {text}")),
         Event::VariantFinished { seconds } => display.note(format!("{label}: took {seconds:.1}s")),
         Event::VariantStarted { .. } => display.emit(event),
-        Event::Advanced { .. } => {}
+        Event::Advanced { .. } | Event::Status(_) => {}
     };
     Progress::new(observer, progress.cancel.clone())
 }

@@ -11,6 +11,7 @@ use reprolab_core::record::{
 };
 use reprolab_core::scenario::{Plan, Size};
 use reprolab_core::util::text;
+use reprolab_search::store::EVENTS_FILE;
 
 pub fn append(dir: &Path, name: &str, bytes: &[u8]) -> Result<()> {
     ensure!(name == text::slug(name) && name != SEAL_FILE, "`{name}` is no file of a record");
@@ -117,11 +118,11 @@ pub fn run_out_of_memory(
     replace(dir, facts.iter().cloned().chain(entries), secrets)
 }
 
-/// Of what had arrived, the logs are kept. The rounds are not: whatever cut the work short may
+/// Of what had arrived, the logs and a search's events are kept. The rounds are not: whatever cut the work short may
 /// have struck the engine first.
 fn replace(dir: &Path, mut entries: impl Iterator<Item = Entry>, secrets: &Secrets) -> Result<()> {
     let aside = tempfile::Builder::new().prefix(".lost-").tempdir_in(dir.with_file_name(""))?;
-    let mut logs = vec![LOG_FILE, BUILD_LOG_FILE, REFERENCE_LOG_FILE];
+    let mut logs = vec![LOG_FILE, BUILD_LOG_FILE, REFERENCE_LOG_FILE, EVENTS_FILE];
     logs.retain(|name| fs::rename(dir.join(name), aside.path().join(name)).is_ok());
 
     let record = Writer::create(dir, secrets.clone())?;

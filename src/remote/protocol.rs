@@ -8,7 +8,7 @@ use reprolab_core::progress::Event;
 use serde::{Deserialize, Serialize};
 
 use super::manifest::FileManifest;
-use crate::local::Options;
+use crate::local::{Job, Options};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -28,6 +28,9 @@ pub struct Work {
     /// The scenario's folder in the record: scenario.json and its files.
     pub package: FileManifest,
     pub inputs: LocalInputs,
+    pub job: Job,
+    /// The variant that is installed beside it.
+    pub baseline: Option<(usize, LocalInputs)>,
     pub secrets: BTreeMap<String, String>,
 }
 
@@ -44,8 +47,11 @@ pub struct LocalInputs {
 
 impl Work {
     pub fn manifests(&self) -> impl Iterator<Item = &FileManifest> {
-        let LocalInputs { source, model, large_files, .. } = &self.inputs;
-        [&self.package].into_iter().chain(source).chain(model).chain(large_files)
+        let all = [&self.inputs].into_iter().chain(self.baseline.as_ref().map(|it| &it.1));
+        let inputs = all.flat_map(|LocalInputs { source, model, models, large_files, .. }| {
+            source.iter().chain(model).chain(models.iter().map(|it| &it.1)).chain(large_files)
+        });
+        [&self.package].into_iter().chain(inputs)
     }
 }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use resume::RunSettings;
 
-use crate::local::{self, Options};
+use crate::local::{self, Job, Options};
 use crate::remote::Target;
 
 /// Runs scenarios wherever the flags say.
@@ -33,9 +33,12 @@ impl Executor {
         let record =
             Record::create(&self.options.artifacts, scenarios, self.options.seed, &secrets)?;
         let settings = RunSettings::new(self, &plans);
-        let _held = settings.write(&record)?;
+        // A search is resumed from its own folder.
+        let is_search = matches!(self.options.job, Job::Search(_));
+        let _held = (!is_search).then(|| settings.write(&record)).transpose()?;
+        let runs = |index: &usize| Some(*index) != self.options.job.baseline();
         let all: Vec<Vec<usize>> =
-            scenarios.iter().map(|scenario| (0..scenario.variants.len()).collect()).collect();
+            scenarios.iter().map(|it| (0..it.variants.len()).filter(runs).collect()).collect();
         settings.fill(&record, scenarios, &all, &secrets, progress).await?;
         Ok(record)
     }

@@ -200,7 +200,7 @@ checks: {alike: {exec: say, same_as: {variant: a}}}",
     );
     let result = compare(&project, "s.yaml --only behaviour --cases 2 --json").exits(1).json();
     assert_eq!(checks(&result["new"]), ["alike"]);
-    let with = compare(&project, &format!("{BUILDS} --only behaviour --cases 2 --with s.yaml"));
+    let with = compare(&project, &format!("{BUILDS} --only behaviour --cases 20 --with s.yaml"));
     with.exits(0).says("`alike` reads another variant");
 }
 

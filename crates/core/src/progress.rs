@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::util::lock;
+use crate::util::text::plural;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,6 +27,8 @@ pub enum Event {
         total: Option<u64>,
         bytes: bool,
     },
+    /// The same in words, which are shown after the activity.
+    Status(String),
     /// A line worth keeping on the screen.
     Note(String),
     /// What can be said of a variant while others are still to run.
@@ -69,7 +73,7 @@ impl Progress {
             let is_news = match &event {
                 Event::Activity(Phase::Running, _) => return outer.activity(running),
                 Event::Note(text) => lock(&said).insert(text.clone()),
-                Event::Activity(..) | Event::Advanced { .. } => true,
+                Event::Activity(..) | Event::Advanced { .. } | Event::Status(_) => true,
                 _ => false,
             };
             if is_news {
@@ -80,7 +84,7 @@ impl Progress {
     }
 
     pub fn emit(&self, event: Event) {
-        if !matches!(event, Event::Advanced { .. }) {
+        if !matches!(event, Event::Advanced { .. } | Event::Status(_)) {
             tracing::trace!(?event);
         }
         (self.observer)(event);
@@ -96,6 +100,16 @@ impl Progress {
 
     pub fn advanced(&self, done: u64, total: Option<u64>) {
         self.emit(Event::Advanced { done, total, bytes: false });
+    }
+
+    /// How far a search has come.
+    pub fn searched(&self, cases: u64, findings: usize, left: Option<Duration>) {
+        let left = left.map(|time| format!(", {} s left", time.as_secs())).unwrap_or_default();
+        self.emit(Event::Status(format!(
+            "{}, {}{left}",
+            plural(cases, "case"),
+            plural(findings, "finding")
+        )));
     }
 
     pub fn note(&self, text: impl Into<String>) {

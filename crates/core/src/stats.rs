@@ -1,6 +1,6 @@
 //! The statistics behind verdicts.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, DiscreteCDF, Hypergeometric, StudentsT};
 use statrs::function::beta::beta_reg;
 
 pub const SIGNIFICANCE: f64 = 0.05;
@@ -28,6 +28,13 @@ pub fn fisher_against_none(hits: u64, trials: u64, clean_trials: u64) -> f64 {
     (0..hits.min(trials))
         .map(|drawn| (trials - drawn) as f64 / (trials + clean_trials - drawn) as f64)
         .product()
+}
+
+/// One-sided Fisher p of `hits` against `other_hits`, each in as many `trials`.
+pub fn fisher_between(hits: u32, other_hits: u32, trials: u32) -> f64 {
+    let drawn =
+        Hypergeometric::new(u64::from(trials) * 2, (hits + other_hits).into(), trials.into());
+    drawn.ok().zip(hits.checked_sub(1)).map_or(1.0, |(drawn, fewer)| drawn.sf(fewer.into()))
 }
 
 /// Whether a p-value is below the threshold by more than rounding: 1/20 is not.

@@ -1,3 +1,30 @@
-//! Generates cases, minimises those that fail, and stores what was found. It starts no engine.
+//! Generates cases, minimises those that fail, and stores what was found.
+//!
+//! It starts no engine. A `Runner` turns plans into records, and the judge that `run` has judges
+//! them.
 
+mod assess;
+mod campaign;
+mod case;
+mod coverage;
+mod generate;
+mod investigate;
+pub mod known;
+mod lower;
 pub mod minimise;
+mod runner;
+mod signature;
+pub mod store;
+#[cfg(test)]
+mod tests;
+mod title;
+
+pub use assess::{Failing, ReplayResult};
+pub use campaign::{Campaign, Order};
+pub use case::{Case, Relation, Setup};
+pub use coverage::Coverage;
+pub use generate::{Capabilities, STEERED};
+pub use lower::{Workload, model_key, plan_for};
+pub use runner::{Isolation, Runner};
+pub use signature::Signature;
+pub use title::title;

@@ -1,21 +1,20 @@
-//! Tries many smaller scenarios on one live engine, each with a record of its own.
+//! Tries many smaller scenarios on one live engine.
 
-use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
-use reprolab_core::judge::VariantResult;
-use reprolab_core::record::{Record, Writer};
+use anyhow::{Context, Result};
+use reprolab_core::judge::{self, VariantResult};
+use reprolab_core::record::Writer;
 use reprolab_core::scenario::built_in::{
-    self, EXEC_OK, RESPONSIVE, SLOW_STOP, STARTS, SURVIVES, WITHIN_MEMORY,
+    self, EXEC_OK, RESPONSIVE, SLOW_STOP, STARTS, WITHIN_MEMORY,
 };
 use reprolab_core::scenario::{Action, Check, Step};
-use reprolab_engine::engine::{Installation, LiveEngine, Role};
-use reprolab_engine::workload::{self, Prompts};
+use reprolab_engine::engine::Installation;
+use reprolab_engine::workload::EngineSlot;
 
 use crate::cause::ChosenVariant;
 use crate::cause::runner::Runner;
-use crate::{local, run};
+use crate::local;
 
 const NEED_A_NEW_ENGINE: [&str; 5] = [STARTS, WITHIN_MEMORY, RESPONSIVE, EXEC_OK, SLOW_STOP];
 
@@ -47,59 +46,26 @@ pub fn suits(subject: &ChosenVariant, runner: &Runner) -> bool {
 
 pub struct ReusedEngine {
     installation: Rc<Installation>,
-    engine: LiveEngine,
-    /// Takes the engine's starts, and what it logs between two scenarios.
-    idle_record: Rc<Writer>,
+    slot: EngineSlot,
 }
 
 impl ReusedEngine {
     pub async fn open(subject: &ChosenVariant, runner: &Runner) -> Result<Self> {
-        let options = &runner.executor.options;
-        let secrets = runner.executor.preflight(&[subject.plan()])?;
-        let idle_record = Rc::new(Writer::create(&options.artifacts.join("kept-engine"), secrets)?);
+        let (options, secrets) =
+            (&runner.executor.options, runner.executor.preflight(&[subject.plan()])?);
+        let record = Writer::create(&options.artifacts.join("kept-engine"), secrets.clone())?;
         let installation =
-            local::install(subject.plan(), &idle_record, options, &runner.quiet).await?;
-        let role = Role::Subject { repeat: 0 };
-        match LiveEngine::open(&installation, role, &idle_record, &runner.quiet).await {
-            Ok(engine) => Ok(Self { installation, engine, idle_record }),
-            Err(error) => installation.state.release().await.and(Err(error)),
-        }
+            local::install(subject.plan(), None, &record, options, &runner.quiet).await?;
+        Ok(Self { slot: EngineSlot::new(&installation, &secrets, &runner.quiet)?, installation })
     }
 
-    /// Returns the run's folder and its result. An engine that has crashed is started again first.
-    pub async fn run(
-        &mut self,
-        subject: &ChosenVariant,
-        runner: &Runner,
-        seed: u64,
-    ) -> Result<(PathBuf, VariantResult)> {
-        let Self { installation, engine, idle_record } = self;
-        if !engine.is_up()
-            && let Some(failure) = engine.start(None).await?
-        {
-            bail!("the engine {failure}");
-        }
-        let mut prompts = Prompts::new(seed);
-        workload::measure_prompts(engine, subject.plan(), &mut prompts).await?;
-
-        let scenarios = std::slice::from_ref(&subject.scenario);
-        let secrets = &idle_record.secrets;
-        let record = Record::create(&runner.executor.options.artifacts, scenarios, seed, secrets)?;
-        let writer =
-            Rc::new(Writer::create(&record.scenarios[0].variant_dirs[0], secrets.clone())?);
-        installation.facts.iter().try_for_each(|fact| writer.write(fact.clone()))?;
-        engine.record_into(&writer)?;
-        workload::run_steps(engine, subject.plan(), &prompts).await?;
-        if subject.plan().expect.failure().is_some_and(|it| it.has_symptom(SURVIVES)) {
-            engine.confirm_alive().await?;
-        }
-        engine.record_into(idle_record)?;
-        writer.seal()?;
-        let result = run::conclude(&record)?.results.pop().context("the run has no result")?;
-        Ok((record.dir, result))
+    /// It leaves no record, since a run on a fresh engine confirms whatever is kept.
+    pub async fn run(&mut self, subject: &ChosenVariant, seed: u64) -> Result<VariantResult> {
+        let record = self.slot.run(subject.plan(), seed, false, false).await?.open();
+        judge::judge_variants(&subject.scenario, &[record]).pop().context("the run has no result")
     }
 
     pub async fn close(self) -> Result<()> {
-        self.engine.close(Ok(())).await.and(self.installation.state.release().await)
+        self.slot.close().await.and(self.installation.state.release().await)
     }
 }

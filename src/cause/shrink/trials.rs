@@ -127,10 +127,10 @@ impl Trials {
         // Other seeded prompts each time, or the engine would answer from its prompt cache.
         self.runs_on_kept_engine += 1;
         let seed = self.runner.executor.options.seed.wrapping_add(self.runs_on_kept_engine);
-        let run = self.kept.insert(kept).run(subject, &self.runner, seed);
+        let run = self.kept.insert(kept).run(subject, seed);
         let ran =
             tokio::time::timeout(self.time_limit, self.runner.quiet.unless_stopped(run)).await;
-        ran.ok().transpose()
+        Ok(ran.ok().transpose()?.map(|result| (PathBuf::new(), result)))
     }
 
     /// Why `control` is not clean in as many runs as would have shown the failure, if it isn't.

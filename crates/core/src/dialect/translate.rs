@@ -180,7 +180,7 @@ pub fn slot_action(action: &str) -> String {
 }
 
 /// The path and the body, in chat's words, of the smallest request to a route.
-pub fn least_request(route: &str) -> (String, Value) {
+pub fn smallest_request(route: &str) -> (String, Value) {
     match route {
         SLOTS_PATH => (slot_action("erase"), json!({})),
         EMBEDDINGS_PATH => (route.into(), json!({"input": "Hi"})),

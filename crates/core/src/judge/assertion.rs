@@ -201,10 +201,12 @@ impl<'a> Assertion<'a> {
 
     pub fn take(&mut self, reading: Reading, tally: &mut Tally) {
         let Reading { round, observation, selected } = reading;
-        let trial = tally.per.trial(round);
+        let (trial, exchange) = (tally.per.trial(round), observation.map(|it| &it.exchange));
         let selection = match selected {
             Ok(selection) => selection,
-            Err(reason) => return tally.note(trial, CheckOutcome::Unobserved(reason)),
+            Err(reason) => {
+                return tally.note_for(trial, exchange, CheckOutcome::Unobserved(reason));
+            }
         };
         if self.selector.check.stat().is_some() {
             match selection.values.iter().map(number).collect::<Option<Vec<_>>>() {
@@ -218,7 +220,7 @@ impl<'a> Assertion<'a> {
         let line = selection.lines.first().map(|(number, _)| *number);
         let outcome =
             self.judge(&selection, round, observation, trial).with(|it| it.log_line = line);
-        tally.note(trial, self.view.placed(outcome, round, observation.map(|it| &it.exchange)));
+        tally.note_for(trial, exchange, self.view.placed(outcome, round, exchange));
     }
 
     fn judge(

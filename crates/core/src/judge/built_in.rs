@@ -62,7 +62,7 @@ impl<'a> BuiltIns<'a> {
         outcome: CheckOutcome,
     ) {
         if let Some(tally) = self.tallies.iter_mut().find(|tally| tally.name == check) {
-            tally.note(round.id as usize, self.view.placed(outcome, round, exchange));
+            tally.note_for(round.id as usize, exchange, self.view.placed(outcome, round, exchange));
         }
     }
 

@@ -7,6 +7,7 @@ mod any_of;
 mod assertion;
 mod bless;
 mod built_in;
+mod by_request;
 mod checks;
 mod contracts;
 mod early;
@@ -26,6 +27,7 @@ mod verdict;
 mod view;
 
 pub use bless::blessed_goldens;
+pub use by_request::{Judged, outcomes};
 pub use early::announce;
 pub use oracle::Failure;
 pub use outcome::*;

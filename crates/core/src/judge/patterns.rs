@@ -1,6 +1,8 @@
 //! A check's regexes as they are searched for.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 
 use regex::{Regex, RegexSet};
 
@@ -16,6 +18,14 @@ pub const FATAL_LINES: &str = concat!(
     r"corrupted (?:size vs\. prev_size|double-linked list|top size)|",
     r"\*\*\* (?:stack smashing|buffer overflow) detected|Fatal glibc error"
 );
+
+/// A search judges thousands of records by the same few regexes, and compiling one takes longer
+/// than the judging.
+pub fn compiled(pattern: &str) -> Option<Rc<Regex>> {
+    thread_local!(static KNOWN: RefCell<HashMap<String, Option<Rc<Regex>>>> = RefCell::default());
+    let compile = || Regex::new(pattern).ok().map(Rc::new);
+    KNOWN.with_borrow_mut(|known| known.entry(pattern.into()).or_insert_with(compile).clone())
+}
 
 /// The check with the templates that the run filled, and its regexes widened to what they mean.
 pub fn as_run(check: &Check, record: &VariantRecord) -> Result<Check, String> {
@@ -56,7 +66,7 @@ fn or_as_pasted(pattern: &mut String) {
     let is_prose = line.contains(' ') || line.len() < pattern.len();
     let is_pasted =
         is_prose && line.contains(char::is_alphabetic) && !line.contains(['\\', '^', '$']);
-    if is_pasted && Regex::new(pattern).is_ok_and(|regex| !regex.is_match(line)) {
+    if is_pasted && compiled(pattern).is_some_and(|regex| !regex.is_match(line)) {
         let end = if line.len() < pattern.len() { "$" } else { "" };
         *pattern += &format!("|{}{end}", regex::escape(line));
     }

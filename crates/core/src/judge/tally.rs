@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexMap;
 use rangemap::RangeMap;
 use regex::Regex;
 
 use super::oracle::CheckOutcome;
 use super::{Failure, VariantView};
-use crate::record::Round;
+use crate::record::{Exchange, Round};
 use crate::scenario::built_in::STATUS_OK;
 use crate::scenario::{Check, Subject};
 
@@ -110,6 +111,8 @@ pub struct Tally {
     pub measured: Option<String>,
     /// Each failed trial's first failure, kept only where `any_of` needs it.
     pub by_trial: Option<HashMap<usize, Failure>>,
+    /// The first few outcomes that differ, by request. Those of no request have an empty name.
+    pub by_request: IndexMap<String, Vec<CheckOutcome>>,
     expected: Vec<Expected>,
     /// What a failure counts as if `expect` does not describe it.
     if_unexpected: Outcome,
@@ -133,6 +136,7 @@ impl Tally {
             unobserved: None,
             measured: None,
             by_trial: None,
+            by_request: IndexMap::new(),
             expected: expected.collect(),
             if_unexpected: if plan.only_lists(name) {
                 Outcome::AlsoFailed
@@ -143,6 +147,17 @@ impl Tally {
     }
 
     pub fn note(&mut self, trial: usize, found: CheckOutcome) {
+        self.note_for(trial, None, found);
+    }
+
+    pub fn note_for(&mut self, trial: usize, exchange: Option<&Exchange>, found: CheckOutcome) {
+        let seen = self
+            .by_request
+            .entry(exchange.map(|it| it.name.clone()).unwrap_or_default())
+            .or_default();
+        if seen.len() < 2 + MAX_EXAMPLES && !seen.iter().any(|it| it.is_like(&found)) {
+            seen.push(found.clone());
+        }
         let outcome = match found {
             CheckOutcome::Passed => Outcome::Passed,
             CheckOutcome::Unobserved(reason) => {

@@ -3,6 +3,7 @@
 //! docs/formats.md describes them. A released format must open for ever: new fields take defaults,
 //! and every other difference is handled in `migrate`.
 
+mod files;
 mod host;
 mod journal;
 mod log;
@@ -17,6 +18,7 @@ mod stack;
 pub mod trace;
 mod writer;
 
+pub use files::RecordFiles;
 pub use host::Host;
 pub use journal::*;
 pub use log::{LogLine, LogWriter, Output, Stream, Tail};

@@ -145,6 +145,15 @@ impl Secrets {
         String::from_utf8_lossy(&self.scrub(text.as_bytes())).into_owned()
     }
 
+    pub fn to_json(&self, value: &impl serde::Serialize) -> serde_json::Result<Vec<u8>> {
+        if self.is_empty() {
+            return serde_json::to_vec(value);
+        }
+        let mut json = serde_json::to_value(value)?;
+        self.scrub_json(&mut json);
+        serde_json::to_vec(&json)
+    }
+
     /// Leaves keys alone: they are the record's own words.
     pub fn scrub_json(&self, value: &mut Value) {
         match value {

@@ -157,13 +157,7 @@ impl Writer {
     pub fn write(&self, entry: Entry) -> Result<()> {
         const BATCH: Micros = 50_000;
         let write = || {
-            let mut line = if self.secrets.is_empty() {
-                serde_json::to_vec(&entry)?
-            } else {
-                let mut json = serde_json::to_value(&entry)?;
-                self.secrets.scrub_json(&mut json);
-                serde_json::to_vec(&json)?
-            };
+            let mut line = self.secrets.to_json(&entry)?;
             line.push(b'\n');
             let (files, now) = (&mut *self.files.borrow_mut(), self.clock.now());
             files.journal.write_all(&line)?;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::{Check, Plan, Request, Scenario};
+use super::{Check, Plan, Scenario};
 use crate::error::InputError;
 use crate::util::json::map_strings;
 use crate::util::{digest, files, text};
@@ -76,9 +76,7 @@ impl Plan {
 
     /// Reads schemas and goldens into the plan, so that judging needs no other file.
     pub fn read_files(&mut self) -> Result<(), InputError> {
-        let schema =
-            |(name, request): (&String, &Request)| Some((name.clone(), request.read_schema()?));
-        self.schemas = self.requests().filter_map(schema).collect();
+        self.set_steps(self.steps.clone());
         let mut goldens = BTreeMap::new();
         for file in self.leaf_checks().filter_map(Check::golden) {
             if let Ok(bytes) = std::fs::read(&**file) {

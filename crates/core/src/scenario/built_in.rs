@@ -34,6 +34,7 @@ pub const REPLACEMENT_CHARACTER: &str = "replacement-character";
 pub const SPECIAL_TOKEN: &str = "special-token";
 pub const LOOSE_ARGUMENTS: &str = "loose-arguments";
 pub const EARLY_LIMIT: &str = "early-limit";
+pub const SAME_VECTORS: &str = "same-vectors";
 pub const SLOW_STOP: &str = "slow-stop";
 
 /// What the failure of a built-in check means for a verdict.
@@ -97,6 +98,7 @@ pub const TABLE: &[BuiltIn] = &[
     optional(SPECIAL_TOKEN, Remark, "text without special tokens"),
     optional(LOOSE_ARGUMENTS, Remark, "arguments that follow the tool's schema"),
     optional(EARLY_LIMIT, Remark, "no limit below the one that was asked for"),
+    optional(SAME_VECTORS, Remark, "different vectors for different texts"),
     optional(SLOW_STOP, Remark, "a server that ends soon after SIGTERM"),
 ];
 

@@ -1,4 +1,4 @@
-//! What a lab says about hunting on its engine, and the order for one hunt.
+//! What a lab says about hunting on its engine.
 
 use std::num::NonZeroU32;
 
@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Argv, Env, Model, Time};
+use super::{Argv, Env};
+use crate::dialect::translate;
 
 /// How `reprolab hunt` varies an engine, and what it may ask of it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -36,7 +37,7 @@ pub struct Hunting {
     pub unsupported_keywords: Vec<String>,
     /// A server error that holds one of these texts is a documented limit.
     pub documented_errors: Vec<String>,
-    /// Flags under which a cached prompt may give another reply than a fresh one.
+    /// Words of flags under which a cache may change replies, or all texts may get one vector.
     pub inexact_flags: Vec<String>,
     /// Default: 48.
     pub cases_per_engine: Option<NonZeroU32>,
@@ -45,6 +46,15 @@ pub struct Hunting {
 }
 
 impl Hunting {
+    pub fn is_inexact(&self, args: &[String]) -> bool {
+        args.iter().any(|word| self.inexact_flags.contains(word))
+    }
+
+    pub fn routes_or_standard(&self) -> Vec<&str> {
+        let listed = Vec::from_iter(self.routes.iter().map(String::as_str));
+        if listed.is_empty() { translate::STANDARD.into() } else { listed }
+    }
+
     pub fn cases_per_engine(&self) -> u64 {
         self.cases_per_engine.map_or(48, |count| count.get().into())
     }
@@ -56,19 +66,4 @@ pub struct FlagSet {
     /// The share of engines that get one of these.
     pub share: f64,
     pub one_of: Vec<Argv>,
-}
-
-/// It takes the place of a plan's steps.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct HuntOrder {
-    pub cases: Option<u64>,
-    pub budget: Option<Time>,
-    pub jobs: Option<NonZeroU32>,
-    /// Where several hosts share a hunt: which of them this is, from 0, and how many there are.
-    #[serde(default)]
-    pub part: Option<(u32, u32)>,
-    /// The lab's own, by name. Empty if the plan has the user's, or needs none.
-    pub models: IndexMap<String, Model>,
-    /// Findings of an earlier hunt, to try first. As JSON text, which no template touches.
-    pub replays: Vec<String>,
 }

@@ -390,7 +390,6 @@ impl Loader {
             switched_off,
             fail_on: file.fail_on,
             stacks: file.stacks,
-            hunt: None,
             devices,
             scoring: Scoring::default(),
             expect: own.expect,

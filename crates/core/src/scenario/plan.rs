@@ -9,7 +9,6 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::hunt::HuntOrder;
 use super::step::Probe;
 use super::stored::{StoredPlan, StoredScenario};
 use super::{
@@ -76,8 +75,6 @@ pub struct Plan {
     pub fail_on: Vec<String>,
     /// Stacks are taken unless this is false.
     pub stacks: Option<bool>,
-    /// Only `reprolab hunt` sets it.
-    pub hunt: Option<HuntOrder>,
     pub scoring: Scoring,
     pub expect: Expect,
     /// By request: the schema that its reply must follow.
@@ -129,6 +126,13 @@ impl Plan {
     /// Every check, with those below an `any_of` in its place.
     pub fn leaf_checks(&self) -> impl Iterator<Item = &Check> {
         self.all_checks().flat_map(|(_, check)| check.leaves())
+    }
+
+    pub fn set_steps(&mut self, steps: Vec<Step>) {
+        self.steps = steps;
+        let schema =
+            |(name, request): (&String, &Request)| Some((name.clone(), request.read_schema()?));
+        self.schemas = self.requests().filter_map(schema).collect();
     }
 
     pub fn requests(&self) -> impl Iterator<Item = (&String, &Request)> {

@@ -13,7 +13,6 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::hunt::HuntOrder;
 use super::{
     Argv, Check, Env, Expect, FilePath, Lab, Limits, Model, Plan, Scenario, Scoring, Setting,
     Source, Step, Timeouts, Tools, is_default,
@@ -65,8 +64,6 @@ pub struct StoredPlan {
     fail_on: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     stacks: Option<bool>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    hunt: Option<HuntOrder>,
     #[serde(default, skip_serializing_if = "is_default")]
     scoring: Scoring,
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
@@ -100,6 +97,6 @@ convert! { Scenario, StoredScenario, name, about, links, tags, files, settings, 
 convert! {
     Plan, StoredPlan, scenario, name, variant, about, cell, vars, unset, lab_name, lab, source,
     patches, model_name, model, args, env, limits, timeouts, repeat, flaky, tools, setup, steps,
-    checks, expect, schemas, goldens, folders, switched_off, fail_on, stacks, hunt,
+    checks, expect, schemas, goldens, folders, switched_off, fail_on, stacks,
     scoring, devices, models, files, services
 }

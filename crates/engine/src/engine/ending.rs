@@ -82,13 +82,14 @@ impl LiveEngine {
     }
 
     pub(super) fn note_end(&self, entry: Entry) -> Result<()> {
-        self.end.replace(Some(entry.clone()));
+        let is_harmless = matches!(&entry, Entry::ProcessEnd(end) if !end.was_there_when_ready && end.exit.is_none_or(|it| it.crash_signal().is_none()));
+        self.is_damaged.update(|it| it || !is_harmless);
         self.record.write(entry)
     }
 
-    /// The last death, OOM kill or failed health check since the last call, as it was recorded.
-    pub fn take_end(&self) -> Option<Entry> {
-        self.end.take()
+    /// Whether it is up, and has neither hung nor lost a process since it started.
+    pub fn is_well(&self) -> bool {
+        self.is_up && !self.has_hung.get() && !self.is_damaged.get()
     }
 
     fn has_ended(&self) -> Result<bool> {

@@ -8,7 +8,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use indexmap::IndexMap;
 use reprolab_core::record::Entry;
 use reprolab_core::scenario::{Plan, Values};
 use reqwest::Url;
@@ -44,8 +43,8 @@ pub struct Installation {
     /// The templates that are known before a sandbox is made.
     pub values: Values,
     pub allow_unenforced_limits: bool,
-    /// A hunt tries cases on it, and a run confirms each failure. So rounds cost as little as they can.
-    pub only_explores: bool,
+    /// Rounds measure nothing and wait for nothing, since a whole run confirms each failure.
+    pub has_quick_rounds: bool,
     /// Of the engines that were opened from it or its copies, and closed. None if it can't be seen.
     pub cpu_time: Rc<Cell<Option<Duration>>>,
     /// What a record says about the host, the build and the model.
@@ -53,12 +52,31 @@ pub struct Installation {
     pub devices: Rc<Claim>,
     /// Cache entries, which stay locked for as long as this lives.
     pub _held: Rc<Vec<Box<dyn Any>>>,
-    /// The paths of a hunt's models, by name.
-    pub models: IndexMap<String, PathBuf>,
     pub state: Rc<StateFolders>,
 }
 
 impl Installation {
+    /// For a plan that differs only in how the same build is started and used. Its model must be
+    /// this one's, or one of its `models`.
+    pub fn for_plan(&self, plan: &Plan) -> Self {
+        let mut changed = Self { plan: plan.clone(), ..self.clone() };
+        let named = self.plan.models.iter().find(|(_, it)| Some(*it) == plan.model.as_ref());
+        let named = named.map(|(name, _)| name);
+        if let Some(path) = named.and_then(|name| self.values.0.get(&format!("models.{name}"))) {
+            changed.values.set("model", path);
+        }
+        let fact = |fact: &Entry| match fact {
+            Entry::Model(_) if named.is_some() => None,
+            Entry::OtherModel(name, facts) if Some(name) == named => {
+                Some(Entry::Model(facts.clone()))
+            }
+            Entry::OtherModel(name, _) if !plan.models.contains_key(name) => None,
+            other => Some(other.clone()),
+        };
+        changed.facts = self.facts.iter().filter_map(fact).collect();
+        changed
+    }
+
     /// The same engine with state of its own, so that both can run at once. The caller must release
     /// that state.
     pub fn beside(&self) -> Result<Self> {

@@ -32,8 +32,8 @@ pub struct LiveEngine {
     pub model: Option<String>,
     /// After a start, it is not asked whether it is ready for this long, and then less often.
     pub quiet_start: Duration,
-    pub(super) installation: Rc<Installation>,
-    pub(super) role: Role,
+    pub(crate) installation: Rc<Installation>,
+    pub(crate) role: Role,
     pub(super) sandbox: Box<dyn Sandbox>,
     pub(super) client: Client,
     /// By service.
@@ -55,7 +55,12 @@ pub struct LiveEngine {
     pub(super) has_hung: Cell<bool>,
     /// Of its other processes, in this round.
     pub(super) crashes: RefCell<Vec<Dump>>,
-    pub(super) end: RefCell<Option<Entry>>,
+    /// A process of it has died, or it was found not ready.
+    pub(super) is_damaged: Cell<bool>,
+    /// That may be the first sign of a crash.
+    pub(crate) has_broken_a_connection: Cell<bool>,
+    /// How long its last start took.
+    pub(crate) start_time: Option<Duration>,
     pub(super) watch: Watch,
 }
 
@@ -123,7 +128,9 @@ impl LiveEngine {
             may_not_answer: Cell::default(),
             has_hung: Cell::default(),
             crashes: RefCell::default(),
-            end: RefCell::default(),
+            is_damaged: Cell::default(),
+            has_broken_a_connection: Cell::default(),
+            start_time: None,
             watch: Watch::default(),
         };
         match progress.unless_stopped(engine.set_up()).await {
@@ -141,7 +148,6 @@ impl LiveEngine {
     ) -> Result<()> {
         self.kill().await?;
         self.end_watching()?;
-        self.end.take();
         // A container has the folder itself mounted.
         for entry in std::fs::read_dir(installation.state.of(self.role))? {
             files::remove(&entry?.path())?;
@@ -209,7 +215,7 @@ impl LiveEngine {
         sending: Outgoing<'_>,
         on_first_token: impl Fn(),
     ) -> Result<Observation> {
-        let Outgoing { purpose, name, copy, request, timeouts } = sending;
+        let Outgoing { purpose, name, copy, request, key, timeouts } = sending;
         let client = request.via.as_ref().and_then(|name| self.other_clients.get(name));
         let incoming =
             client.unwrap_or(&self.client).send(request, timeouts, on_first_token).await?;
@@ -223,7 +229,7 @@ impl LiveEngine {
             path: request.path.clone(),
             headers: request.headers.clone(),
             body: record.store(&request.body)?,
-            key: request.key(&record.secrets),
+            key: key.map_or_else(|| request.key(&record.secrets), str::to_owned),
             sent: record.clock.at(incoming.sent),
             first_token: incoming.first_token.map(|at| record.clock.at(at)),
             ended: record.clock.at(incoming.ended),
@@ -251,6 +257,7 @@ impl LiveEngine {
         let settled_at =
             Instant::now().checked_add(self.plan().timeouts.settle().saturating_mul(times));
         self.settled_at.update(|earlier| earlier.max(settled_at));
+        self.has_broken_a_connection.update(|it| it || matches!(ending, Ending::Broken(_)));
         if matches!(ending, Ending::TimedOut | Ending::Stalled) {
             self.may_not_answer.set(true);
             self.has_hung.set(true);

@@ -1,4 +1,4 @@
-//! A live engine: it takes cases, returns observations, and records both as it goes.
+//! A live engine: it takes requests, returns observations, and records both as it goes.
 //!
 //! Steps, reference phases and `shrink` are its clients. It is either started and watched by the
 //! tool, or a server that is running already, and clients need not know which.

@@ -66,6 +66,7 @@ impl LiveEngine {
     ) -> Result<Option<String>> {
         self.may_not_answer.set(false);
         self.has_hung.set(false);
+        self.is_damaged.set(false);
         if let Kind::External(_) = self.installation.kind {
             self.ready_status = self.await_external().await?;
             self.note_ready().await;
@@ -91,6 +92,7 @@ impl LiveEngine {
         match readiness.ok().transpose()? {
             Some(None) => {
                 ready = Some(record.clock.now());
+                self.start_time = ready.map(|ready| Duration::from_micros(ready - at));
                 self.ready_status = OK;
                 self.note_ready().await;
             }

@@ -19,6 +19,8 @@ pub struct Outgoing<'a> {
     pub name: &'a str,
     pub copy: u32,
     pub request: &'a HttpRequest,
+    /// The key of the request that it stands for, if that is another.
+    pub key: Option<&'a str>,
     pub timeouts: Timeouts,
 }
 

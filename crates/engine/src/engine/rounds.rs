@@ -146,20 +146,22 @@ impl LiveEngine {
         let grace = match self.crash_hint.get() {
             CrashHint::None => Duration::ZERO,
             CrashHint::Signalled => Api::LONGEST_DEATH,
-            // A hunt need not wait so long, since it then asks whether the engine is alive.
-            CrashHint::BrokenReply if !self.installation.only_explores => {
+            // A search need not wait so long, since it then asks whether the engine is alive.
+            CrashHint::BrokenReply if !self.installation.has_quick_rounds => {
                 self.sandbox.confirm().await?;
                 Api::LONGEST_DEATH
             }
-            CrashHint::BrokenReply | CrashHint::ServerError => {
-                self.plan().lab.api.death_after_server_error()
-            }
+            CrashHint::BrokenReply | CrashHint::ServerError => match self.plan().lab.api {
+                // A search may cause thousands of errors, and only vLLM is known to die long after one.
+                Api::Openai | Api::Ollama if self.installation.has_quick_rounds => Duration::ZERO,
+                api => api.death_after_server_error(),
+            },
         };
         round.ended = self.record.clock.now();
         round.after = self.usage();
         round.memory_sampled = self.most_memory();
         round.device_memory = self.watch.device_memory.as_ref().and_then(MemoryWatch::take_most);
-        if ends_step {
+        if ends_step && !self.installation.has_quick_rounds {
             self.await_quiet_log().await;
         }
         self.note_fate(grace).await?;
@@ -187,7 +189,7 @@ impl LiveEngine {
     }
 
     fn measured_cgroup(&self) -> Option<&Cgroup> {
-        self.cgroup().filter(|_| !self.installation.only_explores)
+        self.cgroup().filter(|_| !self.installation.has_quick_rounds)
     }
 
     fn usage(&self) -> Usage {

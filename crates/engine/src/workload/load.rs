@@ -166,6 +166,7 @@ impl SendRound<'_> {
             name,
             copy,
             request: outgoing,
+            key: None,
             timeouts: Timeouts {
                 disconnect: request.disconnect.map(|time| time.0),
                 ..self.timeouts

@@ -6,6 +6,7 @@ mod prompts;
 mod reference;
 mod rescore;
 mod saved;
+mod slot;
 mod solo;
 mod steps;
 
@@ -19,6 +20,7 @@ pub use for_siblings::send_fixed_text;
 pub use prompts::Prompts;
 pub use reference::{measure_prompts, scorer};
 pub use rescore::rescore;
+pub use slot::EngineSlot;
 pub use steps::run_steps;
 
 use crate::engine::{Installation, LiveEngine, Role};

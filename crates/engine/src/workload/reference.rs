@@ -55,6 +55,7 @@ impl Caller for LiveEngine {
             name: "",
             copy: 0,
             request: &HttpRequest::post(path, self.credentials(), &body),
+            key: None,
             timeouts: Timeouts::new(self.plan(), None),
         };
         let observed = self.send(sending, || ()).await?;

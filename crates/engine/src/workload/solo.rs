@@ -8,9 +8,10 @@ use indexmap::IndexMap;
 use reprolab_core::dialect::{Choice, scoring};
 use reprolab_core::record::{Ending, Entry, Exchange, Purpose, VariantRecord, Writer};
 use reprolab_core::scenario::{Check, Plan};
+use serde_json::Map;
 
 use super::{reference, rescore};
-use crate::engine::{HttpRequest, LiveEngine, Outgoing, Timeouts};
+use crate::engine::{HttpRequest, LiveEngine, Outgoing, Role, Timeouts};
 
 /// The requests of the steps that a `same_as: solo` looks at.
 pub struct Compared<'a> {
@@ -91,11 +92,23 @@ impl<'a> Compared<'a> {
             engine.progress.advanced(texts.len() as u64, Some(distinct.len() as u64));
             let name = &exchange.name;
             let timeout = self.plan.step_of_request(name).and_then(|step| step.load()?.timeout);
+            let mut request = HttpRequest::recorded(&self.record, exchange)?;
+            // A reference engine has never seen it, and the subject has.
+            if engine.role != Role::Reference {
+                let (mut body, lab) =
+                    (serde_json::from_slice::<Map<_, _>>(&request.body)?, &self.plan.lab.hunt);
+                body.extend(lab.uncached.clone());
+                body.extend(
+                    lab.salt.clone().map(|key| (key, fastrand::u64(..).to_string().into())),
+                );
+                request.body = serde_json::to_vec(&body)?.into();
+            }
             let sending = Outgoing {
                 purpose: Purpose::Solo,
                 name,
                 copy: 0,
-                request: &HttpRequest::recorded(&self.record, exchange)?,
+                request: &request,
+                key: Some(key),
                 timeouts: Timeouts::new(self.plan, timeout),
             };
             let solo = engine.send(sending, || ()).await?;

@@ -11,12 +11,13 @@ use super::load::SendRound;
 use super::saved::Saved;
 use crate::engine::{LiveEngine, Timeouts};
 
-/// Stops early if the engine doesn't start. The server is left running.
+/// Stops early if the engine doesn't start, or with quick rounds if it fails. The server is left running.
 pub async fn run_steps(engine: &mut LiveEngine, plan: &Plan, prompts: &Prompts) -> Result<()> {
     let just_start = [Step::just_start()];
     let saved = Saved::new(plan);
     for step in if plan.steps.is_empty() { &just_start } else { &plan.steps[..] } {
-        if !run_step(engine, plan, step, prompts, &saved).await? {
+        let has_started = run_step(engine, plan, step, prompts, &saved).await?;
+        if !has_started || (engine.installation.has_quick_rounds && !engine.is_well()) {
             break;
         }
     }

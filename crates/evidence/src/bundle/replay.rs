@@ -40,8 +40,6 @@ impl Bundle {
             map_strings(&mut json, &mut |text| text.replace(redact::HOME, &home.to_string_lossy()));
             let mut scenario: Scenario = serde_json::from_value(json)?;
             for (plan, variant) in scenario.variants.iter_mut().zip(recorded.variants()) {
-                // Its models would bring commands that were not disclosed.
-                plan.hunt = None;
                 pin_source(plan, &variant);
                 pin_models(plan, &variant);
                 substitutes.apply(plan)?;

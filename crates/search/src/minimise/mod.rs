@@ -4,6 +4,8 @@
 
 pub mod scenario;
 
+pub(crate) mod case;
+
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::time::Instant;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::record::{Micros, Stack};
 use crate::util::text::clip;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum CheckOutcome {
     Passed,
     /// There was nothing to decide by, for this reason.
@@ -105,6 +105,14 @@ impl CheckOutcome {
             evidence: evidence.into(),
             ..Failure::default()
         }))
+    }
+
+    /// Whether the two differ only in their details.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Failed(a), Self::Failed(b)) => a.signature == b.signature,
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
     }
 
     /// Adds to it, if it is a failure.

@@ -1,6 +1,8 @@
 //! The values of `log` checks, from one pass over the log.
 
-use regex::{Regex, RegexSet};
+use std::rc::Rc;
+
+use regex::Regex;
 
 use super::lines::{self, Echoes};
 use super::{Reading, Span, Visitor, looks_at, spans};
@@ -16,7 +18,7 @@ const MAX_CAPTURES: usize = 200_000;
 struct Search<'a> {
     index: usize,
     selector: &'a Selector,
-    regex: Regex,
+    regex: Rc<Regex>,
     /// Only for a check that forbids the engine's words about a fault.
     echoes: Option<Echoes<'a>>,
     by_repeat: Vec<Matches>,
@@ -32,7 +34,7 @@ struct Matches {
 pub fn scan(view: &VariantView, selectors: &[Selector], visitor: &mut impl Visitor) {
     let search = |index: usize| {
         let selector = &selectors[index];
-        let regex = Regex::new(selector.check.log_pattern()?).ok()?;
+        let regex = patterns::compiled(selector.check.log_pattern()?)?;
         let echoes = (forbids_every_line(selector) && names_a_fault(view, selector))
             .then(|| Echoes::new(view, &regex));
         Some(Search {
@@ -48,13 +50,14 @@ pub fn scan(view: &VariantView, selectors: &[Selector], visitor: &mut impl Visit
         return;
     }
     // Most lines match nothing, and one search says so for all the checks.
-    let any = RegexSet::new(searches.iter().map(|search| search.regex.as_str())).ok();
+    let each = Vec::from_iter(searches.iter().map(|search| format!("(?:{})", search.regex)));
+    let any = patterns::compiled(&each.join("|"));
     let symptoms = view.plan.expect.failure().map(|failure| failure.symptoms()).unwrap_or_default();
     let expected: Vec<Regex> =
         symptoms.iter().filter_map(|(_, pattern)| Regex::new((*pattern)?).ok()).collect();
     view.record.each_log_line(|line| {
         let text = lines::decode(line.text);
-        if any.as_ref().is_some_and(|any| !patterns::any_matches(any, &text)) {
+        if any.as_ref().is_some_and(|any| lines::find(any, &text).is_none()) {
             return;
         }
         let Some(round) = view.record.round_at(line.at) else { return };

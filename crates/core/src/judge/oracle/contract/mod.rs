@@ -30,6 +30,7 @@ pub struct Contract {
     tools: ToolJudge,
     /// Special tokens that the prompt itself has, and that the model may so repeat.
     quoted_tokens: Vec<String>,
+    has_unlike_inputs: bool,
 }
 
 /// One reply, with what was asked of it.
@@ -79,6 +80,7 @@ impl Contract {
             format: asked.format.as_ref().map(FormatJudge::new),
             tools: ToolJudge::new(&asked, lab),
             quoted_tokens: remarks::special_tokens_in(&Asked::prompts(&body)),
+            has_unlike_inputs: remarks::has_unlike_texts(&body["input"]),
             asked,
         }
     }
@@ -130,6 +132,7 @@ impl Contract {
             (SPECIAL_TOKEN, remarks::special_token(pair, &self.quoted_tokens)),
             (LOOSE_ARGUMENTS, self.tools.loose_arguments(pair)),
             (EARLY_LIMIT, remarks::early_limit(pair)),
+            (SAME_VECTORS, remarks::same_vectors(reply).filter(|_| self.has_unlike_inputs)),
         ];
         outcomes.into_iter().filter_map(|(check, outcome)| Some((check, outcome?)))
     }

@@ -24,6 +24,31 @@ pub fn empty(pair @ Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
     })
 }
 
+/// Whether two of the texts differ in length and in their first letters, so that neither folding
+/// their case nor cutting them short can make them alike.
+pub fn has_unlike_texts(inputs: &serde_json::Value) -> bool {
+    let texts = || inputs.as_array().into_iter().flatten().filter_map(|it| it.as_str());
+    let start = |text: &str| {
+        String::from_iter(text.chars().filter(char::is_ascii_alphabetic).take(8)).to_lowercase()
+    };
+    let first = texts().find(|text| !start(text).is_empty());
+    first.is_some_and(|first| {
+        texts().any(|it| {
+            it.len() != first.len() && ![start(first), String::new()].contains(&start(it))
+        })
+    })
+}
+
+pub fn same_vectors(reply: &crate::dialect::Reply) -> Option<CheckOutcome> {
+    let [first, rest @ ..] = &reply.vectors[..] else { return None };
+    // Vectors of zeros fail `vectors-valid`.
+    let is_collapsed = !rest.is_empty()
+        && rest.iter().all(|it| it.numbers == first.numbers)
+        && first.numbers.iter().any(|it| *it != 0.0);
+    let evidence = || format!("all {} texts got the very same vector", reply.vectors.len());
+    Some(if is_collapsed { breach("one vector", evidence()) } else { CheckOutcome::Passed })
+}
+
 /// `rule` says what is odd in a text.
 pub fn in_text(pair: Pair, rule: fn(&str) -> Option<&'static str>) -> Option<CheckOutcome> {
     pair.in_choices(|choice| {

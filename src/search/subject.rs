@@ -10,12 +10,15 @@ use reprolab_core::scenario::library::LibraryKind;
 use reprolab_core::scenario::{Env, Model, Plan, Scenario, template};
 use reprolab_core::util::files;
 use reprolab_import::shorthand::{self, Folder};
+use reprolab_search::store::Finding;
+use reprolab_search::{Setup, model_key};
 use serde_json::{Value, json};
 
 use crate::cause::shrink::DraftLoader;
-use crate::explore::Found;
 
-const VARIANT: &str = "found";
+/// The keys of a scenario that a variant may have too.
+const OF_A_VARIANT: [&str; 8] =
+    ["lab", "source", "patches", "model", "args", "env", "limits", "vars"];
 
 /// What the command line says. Each part overrides the scenario's.
 #[derive(Clone, Default)]
@@ -33,6 +36,8 @@ pub struct Choice {
     pub vars: Env,
     /// The lab's flags are left out.
     pub has_fixed_args: bool,
+    /// The lab's models are used even beside the user's.
+    pub uses_small_models: bool,
     /// The server is running already.
     pub is_external: bool,
 }
@@ -41,8 +46,9 @@ pub struct Subject {
     /// A scenario with no steps. Its paths are relative to the folder of the findings.
     pub document: Value,
     pub loader: DraftLoader,
-    /// The lab's own, if the user gave none.
+    /// The lab's own, if they are used.
     pub models: IndexMap<String, Model>,
+    pub has_own_model: bool,
     /// Its one step only carries the headers.
     pub scenario: Scenario,
 }
@@ -77,62 +83,100 @@ impl Subject {
                 _ => error,
             })?)
         };
-        let mut models = IndexMap::new();
-        let mut scenario = if document["model"].is_null() {
-            // The lab says which models suit it, and can only be read with some model.
-            let plan = load(Some("tiny-llama"))?.variants.remove(0);
-            let needs_model =
-                template::names_in(&(plan.start_commands(), &plan.files)).contains("model");
-            let mut names = plan.lab.hunt.models;
-            if names.is_empty() {
-                names.push("tiny-llama".into());
-            }
-            let mut folders = Vec::new();
-            for name in names.iter().filter(|_| needs_model) {
-                let plan = load(Some(name))?.variants.remove(0);
-                models.extend(plan.model.map(|model| (name.clone(), model)));
-                folders.extend(plan.folders);
-            }
-            let mut scenario = load(models.keys().next().map(String::as_str))?;
-            let own = &mut scenario.variants[0].folders;
-            own.extend(folders);
-            own.sort();
-            own.dedup();
-            scenario
-        } else {
-            load(None)?
-        };
+        // The lab says which models suit it, and can only be read with some model.
+        let has_own_model = !document["model"].is_null();
+        let plan = load((!has_own_model).then_some("tiny-llama"))?.variants.remove(0);
+        let needs_model =
+            template::names_in(&(plan.start_commands(), &plan.files)).contains("model");
+        let mut names = plan.lab.hunt.models;
+        names.extend((names.is_empty() && !has_own_model).then(|| "tiny-llama".into()));
+        let (mut models, mut folders) = (IndexMap::new(), Vec::new());
+        for name in
+            names.iter().filter(|_| needs_model && (!has_own_model || choice.uses_small_models))
+        {
+            let plan = load(Some(name))?.variants.remove(0);
+            models.extend(plan.model.map(|model| (name.clone(), model)));
+            folders.extend(plan.folders);
+        }
+        let mut scenario =
+            load(models.keys().next().filter(|_| !has_own_model).map(String::as_str))?;
+        let own = &mut scenario.variants[0].folders;
+        own.extend(folders);
+        own.sort();
+        own.dedup();
         (scenario.name, scenario.variants[0].scenario) = ("hunt".into(), "hunt".into());
         scenario.files.remove(0);
         if choice.has_fixed_args || choice.is_external {
             let lab = &mut scenario.variants[0].lab.hunt;
             (lab.args, lab.flags) = (Vec::new(), Vec::new());
         }
-        Ok(Self { document, loader, models, scenario })
+        Ok(Self { document, loader, models, has_own_model, scenario })
     }
 
-    /// The scenario that shows a finding.
-    pub fn document_of(&self, found: &Found) -> Value {
-        let mut all = serde_json::Map::new();
-        all.insert("version".into(), 1.into());
-        all.insert("about".into(), template::escape(&found.title).into());
-        all.extend(self.document.as_object().cloned().unwrap_or_default());
-        all.extend(found.setup.model.clone().map(|name| ("model".into(), name.into())));
+    /// With the lab's models among its others, so that they are installed with it.
+    pub fn plan_with_models(&self) -> Plan {
+        let mut plan = self.scenario.variants[0].clone();
+        plan.models
+            .extend(self.models.iter().map(|(name, model)| (model_key(name), model.clone())));
+        plan
+    }
+
+    /// Its document, started in this way.
+    fn started_as(&self, setup: &Setup) -> serde_json::Map<String, Value> {
+        let mut all = self.document.as_object().cloned().unwrap_or_default();
+        all.extend(
+            setup
+                .model
+                .clone()
+                .filter(|it| self.models.contains_key(it))
+                .map(|name| ("model".into(), name.into())),
+        );
         let own = all.get("args").and_then(Value::as_array).cloned().unwrap_or_default();
         let is_plain_number =
             |word: &String| word.parse::<i32>().ok().filter(|it| it.to_string() == *word);
         let added =
-            found.args.iter().map(|word| is_plain_number(word).map_or(json!(word), Value::from));
+            self.scenario.variants[0].lab.hunt.args.iter().chain(setup.flags.iter().flatten());
+        let added = added.map(|word| is_plain_number(word).map_or(json!(word), Value::from));
         all.insert("args".into(), added.chain(own).collect());
-        all.extend(found.scenario.get("repeat").map(|count| ("repeat".into(), count.clone())));
-        all.insert("variants".into(), json!({VARIANT: {"expect": found.expect}}));
-        all.insert("steps".into(), found.scenario["steps"].clone());
-        let mut checks =
-            all.shift_remove("checks").and_then(|it| it.as_object().cloned()).unwrap_or_default();
-        checks.extend(found.scenario["checks"].as_object().cloned().unwrap_or_default());
-        all.insert("checks".into(), checks.into());
-        all.retain(|_, value| *value != json!([]) && *value != json!({}));
-        all.into()
+        all
+    }
+}
+
+/// The scenario that shows a finding. `subjects` are by engine.
+pub fn document_of(finding: &Finding, subjects: &[&Subject]) -> Result<Value> {
+    let setups = &finding.failing.case.setups;
+    let mut sides = Vec::from_iter(setups.iter().map(|it| subjects[it.engine].started_as(it)));
+    let mut variants = json!({"found": {"expect": finding.expect}});
+    let mut workload = finding.workload.as_written()?;
+    if let [subject, reference] = &mut sides[..] {
+        let own_keys = |side: &mut serde_json::Map<_, _>| {
+            Value::from_iter(OF_A_VARIANT.iter().filter_map(|key| side.shift_remove_entry(*key)))
+        };
+        variants = json!({"reference": own_keys(reference), "found": own_keys(subject)});
+        variants["found"]["expect"] = json!(finding.expect);
+    }
+    let mut all = serde_json::Map::from_iter([
+        ("version".into(), 1.into()),
+        ("about".into(), template::escape(&finding.title).into()),
+    ]);
+    all.extend(sides.swap_remove(0));
+    all.extend(workload.shift_remove_entry("repeat"));
+    all.insert("variants".into(), variants);
+    // Those that the user has switched off stay so.
+    let off = all.shift_remove("checks").and_then(|it| it.as_object().cloned()).unwrap_or_default();
+    workload["checks"].as_object_mut().into_iter().for_each(|checks| checks.extend(off.clone()));
+    all.extend(workload);
+    all.retain(|_, value| *value != json!([]) && *value != json!({}));
+    Ok(all.into())
+}
+
+pub fn describe(plan: &Plan) -> String {
+    let engine = plan.source.as_ref().map(ToString::to_string).or(plan.lab_name.clone());
+    let engine = engine.unwrap_or("the lab's server".into());
+    match &plan.patches[..] {
+        [] => engine,
+        [only] => format!("{engine} + {}", only.name()),
+        all => format!("{engine} + {} patches", all.len()),
     }
 }
 

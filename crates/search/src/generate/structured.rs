@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::material::TOOL_NAMES;
 use super::plain::streamed;
 use super::{Generator, schemas};
-use crate::explore::case::Case;
+use crate::case::Case;
 
 const TOOL_OPENERS: [&str; 2] = ["<tool_call>\n{\"name\": \"", "<tool_call>"];
 
@@ -25,7 +25,7 @@ fn new_schema(generator: &mut Generator, referred: f64) -> Value {
 /// Samples, so that it explores the grammar, and favours closing tokens, so that it ends soon.
 fn steer(generator: &mut Generator, body: &mut Value, more: &[(&str, f64)]) {
     // A trained model closes by itself, and needs little help.
-    let gain = if generator.traits.is_tiny { 1.0 } else { 0.25 };
+    let gain = if generator.capabilities.is_tiny { 1.0 } else { 0.25 };
     let closers = [("\"", 8.0), ("}", 6.0), ("]", 6.0), (",", 4.0)];
     let weights =
         closers.iter().map(|(text, weight)| (*text, weight * gain)).chain(more.iter().copied());
@@ -58,8 +58,8 @@ pub fn schema(generator: &mut Generator) -> Option<Case> {
     if generator.chance(0.9) {
         steer(generator, &mut body, &[]);
     }
-    let ask = generator.route(body)?;
-    Some(Case::of(if generator.chance(0.15) { streamed(generator, ask) } else { ask }))
+    let request = generator.route(body)?;
+    Some(Case::of(if generator.chance(0.15) { streamed(generator, request) } else { request }))
 }
 
 pub fn tools(generator: &mut Generator) -> Option<Case> {
@@ -98,15 +98,15 @@ pub fn tools(generator: &mut Generator) -> Option<Case> {
     }
     // Random weights never think of calling a tool.
     let opener = TOOL_OPENERS.into_iter().find(|text| generator.token(text).is_some());
-    let opens =
-        generator.traits.is_tiny && (body["tool_choice"] == "required" || generator.chance(0.6));
-    if generator.traits.is_tiny && !opens {
+    let opens = generator.capabilities.is_tiny
+        && (body["tool_choice"] == "required" || generator.chance(0.6));
+    if generator.capabilities.is_tiny && !opens {
         body["max_tokens"] = 24.into();
     }
     let more = [opener.filter(|_| opens).map(|text| (text, 18.0)), Some(("<|im_end|>", 4.0))];
     steer(generator, &mut body, &more.into_iter().flatten().collect::<Vec<_>>());
-    let ask = generator.route_among(&[CHAT_PATH], body)?;
-    Some(Case::of(if generator.chance(0.25) { streamed(generator, ask) } else { ask }))
+    let request = generator.route_among(&[CHAT_PATH], body)?;
+    Some(Case::of(if generator.chance(0.25) { streamed(generator, request) } else { request }))
 }
 
 /// Earlier calls, and their results.

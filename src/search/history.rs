@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
+use reprolab_core::error::InputError;
 use reprolab_core::judge::VERDICTS_FILE;
 use reprolab_core::record::RUN_FILE;
 use reprolab_core::util::text::plural;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::RESULT_FILE;
-use crate::hunt;
+use super::folder::{self, Command, FORMAT, Header};
 
 /// The field names are those of `--json`.
 #[derive(Serialize)]
@@ -27,23 +27,61 @@ pub struct Stored {
 }
 
 /// The oldest first.
-pub fn list(artifacts: &Path) -> Vec<Stored> {
+pub fn list(artifacts: &Path) -> Result<Vec<Stored>, InputError> {
     let folders = std::fs::read_dir(artifacts).into_iter().flatten().flatten();
-    let mut all: Vec<Stored> = folders.filter_map(|entry| open(entry.path())).collect();
+    let mut all = Vec::new();
+    for folder in folders.map(|entry| entry.path()) {
+        for file in [Command::Hunt, Command::Compare].map(|it| folder.join(it.result_file())) {
+            if let Some(json) = read_json(&file) {
+                FORMAT.number(&file, &json)?;
+            }
+        }
+        all.extend(open(folder));
+    }
     all.sort_by(|a, b| (a.started, &a.folder).cmp(&(b.started, &b.folder)));
-    all
+    Ok(all)
+}
+
+fn read_json(file: &Path) -> Option<Value> {
+    serde_json::from_slice(&std::fs::read(file).ok()?).ok()
 }
 
 fn open(folder: PathBuf) -> Option<Stored> {
-    let read =
-        |name: &str| serde_json::from_slice::<Value>(&std::fs::read(folder.join(name)).ok()?).ok();
+    let read = |name: &str| read_json(&folder.join(name));
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let (kind, subject, result, stored) = if let Some(it) = read(RESULT_FILE) {
+    let (kind, subject, result, stored) = if let Some(it) = read(Command::Compare.result_file()) {
         let sides = format!("{} → {}", text(&it["baseline"]), text(&it["candidate"]));
-        ("compare", sides, text(&it["verdict"]), it)
-    } else if let Some(it) = read(hunt::RESULT_FILE) {
-        ("hunt", text(&it["subject"]), plural(items(&it["findings"]).len(), "finding"), it)
+        (
+            "compare",
+            sides,
+            if it["error"].is_null() { text(&it["verdict"]) } else { "error".into() },
+            it,
+        )
+    } else if let Some(it) = read(Command::Hunt.result_file()) {
+        let state = match () {
+            () if !it["error"].is_null() => "error, ",
+            () if it["finished"] == false => "unfinished, ",
+            () if !items(&it["doubts"]).is_empty() => "inconclusive, ",
+            () => "",
+        };
+        (
+            "hunt",
+            text(&it["subject"]),
+            state.to_owned() + &plural(items(&it["findings"]).len(), "finding"),
+            it,
+        )
+    } else if let Ok(Header { kind, subject, started, .. }) = Header::read(&folder) {
+        let found = folder::read_state(&folder).map_or(0, |it| it.findings.len());
+        let result = format!("unfinished, {}", plural(found, "finding"));
+        return Some(Stored {
+            folder,
+            kind: kind.name(),
+            started,
+            subject,
+            result,
+            comparison: None,
+        });
     } else {
         let it = read(RUN_FILE)?;
         let names: Vec<_> = items(&it["scenarios"]).iter().map(|it| text(&it["dir"])).collect();

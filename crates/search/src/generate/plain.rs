@@ -2,20 +2,21 @@
 
 use reprolab_core::dialect::CHAT_PATH;
 use reprolab_core::dialect::translate::*;
+use reprolab_core::scenario::hunt::Hunting;
 use reprolab_core::util::json::map_strings;
 use serde_json::{Value, json};
 
 use super::Generator;
 use super::material::{OUTPUTS, PHRASES};
-use crate::explore::case::{Ask, Case, Twin};
+use crate::case::{Case, CaseRequest, Relation};
 
-/// With a twin: the same without the stream.
-pub fn streamed(generator: &mut Generator, mut ask: Ask) -> Ask {
-    ask.set("stream", true);
-    if [CHAT_PATH, COMPLETIONS_PATH].contains(&&*ask.path) && generator.chance(0.4) {
-        ask.set("stream_options", json!({"include_usage": true}));
+/// It must give the same without the stream.
+pub fn streamed(generator: &mut Generator, mut request: CaseRequest) -> CaseRequest {
+    request.set("stream", true);
+    if [CHAT_PATH, COMPLETIONS_PATH].contains(&&*request.path) && generator.chance(0.4) {
+        request.set("stream_options", json!({"include_usage": true}));
     }
-    ask.with_twin(Twin::Whole)
+    request.with_relation(Relation::Whole)
 }
 
 fn add_logprobs(generator: &mut Generator, body: &mut Value) {
@@ -23,17 +24,23 @@ fn add_logprobs(generator: &mut Generator, body: &mut Value) {
         (true.into(), generator.pick(&[0, 1, 3, 5, 20]).into());
 }
 
+/// The standard options and the lab's own, each with the values to try.
+pub fn option_values(lab: &Hunting) -> Value {
+    let mut all = json!({
+        "temperature": [0.01, 0.7, 1, 2],
+        "top_p": [0.01, 0.9, 1],
+        "presence_penalty": [-2, 0.5, 2],
+        "frequency_penalty": [-2, 0.5, 2],
+        "stop": [" ", "e", ["\n"], [" the", "a"], [".", "in", "\n\n", "User:"]],
+        "user": ["someone"],
+    });
+    lab.options.iter().for_each(|(key, values)| all[key] = json!(values));
+    all
+}
+
 fn next_option(generator: &mut Generator) -> Option<(String, Value)> {
     if generator.options.is_empty() {
-        let mut all = json!({
-            "temperature": [0.01, 0.7, 1, 2],
-            "top_p": [0.01, 0.9, 1],
-            "presence_penalty": [-2, 0.5, 2],
-            "frequency_penalty": [-2, 0.5, 2],
-            "stop": [" ", "e", ["\n"], [" the", "a"], [".", "in", "\n\n", "User:"]],
-            "user": ["someone"],
-        });
-        generator.lab.options.iter().for_each(|(key, values)| all[key] = json!(values));
+        let all = option_values(generator.lab);
         for (key, values) in all.as_object()? {
             generator.options.extend(values.as_array()?.iter().map(|it| (key.clone(), it.clone())));
         }
@@ -54,18 +61,18 @@ pub fn options(generator: &mut Generator) -> Option<Case> {
     if generator.chance(0.2) {
         add_logprobs(generator, &mut body);
     }
-    let mut ask = generator.route(body)?;
-    if ask.path == CHAT_PATH && generator.chance(0.1) {
-        let limit = ask.body.shift_remove("max_tokens")?;
-        ask.set("max_completion_tokens", limit);
+    let mut request = generator.route(body)?;
+    if request.path == CHAT_PATH && generator.chance(0.1) {
+        let limit = request.body.shift_remove("max_tokens")?;
+        request.set("max_completion_tokens", limit);
     }
     Some(Case::of(match generator.rng.u32(0..4) {
-        0 => streamed(generator, ask),
+        0 => streamed(generator, request),
         1 => {
-            ask.set("temperature", 1);
-            ask.with_twin(Twin::Again)
+            request.set("temperature", 1);
+            request.with_relation(Relation::Again)
         }
-        _ => ask,
+        _ => request,
     }))
 }
 
@@ -99,8 +106,8 @@ pub fn scripted(generator: &mut Generator) -> Option<Case> {
     if generator.chance(0.4) {
         add_logprobs(generator, &mut body);
     }
-    let ask = generator.route(body)?;
-    Some(Case::of(streamed(generator, ask)))
+    let request = generator.route(body)?;
+    Some(Case::of(streamed(generator, request)))
 }
 
 pub fn several(generator: &mut Generator) -> Option<Case> {
@@ -112,7 +119,9 @@ pub fn several(generator: &mut Generator) -> Option<Case> {
     }
     let prompts: Value = (0..generator.rng.u32(2..5)).map(|_| generator.pick(&PHRASES)).collect();
     let body = json!({"prompt": prompts, "max_tokens": 1, "temperature": 0, "logprobs": true, "top_logprobs": 3});
-    Some(Case::of(generator.route_among(&[COMPLETIONS_PATH], body)?.with_twin(Twin::Single)))
+    Some(Case::of(
+        generator.route_among(&[COMPLETIONS_PATH], body)?.with_relation(Relation::Single),
+    ))
 }
 
 /// SDKs write what is unset as null, or as its default.
@@ -130,7 +139,9 @@ pub fn defaults(generator: &mut Generator) -> Option<Case> {
     }
     let keys = chosen.into_iter().map(|(key, _)| key.clone()).collect();
     Some(Case::of(
-        generator.route_among(&[CHAT_PATH, COMPLETIONS_PATH], body)?.with_twin(Twin::Unset(keys)),
+        generator
+            .route_among(&[CHAT_PATH, COMPLETIONS_PATH], body)?
+            .with_relation(Relation::Unset(keys)),
     ))
 }
 
@@ -140,8 +151,12 @@ pub fn other_api(generator: &mut Generator) -> Option<Case> {
     if generator.chance(0.4) {
         body["stop"] = json!(["e", "a", "o"]);
     }
-    let ask = generator.route_among(&[MESSAGES_PATH, RESPONSES_PATH, OLLAMA_PATH], body)?;
-    Some(Case::of(if generator.answers(CHAT_PATH) { ask.with_twin(Twin::Chat) } else { ask }))
+    let request = generator.route_among(&[MESSAGES_PATH, RESPONSES_PATH, OLLAMA_PATH], body)?;
+    Some(Case::of(if generator.answers(CHAT_PATH) {
+        request.with_relation(Relation::Chat)
+    } else {
+        request
+    }))
 }
 
 pub fn shapes(generator: &mut Generator) -> Option<Case> {
@@ -157,14 +172,24 @@ pub fn shapes(generator: &mut Generator) -> Option<Case> {
         5 => messages.insert(0, json!({"role": "developer", "content": "Be short."})),
         _ => *messages = vec![json!({"role": "system", "content": "Greet."})],
     }
-    let ask = generator.route_among(&[CHAT_PATH], body)?;
-    Some(Case::of(streamed(generator, ask)))
+    let request = generator.route_among(&[CHAT_PATH], body)?;
+    Some(Case::of(streamed(generator, request)))
+}
+
+/// Long enough to tell text from garbage. Whether that is the model's doing, the baseline shows.
+pub fn long_reply(generator: &mut Generator) -> Option<Case> {
+    let mut body = generator.chat();
+    body["max_tokens"] = 16.into();
+    generator
+        .route_among(&[CHAT_PATH, COMPLETIONS_PATH], body)
+        .map(Case::of)
+        .filter(|_| generator.capabilities.has_reference)
 }
 
 /// A model may say any token, half a character too.
 pub fn forced_token(generator: &mut Generator) -> Option<Case> {
     let text = generator.pick(&[" the", "語", "語"]);
-    let token = *generator.rng.choice(generator.traits.tokens.get(text)?)?;
+    let token = *generator.rng.choice(generator.capabilities.tokens.get(text)?)?;
     let mut body = generator.chat();
     body["logit_bias"] = json!({token.to_string(): generator.pick(&[100, 100, -100])});
     generator.route(body).map(Case::of)
@@ -184,8 +209,18 @@ pub fn embeddings(generator: &mut Generator) -> Option<Case> {
     if !is_compared {
         body["encoding_format"] = generator.pick(&["float", "base64"]).into();
     }
-    let ask = generator.route_among(&[EMBEDDINGS_PATH], body)?;
-    Some(Case::of(if is_compared { ask.with_twin(Twin::Single) } else { ask }))
+    let request = generator.route_among(&[EMBEDDINGS_PATH], body)?;
+    Some(Case::of(if is_compared { request.with_relation(Relation::Single) } else { request }))
+}
+
+/// Vectors that are stored somewhere must still fit those of the next build.
+pub fn vectors_on_both(generator: &mut Generator) -> Option<Case> {
+    let body = json!({"input": generator.words(7)});
+    let request = generator.route_among(&[EMBEDDINGS_PATH], body)?;
+    generator
+        .capabilities
+        .has_reference
+        .then(|| Case::of(request.with_relation(Relation::Reference)))
 }
 
 pub fn rerank(generator: &mut Generator) -> Option<Case> {

@@ -4,33 +4,35 @@ use reprolab_core::dialect::Asked;
 use reprolab_core::dialect::translate::{self, SLOTS_PATH};
 
 use super::*;
-use crate::explore::cuts;
-use crate::explore::signature::schemas_of;
+use crate::assess::Failing;
+use crate::minimise::case::cuts;
+use crate::signature::schemas_of;
 
 fn cases(seed: u64, count: usize) -> Vec<(&'static str, Case)> {
     let lab = json!({"force_text": {"grammar": "root ::= $JSON"}, "unsupported_keywords": ["number.minimum"]});
     let lab: Hunting = serde_json::from_value(lab).unwrap();
     let routes = GENERATING.iter().chain(&[EMBEDDINGS_PATH, RERANK_PATH, SLOTS_PATH]);
-    let traits = Traits {
+    let capabilities = Capabilities {
         routes: routes.map(|route| (*route).into()).collect(),
         tokens: STEERED.into_iter().zip(1..).map(|(text, id)| (text, vec![id])).collect(),
-        ..Traits::default()
+        has_reference: true,
+        ..Capabilities::default()
     };
-    let mut generator = Generator::new(Rng::with_seed(seed), &lab, &traits);
+    let mut generator = Generator::new(Rng::with_seed(seed), &lab, &capabilities, 0);
     (0..count).map(|_| generator.case().unwrap()).collect()
 }
 
-fn assert_well_formed(ask: &Ask) {
-    let sent = Value::from(translate::from_chat(&ask.path, &ask.body).unwrap());
-    if GENERATING.contains(&&*ask.path) {
+fn assert_well_formed(request: &CaseRequest) {
+    let sent = Value::from(translate::from_chat(&request.path, &request.body).unwrap());
+    if GENERATING.contains(&&*request.path) {
         assert!(
-            Asked::read(&ask.path, &sent).max_tokens.is_some_and(|limit| limit <= 200),
+            Asked::read(&request.path, &sent).max_tokens.is_some_and(|limit| limit <= 200),
             "{sent}"
         );
     }
     assert!(sent.to_string().len() < 40_000 && !sent.to_string().contains(r#""number","minimum""#));
-    let body = Value::from(ask.body.clone());
-    for place in schemas_of(ask) {
+    let body = Value::from(request.body.clone());
+    for place in schemas_of(request) {
         let schema = body.pointer(&place).unwrap();
         assert!(jsonschema::validator_for(schema).is_ok(), "{schema}");
     }
@@ -43,18 +45,17 @@ fn a_seed_decides_the_cases_and_a_few_dozen_have_every_kind_and_route() {
     let all = cases(3, 150);
     assert_eq!(BTreeSet::from_iter(all.iter().map(|(kind, _)| kind)).len(), KINDS.len());
     let paths =
-        BTreeSet::from_iter(all.iter().flat_map(|(_, case)| case.asks()).map(|it| &*it.path));
+        BTreeSet::from_iter(all.iter().flat_map(|(_, case)| case.requests()).map(|it| &*it.path));
     assert!(GENERATING.iter().all(|route| paths.contains(route)), "{paths:?}");
 }
 
 #[test]
 fn every_request_and_every_cut_of_it_is_well_formed_and_bounded() {
     for (_, case) in cases(4, 120) {
-        case.asks().for_each(assert_well_formed);
+        case.requests().for_each(assert_well_formed);
         let routes = GENERATING.map(str::to_owned);
-        cuts::of_case(&case, None, &routes)
-            .iter()
-            .flat_map(Case::asks)
-            .for_each(assert_well_formed);
+        let failing = Failing { case: case.on(&[Setup::default()]), seen: Default::default() };
+        cuts(&failing, routes.into(), None)
+            .for_each(|it| it.candidate.requests().for_each(assert_well_formed));
     }
 }

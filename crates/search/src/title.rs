@@ -2,12 +2,13 @@
 
 use reprolab_core::dialect::CHAT_PATH;
 use reprolab_core::judge::oracle::{Failure, Kind};
-use reprolab_core::scenario::built_in::{STARTS, SURVIVES};
+use reprolab_core::scenario::built_in::{STARTS, STATUS_OK, SURVIVES};
 use reprolab_core::util::text::{clip, plural};
 use serde_json::Value;
 
-use super::case::{Ask, Case, Setup, Twin};
-use super::signature::{SEVERAL_PARTS, Seen, compares_parts, error_class, family, schemas_of};
+use crate::assess::{CaseFailure, Class, Failing};
+use crate::case::{CaseRequest, Relation};
+use crate::signature::{compares_parts, error_class, schemas_of};
 
 /// They only steer the model to where the fault shows.
 const UNREMARKABLE: [&str; 13] = [
@@ -16,15 +17,18 @@ const UNREMARKABLE: [&str; 13] = [
 ];
 
 /// `model` is given if the plainest one doesn't show it.
-pub fn title(setup: &Setup, model: Option<&str>, case: &Case, seen: &Seen) -> String {
-    let count = case.asks().count();
-    let ask = case.asks().nth(seen.ask.unwrap_or(count.saturating_sub(1)));
-    let is_of_structure = family(seen, ask).is_some();
-    let mut text = ask.map_or("Starting the server".into(), |ask| asked(ask, is_of_structure));
+pub fn title(failing: &Failing, model: Option<&str>) -> String {
+    let (case, setup) = (&failing.case, failing.case.subject());
+    let count = case.requests().count();
+    let request = failing.request().or(case.requests().last());
+    let without_requests = if case.stops { "Stopping the server" } else { "Starting the server" };
+    let mut text =
+        request.map_or(without_requests.into(), |it| asked(it, failing.breaks_structure()));
     if count > 1 {
         let place = if case.is_concurrent() { "beside" } else { "after" };
-        let is_repeat =
-            case.asks().all(|it| Some(it.get("prompt")) == ask.map(|ask| ask.get("prompt")));
+        let is_repeat = case
+            .requests()
+            .all(|it| Some(it.get("prompt")) == request.map(|request| request.get("prompt")));
         text += &match count - 1 {
             1 if is_repeat => format!(", {place} one with the same prompt,"),
             others => format!(", {place} {},", plural(others, "other request")),
@@ -39,19 +43,21 @@ pub fn title(setup: &Setup, model: Option<&str>, case: &Case, seen: &Seen) -> St
     let under: Vec<&str> = [&*flags].into_iter().chain(model).filter(|it| !it.is_empty()).collect();
     let under =
         if under.is_empty() { String::new() } else { format!(" (with {})", under.join(", ")) };
-    format!("{text} {}{under}", came(seen, ask))
+    format!("{text} {}{under}", came(&failing.seen, request))
 }
 
-fn asked(ask: &Ask, is_of_structure: bool) -> String {
+fn asked(request: &CaseRequest, is_of_structure: bool) -> String {
     let mut parts = Vec::new();
-    let body = Value::from(ask.body.clone());
-    let tools = ask.get("tools").as_array().map_or(0, Vec::len);
+    let body = Value::from(request.body.clone());
+    let tools = request.get("tools").as_array().map_or(0, Vec::len);
     parts.extend((tools > 0).then(|| plural(tools, "tool")));
-    let format = ask.get("response_format");
+    let format = request.get("response_format");
     parts.extend((format["type"] == "json_object").then(|| "JSON mode".into()));
     parts.extend(format.get("schema").map(|_| "`response_format.schema`".into()));
-    for schema in
-        schemas_of(ask).iter().filter(|_| is_of_structure).filter_map(|place| body.pointer(place))
+    for schema in schemas_of(request)
+        .iter()
+        .filter(|_| is_of_structure)
+        .filter_map(|place| body.pointer(place))
     {
         let properties = schema["properties"].as_object().filter(|it| it.len() == 1);
         // A list only repeats its item.
@@ -69,24 +75,25 @@ fn asked(ask: &Ask, is_of_structure: bool) -> String {
     parts.dedup();
     let is_constrained = !is_of_structure && format["type"] == "json_schema";
     parts.extend(is_constrained.then(|| "a schema".into()));
-    parts.extend(ask.get("tool_choice").is_object().then(|| "a named `tool_choice`".into()));
-    let is_seeded = ask.get("seed").is_u64() && ask.body.len() <= 4;
+    parts.extend(request.get("tool_choice").is_object().then(|| "a named `tool_choice`".into()));
+    let is_seeded = request.get("seed").is_u64() && request.body.len() <= 4;
     parts.extend(is_seeded.then(|| "a seed".into()));
-    let has_no_alternatives = *ask.get("logprobs") == true && ask.get("top_logprobs").is_null();
+    let has_no_alternatives =
+        *request.get("logprobs") == true && request.get("top_logprobs").is_null();
     parts.extend(has_no_alternatives.then(|| "logprobs and no alternatives".into()));
     for key in ["prompt", "input"] {
-        match ask.get(key) {
+        match request.get(key) {
             Value::Array(all) => parts.push(plural(all.len(), key)),
             Value::String(text) if text.len() > 200 => parts
                 .push(format!("a prompt of {}", plural(text.split_whitespace().count(), "word"))),
             _ => {}
         }
     }
-    if let Some(last) = ask.get("messages").as_array().and_then(|all| all.last()) {
-        parts.extend((last["role"] == "assistant").then(|| "a begun reply".into()));
+    if let Some(last) = request.get("messages").as_array().and_then(|all| all.last()) {
+        parts.extend((last["role"] == "assistant").then(|| "an assistant prefill".into()));
         parts.extend((last["content"] == "").then(|| "an empty message".into()));
     }
-    parts.extend(compares_parts(ask).then(|| SEVERAL_PARTS.into()));
+    parts.extend(compares_parts(request).then(|| "a message in several parts".into()));
     let is_remarkable = |(key, value): &(&String, &Value)| match key.as_str() {
         "max_tokens" => **value == 0,
         "logprobs" => !has_no_alternatives,
@@ -95,25 +102,42 @@ fn asked(ask: &Ask, is_of_structure: bool) -> String {
         "logit_bias" => value.to_string().contains(":100"),
         key => !UNREMARKABLE.contains(&key),
     };
-    let said = ask.body.iter().filter(is_remarkable);
+    let said = request.body.iter().filter(is_remarkable);
     parts.extend(said.map(|(key, value)| format!("{key} {}", clip(&value.to_string(), 40))));
-    let streamed = if *ask.get("stream") == true { "streamed " } else { "" };
-    let route = if ask.path == CHAT_PATH { "chat" } else { &ask.path };
+    let streamed = if *request.get("stream") == true { "streamed " } else { "" };
+    let route = if request.path == CHAT_PATH { "chat" } else { &request.path };
     let with = if parts.is_empty() { "" } else { " with " };
     format!("A {streamed}{route} request{with}{}", parts.join(", "))
 }
 
-fn came(seen: &Seen, ask: Option<&Ask>) -> String {
+fn came(seen: &CaseFailure, request: Option<&CaseRequest>) -> String {
     let evidence = seen.failure.evidence.lines().next().unwrap_or_default();
+    if let Some(line) = &seen.line {
+        return format!("makes the server log: {}", clip(line, 100));
+    }
     let Some(signature) = &seen.failure.signature else { return format!("fails: {evidence}") };
-    let twin = ask.and_then(|ask| ask.twin.as_ref()).filter(|twin| twin.check() == seen.check);
-    match (twin, signature.kind) {
+    let relation = request
+        .and_then(|request| request.relation.as_ref())
+        .filter(|relation| relation.check() == seen.check);
+    match (relation, signature.kind) {
+        _ if seen.check == STARTS && seen.class == Class::Refusal => {
+            format!("fails: it {evidence}")
+        }
+        _ if seen.check == STATUS_OK && seen.class != Class::Fault => {
+            format!(
+                "is refused with {}: \"{}\"",
+                seen.status.unwrap_or_default(),
+                error_class(evidence)
+            )
+        }
         _ if [SURVIVES, STARTS].contains(&&*seen.check) => {
             let stack = seen.failure.stack.as_ref();
             let top = stack.and_then(|it| Some(format!(" in {}", it.top(1).first()?)));
-            let what = match ask {
+            let what = match request {
                 None => "crashes it",
-                Some(_) if evidence.starts_with("its process") => "kills a process of the server",
+                Some(_) if seen.end.is_some_and(|(_, is_worker)| is_worker) => {
+                    "kills a process of the server"
+                }
                 Some(_) => "kills the server",
             };
             format!(
@@ -122,15 +146,16 @@ fn came(seen: &Seen, ask: Option<&Ask>) -> String {
                 top.unwrap_or_default()
             )
         }
-        (Some(twin), _) => {
-            let other = match twin {
-                Twin::Whole => "without the stream",
-                Twin::Again => "when it is sent again with its seed",
-                Twin::Unset(_) => "with those defaults left out",
-                Twin::Chat => "on the chat route",
-                Twin::Single => "for its last input alone",
-                Twin::Fresh => "with no cache",
-                Twin::Alone => "on an idle server",
+        (Some(relation), _) => {
+            let other = match relation {
+                Relation::Whole => "without the stream",
+                Relation::Again => "when it is sent again with its seed",
+                Relation::Unset(_) => "with those defaults left out",
+                Relation::Chat => "on the chat route",
+                Relation::Single => "for its last input alone",
+                Relation::Fresh => "with no cache",
+                Relation::Alone => "on an idle server",
+                Relation::Reference => "on the baseline",
             };
             let what = if signature.detail == "finish reason" { "finish reason" } else { "reply" };
             format!("gets another {what} than {other}")
@@ -144,7 +169,6 @@ fn came(seen: &Seen, ask: Option<&Ask>) -> String {
         }
         (None, Kind::Schema) => format!("gets JSON that breaks `{}`", signature.detail),
         (None, Kind::Timeout | Kind::Stall) => "gets no reply in time".into(),
-        (None, Kind::FatalLine) => format!("makes the server log: {}", clip(evidence, 100)),
         (None, _) => format!("gets a wrong reply: {}", clip(evidence, 100)),
     }
 }

@@ -18,7 +18,8 @@ use reprolab_core::scenario::hunt::{FlagSet, Hunting};
 use serde_json::{Value, json};
 
 use self::material::{PHRASES, WORDS};
-use super::case::{Ask, Case, Setup};
+pub use self::plain::option_values;
+use super::case::{Case, CaseRequest, Setup};
 
 /// Their tokens are looked up, so that a `logit_bias` can favour them.
 pub const STEERED: [&str; 9] =
@@ -29,7 +30,7 @@ const BLOCK: u64 = 10;
 
 /// What is known of a running engine.
 #[derive(Clone, Default)]
-pub struct Traits {
+pub struct Capabilities {
     /// Those that it answers.
     pub routes: Vec<String>,
     /// The tokens that one request has room for.
@@ -42,12 +43,14 @@ pub struct Traits {
     pub starts_slowly: bool,
     /// A cached prompt may give another reply than a fresh one.
     pub is_inexact: bool,
+    /// Its cases run on a second engine too.
+    pub has_reference: bool,
 }
 
 pub struct Generator<'a> {
     rng: Rng,
     lab: &'a Hunting,
-    traits: &'a Traits,
+    capabilities: &'a Capabilities,
     /// Drawn without putting back, so that a short hunt has every kind too.
     deck: Vec<usize>,
     /// Likewise, each value of each option.
@@ -59,21 +62,24 @@ type Make = fn(&mut Generator) -> Option<Case>;
 const MIXED_LOAD: &str = "mixed load";
 
 /// Each kind of case, with its weight.
-const KINDS: [(&str, usize, Make); 15] = [
+const KINDS: [(&str, usize, Make); 18] = [
     ("options", 16, plain::options),
     ("scripted text and stops", 4, plain::scripted),
     ("several results", 2, plain::several),
     ("defaults spelt out", 1, plain::defaults),
     ("other APIs", 3, plain::other_api),
     ("message shapes", 2, plain::shapes),
+    ("long replies on both builds", 1, plain::long_reply),
     ("forced tokens", 1, plain::forced_token),
     ("schemas", 8, structured::schema),
     ("tools", 3, structured::tools),
     ("batch and context edges", 3, load::edges),
     ("shared prefixes and slots", 3, load::prefixes),
     (MIXED_LOAD, 2, load::mixed),
+    ("cases side by side", 1, load::side_by_side),
     ("disconnects", 1, load::disconnect),
     ("embeddings", 8, plain::embeddings),
+    ("embeddings on both builds", 2, plain::vectors_on_both),
     ("reranking", 4, plain::rerank),
 ];
 
@@ -81,9 +87,9 @@ fn pick<T: Clone>(rng: &mut Rng, all: &[T]) -> T {
     all[rng.usize(..all.len())].clone()
 }
 
-/// The first engine has none of the lab's flags. A set is left out if `own` has one of its flags.
-pub fn setup(seed: u64, number: u64, lab: &Hunting, models: &[&String], own: &Argv) -> Setup {
-    let model = models.get(number as usize % models.len().max(1)).map(|name| (*name).clone());
+/// A set is left out if `own` has one of its flags.
+pub fn setup(seed: u64, number: u64, lab: &Hunting, models: &[String], own: &Argv) -> Setup {
+    let model = models.get(number as usize % models.len().max(1)).cloned();
     let is_own = |word: &String| {
         word.starts_with('-') && own.iter().any(|it| it.split('=').next() == Some(word))
     };
@@ -95,32 +101,44 @@ pub fn setup(seed: u64, number: u64, lab: &Hunting, models: &[&String], own: &Ar
         let place = (places[(number % BLOCK) as usize] as f64 + rng.f64()) / BLOCK as f64;
         set.one_of.get((place / set.share * set.one_of.len() as f64) as usize).cloned()
     };
-    Setup { model, flags: free.filter_map(&mut drawn).filter(|_| number > 0).collect() }
+    Setup { engine: 0, model, flags: free.filter_map(&mut drawn).collect() }
 }
 
 impl<'a> Generator<'a> {
-    pub fn new(rng: Rng, lab: &'a Hunting, traits: &'a Traits) -> Self {
-        // Faults under load are the hardest to find by hand, so a hunt that may not get far begins
+    /// `earlier` is how many cases of the search come before its first.
+    pub fn new(rng: Rng, lab: &'a Hunting, capabilities: &'a Capabilities, earlier: u64) -> Self {
+        // A search begins with one case of each kind, so that a short one leaves none out.
+        let mut deck = Vec::from_iter((0..KINDS.len()).skip(earlier as usize).rev());
+        // Faults under load are the hardest to find by hand, so one that may not get far begins
         // with them.
         let mixed = KINDS.iter().position(|(name, ..)| *name == MIXED_LOAD);
-        let deck = mixed.filter(|_| traits.starts_slowly).map_or(Vec::new(), |kind| vec![kind; 6]);
-        Self { rng, lab, traits, deck, options: Vec::new() }
+        deck.extend(
+            mixed.filter(|_| capabilities.starts_slowly).map_or(Vec::new(), |it| vec![it; 6]),
+        );
+        Self { rng, lab, capabilities, deck, options: Vec::new() }
     }
 
     /// With the name of its kind. None if the engine answers nothing that can be generated.
     pub fn case(&mut self) -> Option<(&'static str, Case)> {
-        for _ in 0..500 {
+        (0..100).find_map(|_| {
             if self.deck.is_empty() {
                 self.deck.extend((0..KINDS.len()).flat_map(|kind| vec![kind; KINDS[kind].1]));
                 self.rng.shuffle(&mut self.deck);
             }
             let (name, _, make) = KINDS[self.deck.pop()?];
-            let fits = |case: &Case| case.asks().all(Ask::can_be_sent);
-            if let Some(case) = make(self).filter(fits) {
-                return Some((name, case));
-            }
-        }
-        None
+            Some((name, self.of_kind(make)?))
+        })
+    }
+
+    /// The kinds that the engine can be given.
+    pub fn kinds(mut self) -> Vec<&'static str> {
+        KINDS.iter().filter_map(|(name, _, make)| self.of_kind(*make).map(|_| *name)).collect()
+    }
+
+    /// A draw may not fit the routes that the engine answers, where the next does.
+    fn of_kind(&mut self, make: Make) -> Option<Case> {
+        let fits = |case: &Case| case.requests().all(CaseRequest::can_be_sent);
+        (0..12).find_map(|_| make(self).filter(fits))
     }
 
     fn chance(&mut self, share: f64) -> bool {
@@ -137,23 +155,26 @@ impl<'a> Generator<'a> {
     }
 
     fn answers(&self, route: &str) -> bool {
-        self.traits.routes.iter().any(|it| it == route)
+        self.capabilities.routes.iter().any(|it| it == route)
     }
 
     /// A request to one of these routes that the engine answers, and that can say the body.
-    fn route_among(&mut self, routes: &[&str], body: Value) -> Option<Ask> {
-        let asks = routes.iter().filter(|it| self.answers(it)).map(|it| Ask::new(it, body.clone()));
-        let asks: Vec<Ask> = asks.filter(Ask::can_be_sent).collect();
-        self.rng.choice(asks)
+    fn route_among(&mut self, routes: &[&str], body: Value) -> Option<CaseRequest> {
+        let requests = routes
+            .iter()
+            .filter(|it| self.answers(it))
+            .map(|it| CaseRequest::new(it, body.clone()));
+        let requests: Vec<CaseRequest> = requests.filter(CaseRequest::can_be_sent).collect();
+        self.rng.choice(requests)
     }
 
     /// Chat is drawn twice as often as each other route.
-    fn route(&mut self, body: Value) -> Option<Ask> {
+    fn route(&mut self, body: Value) -> Option<CaseRequest> {
         self.route_among(&[&[CHAT_PATH][..], &GENERATING].concat(), body)
     }
 
     fn context(&self) -> u64 {
-        self.traits.context.unwrap_or(2048)
+        self.capabilities.context.unwrap_or(2048)
     }
 
     fn words(&mut self, count: u64) -> String {
@@ -182,14 +203,14 @@ impl<'a> Generator<'a> {
     }
 
     fn token(&self, text: &str) -> Option<u64> {
-        match self.traits.tokens.get(text)?[..] {
+        match self.capabilities.tokens.get(text)?[..] {
             [only] => Some(only),
             _ => None,
         }
     }
 }
 
-impl Traits {
+impl Capabilities {
     pub fn answers_any(&self) -> bool {
         let usable = || GENERATING.iter().chain(&[EMBEDDINGS_PATH, RERANK_PATH]);
         self.routes.iter().any(|route| usable().any(|it| it == route))

@@ -1,0 +1,170 @@
+//! Runs many plans on one server, each into a record of its own. `hunt`, `compare` and `shrink` do.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use reprolab_core::progress::Progress;
+use reprolab_core::record::{Entry, RecordFiles, Secrets, Writer};
+use reprolab_core::scenario::Plan;
+
+use super::{Prompts, measure_prompts, run_steps, solo};
+use crate::engine::{Installation, LiveEngine, Role};
+use crate::runtime::lease::Lease;
+
+pub struct EngineSlot {
+    base: Installation,
+    secrets: Secrets,
+    progress: Progress,
+    lease: Lease,
+    scratch: PathBuf,
+    engine: Option<LiveEngine>,
+    /// Of the server that was started last.
+    facts: Vec<Entry>,
+    records: u64,
+    quickest_start: Option<Duration>,
+}
+
+impl EngineSlot {
+    /// It has state of its own, so several may run beside `base`. The caller must `close` it.
+    pub fn new(base: &Installation, secrets: &Secrets, progress: &Progress) -> Result<Self> {
+        let mut lease = Lease::new()?;
+        Ok(Self {
+            base: base.beside()?,
+            secrets: secrets.clone(),
+            progress: Progress::new(|_| (), progress.cancel.clone()),
+            scratch: lease.folder()?,
+            lease,
+            engine: None,
+            facts: Vec::new(),
+            records: 0,
+            quickest_start: None,
+        })
+    }
+
+    pub async fn close(mut self) -> Result<()> {
+        let closed = match self.engine.take() {
+            Some(engine) => engine.close(Ok(())).await,
+            None => Ok(()),
+        };
+        closed.and(self.base.state.release().await).and(self.lease.release().await)
+    }
+
+    pub fn running(&self) -> Option<&LiveEngine> {
+        self.engine.as_ref().filter(|engine| engine.is_up())
+    }
+
+    pub async fn kill(&mut self) -> Result<()> {
+        match self.engine.as_mut().filter(|engine| engine.is_running()) {
+            Some(engine) => engine.kill().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Runs the plan's steps once. The server is started anew, with empty state, if it `is_fresh`, is
+    /// down, or has other arguments or another model. With `stops` it is then asked to end.
+    pub async fn run(
+        &mut self,
+        plan: &Plan,
+        seed: u64,
+        is_fresh: bool,
+        stops: bool,
+    ) -> Result<RecordFiles> {
+        let fits = |engine: &LiveEngine| {
+            (&engine.plan().args, &engine.plan().model) == (&plan.args, &plan.model)
+        };
+        if is_fresh || !self.running().is_some_and(fits) {
+            self.reopen(plan).await?;
+        }
+        let next = self.next_record()?;
+        let engine = self.engine.as_mut().context("no engine was opened")?;
+        // A search starts hundreds, and asking too early whether one is ready is much of its work.
+        engine.quiet_start = self.quickest_start.unwrap_or_default().mul_f64(0.9);
+        self.progress.unless_stopped(run_once(engine, plan, seed, stops)).await?;
+        self.quickest_start = self.quickest_start.into_iter().chain(engine.start_time).min();
+
+        // What the server logs from now on belongs to the next plan.
+        let done = engine.record.clone();
+        engine.record_into(&next)?;
+        done.flush()?;
+        Ok(RecordFiles::read(&done.dir, self.facts.clone())?)
+    }
+
+    /// Just as `reprolab run` does it, beside the slot's own server.
+    pub async fn run_whole(&mut self, plan: &Plan, seed: u64) -> Result<RecordFiles> {
+        let installation = Installation { has_quick_rounds: false, ..self.base.for_plan(plan) };
+        let installation = Rc::new(installation.beside()?);
+        let record = self.record_in("whole")?;
+        let ran = super::run(&installation, seed, &record, &self.progress).await;
+        ran.and(installation.state.release().await).and(record.flush())?;
+        Ok(RecordFiles::read(&record.dir, installation.facts.clone())?)
+    }
+
+    async fn reopen(&mut self, plan: &Plan) -> Result<()> {
+        let mut installation = self.base.for_plan(plan);
+        // They have the key that the tool's own questions need.
+        installation.plan.steps = self.base.plan.steps.clone();
+        if installation.has_quick_rounds {
+            // Each round ends by catching up with the log.
+            installation.spec.pause_between_reads = Duration::from_millis(200);
+        }
+        self.facts = installation.facts.clone();
+        let (installation, record) = (Rc::new(installation), self.next_record()?);
+        match &mut self.engine {
+            Some(engine) => engine.reopen(&installation, &record).await,
+            none => {
+                let role = Role::Subject { repeat: 0 };
+                *none = Some(LiveEngine::open(&installation, role, &record, &self.progress).await?);
+                Ok(())
+            }
+        }
+    }
+
+    /// Two folders take turns, since the server still logs into the one when the other is made.
+    fn next_record(&mut self) -> Result<Rc<Writer>> {
+        self.records += 1;
+        self.record_in(&(self.records % 2).to_string())
+    }
+
+    fn record_in(&self, name: &str) -> Result<Rc<Writer>> {
+        let record = Writer::create(&self.scratch.join(name), self.secrets.clone())?;
+        // It says whether the server is someone else's.
+        let mut placed = self.base.facts.iter().filter(|it| matches!(it, Entry::Placed(_)));
+        placed.try_for_each(|fact| record.write(fact.clone()))?;
+        Ok(Rc::new(record))
+    }
+}
+
+async fn run_once(engine: &mut LiveEngine, plan: &Plan, seed: u64, stops: bool) -> Result<()> {
+    let mut prompts = Prompts::new(seed);
+    if plan.requests().any(|(_, request)| request.seeded().is_some()) {
+        if !engine.is_up()
+            && let Some(failure) = engine.start(None).await?
+        {
+            anyhow::bail!("the engine {failure}");
+        }
+        measure_prompts(engine, plan, &mut prompts).await?;
+    }
+    run_steps(engine, plan, &prompts).await?;
+    let record = engine.record.clone();
+    if engine.is_well()
+        && let Some(replies) = solo::Compared::read(plan, &record)?
+        && let Err(error) = replies.send_alone_and_rescore(engine).await
+    {
+        record.write(Entry::ReferenceFailed(format!("{error:#}")))?;
+    }
+    let expects_crash = plan
+        .expect
+        .failure()
+        .is_some_and(|it| it.has_symptom(reprolab_core::scenario::built_in::SURVIVES));
+    if stops {
+        engine.stop().await?;
+    } else if engine.has_broken_a_connection.take() || expects_crash {
+        engine.confirm_alive().await?;
+    }
+    if engine.is_running() && !engine.is_well() {
+        engine.kill().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,262 @@
+//! What the judge's outcomes mean for a search: which are faults, and of which request.
+
+use reprolab_core::dialect::{Asked, Choice};
+use reprolab_core::judge::oracle::{CheckOutcome, Kind};
+use reprolab_core::judge::{Failure, Judged, Status};
+use reprolab_core::record::{Exit, Observation, VariantRecord};
+use reprolab_core::scenario::Plan;
+use reprolab_core::scenario::built_in::*;
+use serde::{Deserialize, Serialize};
+
+use crate::case::{Case, CaseRequest};
+use crate::lower::{Workload, twin_name};
+use crate::signature::Symptom;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    #[default]
+    Fault,
+    /// The engine clearly declined a request's content, a flag or a model.
+    Refusal,
+    /// A server error that the lab lists as a limit.
+    Documented,
+    /// 401, 403 or 429, which say nothing of the request's content.
+    Denial,
+    /// It may be the model's doing.
+    Remark,
+}
+
+/// A check that failed in a case.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct CaseFailure {
+    pub check: String,
+    pub class: Class,
+    pub failure: Failure,
+    /// The request that it is about. None for the engine's start and end, and for its log.
+    pub request: Option<usize>,
+    pub status: Option<u16>,
+    /// How a process ended, and whether that was another than the server's first.
+    pub end: Option<(Exit, bool)>,
+    /// The line of the log that a check forbids.
+    pub line: Option<String>,
+}
+
+/// A case, and one failure of its subject.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Failing {
+    pub case: Case,
+    pub seen: CaseFailure,
+}
+
+/// What came of a failing case on another engine.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReplayResult {
+    Passes,
+    /// The engine refuses its flags, model, route or request.
+    CannotBeAsked,
+    FailsOtherwise,
+    Fails,
+}
+
+impl ReplayResult {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Fails | Self::FailsOtherwise)
+    }
+}
+
+/// What one setup did with a case.
+#[derive(Default)]
+pub struct Assessment {
+    pub failures: Vec<CaseFailure>,
+    /// Of each check, for each request that it judged.
+    pub statuses: Vec<(String, Option<usize>, Status)>,
+    /// Those of the checks that are only remarks.
+    pub remarks: Vec<String>,
+    pub requests: u64,
+}
+
+impl CaseFailure {
+    pub fn kind(&self) -> Option<Kind> {
+        self.failure.signature.as_ref().map(|it| it.kind)
+    }
+
+    /// A worse failure hides the lesser ones of the same request from the judge.
+    fn gravity(&self) -> u8 {
+        match &*self.check {
+            STARTS | SURVIVES | WITHIN_MEMORY | RESPONSIVE => 2,
+            STATUS_OK | STREAM_INTACT => 1,
+            _ => 0,
+        }
+    }
+}
+
+impl Failing {
+    pub fn request(&self) -> Option<&CaseRequest> {
+        self.case.requests().nth(self.seen.request?)
+    }
+
+    /// Whether it is the failure of its request's relation.
+    pub fn is_of_relation(&self) -> bool {
+        let relation = self.request().and_then(|it| it.relation.as_ref());
+        relation.is_some_and(|it| it.check() == self.seen.check)
+    }
+
+    /// Whether the two may be one fault, in whatever cases they came.
+    pub fn is_like(&self, other: &Self) -> bool {
+        Symptom::of(&self.seen) == Symptom::of(&other.seen)
+            || (self.breaks_structure() && other.breaks_structure())
+    }
+}
+
+impl Assessment {
+    pub fn new(
+        case: &Case,
+        (plan, workload): (&Plan, &Workload),
+        record: &VariantRecord,
+        outcomes: Vec<Judged>,
+    ) -> Self {
+        let (mut all, mut exchanges) = (Self::default(), Vec::new());
+        record.each_exchange(|_, exchange| exchanges.push(exchange.clone()));
+        all.requests = exchanges.len() as u64;
+        let observed = |name: &str| {
+            let own = exchanges.iter().filter(|it| it.name == name);
+            Vec::from_iter(own.filter_map(|it| record.observation(it)))
+        };
+        for Judged { mut check, request: name, is_remark, outcome } in outcomes {
+            let index = name.as_ref().and_then(|name| workload.origins.get(name).copied());
+            let request = index.and_then(|index| case.requests().nth(index));
+            let relation = request.and_then(|it| it.relation.as_ref());
+            let relation = relation.filter(|_| workload.checks.contains_key(&check));
+            if let Some(relation) = relation {
+                check = relation.check().into();
+            }
+            let is_open = || match name.as_deref().zip(request) {
+                Some((name, request)) if relation.is_some_and(|it| it.is_exact()) => {
+                    let mut both = observed(name).into_iter().chain(observed(&twin_name(name)));
+                    both.any(|it| ends_in_the_middle(request, &it))
+                }
+                Some((name, _)) if check == TOOL_CHOICE => {
+                    observed(name).iter().all(|it| ran_out_before_a_call(record, it))
+                }
+                _ => false,
+            };
+            let status = match outcome {
+                CheckOutcome::Passed => Status::Passed,
+                CheckOutcome::Failed(failure) if !is_open() => {
+                    let seen = describe(plan, record, &check, *failure, is_remark);
+                    all.failures.push(CaseFailure { request: index, ..seen });
+                    Status::Failed
+                }
+                _ => Status::Unobserved,
+            };
+            all.remarks.extend(is_remark.then(|| check.clone()));
+            all.statuses.push((check, index, status));
+        }
+        // What an engine did as it went down is no fault of its own.
+        let is_end = |it: &CaseFailure| [STARTS, SURVIVES, WITHIN_MEMORY].contains(&&*it.check);
+        if all.failures.iter().any(is_end) {
+            all.failures.retain(is_end);
+        }
+        all
+    }
+
+    pub fn has_passed(&self, check: &str, request: Option<usize>) -> bool {
+        let own = self.statuses.iter().filter(|it| it.0 == check && it.1 == request);
+        own.map(|it| it.2 == Status::Passed).reduce(|a, b| a && b).unwrap_or(false)
+    }
+
+    /// Its failures as those of `case`, whose subject it assessed.
+    pub fn failing<'a>(&'a self, case: &'a Case) -> impl Iterator<Item = Failing> + 'a {
+        self.failures.iter().map(|seen| Failing { case: case.clone(), seen: seen.clone() })
+    }
+
+    /// What it says of a failure that the same case had elsewhere. None if it says nothing.
+    pub fn result_for(&self, failing: &Failing) -> Option<ReplayResult> {
+        let Failing { case, seen } = failing;
+        // In a long history, a fault of wear may strike at any request.
+        let is_related = |other: &&CaseFailure| match other.request.zip(seen.request) {
+            Some((theirs, ours)) => theirs == ours || !case.is_short(),
+            None => true,
+        };
+        let related = || self.failures.iter().filter(is_related);
+        let is_alike =
+            |it: &CaseFailure| failing.is_like(&Failing { case: case.clone(), seen: it.clone() });
+        let is_declined = |it: &CaseFailure| !matches!(it.class, Class::Fault | Class::Remark);
+        let is_own = |it: &&CaseFailure| it.request.is_none() || it.request == seen.request;
+        let hides =
+            |it: &CaseFailure| it.check == seen.check || it.gravity() >= seen.gravity().max(1);
+        let has_started = seen.check == STARTS && self.has_passed(SURVIVES, None);
+        Some(if related().any(is_alike) {
+            ReplayResult::Fails
+        } else if related().filter(is_own).any(is_declined)
+            || (case.requests().count() == 1 && related().any(is_declined))
+        {
+            ReplayResult::CannotBeAsked
+        } else if has_started || self.has_passed(&seen.check, seen.request) {
+            ReplayResult::Passes
+        } else if related().filter(is_own).any(|it| it.class == Class::Fault && hides(it)) {
+            ReplayResult::FailsOtherwise
+        } else if seen.check == STREAM_INTACT && self.has_passed(STATUS_OK, seen.request) {
+            ReplayResult::Passes
+        } else {
+            return None;
+        })
+    }
+}
+
+fn describe(
+    plan: &Plan,
+    record: &VariantRecord,
+    check: &str,
+    failure: Failure,
+    is_remark: bool,
+) -> CaseFailure {
+    let failed_start = record.starts.iter().find(|it| it.failure.is_some());
+    let has_crashed = failed_start.is_some_and(|start| {
+        !start.timed_out && start.stack.as_ref().is_some_and(|it| it.report.is_none())
+    });
+    let is_documented =
+        || plan.lab.hunt.documented_errors.iter().any(|it| failure.evidence.contains(it));
+    let class = match failure.status {
+        _ if check == SAME_VECTORS && !plan.lab.hunt.is_inexact(&plan.args) => Class::Fault,
+        _ if is_remark => Class::Remark,
+        _ if check == STARTS && !has_crashed => Class::Refusal,
+        Some(401 | 403 | 429) => Class::Denial,
+        Some(300..=499 | 501) => Class::Refusal,
+        _ if check == STATUS_OK && is_documented() => Class::Documented,
+        _ => Class::Fault,
+    };
+    let of_worker = || record.process_ends.last().and_then(|it| Some((it.exit?, true)));
+    let of_stop = || record.stops.last().and_then(|it| Some((it.exit?, false)));
+    let end = record.deaths.first().map(|it| (it.exit, false)).or_else(of_worker).or_else(of_stop);
+    let mut line = None;
+    if failure.log_line.is_some() {
+        record.each_log_line(|it| {
+            if Some(it.number) == failure.log_line {
+                line = Some(String::from_utf8_lossy(it.text).into_owned());
+            }
+        });
+    }
+    let (status, end) = (failure.status, end.filter(|_| check == SURVIVES));
+    CaseFailure { check: check.into(), class, failure, request: None, status, end, line }
+}
+
+/// A stream and a whole reply may each show such an end in their own way.
+fn ends_in_the_middle(request: &CaseRequest, observation: &Observation) -> bool {
+    let is_structured = ["tools", "response_format"].iter().any(|key| !request.get(key).is_null());
+    let is_cut = |it: &Choice| it.was_cut_off() && (is_structured || it.text.ends_with('\u{fffd}'));
+    observation.reply().choices.iter().any(is_cut)
+}
+
+/// Random weights may talk for ever before a call, and that is not the server's doing.
+fn ran_out_before_a_call(record: &VariantRecord, observation: &Observation) -> bool {
+    let body =
+        record.bytes(observation.exchange.body).and_then(|it| serde_json::from_slice(&it).ok());
+    let limit = Asked::read(&observation.exchange.path, &body.unwrap_or_default()).max_tokens;
+    let reply = observation.reply();
+    let is_at_limit = limit.is_some() && reply.tokens() >= limit;
+    reply.choices.iter().any(|it| it.calls.is_empty() && (it.was_cut_off() || is_at_limit))
+}

@@ -1,0 +1,252 @@
+//! One block: its servers are started, asked what they can do, given their cases, and stopped.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use fastrand::Rng;
+use reprolab_core::dialect::translate;
+use reprolab_core::error::LabError;
+use reprolab_core::scenario::built_in::STARTS;
+
+use super::sightings::Pending;
+use super::{Campaign, LASTING_EVERY, is_lasting};
+use crate::assess::{Assessment, Class};
+use crate::case::{Case, CaseRequest, Setup};
+use crate::coverage::{self, Coverage};
+use crate::generate::{self, Capabilities, Generator};
+use crate::runner::{Isolation, Runner, Session, Trial, do_nothing};
+use crate::store::Event;
+
+/// A server may turn a few requests away by chance.
+const PROBES: u32 = 10;
+const SAVE_EVERY: Duration = Duration::from_secs(1);
+
+impl Campaign<'_> {
+    /// Failures are looked into on the job's `own` servers, so that they don't end the `lasting` one.
+    pub(super) async fn run_block<'s, R: Runner>(
+        &self,
+        number: u64,
+        own: &mut Session<'s, R>,
+        mut lasting: Option<&mut Session<'s, R>>,
+    ) -> Result<()> {
+        let (order, plan) = (self.order, &self.engines.plans[0]);
+        let (lab, is_slow) = (&plan.lab.hunt, self.engines.start_slowly());
+        let drawn = match is_lasting(number) {
+            true => self.own_setup(),
+            false => generate::setup(
+                order.seed,
+                number - number / LASTING_EVERY,
+                lab,
+                &order.models,
+                &plan.args,
+            ),
+        };
+        let keeps_server = lasting.is_some() || is_slow || self.is_external;
+        if is_slow && lasting.is_none() && own.running().first().is_some_and(|it| *it != drawn) {
+            self.stop_and_investigate(own, None).await?;
+        }
+        let (mut pending, mut counts) =
+            (Vec::new(), Coverage { engines: 1, ..Coverage::default() });
+        let session = lasting.as_deref_mut().unwrap_or(own);
+        let isolation = if keeps_server { Isolation::Shared } else { Isolation::Fresh };
+        let setups = self.start(session, &drawn, isolation, &mut counts, &mut pending).await?;
+        let capabilities = self.probe(session, &setups, &mut pending).await?;
+        tracing::debug!(number, ?setups, "block");
+        counts.routes.extend(capabilities.routes.iter().cloned());
+
+        let rng =
+            Rng::with_seed(order.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(number))
+                .fork();
+        if number == 0 {
+            let kinds = Generator::new(rng.clone(), lab, &capabilities, 0).kinds();
+            counts.kinds.extend(kinds.into_iter().map(|kind| (kind.into(), 0)));
+        }
+        // The user's model may be too slow to get through every kind, so the next block does too.
+        let earlier = number.saturating_sub(order.has_own_model.into()) * lab.cases_per_engine();
+        let mut generator = Generator::new(rng, lab, &capabilities, earlier);
+        let (mut done, mut saved) =
+            (order.earlier.done.get(&number).copied().unwrap_or(0), Instant::now());
+        let all = std::iter::from_fn(|| generator.case()).take(self.size_of(number) as usize);
+        let mut cases = all.skip(done as usize).map(|(kind, case)| (kind, case.on(&setups)));
+        // Where the two servers don't fit together, each gets the whole block in its turn.
+        let at_once = if self.is_exclusive && self.is_comparison() { usize::MAX } else { 1 };
+        while self.goes_on() {
+            let mut batch = Vec::from_iter(cases.by_ref().take(at_once));
+            if batch.is_empty() {
+                break;
+            }
+            let drawn = batch.len();
+            batch.retain(|(_, case)| !(is_slow && self.store.borrow().state.may_crash_again(case)));
+            done += (drawn - batch.len()) as u64;
+            let trials = self.run_batch(lasting.as_deref_mut().unwrap_or(own), &batch).await?;
+            let before = pending.len();
+            for ((kind, case), trial) in batch.iter().zip(trials) {
+                counts.add_case(kind, &trial.assessed);
+                counts.own_cases += u64::from(self.is_own(case.subject()));
+                done += 1;
+                pending.extend(self.sight(case, trial)?);
+            }
+            if pending.len() > before || saved.elapsed() > SAVE_EVERY {
+                self.save(number, done, &mut counts)?;
+                saved = Instant::now();
+            }
+            if keeps_server {
+                self.investigate_all(own, std::mem::take(&mut pending)).await?;
+            }
+        }
+        self.save(number, done, &mut counts)?;
+        if !keeps_server {
+            pending.extend(self.stop(own).await?);
+        }
+        self.investigate_all(own, pending).await
+    }
+
+    fn save(&self, block: u64, done: u64, counts: &mut Coverage) -> Result<()> {
+        let coverage = Box::new(Coverage { seconds: self.seconds(), ..std::mem::take(counts) });
+        let store = &mut self.store.borrow_mut();
+        store.write(Event::Progress { block, done, coverage })?;
+        let left = self.end.map(|end| end.saturating_duration_since(Instant::now()));
+        self.progress.searched(store.state.coverage.cases, store.state.findings.len(), left);
+        Ok(())
+    }
+
+    /// One setup after the other. The first stops at half of the time that is left.
+    async fn run_batch<R: Runner>(
+        &self,
+        session: &mut Session<'_, R>,
+        batch: &[(&str, Case)],
+    ) -> Result<Vec<Trial>> {
+        let half = self.end.map(|end| end - end.saturating_duration_since(Instant::now()) / 2);
+        let mut all = Vec::new();
+        for (_, case) in batch {
+            all.push(vec![session.record(case, 0, Isolation::Shared, &do_nothing).await?]);
+            if half.is_some_and(|half| Instant::now() > half) {
+                break;
+            }
+        }
+        let mut trials = Vec::new();
+        for ((_, case), mut recorded) in batch.iter().zip(all) {
+            for place in 1..case.setups.len() {
+                recorded.push(session.record(case, place, Isolation::Shared, &do_nothing).await?);
+            }
+            trials.push(Trial::judge(case, recorded));
+        }
+        Ok(trials)
+    }
+
+    /// Leaves out the flags and models that an engine won't start with, and returns what is left.
+    async fn start<R: Runner>(
+        &self,
+        session: &mut Session<'_, R>,
+        drawn: &Setup,
+        mut isolation: Isolation,
+        counts: &mut Coverage,
+        pending: &mut Vec<Pending>,
+    ) -> Result<Vec<Setup>> {
+        let mut setups = self.on_each_engine(drawn);
+        loop {
+            let case = Case::default().on(&setups);
+            let trial =
+                session.run(&case, std::mem::replace(&mut isolation, Isolation::Shared)).await?;
+            let failed = trial.assessed.iter().enumerate().find_map(|(place, side)| {
+                Some((
+                    place,
+                    side.failures.iter().find(|it| it.check == STARTS)?.failure.evidence.clone(),
+                ))
+            });
+            pending.extend(self.sight(&case, trial)?);
+            let Some((place, why)) = failed else { return Ok(setups) };
+            let mut less = setups[place].clone();
+            let refused = match refused_flag(&less, &why) {
+                Some(index) => less.flags.remove(index).join(" "),
+                None if less.model == self.own_setup().model => bail!("the engine {why}"),
+                None => {
+                    let model = std::mem::replace(&mut less.model, self.own_setup().model);
+                    format!("the model {}", model.unwrap_or_default())
+                }
+            };
+            // What only the baseline refuses is new in the engine under test, and is searched too.
+            setups[place..]
+                .iter_mut()
+                .for_each(|it| *it = Setup { engine: it.engine, ..less.clone() });
+            if place == 0 {
+                coverage::count(&mut counts.refused_flags, &refused, 1);
+            }
+        }
+    }
+
+    /// A route counts if any of the engines answers it, so that one which is lost shows.
+    async fn probe<R: Runner>(
+        &self,
+        session: &mut Session<'_, R>,
+        setups: &[Setup],
+        pending: &mut Vec<Pending>,
+    ) -> Result<Capabilities> {
+        let plan = &self.engines.plans[0];
+        let (lab, setup) = (&plan.lab.hunt, &setups[0]);
+        let mut capabilities = Capabilities {
+            is_tiny: setup.model.is_some(),
+            is_inexact: lab.is_inexact(&plan.args) || lab.is_inexact(&setup.flags.concat()),
+            starts_slowly: self.engines.start_slowly(),
+            has_reference: setups
+                .get(1)
+                .is_some_and(|it| (&it.model, &it.flags) == (&setup.model, &setup.flags)),
+            ..session.describe(setups).await
+        };
+        let routes = lab.routes_or_standard();
+        let least = routes.iter().map(|route| translate::smallest_request(route));
+        let case =
+            Case::in_turn(least.map(|(path, body)| CaseRequest::new(&path, body))).on(setups);
+        for _ in 0..PROBES {
+            let trial = session.run(&case, Isolation::Shared).await?;
+            let answers = |index: usize, side: &Assessment| {
+                let mut own = side.failures.iter().filter(|it| it.request == Some(index));
+                !own.any(|it| matches!(it.class, Class::Refusal | Class::Denial))
+            };
+            let answered = routes
+                .iter()
+                .enumerate()
+                .filter(|(at, _)| trial.assessed.iter().any(|it| answers(*at, it)));
+            capabilities.routes = answered.map(|(_, route)| (*route).into()).collect();
+            pending.extend(self.sight(&case, trial)?);
+            if capabilities.answers_any() {
+                break;
+            }
+        }
+        ensure!(
+            capabilities.answers_any(),
+            LabError::new(
+                "the server refused the smallest request on every route",
+                "if it needs a key, pass --header 'Authorization: Bearer {{ secret.KEY }}'"
+            )
+        );
+        Ok(capabilities)
+    }
+
+    async fn stop<R: Runner>(&self, session: &mut Session<'_, R>) -> Result<Vec<Pending>> {
+        let case = Case { stops: true, ..Case::default() }.on(&session.running());
+        if case.setups.is_empty() || self.is_external {
+            return Ok(Vec::new());
+        }
+        self.sight(&case, session.run(&case, Isolation::Shared).await?)
+    }
+
+    pub(super) async fn stop_and_investigate<'s, R: Runner>(
+        &self,
+        own: &mut Session<'s, R>,
+        lasting: Option<&mut Session<'s, R>>,
+    ) -> Result<()> {
+        let pending = self.stop(lasting.unwrap_or(own)).await?;
+        self.investigate_all(own, pending).await
+    }
+}
+
+/// The one that the engine's complaint names, or else the last.
+fn refused_flag(setup: &Setup, complaint: &str) -> Option<usize> {
+    let last_lines = complaint.lines().rev().take(8);
+    let mut words = last_lines.flat_map(|line| line.split([' ', '"', ':']));
+    let named = words.find_map(|word| {
+        setup.flags.iter().position(|flag| flag.first().is_some_and(|it| it == word))
+    });
+    named.or(setup.flags.len().checked_sub(1))
+}

@@ -1,0 +1,226 @@
+//! A hunt, or with two engines a comparison: blocks of cases, shared out among jobs.
+//!
+//! A block's number and the seed decide its setup and its cases, whichever job or host takes it.
+
+mod block;
+mod sightings;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::time::Instant;
+
+use anyhow::Result;
+use futures_util::TryFutureExt;
+use futures_util::future::join_all;
+use reprolab_core::progress::Progress;
+use reprolab_core::scenario::{Plan, Time};
+use serde::{Deserialize, Serialize};
+
+use self::sightings::Pending;
+use crate::case::{Case, Setup};
+use crate::investigate::Investigation;
+use crate::known::Known;
+use crate::runner::{Engines, Isolation, Runner, Session};
+use crate::signature::Symptom;
+use crate::store::{State, Store};
+
+/// One block in so many has the user's own setup, on a server that lives for the whole search.
+const LASTING_EVERY: u64 = 4;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Order {
+    pub seed: u64,
+    pub cases: Option<u64>,
+    /// No case is begun after this long, earlier attempts included.
+    pub budget: Option<Time>,
+    /// Among how many hosts the blocks are shared out.
+    pub parts: u64,
+    /// The lab's own, the plainest first. With none, the plan's is used.
+    pub models: Vec<String>,
+    /// The plan's model is the user's, and is used beside those.
+    pub has_own_model: bool,
+    /// Their cases are tried first.
+    pub known: Vec<Known>,
+    pub earlier: State,
+}
+
+pub struct Campaign<'a> {
+    pub store: RefCell<Store>,
+    /// The server can't be started again.
+    pub is_external: bool,
+    /// Only one server fits at a time.
+    pub is_exclusive: bool,
+    pub(crate) order: &'a Order,
+    pub(crate) engines: Engines,
+    pub(crate) end: Option<Instant>,
+    pub(crate) progress: &'a Progress,
+    /// A server that can't be started again has died, or a job has failed.
+    pub(crate) is_over: Cell<bool>,
+    began: Instant,
+    part: u64,
+    /// The first block that no job has taken: of the others, and of the lasting ones.
+    next: [Cell<u64>; 2],
+    /// The symptoms that a job is looking into.
+    in_hand: RefCell<HashSet<Symptom>>,
+    /// By symptom: how often it did not come again.
+    misses: RefCell<HashMap<Symptom, u32>>,
+    /// By remark: how often only the engine under test had it, and how often only the baseline.
+    remarks: RefCell<HashMap<(String, bool), [u32; 2]>>,
+}
+
+/// What the first job that is free takes.
+struct Shared<'s, R> {
+    replays: RefCell<Vec<&'s Known>>,
+    /// What an earlier attempt saw, and did not look into.
+    left: Cell<Vec<Pending>>,
+    has_lasting: bool,
+    lasting: RefCell<Option<Session<'s, R>>>,
+}
+
+impl<'a> Campaign<'a> {
+    /// `plans` are of the engine under test and of any baseline. This host is number `part`.
+    pub fn new(
+        order: &'a Order,
+        plans: Vec<Plan>,
+        part: u64,
+        store: Store,
+        progress: &'a Progress,
+    ) -> Self {
+        let began = Instant::now();
+        let spent = std::time::Duration::from_secs_f64(order.earlier.coverage.seconds);
+        Self {
+            store: RefCell::new(store),
+            is_external: false,
+            is_exclusive: false,
+            order,
+            engines: Engines::new(plans),
+            end: order.budget.and_then(|budget| began.checked_add(budget.0.saturating_sub(spent))),
+            progress,
+            is_over: Cell::new(false),
+            began,
+            part,
+            next: Default::default(),
+            in_hand: RefCell::default(),
+            misses: RefCell::default(),
+            remarks: RefCell::default(),
+        }
+    }
+
+    /// Each of `runners` is a job. `lasting` keeps the server that lives for the whole search.
+    pub async fn run<R: Runner>(&self, runners: &mut [R], lasting: Option<&mut R>) -> Result<()> {
+        let mut jobs = Vec::from_iter(runners.iter_mut().map(|it| Session::new(it, &self.engines)));
+        let mut lasting = lasting.map(|it| Session::new(it, &self.engines));
+        let first = Case::default().on(&self.on_each_engine(&self.own_setup())[..1]);
+        lasting.as_mut().unwrap_or(&mut jobs[0]).run(&first, Isolation::Shared).await?;
+        // Such engines are large too, so the one that has started becomes a job's.
+        if let Some(started) =
+            lasting.take_if(|_| self.engines.start_slowly() && !self.order.has_own_model)
+        {
+            jobs[0] = started;
+        }
+        let earlier = &self.order.earlier;
+        let is_new = |known: &&Known| earlier.replayed.iter().all(|it| it.known != known.signature);
+        let left = earlier.sightings.iter().filter(|it| !it.was_retried && self.part == 0);
+        let shared = Shared {
+            replays: RefCell::new(
+                self.order.known.iter().filter(is_new).filter(|_| self.part == 0).collect(),
+            ),
+            left: Cell::new(left.cloned().map(Pending::from).collect()),
+            has_lasting: lasting.is_some(),
+            lasting: RefCell::new(lasting),
+        };
+        let work = jobs
+            .iter_mut()
+            .map(|job| self.work(job, &shared).inspect_err(|_| self.is_over.set(true)));
+        join_all(work).await.into_iter().collect::<Result<()>>()?;
+        match shared.lasting.into_inner() {
+            Some(mut lasting) => self.stop_and_investigate(&mut jobs[0], Some(&mut lasting)).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn work<'s, R: Runner>(
+        &self,
+        own: &mut Session<'s, R>,
+        shared: &Shared<'s, R>,
+    ) -> Result<()> {
+        let next_replay = || shared.replays.borrow_mut().pop();
+        while let Some(known) = next_replay() {
+            Investigation::new(self, own).replay(known).await?;
+        }
+        self.investigate_all(own, shared.left.take()).await?;
+        let next_block =
+            || self.take_block(!shared.has_lasting || shared.lasting.borrow().is_some());
+        while let Some(number) = next_block() {
+            let mut taken = shared.lasting.borrow_mut().take_if(|_| is_lasting(number));
+            self.run_block(number, own, taken.as_mut()).await?;
+            if taken.is_some() {
+                shared.lasting.replace(taken);
+            }
+        }
+        self.stop_and_investigate(own, None).await
+    }
+
+    /// Since the search began, without the pauses between its attempts.
+    pub fn seconds(&self) -> f64 {
+        self.order.earlier.coverage.seconds + self.began.elapsed().as_secs_f64()
+    }
+
+    pub(crate) fn goes_on(&self) -> bool {
+        !self.is_over.get() && self.end.is_none_or(|end| Instant::now() < end)
+    }
+
+    /// The lowest block that is left, and that this job can run.
+    fn take_block(&self, may_be_lasting: bool) -> Option<u64> {
+        let is_left = |number: &u64| {
+            let done = self.order.earlier.done.get(number).copied().unwrap_or(0);
+            number % self.order.parts.max(1) == self.part && done < self.size_of(*number)
+        };
+        let first_left = |lasting: bool| {
+            // With some numbers of parts, a host has blocks of only one sort.
+            let from = self.next[usize::from(lasting)].get();
+            let to = from
+                + self.order.earlier.done.len() as u64
+                + LASTING_EVERY * self.order.parts.max(1);
+            (from..=to).filter(|it| is_lasting(*it) == lasting).find(is_left)
+        };
+        let lowest =
+            first_left(false).into_iter().chain(first_left(true).filter(|_| may_be_lasting)).min();
+        let number = lowest.filter(|_| self.goes_on())?;
+        self.next[usize::from(is_lasting(number))].set(number + 1);
+        Some(number)
+    }
+
+    fn size_of(&self, block: u64) -> u64 {
+        let most = self.engines.plans[0].lab.hunt.cases_per_engine();
+        self.order.cases.map_or(most, |cases| cases.saturating_sub(block * most).min(most))
+    }
+
+    pub(crate) fn plainest_model(&self) -> Option<String> {
+        self.order.models.first().cloned()
+    }
+
+    /// The user's own model and flags, as far as they gave any.
+    pub(crate) fn own_setup(&self) -> Setup {
+        Setup {
+            model: self.plainest_model().filter(|_| !self.order.has_own_model),
+            ..Setup::default()
+        }
+    }
+
+    pub(crate) fn is_own(&self, setup: &Setup) -> bool {
+        setup.flags.is_empty() && (setup.model.is_none() || !self.order.has_own_model)
+    }
+
+    pub(crate) fn is_comparison(&self) -> bool {
+        self.engines.plans.len() > 1
+    }
+
+    fn on_each_engine(&self, setup: &Setup) -> Vec<Setup> {
+        (0..self.engines.plans.len()).map(|engine| Setup { engine, ..setup.clone() }).collect()
+    }
+}
+
+fn is_lasting(block: u64) -> bool {
+    block.is_multiple_of(LASTING_EVERY)
+}

@@ -1,0 +1,139 @@
+//! Which failures of a trial are news. Each is stored at once, and then looked into.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Campaign;
+use crate::assess::{Class, Failing, ReplayResult};
+use crate::case::{Case, Relation};
+use crate::investigate::Investigation;
+use crate::runner::{Runner, Session, Trial};
+use crate::signature::Symptom;
+use crate::store::{Event, Sighting};
+
+/// A symptom that did not come again this often is then looked into more and more rarely.
+const MISSES: u32 = 3;
+
+pub struct Pending {
+    pub sighting: Sighting,
+    /// The cases that its server had before.
+    pub history: Vec<Rc<Case>>,
+}
+
+impl From<Sighting> for Pending {
+    fn from(sighting: Sighting) -> Self {
+        Self { sighting, history: Vec::new() }
+    }
+}
+
+impl Campaign<'_> {
+    pub(super) fn sight(&self, case: &Case, trial: Trial) -> Result<Vec<Pending>> {
+        let mut pending = Vec::new();
+        for (place, (side, recorded)) in trial.assessed.iter().zip(&trial.recorded).enumerate() {
+            let other = trial.assessed.get(1 - place);
+            for seen in &side.failures {
+                let mut failing = Failing { case: case.clone(), seen: seen.clone() };
+                let is_across =
+                    failing.is_of_relation() && seen.check == Relation::Reference.check();
+                let other_side = match other {
+                    Some(_) if is_across => Some(ReplayResult::Passes),
+                    other => other.and_then(|it| it.result_for(&failing)),
+                };
+                if !is_across {
+                    failing.case.setups = vec![case.setups[place].clone()];
+                }
+                if !self.is_news(&failing, other_side, case) {
+                    continue;
+                }
+                let sighting = Sighting {
+                    id: format!("{}-{:08x}", seen.check, fastrand::u32(..)),
+                    with_own_setup: self.is_own(&case.setups[place]),
+                    age: recorded.history.iter().map(|it| it.requests().count() * 2).sum(),
+                    failing,
+                    other_side,
+                    was_retried: false,
+                };
+                let store = &mut self.store.borrow_mut();
+                if store.state.explains(&sighting) {
+                    store.write(Event::SeenAgain(Box::new(sighting)))?;
+                    continue;
+                }
+                store.write(Event::Seen(Box::new(sighting.clone())))?;
+                store.write(trial.as_event(&sighting.id, case))?;
+                pending.push(Pending { sighting, history: recorded.history.clone() });
+            }
+        }
+        Ok(pending)
+    }
+
+    fn is_news(&self, failing: &Failing, other_side: Option<ReplayResult>, case: &Case) -> bool {
+        let (seen, is_baseline) = (&failing.seen, failing.case.subject().engine > 0);
+        let is_like_for_like = case
+            .setups
+            .iter()
+            .all(|it| (&it.model, &it.flags) == (&case.subject().model, &case.subject().flags));
+        let is_one_sided = other_side == Some(ReplayResult::Passes) && is_like_for_like;
+        match seen.class {
+            // A fault of both is looked into once, on the engine under test.
+            Class::Fault => !(is_baseline && other_side.is_some_and(ReplayResult::is_failure)),
+            // What the baseline takes, the engine under test must take too.
+            Class::Refusal | Class::Documented | Class::Denial => is_one_sided && !is_baseline,
+            Class::Remark if !is_one_sided || failing.case.resampled(0).is_none() => false,
+            Class::Remark => {
+                let key = (seen.check.clone(), failing.case.subject().model.is_none());
+                let mut all = self.remarks.borrow_mut();
+                let counts = all.entry(key).or_default();
+                counts[usize::from(is_baseline)] += 1;
+                let [ours, theirs] = *counts;
+                // Two builds write different texts, so each has some remarks of its own.
+                !is_baseline && ours > 2 * theirs && ours.is_power_of_two()
+            }
+        }
+    }
+
+    /// Those that only the engine under test has come first, since they decide a comparison.
+    pub(super) async fn investigate_all<R: Runner>(
+        &self,
+        session: &mut Session<'_, R>,
+        mut all: Vec<Pending>,
+    ) -> Result<()> {
+        all.sort_by_key(|it| !it.sighting.can_decide());
+        let mut all = std::collections::VecDeque::from(all);
+        while !self.is_over.get() && !all.is_empty() {
+            // What another job finds out about the same symptom may explain a failure.
+            let symptom = |it: &Pending| Symptom::of(&it.sighting.failing.seen);
+            let free = all.iter().position(|it| !self.in_hand.borrow().contains(&symptom(it)));
+            let Some(next) = free.and_then(|at| all.remove(at)) else {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            let (symptom, id) = (symptom(&next), next.sighting.id.clone());
+            if self.store.borrow().state.explains(&next.sighting) {
+                self.store.borrow_mut().write(Event::Explained(id))?;
+                continue;
+            } else if !next.sighting.can_decide() && !self.goes_on() {
+                continue;
+            }
+            let misses = self.misses.borrow().get(&symptom).copied().unwrap_or(0);
+            self.in_hand.borrow_mut().insert(symptom.clone());
+            let is_explained = (misses < MISSES || misses.is_power_of_two())
+                && Investigation::new(self, session).run(&next.sighting, &next.history).await?;
+            tracing::debug!(%symptom, is_explained, "investigated");
+            self.in_hand.borrow_mut().remove(&symptom);
+            self.misses.borrow_mut().insert(symptom, if is_explained { 0 } else { misses + 1 });
+            let event = if is_explained { Event::Explained(id) } else { Event::NotRepeated(id) };
+            self.store.borrow_mut().write(event)?;
+        }
+        Ok(())
+    }
+}
+
+impl Sighting {
+    /// Whether it is a failure of the engine under test that the baseline, if any, did not share.
+    pub fn can_decide(&self) -> bool {
+        self.failing.case.subject().engine == 0
+            && !self.other_side.is_some_and(ReplayResult::is_failure)
+    }
+}

@@ -1,0 +1,259 @@
+//! A case: the engines that it runs on, its requests, and what must agree.
+//!
+//! A request that must agree with another names only the relation. The other is derived from it, so
+//! that both stay alike while the case is minimised.
+
+use reprolab_core::dialect::{CHAT_PATH, translate};
+use reprolab_core::scenario::Argv;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub type Body = Map<String, Value>;
+
+/// A case with more requests is an engine's history, and no one request of it is to blame.
+const MOST_SHORT: usize = 8;
+
+/// Which engine is started, and how.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Setup {
+    /// 0 is the engine under test, and 1 a comparison's baseline.
+    pub engine: usize,
+    /// One of the lab's. None for the plan's own.
+    pub model: Option<String>,
+    /// From the lab's sets.
+    pub flags: Vec<Argv>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Case {
+    /// Each gets all the steps. The first is the subject, and the second its reference.
+    pub setups: Vec<Setup>,
+    /// The requests of one step are in flight together.
+    pub steps: Vec<Vec<CaseRequest>>,
+    /// The engine is then asked to end.
+    pub stops: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct CaseRequest {
+    pub path: String,
+    /// In chat's words, whatever the route.
+    pub body: Body,
+    pub after_ms: u64,
+    pub hang_up_ms: Option<u64>,
+    /// It leaves the prompt cache aside.
+    pub is_uncached: bool,
+    pub relation: Option<Relation>,
+}
+
+/// What a request's reply must agree with.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relation {
+    /// The same without the stream.
+    Whole,
+    /// The same once more.
+    Again,
+    /// The same without these keys, whose values mean nothing.
+    Unset(Vec<String>),
+    /// The same on the chat route.
+    Chat,
+    /// Only the last of its inputs.
+    Single,
+    /// The same with no cache.
+    Fresh,
+    /// The same with no other request in flight.
+    Alone,
+    /// The same on the case's second setup.
+    Reference,
+}
+
+impl Relation {
+    /// Those within one engine.
+    pub const ON_ONE_ENGINE: [Self; 7] = [
+        Self::Whole,
+        Self::Again,
+        Self::Unset(Vec::new()),
+        Self::Chat,
+        Self::Single,
+        Self::Fresh,
+        Self::Alone,
+    ];
+
+    /// The name of the check that compares them.
+    pub fn check(&self) -> &'static str {
+        match self {
+            Self::Whole => "stream-like-whole",
+            Self::Again => "seed-repeats",
+            Self::Unset(_) => "defaults-like-unset",
+            Self::Chat => "api-like-chat",
+            Self::Single => "batch-like-single",
+            Self::Fresh => "cached-like-fresh",
+            Self::Alone => "together-like-alone",
+            Self::Reference => "vectors-like-baseline",
+        }
+    }
+
+    /// Whether the other request is a step of the same scenario, and must give the very same.
+    pub fn is_exact(&self) -> bool {
+        !matches!(self, Self::Fresh | Self::Alone | Self::Reference)
+    }
+}
+
+impl CaseRequest {
+    pub fn new(path: &str, body: Value) -> Self {
+        let body = if let Value::Object(body) = body { body } else { Body::new() };
+        Self { path: path.into(), body, ..Self::default() }
+    }
+
+    pub fn get(&self, key: &str) -> &Value {
+        self.body.get(key).unwrap_or(&Value::Null)
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.body.insert(key.into(), value.into());
+    }
+
+    pub fn with_relation(self, relation: Relation) -> Self {
+        Self { relation: Some(relation), ..self }
+    }
+
+    pub fn without(&self, keys: &[&str]) -> Self {
+        let mut request = self.clone();
+        request.body.retain(|key, _| !keys.contains(&&**key));
+        request
+    }
+
+    /// Whether its route can say it.
+    pub fn can_be_sent(&self) -> bool {
+        let fits = |request: &Self| translate::from_chat(&request.path, &request.body).is_some();
+        fits(self) && self.other().as_ref().is_none_or(fits)
+    }
+
+    /// The request to the same engine that it is compared with.
+    pub fn other(&self) -> Option<Self> {
+        let mut plain =
+            Self { is_uncached: true, ..Self::new(&self.path, self.body.clone().into()) };
+        match self.relation.as_ref()? {
+            Relation::Reference => return None,
+            Relation::Again | Relation::Fresh | Relation::Alone => {}
+            Relation::Whole => plain = plain.without(&["stream", "stream_options"]),
+            Relation::Unset(keys) => plain.body.retain(|key, _| !keys.contains(key)),
+            Relation::Chat => plain.path = CHAT_PATH.into(),
+            Relation::Single => {
+                for key in ["input", "prompt"] {
+                    if let Some(last) = self.get(key).as_array().and_then(|all| all.last()) {
+                        plain.set(key, last.clone());
+                    }
+                }
+            }
+        }
+        Some(plain)
+    }
+
+    /// A request that is compared exactly always leaves the prompt cache aside.
+    pub fn skips_cache(&self) -> bool {
+        self.is_uncached || self.relation.as_ref().is_some_and(Relation::is_exact)
+    }
+
+    /// Whether its seed decides its reply.
+    pub fn is_sampled(&self) -> bool {
+        self.get("seed").is_u64() && *self.get("temperature") != 0
+    }
+}
+
+impl Case {
+    pub fn of(request: CaseRequest) -> Self {
+        Self::in_turn([request])
+    }
+
+    pub fn in_turn(requests: impl IntoIterator<Item = CaseRequest>) -> Self {
+        Self { steps: requests.into_iter().map(|it| vec![it]).collect(), ..Self::default() }
+    }
+
+    /// All of them in flight on one engine. Neighbours move likelihoods, so none is compared exactly.
+    pub fn together(cases: impl IntoIterator<Item = Self>) -> Self {
+        let mut all = Self::default();
+        for (at, step) in cases.into_iter().flat_map(|case| case.steps.into_iter().enumerate()) {
+            all.steps.resize(all.steps.len().max(at + 1), Vec::new());
+            all.steps[at].extend(step.into_iter().map(|it| CaseRequest {
+                relation: it.relation.clone().filter(|relation| !relation.is_exact()),
+                ..it
+            }));
+        }
+        all
+    }
+
+    pub fn on(self, setups: &[Setup]) -> Self {
+        Self { setups: setups.into(), ..self }
+    }
+
+    pub fn with_steps(&self, steps: Vec<Vec<CaseRequest>>) -> Self {
+        Self { setups: self.setups.clone(), steps, stops: self.stops }
+    }
+
+    /// The same engines, started in this way.
+    pub fn started_like(&self, like: &Setup) -> Self {
+        let setups = self.setups.iter().map(|it| Setup { engine: it.engine, ..like.clone() });
+        self.clone().on(&Vec::from_iter(setups))
+    }
+
+    pub fn subject(&self) -> &Setup {
+        &self.setups[0]
+    }
+
+    /// An index into these names a request of the case.
+    pub fn requests(&self) -> impl Iterator<Item = &CaseRequest> + Clone {
+        self.steps.iter().flatten()
+    }
+
+    /// The same with one request changed, or with None dropped.
+    pub fn replacing(&self, index: usize, new: Option<CaseRequest>) -> Self {
+        let mut places = 0..;
+        let mut keep = |request: &CaseRequest| {
+            if places.next() == Some(index) { new.clone() } else { Some(request.clone()) }
+        };
+        let steps = self.steps.iter().map(|step| step.iter().filter_map(&mut keep).collect());
+        self.with_steps(steps.filter(|step: &Vec<_>| !step.is_empty()).collect())
+    }
+
+    /// The same traffic, in which only the request at `compared` keeps its relation.
+    pub fn comparing_only(&self, compared: Option<usize>) -> Self {
+        let (mut steps, mut places) = (Vec::new(), 0..);
+        for mut step in self.steps.clone() {
+            let mut others = Vec::new();
+            for request in step.iter_mut().filter(|_| places.next() != compared) {
+                others.extend(request.other().map(|other| vec![other]));
+                (request.is_uncached, request.relation) = (request.skips_cache(), None);
+            }
+            steps.extend([step].into_iter().chain(others));
+        }
+        self.with_steps(steps)
+    }
+
+    /// Its one request, with the model writing something else. None if that can't be asked.
+    pub fn resampled(&self, seed: u32) -> Option<Self> {
+        let [step] = &self.steps[..] else { return None };
+        let [request] = &step[..] else { return None };
+        let mut request = request.clone();
+        if *request.body.get("temperature")? == 0 {
+            request.set("temperature", 1);
+        }
+        request.set("seed", seed);
+        request.can_be_sent().then(|| self.replacing(0, Some(request)))
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.requests().count() <= MOST_SHORT
+    }
+
+    pub fn is_concurrent(&self) -> bool {
+        self.steps.iter().any(|step| step.len() > 1)
+    }
+
+    /// Whether its result may depend on timing.
+    pub fn is_timed(&self) -> bool {
+        self.is_concurrent() || self.requests().any(|request| request.hang_up_ms.is_some())
+    }
+}

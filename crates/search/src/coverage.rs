@@ -1,0 +1,134 @@
+//! What a search looked at, so that finding nothing has a meaning.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use reprolab_core::judge::Status;
+use serde::{Deserialize, Serialize};
+
+use crate::assess::{Assessment, Class};
+use crate::signature::error_class;
+
+/// Messages beyond this many are counted together.
+const MAX_MESSAGES: usize = 40;
+
+type Counts = BTreeMap<String, u64>;
+
+/// Of the engine under test. The field names are those of `--json`.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Coverage {
+    pub cases: u64,
+    /// Those of them that ran with the user's own model and flags.
+    pub own_cases: u64,
+    /// Of those cases. Confirming and minimising send more.
+    pub requests: u64,
+    pub engines: u64,
+    pub routes: BTreeSet<String>,
+    /// Cases by their kind. A kind that the engine could be given, and was not, has 0.
+    pub kinds: Counts,
+    /// By check.
+    pub oracles: BTreeMap<String, Judged>,
+    /// The same on a comparison's baseline.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub baseline_oracles: BTreeMap<String, Judged>,
+    /// Requests that got a clear 4xx, by its message.
+    pub refused: Counts,
+    /// Those that got 401, 403 or 429.
+    pub denied: Counts,
+    /// Server errors that the lab lists as documented limits.
+    pub documented: Counts,
+    /// Replies that were odd, which may be the model's doing.
+    pub remarks: Counts,
+    /// Flags that an engine would not start with, each with how often.
+    pub refused_flags: Counts,
+    /// Of the search itself, without fetching and building.
+    pub seconds: f64,
+    pub own_cpu_seconds: f64,
+    /// None without a cgroup.
+    pub engine_cpu_seconds: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Judged {
+    pub passed: u64,
+    pub failed: u64,
+    /// It applied, and could not decide.
+    pub undecided: u64,
+}
+
+impl Judged {
+    pub fn decided(&self) -> u64 {
+        self.passed + self.failed
+    }
+}
+
+impl Coverage {
+    /// Adds what later cases gave, or another host at the same time.
+    pub fn add(&mut self, other: Self) {
+        self.cases += other.cases;
+        self.own_cases += other.own_cases;
+        self.requests += other.requests;
+        self.engines += other.engines;
+        self.routes.extend(other.routes);
+        self.seconds = self.seconds.max(other.seconds);
+        self.own_cpu_seconds += other.own_cpu_seconds;
+        let of_engines = self.engine_cpu_seconds.into_iter().chain(other.engine_cpu_seconds);
+        self.engine_cpu_seconds = of_engines.reduce(|a, b| a + b);
+        for (all, more) in [
+            (&mut self.oracles, other.oracles),
+            (&mut self.baseline_oracles, other.baseline_oracles),
+        ] {
+            for (check, more) in more {
+                let judged = all.entry(check).or_default();
+                judged.passed += more.passed;
+                judged.failed += more.failed;
+                judged.undecided += more.undecided;
+            }
+        }
+        for (all, more) in [
+            (&mut self.kinds, other.kinds),
+            (&mut self.refused, other.refused),
+            (&mut self.denied, other.denied),
+            (&mut self.documented, other.documented),
+            (&mut self.remarks, other.remarks),
+            (&mut self.refused_flags, other.refused_flags),
+        ] {
+            more.iter().for_each(|(message, times)| count(all, message, *times));
+        }
+    }
+
+    /// Counts one case, by what each of its setups did.
+    pub(crate) fn add_case(&mut self, kind: &str, assessed: &[Assessment]) {
+        self.cases += 1;
+        self.requests += assessed[0].requests;
+        count(&mut self.kinds, kind, 1);
+        for seen in &assessed[0].failures {
+            let message = || error_class(&seen.failure.evidence);
+            match seen.class {
+                Class::Fault => {}
+                Class::Refusal => count(&mut self.refused, &message(), 1),
+                Class::Denial => count(&mut self.denied, &message(), 1),
+                Class::Documented => count(&mut self.documented, &message(), 1),
+                Class::Remark => count(&mut self.remarks, &seen.check, 1),
+            }
+        }
+        for (oracles, side) in
+            [&mut self.oracles, &mut self.baseline_oracles].into_iter().zip(assessed)
+        {
+            let faults = side.failures.iter().filter(|it| it.class == Class::Fault);
+            faults.for_each(|it| oracles.entry(it.check.clone()).or_default().failed += 1);
+            for (check, _, status) in
+                side.statuses.iter().filter(|it| !side.remarks.contains(&it.0))
+            {
+                let judged = oracles.entry(check.clone()).or_default();
+                judged.passed += u64::from(*status == Status::Passed);
+                judged.undecided += u64::from(*status == Status::Unobserved);
+            }
+        }
+    }
+}
+
+pub(crate) fn count(counts: &mut Counts, message: &str, times: u64) {
+    let has_room = counts.len() < MAX_MESSAGES || counts.contains_key(message);
+    *counts.entry(if has_room { message } else { "others" }.into()).or_default() += times;
+}

@@ -1,0 +1,209 @@
+//! From a failure in an engine's life to a finding: repeated, minimised, and confirmed by a run.
+
+mod confirm;
+mod replay;
+mod sides;
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use reprolab_core::scenario::built_in::SURVIVES;
+
+use crate::assess::{Class, Failing, ReplayResult};
+use crate::campaign::Campaign;
+use crate::case::{Case, Setup};
+use crate::minimise::{self, Minimiser, Tried, case::cuts};
+use crate::runner::{Isolation, Runner, Session};
+use crate::store::Sighting;
+
+/// How often a case is tried to learn the rate of a failure that depends on timing.
+const TIMED_TRIES: u32 = 6;
+/// Minimising one failure may take this long, or as long as two starts.
+const TIME_LIMIT: Duration = Duration::from_secs(40);
+/// Past the search's end, what takes only moments is still done.
+const GRACE: Duration = Duration::from_secs(5);
+/// Cuts that each take a new engine.
+const MOST_FRESH_TRIES: u32 = 40;
+
+pub struct Investigation<'a, 's, R> {
+    campaign: &'a Campaign<'a>,
+    session: &'a mut Session<'s, R>,
+    /// How often a case is tried before it counts as passing.
+    attempts: u32,
+}
+
+impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
+    pub fn new(campaign: &'a Campaign<'a>, session: &'a mut Session<'s, R>) -> Self {
+        Self { campaign, session, attempts: 1 }
+    }
+
+    /// Returns whether the sighting is explained: as a finding, or as no fault.
+    pub async fn run(&mut self, sighting: &Sighting, history: &[Rc<Case>]) -> Result<bool> {
+        let (campaign, first) = (self.campaign, &sighting.failing);
+        if campaign.is_external && first.seen.check == SURVIVES {
+            return self.keep_unconfirmed(first).map(|()| true);
+        }
+        // A remark is a fault only if it is clearly more frequent than on the baseline.
+        let is_remark = first.seen.class == Class::Remark;
+        let Some(again) = self.repeat(first, if is_remark { &[] } else { history }).await? else {
+            return Ok(is_remark);
+        };
+        let mut sighting = Sighting { failing: again.clone(), ..sighting.clone() };
+        let mut sides = None;
+        if sighting.other_side == Some(ReplayResult::Passes) {
+            let found = self.compare_sides(&again).await?;
+            if found.other_side != Some(ReplayResult::Passes) && again.seen.class != Class::Fault {
+                return Ok(found.other_side.is_some() || is_remark);
+            }
+            (sighting.other_side, sides) = (found.other_side, Some(found));
+            if campaign.store.borrow().state.explains(&sighting) {
+                return Ok(true);
+            }
+        }
+        let Some((smallest, is_minimal)) = self.minimise(&sighting).await? else { return Ok(true) };
+        // With slow starts the flags were not minimised, so they are first left out all at once.
+        let plain = Setup { model: campaign.plainest_model(), ..Setup::default() };
+        let bare = Failing { case: smallest.case.started_like(&plain), ..smallest.clone() };
+        let bare =
+            Some((bare, is_minimal)).filter(|it| self.is_slow() && it.0.case != smallest.case);
+        let whole = Some((again.clone(), false)).filter(|it| it.0.case != smallest.case);
+        for (failing, is_minimal) in bare.into_iter().chain([(smallest, is_minimal)]).chain(whole) {
+            let sides = match sides.filter(|_| failing.case == again.case) {
+                Some(known) => known,
+                None => self.compare_sides(&failing).await?,
+            };
+            // A smaller case must not trade a fault of one side for a fault of both.
+            let has_slipped = sighting.other_side == Some(ReplayResult::Passes)
+                && sides.other_side != sighting.other_side;
+            if !has_slipped
+                && self.keep(&failing, sides, is_minimal, sighting.with_own_setup).await?.is_some()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_slow(&self) -> bool {
+        self.campaign.engines.start_slowly()
+    }
+
+    /// A new engine, where that costs little.
+    fn fresh(&self) -> Isolation {
+        if self.is_slow() { Isolation::Shared } else { Isolation::Fresh }
+    }
+
+    /// The failure on a new engine: alone, after the last few cases, or after all that its server had.
+    async fn repeat(&mut self, first: &Failing, history: &[Rc<Case>]) -> Result<Option<Failing>> {
+        let after = |earlier: &[Rc<Case>], times: usize| {
+            let steps = earlier.iter().flat_map(|it| it.comparing_only(None).steps);
+            let steps = Vec::from_iter(steps.chain(first.case.steps.clone()));
+            first.case.with_steps(std::iter::repeat_n(steps, times).flatten().collect())
+        };
+        let recent = &history[history.len().saturating_sub(3)..];
+        // The tool's own questions are not in a history, so a count of requests may need it twice.
+        let mut cases = vec![after(&[], 1), after(recent, 1), after(history, 1), after(history, 2)];
+        cases.dedup();
+        for case in cases {
+            let tries = if first.case.is_timed() && case.is_short() { TIMED_TRIES } else { 1 };
+            let (mut hits, mut shown) = (0, None);
+            for _ in 0..tries {
+                let again = self.shows(first, &case, self.fresh()).await?;
+                (hits, shown) = (hits + u32::from(again.is_some()), again.or(shown));
+                // Each crash would cost a start.
+                if hits > 0 && self.is_slow() {
+                    hits = tries / 2;
+                    break;
+                }
+            }
+            if shown.is_some() {
+                self.attempts = minimise::attempts(hits, tries).min(TIMED_TRIES);
+                return Ok(shown);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns the smallest that fails and whether that is the end, or None if a finding explains it.
+    async fn minimise(&mut self, sighting: &Sighting) -> Result<Option<(Failing, bool)>> {
+        let (campaign, now) = (self.campaign, Instant::now());
+        let own_end = now + TIME_LIMIT.max(campaign.engines.start_time() * 2);
+        let end = campaign.end.map_or(own_end, |end| own_end.min(end.max(now) + GRACE));
+        let routes = Vec::from_iter(campaign.store.borrow().state.coverage.routes.iter().cloned());
+        let plainest = Some(campaign.plainest_model()).filter(|_| !self.is_slow());
+        let (mut minimiser, mut fresh_tries, mut is_explained) =
+            (Minimiser::new(Some(end)), 0, false);
+        let test = async |best: &Failing, cut: minimise::Cut<Case>| {
+            // What one request leaves behind must not stand in for another that was cut.
+            let is_stateful = best.case.steps.len() > 1 || best.seen.request.is_none();
+            fresh_tries += u32::from(is_stateful);
+            if fresh_tries > MOST_FRESH_TRIES {
+                return Ok(Tried::Enough(best.clone()));
+            }
+            let isolation = if is_stateful { self.fresh() } else { Isolation::Shared };
+            let Some(failing) = self.shows_somehow(best, &cut.candidate, isolation).await? else {
+                return Ok(Tried::Passes);
+            };
+            if sighting.other_side == Some(ReplayResult::Passes)
+                && self.on_other_side(&failing, isolation).await? != sighting.other_side
+            {
+                return Ok(Tried::Passes);
+            }
+            let smaller = Sighting { failing, age: 0, ..sighting.clone() };
+            is_explained = campaign.store.borrow().state.explains(&smaller);
+            Ok(if is_explained {
+                Tried::Enough(smaller.failing)
+            } else {
+                Tried::Fails(smaller.failing)
+            })
+        };
+        let start = sighting.failing.clone();
+        let best =
+            minimiser.run(start, |best| cuts(best, routes.clone(), plainest.clone()), test).await?;
+        Ok((!is_explained).then(|| (best, !minimiser.is_out_of_time())))
+    }
+
+    /// A cut changes what is sampled and when, and the fault may show in only some tries.
+    async fn shows_somehow(
+        &mut self,
+        like: &Failing,
+        case: &Case,
+        isolation: Isolation,
+    ) -> Result<Option<Failing>> {
+        let is_sampled = like.breaks_structure() && case.requests().all(|it| it.is_sampled());
+        let resampled = (1..3).filter(|_| is_sampled).filter_map(|seed| case.resampled(seed));
+        let tries = if case.is_timed() && case.is_short() { self.attempts } else { 1 };
+        for (attempt, case) in
+            std::iter::repeat_n(case.clone(), tries as usize).chain(resampled).enumerate()
+        {
+            let isolation = if attempt == 0 { isolation } else { Isolation::Shared };
+            if let Some(again) = self.shows(like, &case, isolation).await? {
+                return Ok(Some(again));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The failure of this case that is like `like`.
+    async fn shows(
+        &mut self,
+        like: &Failing,
+        case: &Case,
+        isolation: Isolation,
+    ) -> Result<Option<Failing>> {
+        let trial = self.session.run(case, isolation).await?;
+        let state = &self.campaign.store.borrow().state;
+        // A history has failures of its own, which are no sign of this one.
+        let is_of_history = |failing: &Failing| {
+            let alone =
+                failing.request().filter(|it| !case.is_short() && Some(*it) != like.request());
+            alone.is_some_and(|request| {
+                let case = case.with_steps(vec![vec![request.clone()]]);
+                let seen = crate::assess::CaseFailure { request: Some(0), ..failing.seen.clone() };
+                state.explains(&Sighting::of(Failing { case, seen }))
+            })
+        };
+        Ok(trial.assessed[0].failing(case).find(|it| it.is_like(like) && !is_of_history(it)))
+    }
+}

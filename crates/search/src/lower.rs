@@ -1,0 +1,180 @@
+//! From a case to the plans of an ordinary scenario.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use reprolab_core::dialect::translate::{self, EMBEDDINGS_PATH};
+use reprolab_core::scenario::check::{Peer, ReplyPart};
+use reprolab_core::scenario::request::Composed;
+use reprolab_core::scenario::step::Load;
+use reprolab_core::scenario::{
+    Action, After, Body, Check, Filter, Plan, Predicate, Reference, Request, Step, Subject, Time,
+    template,
+};
+use reprolab_core::util::json::map_strings;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::case::{Case, CaseRequest, Relation, Setup};
+
+/// A tiny model answers in milliseconds, so a hang need not be waited for as long as usual.
+const TINY_TIME_LIMIT: Time = Time(Duration::from_secs(30));
+/// By the place of their setups in a case.
+const VARIANTS: [&str; 2] = ["found", "reference"];
+
+/// What a case adds to an engine's plan.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Workload {
+    pub steps: Vec<Step>,
+    pub checks: IndexMap<String, Check>,
+    pub repeat: u32,
+    /// By a request's name: the request of the case that it stems from.
+    #[serde(skip)]
+    pub origins: HashMap<String, usize>,
+}
+
+impl Workload {
+    /// As the keys of a scenario's file.
+    pub fn as_written(&self) -> serde_json::Result<serde_json::Map<String, Value>> {
+        let mut all: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(self)?)?;
+        all.retain(|key, _| key != "repeat" || self.repeat > 1);
+        // Each has the name that its place would give it.
+        let steps = all["steps"].as_array_mut().into_iter().flatten();
+        steps.filter_map(Value::as_object_mut).for_each(|step| drop(step.shift_remove("name")));
+        Ok(all)
+    }
+}
+
+/// The name under which an engine's plan has one of the lab's models among its `models`.
+pub fn model_key(name: &str) -> String {
+    format!("hunt.{name}")
+}
+
+/// The variant for the setup at `place` in a case. `base` is the plan of that setup's engine.
+pub fn plan_for(base: &Plan, setup: &Setup, place: usize, workload: &Workload) -> Plan {
+    let mut plan = base.clone();
+    (plan.name, plan.variant) = (VARIANTS[place].into(), VARIANTS[place].into());
+    plan.args = [base.lab.hunt.args.clone(), setup.flags.concat(), base.args.clone()].concat();
+    if let Some(name) = &setup.model
+        && let Some(model) = base.models.get(&model_key(name))
+    {
+        (plan.model_name, plan.model) = (Some(name.clone()), Some(model.clone()));
+        plan.timeouts.request = plan.timeouts.request.or(Some(TINY_TIME_LIMIT));
+        plan.timeouts.stall = plan.timeouts.stall.or(Some(TINY_TIME_LIMIT));
+    }
+    plan.models.retain(|name, _| !name.starts_with(&model_key("")));
+    (plan.checks, plan.repeat) = (workload.checks.clone(), workload.repeat);
+    plan.set_steps(workload.steps.clone());
+    plan
+}
+
+pub struct Lowering<'a> {
+    /// Its one request has the headers that every request gets.
+    pub base: &'a Plan,
+    /// What the server calls its model, if requests must name it.
+    pub served_model: Option<&'a str>,
+    /// New for each case on an engine, so that no two share a cache.
+    pub salt: &'a str,
+}
+
+impl Lowering<'_> {
+    /// For the setup at `place` in the case.
+    pub fn workload(&self, case: &Case, place: usize) -> Workload {
+        let (lab, is_single) = (&self.base.lab.hunt, case.requests().count() == 1);
+        let (mut sends, mut checks, mut origins) = (Vec::new(), IndexMap::new(), HashMap::new());
+        let mut indexes = 0..;
+        for step in &case.steps {
+            let (mut together, mut after) = (IndexMap::new(), Vec::new());
+            for (request, index) in step.iter().zip(&mut indexes) {
+                let name = if is_single { "ask".into() } else { format!("ask-{}", index + 1) };
+                let mut lower = |name: String, request: &CaseRequest| {
+                    origins.insert(name.clone(), index);
+                    let request = self.request(&name, request);
+                    (name, request)
+                };
+                together.extend([lower(name.clone(), request)]);
+                let has_reference = place == 0 && case.setups.len() > 1;
+                let Some(relation) = &request.relation else { continue };
+                if let Some(other) = request.other().filter(|_| relation.is_exact()) {
+                    // Where the cache can't be left aside, both must meet it in the same state.
+                    if lab.salt.is_none() && lab.uncached.is_empty() {
+                        sends.push([lower(format!("{name}-warm-up"), &other)].into());
+                    }
+                    after.push([lower(twin_name(&name), &other)].into());
+                } else if *relation == Relation::Reference && !has_reference {
+                    continue;
+                }
+                let mut title = relation.check().to_owned();
+                if checks.contains_key(&title) {
+                    title += &format!("-{}", index + 1);
+                }
+                checks.insert(title, check(&name, request, relation));
+            }
+            sends.extend([together].into_iter().chain(after));
+        }
+        let step = |(number, requests)| Step {
+            name: format!("step-{number}"),
+            variants: Vec::new(),
+            action: Action::Send(Load { requests, ..Load::default() }),
+        };
+        Workload { steps: (1..).zip(sends).map(step).collect(), checks, repeat: 1, origins }
+    }
+
+    fn request(&self, name: &str, request: &CaseRequest) -> Request {
+        let lab = &self.base.lab.hunt;
+        let mut body = translate::from_chat(&request.path, &request.body).unwrap_or_default();
+        body.extend(self.served_model.map(|name| ("model".into(), name.into())));
+        if request.skips_cache() && translate::GENERATING.contains(&&*request.path) {
+            body.extend(lab.uncached.clone());
+            body.extend(
+                lab.salt.clone().map(|key| (key, Value::from(self.salt.to_owned() + name))),
+            );
+        }
+        body.values_mut().for_each(|value| map_strings(value, &mut template::escape));
+        let time = |ms| Time(Duration::from_millis(ms));
+        Request {
+            path: Some(request.path.clone()),
+            headers: self.base.requests().flat_map(|(_, it)| it.headers.clone()).collect(),
+            body: Body::Composed(Composed { fields: Some(body), ..Composed::default() }),
+            after: (request.after_ms > 0).then(|| After::Delay(time(request.after_ms))),
+            disconnect: request.hang_up_ms.map(time),
+            ..Request::default()
+        }
+    }
+}
+
+pub fn twin_name(name: &str) -> String {
+    format!("{name}-twin")
+}
+
+fn check(name: &str, request: &CaseRequest, relation: &Relation) -> Check {
+    const LAST_VECTOR: &str = "$.data[-1].embedding";
+    let peer = |peer| Reference::Peer { peer, margin: None };
+    let reference = match relation {
+        // Batching and caching move likelihoods a little, so such replies are re-scored.
+        Relation::Fresh | Relation::Alone => Reference::Solo { exact: false, margin: None },
+        Relation::Reference => peer(Peer { variant: Some(VARIANTS[1].into()), ..Peer::default() }),
+        _ => peer(Peer { request: Some(twin_name(name)), ..Peer::default() }),
+    };
+    let (path, within, cosine) = match relation {
+        Relation::Reference => (Some(LAST_VECTOR), None, Some(0.95)),
+        Relation::Single if request.path == EMBEDDINGS_PATH => {
+            (Some(LAST_VECTOR), Some(0.02), None)
+        }
+        // Two tokens may be nearly as likely, so likelihoods are compared and not the text.
+        Relation::Single => {
+            (Some("$.choices[-1].logprobs..['logprob','token_logprobs']"), Some(0.5), None)
+        }
+        _ => (None, None, None),
+    };
+    Check {
+        subject: Subject::Reply { request: name.into(), part: ReplyPart::Default },
+        filters: path.map(|path| Filter::Json(path.into())).into_iter().collect(),
+        predicates: vec![Predicate::SameAs(reference)],
+        within,
+        cosine,
+        trigger: false,
+        variants: Vec::new(),
+    }
+}

@@ -1,0 +1,194 @@
+//! Runs a hunt or a comparison's search beside its engines.
+
+use std::num::NonZeroU32;
+use std::rc::Rc;
+
+use anyhow::Result;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use reprolab_core::dialect::translate;
+use reprolab_core::error::LabError;
+use reprolab_core::progress::{Interrupted, Progress};
+use reprolab_core::record::{Entry, RecordFiles, Writer};
+use reprolab_core::scenario::{Plan, Time};
+use reprolab_core::util::digest;
+use reprolab_engine::engine::{HttpRequest, Installation, Kind};
+use reprolab_engine::runtime::Pod;
+use reprolab_engine::workload::{self, EngineSlot};
+use reprolab_search::store::{Event, Store};
+use reprolab_search::{Campaign, Capabilities, Coverage, Isolation, Order, Runner, STEERED};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct SearchJob {
+    pub order: Order,
+    /// How many cases run at once, each on servers of its own.
+    pub jobs: Option<NonZeroU32>,
+    /// The variant that is a comparison's baseline. It is installed beside the one that runs.
+    pub baseline: Option<usize>,
+    /// Whatever is still going on after this long is cut off.
+    pub deadline: Option<Time>,
+}
+
+/// A slot for each engine.
+struct Slots {
+    slots: Vec<EngineSlot>,
+    is_exclusive: bool,
+    is_external: bool,
+}
+
+impl Runner for Slots {
+    async fn run(
+        &mut self,
+        engine: usize,
+        plan: &Plan,
+        isolation: Isolation,
+        stops: bool,
+    ) -> Result<RecordFiles> {
+        for (index, slot) in self.slots.iter_mut().enumerate().filter(|_| self.is_exclusive) {
+            if index != engine || isolation == Isolation::Whole {
+                slot.kill().await?;
+            }
+        }
+        let slot = &mut self.slots[engine];
+        match isolation {
+            Isolation::Whole => slot.run_whole(plan, 0).await,
+            _ => slot.run(plan, 0, isolation == Isolation::Fresh && !self.is_external, stops).await,
+        }
+    }
+
+    fn is_up(&self, engine: usize) -> bool {
+        self.slots[engine].running().is_some()
+    }
+
+    fn served_model(&self, engine: usize) -> Option<String> {
+        self.slots[engine].running()?.model.clone()
+    }
+
+    async fn describe(&mut self, engine: usize) -> Capabilities {
+        let mut found = Capabilities::default();
+        let Some(engine) = self.slots[engine].running() else { return found };
+        let question = HttpRequest::get(engine.plan().lab.api.context_path(), engine.credentials());
+        found.context =
+            engine.ask(&question).await.ok().and_then(|(_, body)| translate::context_size(&body));
+        let scorer = workload::scorer(engine);
+        // What the tokenizer puts before any text.
+        if let Ok(before) = scorer.tokenize("", true).await {
+            for text in STEERED {
+                let tokens = scorer.tokenize(text, true).await.unwrap_or_default();
+                found
+                    .tokens
+                    .insert(text, tokens.strip_prefix(&before[..]).unwrap_or(&tokens).into());
+            }
+        }
+        found
+    }
+}
+
+/// `engines` are the one under test and any baseline. The events go into the record's folder.
+pub async fn run(
+    engines: &[Rc<Installation>],
+    job: &SearchJob,
+    part: usize,
+    record: &Writer,
+    progress: &Progress,
+) -> Result<()> {
+    let (order, cpu_before) = (&job.order, own_cpu_seconds());
+    let mut store = Store::create(&record.dir, order.earlier.clone(), &record.secrets)?;
+    let identity = identity(engines);
+    anyhow::ensure!(
+        order.earlier.began_with.as_ref().is_none_or(|it| *it == identity),
+        LabError::new(
+            "the engine, its flags or a model has changed since the search began",
+            "begin a new one"
+        )
+    );
+    store.write(Event::Began(identity))?;
+    let plans = engines.iter().map(|it| it.plan.clone()).collect();
+    let mut campaign = Campaign::new(order, plans, part as u64, store, progress);
+    let is_external = matches!(engines[0].kind, Kind::External(_));
+    // Two servers may not fit on a device, and in a pod they would share one limit.
+    let is_exclusive =
+        engines.iter().any(|it| !it.plan.lab.needs.is_empty()) || Pod::this().is_some();
+    (campaign.is_external, campaign.is_exclusive) = (is_external, is_exclusive);
+
+    let mut bounded = progress.clone();
+    bounded.cancel = progress.cancel.child_token();
+    let new_slot = |engine: &Rc<Installation>| {
+        let quick = Installation { has_quick_rounds: true, ..Installation::clone(engine) };
+        EngineSlot::new(&quick, &record.secrets, &bounded)
+    };
+    let has_lasting = !is_external && !is_exclusive;
+    // The user's model may be slow enough to keep one job to itself.
+    let keeps_one_busy = has_lasting && order.has_own_model && !order.models.is_empty();
+    let count = (jobs(&engines[0], job) as usize).max(1 + usize::from(keeps_one_busy));
+    let new_runner = |_| {
+        Ok(Slots {
+            slots: engines.iter().map(new_slot).collect::<Result<_>>()?,
+            is_exclusive,
+            is_external,
+        })
+    };
+    let mut runners: Vec<Slots> =
+        (0..count + usize::from(has_lasting)).map(new_runner).collect::<Result<_>>()?;
+
+    progress.running("hunting");
+    let cut_off = job.deadline.map(|deadline| {
+        let cancel = bounded.cancel.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(deadline.0).await;
+            cancel.cancel();
+        })
+    });
+    let (own, lasting) = runners.split_at_mut(count);
+    let mut result = match campaign.run(own, lasting.first_mut()).await {
+        Err(error) if error.is::<Interrupted>() && !progress.cancel.is_cancelled() => Ok(()),
+        ran => ran,
+    };
+    cut_off.inspect(|timer| timer.abort());
+    for slot in runners.into_iter().flat_map(|runner| runner.slots) {
+        result = result.and(slot.close().await);
+    }
+    let of_engines = engines.iter().filter_map(|it| it.cpu_time.get()).reduce(|a, b| a + b);
+    let coverage = Box::new(Coverage {
+        seconds: campaign.seconds(),
+        own_cpu_seconds: own_cpu_seconds() - cpu_before,
+        engine_cpu_seconds: of_engines.map(|time| time.as_secs_f64()),
+        ..Coverage::default()
+    });
+    result.and(campaign.store.into_inner().write(Event::Progress { block: 0, done: 0, coverage }))
+}
+
+fn identity(engines: &[Rc<Installation>]) -> String {
+    let of_fact = |fact: &Entry| match fact {
+        Entry::Built(built) => Some(digest::of_json(&(&built.source_digest, &built.patches))),
+        Entry::Model(model) | Entry::OtherModel(_, model) => Some(model.sha256.clone()),
+        _ => None,
+    };
+    let of_engine = |it: &Rc<Installation>| {
+        // Paths differ from host to host.
+        let flags = Vec::from_iter(it.plan.args.iter().filter(|word| !word.contains('/')).cloned());
+        (Vec::from_iter(it.facts.iter().filter_map(of_fact)), flags)
+    };
+    digest::of_json(&Vec::from_iter(engines.iter().map(of_engine)))
+}
+
+fn jobs(engine: &Installation, job: &SearchJob) -> u32 {
+    let lab = &engine.plan.lab;
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    match job.jobs {
+        // Requests of two jobs would meet in the one server.
+        _ if matches!(engine.kind, Kind::External(_)) => 1,
+        Some(jobs) => jobs.get(),
+        None if !lab.needs.is_empty() || Pod::this().is_some() => 1,
+        // Each server has a copy of the model, which is only known to be small if it is the lab's.
+        None if job.order.models.is_empty() => cores.min(lab.hunt.jobs.map_or(2, NonZeroU32::get)),
+        // With such a model, a job often waits: for a start, a delay, or a crash that may follow.
+        None => (cores + cores.div_ceil(2)).min(lab.hunt.jobs.map_or(16, NonZeroU32::get)),
+    }
+}
+
+fn own_cpu_seconds() -> f64 {
+    let usage = getrusage(UsageWho::RUSAGE_SELF);
+    usage.map_or(0.0, |it| (it.user_time() + it.system_time()).num_microseconds() as f64 / 1e6)
+}

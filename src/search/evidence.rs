@@ -1,0 +1,178 @@
+//! Writes a search's findings as scenarios, and its evidence as ordinary run records.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use reprolab_core::record::Record;
+use reprolab_core::scenario::built_in::SURVIVES;
+use reprolab_core::scenario::{Expect, Plan, Scenario, write};
+use reprolab_core::util::files;
+use reprolab_search::store::{self, Event, Finding, Sighting, State};
+use reprolab_search::{Signature, plan_for, title};
+use serde::Serialize;
+
+use super::Search;
+use super::folder::{self, FINDINGS_DIR, RECORDS_DIR};
+use crate::run::{self, Executor};
+
+/// Of the failures that were not confirmed, this many get a record's folder. The events have all.
+const MOST_RECORDS: usize = 20;
+
+/// The field names are those of `--json`.
+#[derive(Clone, Serialize)]
+pub struct ReportedFinding {
+    pub signature: String,
+    pub check: String,
+    pub title: String,
+    pub scenario: PathBuf,
+    /// The run that confirmed it.
+    pub record: Option<PathBuf>,
+    /// False if it ended a server that could not be started again.
+    pub confirmed: bool,
+    /// False if time ran out while it was being minimised.
+    pub minimised: bool,
+    pub known: bool,
+    /// Why it is accepted.
+    pub reason: Option<String>,
+    pub evidence: String,
+    pub wanted: Option<String>,
+    #[serde(skip)]
+    pub text: String,
+    #[serde(skip)]
+    pub detail: String,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Unconfirmed {
+    pub symptom: String,
+    pub title: String,
+    pub evidence: String,
+    pub record: Option<PathBuf>,
+    /// False if there was no time to try it again.
+    pub retried: bool,
+}
+
+type Written = (Vec<(Finding, ReportedFinding)>, Vec<Unconfirmed>);
+
+impl Search<'_> {
+    pub(super) fn write_out(
+        &self,
+        state: &State,
+        plans: &[Plan],
+        executor: &Executor,
+    ) -> Result<Written> {
+        let is_known = |it: &Sighting| {
+            let all = Signature::before_minimising(&it.failing);
+            self.known.iter().any(|known| all.iter().any(|it| known.signature.covers(it)))
+        };
+        let open =
+            Vec::from_iter(state.unconfirmed().filter(|it| it.can_decide() && !is_known(it)));
+        let mut wanted: HashMap<&str, Expect> =
+            state.findings.iter().map(|it| (&*it.id, it.expect.clone())).collect();
+        wanted.extend(open.iter().take(MOST_RECORDS).map(|it| (&*it.id, Expect::default())));
+        self.write_records(&wanted, plans, executor)?;
+
+        let mut findings = state.findings.clone();
+        findings.sort_by_key(|it| {
+            (
+                it.failing.seen.check != SURVIVES,
+                it.failing.seen.check.clone(),
+                it.signature.to_string(),
+            )
+        });
+        let report = |finding: Finding| self.write_finding(&finding, state).map(|it| (finding, it));
+        let unconfirmed = |it: &&Sighting| Unconfirmed {
+            symptom: Signature::of(&it.failing).symptom.to_string(),
+            title: title(&it.failing, it.failing.case.subject().model.as_deref()),
+            evidence: it.failing.seen.failure.evidence.clone(),
+            record: self.record_of(&it.id),
+            retried: it.was_retried,
+        };
+        Ok((
+            findings.into_iter().map(report).collect::<Result<_>>()?,
+            open.iter().map(unconfirmed).collect(),
+        ))
+    }
+
+    fn record_of(&self, id: &str) -> Option<PathBuf> {
+        Some(self.folder.path.join(RECORDS_DIR).join(id)).filter(|it| it.exists())
+    }
+
+    fn write_records(
+        &self,
+        wanted: &HashMap<&str, Expect>,
+        plans: &[Plan],
+        executor: &Executor,
+    ) -> Result<()> {
+        let (root, secrets) =
+            (self.folder.path.join(RECORDS_DIR), executor.preflight(&Vec::from_iter(plans))?);
+        let mut write = |event| {
+            let Event::Record { id, setups } = event else { return Ok(()) };
+            let Some(expect) = wanted.get(&*id) else { return Ok(()) };
+            let plan =
+                |(place, (setup, workload, _)): (usize, &(reprolab_search::Setup, _, _))| Plan {
+                    scenario: id.clone(),
+                    expect: if place == 0 { expect.clone() } else { Expect::default() },
+                    ..plan_for(&plans[setup.engine], setup, place, workload)
+                };
+            let variants = setups.iter().enumerate().map(plan).collect();
+            let base = &self.subjects[setups[0].0.engine].scenario;
+            let record = Record::create(
+                &root,
+                &[Scenario { name: id.clone(), variants, ..base.clone() }],
+                0,
+                &secrets,
+            )?;
+            for ((.., files), dir) in setups.iter().zip(&record.scenarios[0].variant_dirs) {
+                files.write(dir)?;
+            }
+            run::conclude(&record)?;
+            files::remove(&root.join(&id))?;
+            Ok(std::fs::rename(&record.dir, root.join(&id))?)
+        };
+        folder::event_folders(&self.folder.path)?
+            .iter()
+            .try_for_each(|it| store::each_event(it, &mut write))
+    }
+
+    fn write_finding(&self, finding: &Finding, state: &State) -> Result<ReportedFinding> {
+        let file = self.folder.path.join(FINDINGS_DIR).join(format!("{}.yaml", finding.id));
+        let text = write::to_yaml(&super::subject::document_of(finding, &self.subjects)?);
+        files::write_atomically(&file, text.as_bytes())
+            .with_context(|| format!("can't write {}", file.display()))?;
+        let known = self.known.iter().find(|known| known.covers(&finding.signature, state));
+        let failure = finding.failing.seen.failure.clone();
+        Ok(ReportedFinding {
+            signature: finding.signature.to_string(),
+            check: finding.failing.seen.check.clone(),
+            title: finding.title.clone(),
+            scenario: file,
+            record: self.record_of(&finding.id),
+            confirmed: finding.is_confirmed,
+            minimised: finding.is_minimal,
+            known: known.is_some(),
+            reason: known.and_then(|known| known.reason.clone()),
+            evidence: failure.evidence,
+            wanted: failure.wanted,
+            text,
+            detail: failure
+                .stack
+                .map(|stack| stack.to_string())
+                .or(failure.detail)
+                .unwrap_or_default(),
+        })
+    }
+}
+
+impl ReportedFinding {
+    /// With a word on what was not done to it.
+    pub fn marked_title(&self) -> String {
+        let mark = match () {
+            () if !self.confirmed => " [not confirmed]",
+            () if !self.minimised => " [not minimised]",
+            () => "",
+        };
+        format!("{}{mark}", self.title)
+    }
+}

@@ -1,0 +1,137 @@
+//! What `hunt` and `compare` share: ordering a search, here or on another host, and writing out
+//! what it stored.
+
+mod evidence;
+pub mod folder;
+pub mod history;
+mod subject;
+
+use std::num::NonZeroU32;
+
+use anyhow::Result;
+pub use evidence::{ReportedFinding, Unconfirmed};
+use reprolab_core::progress::Progress;
+use reprolab_core::record::Integrity;
+use reprolab_core::scenario::built_in::STATUS_OK;
+use reprolab_core::scenario::{Plan, Scenario, Time};
+use reprolab_core::util::text::plural;
+use reprolab_search::known::Known;
+use reprolab_search::store::{Finding, State};
+use reprolab_search::{Coverage, Order};
+pub use subject::{Choice, Subject, describe, flatten};
+
+use self::folder::Folder;
+use crate::local::{Job, SearchJob};
+use crate::remote::Target;
+use crate::run::Executor;
+
+/// Of a hunt on a cluster, unless `--jobs` says otherwise.
+const PODS: u32 = 4;
+
+pub struct Search<'a> {
+    /// The engine under test, and then any baseline.
+    pub subjects: Vec<&'a Subject>,
+    pub folder: &'a Folder,
+    pub known: &'a [Known],
+    pub cases: Option<u64>,
+    pub budget: Option<Time>,
+    pub deadline: Option<Time>,
+    pub jobs: Option<NonZeroU32>,
+}
+
+pub struct Searched {
+    pub state: State,
+    pub findings: Vec<(Finding, ReportedFinding)>,
+    /// Failures of the engine under test that are neither a finding nor known.
+    pub unconfirmed: Vec<Unconfirmed>,
+    /// False if an interrupt or a failure of the lab ended it.
+    pub is_finished: bool,
+    pub error: Option<String>,
+    /// The device that the host lacks.
+    pub skipped: Option<String>,
+}
+
+impl Search<'_> {
+    /// Goes on from whatever the folder holds.
+    pub async fn run(&self, executor: &Executor, progress: &Progress) -> Result<Searched> {
+        let (subject, is_comparison) = (self.subjects[0], self.subjects.len() > 1);
+        let plans = Vec::from_iter(self.subjects.iter().map(|it| it.plan_with_models()));
+        let is_spread = executor.target.as_ref().is_some_and(Target::spreads_variants)
+            && executor.options.url.is_none()
+            && !is_comparison;
+        let parts = if is_spread { self.pods(&plans[0]) } else { 1 };
+        let named =
+            |plan: &Plan, name: String| Plan { variant: name.clone(), name, ..plan.clone() };
+        let name = |part| if is_spread { format!("part-{part}") } else { plans[0].name.clone() };
+        let mut variants = Vec::from_iter((1..=parts).map(|part| named(&plans[0], name(part))));
+        variants.extend(plans.get(1).map(|plan| named(plan, "baseline".into())));
+        let mut files =
+            Vec::from_iter(self.subjects.iter().flat_map(|it| it.scenario.files.clone()));
+        files.sort();
+        files.dedup();
+        let scenario = Scenario { variants, files, ..subject.scenario.clone() };
+
+        let order = Order {
+            seed: executor.options.seed,
+            cases: self.cases,
+            budget: self.budget,
+            parts,
+            models: subject.models.keys().cloned().collect(),
+            has_own_model: subject.has_own_model,
+            // A comparison asks the baseline, and needs no earlier case to say what has gone.
+            known: self.known.iter().filter(|_| !is_comparison).cloned().collect(),
+            earlier: folder::read_state(&self.folder.path)?,
+        };
+        let jobs = if is_spread { Some(NonZeroU32::MIN) } else { self.jobs };
+        let job = SearchJob {
+            order,
+            jobs,
+            baseline: is_comparison.then_some(1),
+            deadline: self.deadline,
+        };
+        let mut executor = executor.clone();
+        (executor.options.artifacts, executor.options.job) =
+            (self.folder.attempts(), Job::Search(Box::new(job)));
+        let record = executor.run(&[scenario], progress).await?;
+
+        let ran = &record.scenarios[0].variants()[..parts as usize];
+        let error = ran.iter().find_map(|part| part.error.clone());
+        let skipped = ran.iter().find_map(|part| part.skipped.clone());
+        let is_sealed = ran.iter().all(|part| part.integrity == Integrity::Sealed);
+        let state = folder::read_state(&self.folder.path)?;
+        let (findings, unconfirmed) = self.write_out(&state, &plans, &executor)?;
+        let is_finished = is_sealed && error.is_none() && skipped.is_none();
+        Ok(Searched { state, findings, unconfirmed, is_finished, error, skipped })
+    }
+
+    /// They share out the blocks, so a seed gives the same cases as on one host.
+    fn pods(&self, plan: &Plan) -> u64 {
+        let usual = if plan.lab.needs.is_empty() { PODS } else { 1 };
+        let blocks =
+            self.cases.map_or(u64::MAX, |it| it.div_ceil(plan.lab.hunt.cases_per_engine()));
+        u64::from(self.jobs.map_or(usual, NonZeroU32::get)).min(blocks).max(1)
+    }
+}
+
+impl Searched {
+    /// Why finding nothing new is not to be trusted.
+    pub fn doubts(&self) -> Vec<String> {
+        let Coverage { oracles, refused, denied, requests, .. } = &self.state.coverage;
+        let [refused, denied] = [refused, denied].map(|all| all.values().sum::<u64>());
+        let mut all = Vec::new();
+        if oracles.get(STATUS_OK).is_none_or(|judged| judged.decided() == 0)
+            && self.findings.is_empty()
+        {
+            all.push("no reply was judged".into());
+        } else if denied > 0 {
+            all.push(format!("{} got 401, 403 or 429", plural(denied, "request")));
+        } else if refused * 3 > requests * 2 && *requests >= 10 {
+            all.push(format!("{refused} of {requests} requests were refused"));
+        }
+        if let Some(first) = self.unconfirmed.first() {
+            let count = plural(self.unconfirmed.len(), "failure");
+            all.push(format!("{count} could not be confirmed, such as: {}", first.title));
+        }
+        all
+    }
+}
