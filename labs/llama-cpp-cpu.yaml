@@ -54,6 +54,10 @@ build:
     - [cmake, --build, "{{ build }}", --target, llama-server, -j, "{{ jobs }}"]
     - [sh, "{{ here }}/llama-cpp-cpu/install.sh", "{{ source }}", "{{ build }}", "{{ prefix }}"]
 serve: ["{{ prefix }}/bin/llama-server", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}"]
+env:
+  # conda-forge's "cpu" packages have the Vulkan backend, and would take any GPU that they find.
+  # Unlike `--device none`, this also holds for a draft model and a projector, and leaves RPC workers in use.
+  GGML_DISABLE_VULKAN: "1"
 checks:
   # An abort prints `FILE:LINE: message`.
   no-ggml-abort:

@@ -26,8 +26,9 @@ hunt:
     - {share: 0.15, one_of: [[--cache-ram, 0]]}
     - {share: 0.1, one_of: [[--swa-full]]}
     - {share: 0.1, one_of: [[--no-cont-batching]]}
-    - {share: 0.2, one_of: [[-md, "{{ model }}"]]}
-    - {share: 0.1, one_of: [[--spec-type, ngram-simple]]}
+    # Newer builds draft only with --spec-type, and older ones refuse that flag.
+    - share: 0.4
+      one_of: [[-md, "{{ model }}"], [--spec-type, draft-simple, -md, "{{ model }}"], [--spec-type, ngram-simple]]
     - {share: 0.2, one_of: [[--backend-sampling]]}
     - {share: 0.8, one_of: [[--slot-save-path, "{{ state }}/"]]}
     - share: 0.15

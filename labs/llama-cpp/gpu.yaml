@@ -3,6 +3,7 @@ extends: ../llama-cpp-cpu.yaml
 vars: {opt: -O2}
 # The buffer sizes that the trigger reads are logged from verbosity 4 up.
 serve: ["{{ prefix }}/bin/llama-server", -lv, "4", --host, "{{ host }}", --port, "{{ port }}", -m, "{{ model }}", -ngl, "999"]
+env: {GGML_DISABLE_VULKAN: null}
 timeouts: {start: 600s}
 checks:
   # With no device, llama.cpp goes on with the CPU, and may still say that it "offloaded" every layer.
