@@ -21,9 +21,21 @@ env:
   OLLAMA_NO_CLOUD: "1"
   OLLAMA_NUM_PARALLEL: "{{ parallel }}"
   OLLAMA_KEEP_ALIVE: "-1"
-# From its page on OpenAI compatibility.
-ignored_keys: [tool_choice, n, logit_bias, best_of, echo]
+# Its request types lack these keys, and it drops a key that it doesn't know.
+ignored_keys:
+  [tool_choice, parallel_tool_calls, functions, tools.strict, tools.function.strict,
+   n, n_cmpl, best_of, use_beam_search, logit_bias, echo,
+   max_completion_tokens, n_predict, min_tokens, ignore_eos, include_stop_str_in_output, no_stop_trim,
+   json_schema, response_format.schema, output_config, output_format, structured_outputs, grammar, regex, choice,
+   guided_json, guided_regex, guided_choice, guided_grammar, request_id, rid,
+   /chat/completions format, /chat/completions stop_sequences,
+   /v1/completions format, /v1/completions stop_sequences, /v1/completions response_format, /v1/completions logprobs,
+   /v1/messages stop, /v1/messages format, /v1/messages response_format,
+   /v1/responses stop, /v1/responses format, /v1/responses response_format, /v1/responses include,
+   /api/chat response_format, /api/generate response_format, /api/embed encoding_format]
 checks:
+  # It draws a reply's id from 999 numbers, so any longer run has two alike.
+  unique-ids: null
   # The model runs in a child, which the server outlives and replaces.
   runner-survives:
     log: '^SIG(SEGV|ABRT|BUS|ILL|FPE): |^panic: |^fatal error: '

@@ -15,6 +15,10 @@ fn build_preloaded(source: &str, library: &str) {
         compiler.args(["-shared", "-fPIC", "-O2", "-nostdlib", "-Wl,--no-as-needed"]);
         compiler
             .args(["-fno-stack-protector", "-U_FORTIFY_SOURCE", "-fexceptions", "-fno-math-errno"]);
+        // On Arm, atomics would otherwise call helpers in libgcc, which is not linked.
+        if std::env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "aarch64") {
+            compiler.arg("-mno-outline-atomics");
+        }
         compiler.arg(format!("-Wl,-soname,{name}")).args(inputs).arg("-o").arg(out.join(name));
         assert!(compiler.status().is_ok_and(|status| status.success()), "{compiler:?} failed");
         out.join(name)

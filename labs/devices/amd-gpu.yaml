@@ -8,6 +8,8 @@ facts:
   name: {file: "{pci}/product_name"}
   firmware: {file: "{pci}/vbios_version"}
   memory_bytes: {file: "{pci}/mem_info_vram_used"}
+# vLLM refuses a card of which another program has a part.
+busy_log: Free memory on device .* on startup is less than
 # Each counts among the cards that the one before it leaves.
 chosen_by:
   ROCR_VISIBLE_DEVICES: [position]

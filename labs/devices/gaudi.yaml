@@ -32,6 +32,7 @@ env:
   OMPI_MCA_btl_vader_single_copy_mechanism: none
 gres: gaudi
 resource: habana.ai/gaudi
+runtime_class: habana
 slurm_numbers: index
 docker:
   runtime:

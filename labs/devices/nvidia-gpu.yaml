@@ -15,10 +15,14 @@ query:
   columns: [address, uuid, name, driver_version, memory_mib]
 chosen_by:
   CUDA_VISIBLE_DEVICES: [position, uuid]
-env:
-  CUDA_VISIBLE_DEVICES: "{uuid}"
+# vLLM refuses a card of which another program has a part.
+busy_log: Free memory on device .* on startup is less than|busy or unavailable
 gres: gpu
 resource: nvidia.com/gpu
+runtime_class: nvidia
+# Older releases of vLLM take no UUID. A container has only its own cards, and needs neither variable.
+process:
+  env: {CUDA_VISIBLE_DEVICES: "{position}", CUDA_DEVICE_ORDER: PCI_BUS_ID}
 docker:
   requests:
     - {if_any: [usr/bin/nvidia-container-runtime-hook, usr/local/bin/nvidia-container-runtime-hook], driver: nvidia, id: "{uuid}", capabilities: [gpu, compute, utility]}

@@ -3,6 +3,10 @@ api: llama-cpp
 print_version: ["{{ prefix }}/bin/llama-server", --version]
 no_model_with: [--models-preset, --models-dir, LLAMA_ARG_MODELS_PRESET, LLAMA_ARG_MODELS_DIR]
 constrains_tool_calls: true
+# That is so with a chat template that puts each argument between tags.
+frees_string_arguments: true
+# A router puts each model's port before its lines.
+worker_tag: '^\[ *(\d+)\] '
 ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6, iri, iri-reference,
                   json-pointer, regex, relative-json-pointer, uri, uri-reference, uri-template]
 rounding_control: [--rope-freq-scale, 1.000001]

@@ -8,4 +8,7 @@ timeouts: {start: 600s}
 checks:
   # With no device, llama.cpp goes on with the CPU, and may still say that it "offloaded" every layer.
   device-used: {log: '{{ backend }}\d+ (model )?buffer size = +(0\.0[1-9]|0\.[1-9]|[1-9])', at_least: 1, trigger: true}
-  no-device-error: {log: '(CUDA|ROCm) error: |vk::\w+: Error\w+', equals: 0}
+  no-device-error:
+    # An exception in brackets is part of a warning, after which the backend goes on in another way.
+    log: '(CUDA|ROCm) error: |(^|[^(])vk::([\w:]+: Error\w+|\w+Error\b)|ggml_vulkan: (device lost|Error: |.* error Error\w+ at |Compute pipeline creation failed)'
+    equals: 0

@@ -7,6 +7,8 @@ env:
   # vLLM's processes would otherwise talk to each other on an outside interface.
   VLLM_HOST_IP: 127.0.0.1
   GLOO_SOCKET_IFNAME: lo
+# The values of --logprobs-mode.
+logits_with: [raw_logits, processed_logits]
 timeouts: {start: 600s}
 # Tracebacks and EngineDeadError are not listed: an orderly shutdown can print those too.
 checks:

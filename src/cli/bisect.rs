@@ -57,7 +57,16 @@ fn confidence(text: &str) -> Result<f64, &'static str> {
 
 /// The scenario of a command that looks into one failure.
 pub fn one_scenario(selection: &Selection, path: &Path) -> Result<Scenario, InputError> {
-    match <[Scenario; 1]>::try_from(selection.load(&[path.to_owned()])?) {
+    the_only(selection.load(&[path.to_owned()])?, path)
+}
+
+/// It may name no model.
+pub fn scenario_to_search(selection: &Selection, path: &Path) -> Result<Scenario, InputError> {
+    the_only(selection.load_by(reprolab_core::scenario::load_for_search, &[path.to_owned()])?, path)
+}
+
+fn the_only(all: Vec<Scenario>, path: &Path) -> Result<Scenario, InputError> {
+    match <[Scenario; 1]>::try_from(all) {
         Ok([scenario]) => Ok(scenario),
         Err(all) => {
             Err(InputError::new(format!("{} holds {} scenarios", path.display(), all.len()))

@@ -11,7 +11,7 @@ use reprolab_core::scenario::{Plan, Scenario, Setting};
 use reprolab_core::util::text::{clip, plural, printable, suggest};
 use reprolab_evidence::report::terminal;
 
-use super::bisect::one_scenario;
+use super::bisect::scenario_to_search;
 use super::flags::{Execution, Searching, Selection};
 use super::{Outcome, output, session};
 use crate::compare::{self, Comparison, Part, summary};
@@ -153,7 +153,7 @@ fn of_file(args: &Args) -> Result<(Scenario, [Scenario; 2]), InputError> {
             .hint("name two sources, or a scenario with two variants"));
     }
     let selection = Selection { set: args.set.clone(), ..Selection::default() };
-    let file = one_scenario(&selection, args.first.as_ref())?;
+    let file = scenario_to_search(&selection, args.first.as_ref())?;
     let find = |name: &String| {
         file.variants.iter().find(|plan| plan.name == *name).ok_or_else(|| {
             InputError::new(format!("the scenario has no variant `{name}`"))

@@ -32,6 +32,14 @@ pub struct Selection {
 
 impl Selection {
     pub fn load(&self, paths: &[PathBuf]) -> Result<Vec<Scenario>, InputError> {
+        self.load_by(scenario::load, paths)
+    }
+
+    pub fn load_by(
+        &self,
+        load: fn(&Path, &[Setting]) -> Result<Scenario, InputError>,
+        paths: &[PathBuf],
+    ) -> Result<Vec<Scenario>, InputError> {
         let mut files = Vec::new();
         for path in paths {
             for file in library::find_scenarios(path)? {
@@ -42,10 +50,8 @@ impl Selection {
                 }
             }
         }
-        let mut scenarios = files
-            .iter()
-            .map(|file| scenario::load(file, &self.set))
-            .collect::<Result<Vec<_>, _>>()?;
+        let mut scenarios =
+            files.iter().map(|file| load(file, &self.set)).collect::<Result<Vec<_>, _>>()?;
         let plans = scenarios.iter().flat_map(|scenario| &scenario.variants);
         let warnings: BTreeSet<String> = plans.flat_map(Plan::unreadable_bodies).collect();
         warnings.iter().for_each(|warning| super::output::note(&format!("warning: {warning}")));

@@ -12,7 +12,7 @@ use reprolab_core::util::text::{plural, printable, shell_line};
 use reprolab_evidence::report::terminal;
 use reqwest::Url;
 
-use super::bisect::one_scenario;
+use super::bisect::scenario_to_search;
 use super::flags::{Execution, Searching, Selection};
 use super::run::server_url;
 use super::{Outcome, output, session};
@@ -128,7 +128,7 @@ fn require_consent(url: &Url, is_given: bool) -> Result<(), InputError> {
 fn one_variant(path: &Path, args: &Args) -> Result<Scenario, InputError> {
     let variant = Vec::from_iter(args.variant.clone());
     let mut scenario =
-        one_scenario(&Selection { variant, tag: Vec::new(), set: args.set.clone() }, path)?;
+        scenario_to_search(&Selection { variant, tag: Vec::new(), set: args.set.clone() }, path)?;
     scenario.variants.retain(|plan| args.variant.as_ref().is_none_or(|name| plan.is_named(name)));
     if let [first, _, ..] = &scenario.variants[..] {
         output::note(&format!(

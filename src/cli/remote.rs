@@ -50,6 +50,9 @@ struct PodFlags {
     /// With --on k8s: what the cluster calls a device, such as intel-gpu=gpu.intel.com/xe (repeatable)
     #[arg(long, value_name = "DEVICE=RESOURCE", value_parser = pair)]
     k8s_resource: Vec<(String, String)>,
+    /// With --on k8s: the pods' RuntimeClass [default: the device's usual one, if the cluster has it]
+    #[arg(long, value_name = "NAME")]
+    k8s_runtime_class: Option<String>,
     /// With --on k8s: a PersistentVolumeClaim that keeps engines and models between pods
     #[arg(long, value_name = "CLAIM")]
     k8s_cache: Option<String>,
@@ -74,7 +77,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 impl PodFlags {
     fn is_given(&self) -> bool {
-        let names = [&self.k8s_image, &self.k8s_cache, &self.k8s_secret];
+        let names = [&self.k8s_image, &self.k8s_runtime_class, &self.k8s_cache, &self.k8s_secret];
         names.iter().any(|name| name.is_some())
             || self.k8s_wait.or(self.k8s_deadline).is_some()
             || self.k8s_node_selector.len() + self.k8s_toleration.len() + self.k8s_resource.len()
@@ -88,6 +91,7 @@ impl PodFlags {
             node_selector: self.k8s_node_selector.into_iter().collect(),
             tolerations: self.k8s_toleration,
             resources: self.k8s_resource.into_iter().collect(),
+            runtime_class: self.k8s_runtime_class,
             cache: self.k8s_cache,
             secret: self.k8s_secret,
             wait: self.k8s_wait.unwrap_or(Time(Duration::from_secs(120))),

@@ -165,6 +165,7 @@ fn for_devices(pool: &Pool, plan: &Plan, runtime: RuntimeKind, survey: &Survey) 
                 LabError::new(format!("Docker has no runtime `{}`", it.name), &it.remedy)
             }),
         );
+        lacks.extend(docker.daemon.device_requests(&Access::to(&pool.devices, runtime)).err());
         lacks.extend(release_mismatch(pool, plan));
     }
     lacks

@@ -59,7 +59,7 @@ impl Subject {
         let output = folder.join("scenario.yaml");
         let loader = DraftLoader::beside(&output)?;
         let mut document = match &choice.scenario {
-            Some(scenario) => without_steps(loader.document_of(scenario, &output)?),
+            Some(scenario) => without_steps(loader.for_search().document_of(scenario, &output)?),
             None => json!({"version": 1}),
         };
         apply(choice, &mut document, &Folder(folder.canonicalize()?))?;
@@ -87,7 +87,7 @@ impl Subject {
         let has_own_model = !document["model"].is_null();
         let plan = load((!has_own_model).then_some("tiny-llama"))?.variants.remove(0);
         let needs_model =
-            template::names_in(&(plan.start_commands(), &plan.files)).contains("model");
+            template::names_in(&(plan.start_commands(), &plan.files, &plan.env)).contains("model");
         let mut names = plan.lab.hunt.models;
         names.extend((names.is_empty() && !has_own_model).then(|| "tiny-llama".into()));
         let (mut models, mut folders) = (IndexMap::new(), Vec::new());

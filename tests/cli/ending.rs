@@ -103,3 +103,23 @@ fn a_record_of_many_rounds_is_read_whole() {
     let result = Project::new().run(steps).fails(&["status-ok"]).result(0);
     assert_eq!((result["hits"].as_u64(), result["trials"].as_u64()), (Some(3), Some(600)));
 }
+
+#[test]
+fn a_crash_under_a_probe_is_the_crash_alone() {
+    let project = Project::new();
+    let probing = |fault: &str, then: &str| {
+        let body = format!(r#"{{"fault": "{fault}", "messages": [{{"content": "Hi"}}]}}"#);
+        let script = format!(
+            "curl -sf {{{{ host }}}}:{{{{ port }}}}/v1/chat/completions -d '{body}'; {then}"
+        );
+        let check = "checks: {own: {exec: p, matches: never}}";
+        project.run(&format!(
+            "steps: [{{name: p, exec: {}}}]\n{check}",
+            serde_json::json!(["sh", "-c", script])
+        ))
+    };
+    probing("crash", "exit 1").fails(&["survives"]);
+    probing("die-later", "exit 1").fails(&["survives"]);
+    probing("crash", "kill -SEGV $$").fails(&["survives", "exec-ok", "own"]);
+    probing("http-400", "exit 1").fails(&["exec-ok", "own"]);
+}

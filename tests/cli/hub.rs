@@ -60,6 +60,7 @@ fn a_gguf_is_found_by_its_quantisation_or_by_a_browsers_link() {
     let hub = hub(&project);
     for (model, wanted) in [
         ("{hf: a/b, quant: default}", "m-Q4_K_M.gguf "),
+        ("{hf: a/b, quant: F16}", "model-F16.gguf "),
         ("{hf: a/b, quant: ud-q4_k_m}", "m-UD-Q4_K_M.gguf "),
         (
             "{hf: a/b, quant: Q8_0}",

@@ -179,3 +179,14 @@ fn a_flag_may_be_refused_and_may_not_crash_the_start() {
     let file = of_findings(&ran, "scenario").pop_first().unwrap();
     project.reprolab(&["run", &file, "--json"]).verdicts(&["reproduced"]);
 }
+
+#[test]
+fn a_file_with_no_model_is_hunted_on_the_labs_own() {
+    let project = with_toy("none");
+    project.write("labs/models/small.yaml", "path: ../toy.py");
+    let lab = "{extends: toy, env: {MODEL: '{{ model }}'}, hunt: {models: [small]}}";
+    project.write("s.yaml", format!("lab: {lab}"));
+    let ran = project.reprolab(&["hunt", "s.yaml", "--cases", "3", "--json"]);
+    assert_eq!(ran.exits(0).json()["cases"], 3);
+    project.reprolab(&["run", "s.yaml"]).exits(2).says("`{{ model }}` is used, and has no value");
+}

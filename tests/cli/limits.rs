@@ -115,3 +115,18 @@ fn with_no_cgroup_access_a_scenario_without_limits_runs_and_leaves_nothing() {
     run("steps: [{exec: ['true']}]\nchecks: {m: {resource: memory_peak, at_most: 1G}}")
         .verdicts(&["inconclusive"]);
 }
+
+#[test]
+fn a_default_time_limit_allows_for_a_lack_of_cpu_and_still_finds_an_engine_that_spins() {
+    if lacks_root() {
+        return;
+    }
+    let stopping = |quota: &str, work: u32, stop: &str| {
+        let engine = format!("limits: {{cpu_quota: {quota}}}\nargs: [--work-on-term, {work}]");
+        Project::new().run(&format!("{engine}\nsteps: [{{stop: {{{stop}}}}}]"))
+    };
+    // With this quota, the work takes longer than the default of 5 s.
+    stopping("15%", 1, "").verdicts(&["clean"]);
+    stopping("15%", 1, "within: 5s").fails(&["stops"]);
+    stopping("80%", 600, "").fails(&["stops"]).says("still running");
+}

@@ -143,7 +143,10 @@ fn nothing_that_is_pasted_is_run() {
     let server = "touch ran; LD_PRELOAD=x.so llama-server -c 8 && touch ran";
     let curl = "touch ran && curl h/p -o ran | touch ran > ran";
     let plan = plan(&project, &["--from-curl", curl, "--server", server, "--model", "tiny-dense"]);
-    assert_eq!((&plan["args"], &plan["env"]), (&json!(["-c", "8"]), &json!({})));
+    assert_eq!(
+        (&plan["args"], &plan["env"]),
+        (&json!(["-c", "8"]), &json!({"GGML_DISABLE_VULKAN": "1"}))
+    );
     assert!(!project.path("ran").exists() && !project.read("scenario.yaml").contains("touch"));
 }
 
@@ -163,7 +166,7 @@ fn a_llama_server_command_gives_lab_model_and_args() {
         plan["args"],
         json!(["-c", "0512", "--temp", "0.70", "-fa", "on", "--chat-template-file", template])
     );
-    assert_eq!(plan["env"], json!({"GGML_X": "1", "A": "b"}));
+    assert_eq!(plan["env"], json!({"GGML_DISABLE_VULKAN": "1", "GGML_X": "1", "A": "b"}));
 }
 
 #[test]

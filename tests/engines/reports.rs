@@ -116,3 +116,23 @@ PYTHONPATH=packages "$3" client.py "$(grep -o 'http://[0-9.:]*' proxy)" && kill 
     let small = project.read("small.yaml");
     assert!(small.matches("path: /v1/").count() == 1 && small.contains("max_tokens: 0"), "{small}");
 }
+
+#[test]
+fn a_reply_with_its_own_adapter_is_held_against_the_same_request_alone() {
+    let ask = |prompt: &str, scale: u8| {
+        let body = format!("{{n_predict: 8, temperature: 0, lora: [{{id: 0, scale: {scale}}}]}}");
+        format!("{{path: /completion, prompt: {prompt}, body: {body}}}")
+    };
+    // The server's prompt cache gives the last request what the first computed with the adapter.
+    let story = "Far out at sea a small boat waited for the wind to turn and the old sailor said";
+    let (first, between, last) = (ask(story, 1), ask("Hello", 0), ask(story, 0));
+    let scenario = format!(
+        "{ENGINE}
+model: smollm2-135m-q8
+models: {{noise: smollm2-noise-adapter}}
+args: [-t, 1, -c, 256, -np, 1, --lora, '{{{{ models.noise }}}}', --lora-init-without-apply]
+steps: [send: {{first: {first}}}, send: {{between: {between}}}, send: {{last: {last}}}]
+checks: {{control: {{request: first, same_as: solo}}, alone: {{request: last, same_as: solo}}}}"
+    );
+    Project::with_shared_cache().run_with(&scenario, &["--runtime", "process"]).fails(&["alone"]);
+}

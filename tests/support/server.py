@@ -34,6 +34,7 @@ parser.add_argument("--fail-start", help="print this and exit 1")
 parser.add_argument("--never-ready", action="store_true")
 parser.add_argument("--ignore-term", action="store_true")
 parser.add_argument("--crash-on-term", action="store_true")
+parser.add_argument("--work-on-term", type=float, help="seconds of CPU time, before it exits")
 parser.add_argument("--worker", action="store_true", help="start a child that must live")
 parser.add_argument("--health", default="/health", help="the path")
 parser.add_argument("--fork-away", help="start a detached worker, and write its pid to this file")
@@ -61,6 +62,13 @@ def count(name):
 def die():
     signal.raise_signal(signal.SIGSEGV)
     time.sleep(60)
+
+
+def work_and_exit(*_):
+    until = time.process_time() + options.work_on_term
+    while time.process_time() < until:
+        pass
+    os._exit(0)
 
 
 def append(path, line):
@@ -241,6 +249,8 @@ if options.ignore_term:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if options.crash_on_term:
     signal.signal(signal.SIGTERM, lambda *_: die())
+if options.work_on_term:
+    signal.signal(signal.SIGTERM, work_and_exit)
 if options.log_requests:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("asked to stop"))
 if options.worker:

@@ -60,8 +60,7 @@ pub fn plan_for(base: &Plan, setup: &Setup, place: usize, workload: &Workload) -
         && let Some(model) = base.models.get(&model_key(name))
     {
         (plan.model_name, plan.model) = (Some(name.clone()), Some(model.clone()));
-        plan.timeouts.request = plan.timeouts.request.or(Some(TINY_TIME_LIMIT));
-        plan.timeouts.stall = plan.timeouts.stall.or(Some(TINY_TIME_LIMIT));
+        plan.timeouts.shorter_default = Some(TINY_TIME_LIMIT);
     }
     plan.models.retain(|name, _| !name.starts_with(&model_key("")));
     (plan.checks, plan.repeat) = (workload.checks.clone(), workload.repeat);

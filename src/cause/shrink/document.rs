@@ -19,16 +19,22 @@ use reprolab_search::minimise::scenario::edit::{
 /// Loads documents as if they lay beside the output, so that their paths mean the same.
 pub struct DraftLoader {
     folder: PathBuf,
+    lends_a_model: bool,
 }
 
 impl DraftLoader {
     pub fn beside(output: &Path) -> Result<Self, InputError> {
         let folder =
             std::path::absolute(output).and_then(|it| it.with_file_name("").canonicalize());
-        folder.map(|folder| Self { folder }).map_err(|error| {
+        folder.map(|folder| Self { folder, lends_a_model: false }).map_err(|error| {
             InputError::new(format!("can't write beside {}: {error}", output.display()))
                 .hint("name a file in a folder that exists")
         })
+    }
+
+    /// For a file that was loaded for a search, and so may name no model.
+    pub fn for_search(&self) -> Self {
+        Self { folder: self.folder.clone(), lends_a_model: true }
     }
 
     /// The scenario's first file is a draft that doesn't exist. The inner error is a document that
@@ -38,6 +44,7 @@ impl DraftLoader {
         let root = yaml::parse(&draft, write::to_yaml(document));
         let mut files = vec![draft];
         let root = root.and_then(|root| extends::inherit(root, Family::Scenario, &mut files));
+        let root = if self.lends_a_model { root.and_then(scenario::lend_a_model) } else { root };
         Ok(root.and_then(|root| scenario::resolve(root, files, &[])))
     }
 

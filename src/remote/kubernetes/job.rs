@@ -31,6 +31,7 @@ pub struct Job<'a> {
     cluster: &'a Kubernetes,
     name: String,
     manifest: Value,
+    usual_runtime_class: Option<String>,
     /// When the cluster was asked to make it.
     made: OnceCell<Instant>,
     /// As it was last seen, which holds its last words once it has been deleted.
@@ -45,6 +46,7 @@ impl<'a> Job<'a> {
         let name = manifest::job_name(wanted.title);
         Ok(Self {
             manifest: manifest::job(&name, cluster, wanted, lost_after)?,
+            usual_runtime_class: manifest::usual_runtime_class(wanted),
             cluster,
             name,
             made: OnceCell::new(),
@@ -63,8 +65,21 @@ impl<'a> Job<'a> {
         format!("--selector=job-name={}", self.name)
     }
 
+    /// A cluster whose default runtime hands devices over has no such class, and would refuse the pod.
+    async fn runtime_class(&self) -> Option<&String> {
+        if self.cluster.runtime_class.is_some() {
+            return self.cluster.runtime_class.as_ref();
+        }
+        let usual = self.usual_runtime_class.as_ref()?;
+        self.kubectl(&["get", "runtimeclass", usual, "--output=name"]).await.ok().map(|_| usual)
+    }
+
     async fn make(&self) -> Result<()> {
-        let (namespace, manifest) = (&self.cluster.namespace, self.manifest.to_string());
+        let mut manifest = self.manifest.clone();
+        if let Some(class) = self.runtime_class().await {
+            manifest["spec"]["template"]["spec"]["runtimeClassName"] = class.as_str().into();
+        }
+        let (namespace, manifest) = (&self.cluster.namespace, manifest.to_string());
         // This shows a wrong context or a missing right before anything is made.
         self.kubectl(&["get", "pods", &self.selector(), "--output=name"]).await?;
         self.made.get_or_init(Instant::now);

@@ -37,9 +37,17 @@ pub fn job_name(title: &str) -> String {
     format!("reprolab-{title}-{:012x}", fastrand::u64(..1 << 48))
 }
 
+/// Under --url no engine runs in the pod.
+fn plan_of<'a>(wanted: &Wanted<'a>) -> Option<&'a Plan> {
+    wanted.plans.first().copied().filter(|_| wanted.options.url.is_none())
+}
+
+pub fn usual_runtime_class(wanted: &Wanted) -> Option<String> {
+    plan_of(wanted)?.needs().into_iter().find_map(|need| need.profile.runtime_class)
+}
+
 pub fn job(name: &str, cluster: &Kubernetes, wanted: &Wanted, lost_after: Time) -> Result<Value> {
-    // Under --url no engine runs in the pod.
-    let plan = wanted.plans.first().copied().filter(|_| wanted.options.url.is_none());
+    let plan = plan_of(wanted);
     let image = image(cluster, plan, wanted.options.preferences.base_image.as_deref())?;
     let [mut prepare, mut engine] =
         [Stage::Prepare, Stage::Run].map(|stage| container(stage, &image, lost_after));
@@ -48,6 +56,11 @@ pub fn job(name: &str, cluster: &Kubernetes, wanted: &Wanted, lost_after: Time) 
     }
     if let Some(plan) = plan {
         engine["resources"] = resources(cluster, plan, wanted.options.allow_unenforced_limits)?;
+    }
+    let needs = plan.map(Plan::needs).unwrap_or_default();
+    let added = Vec::from_iter(needs.iter().flat_map(|need| &need.profile.docker.capabilities));
+    if !added.is_empty() {
+        engine["securityContext"] = json!({"capabilities": {"add": added}});
     }
     let cache = match &cluster.cache {
         Some(claim) => json!({"name": "cache", "persistentVolumeClaim": {"claimName": claim}}),
@@ -59,6 +72,7 @@ pub fn job(name: &str, cluster: &Kubernetes, wanted: &Wanted, lost_after: Time) 
         "automountServiceAccountToken": false,
         // A Service named vllm would set VLLM_PORT.
         "enableServiceLinks": false,
+        "hostIPC": needs.iter().any(|need| need.profile.docker.host_ipc),
         "nodeSelector": cluster.node_selector,
         "tolerations": cluster.tolerations,
         "initContainers": [prepare],

@@ -16,6 +16,8 @@ pub struct Kubernetes {
     pub tolerations: Vec<Toleration>,
     /// By kind of device: the resource to ask for, in place of its profile's.
     pub resources: BTreeMap<String, String>,
+    /// In place of the one that the device's profile names.
+    pub runtime_class: Option<String>,
     /// A PersistentVolumeClaim.
     pub cache: Option<String>,
     /// A Secret whose keys are variables while fetching and building.

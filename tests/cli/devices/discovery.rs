@@ -264,10 +264,11 @@ fn nvidia_and_amd_cards_are_chosen_by_their_own_variables() {
     (0..2).for_each(|index| host.nvidia(index));
     (2..5).for_each(|index| drop(host.amd(index)));
     for (needs, env, name, wanted) in [
-        ("nvidia-gpu", &[][..], "CUDA_VISIBLE_DEVICES", "GPU-aaa0"),
-        ("nvidia-gpu, nvidia-gpu", &[], "CUDA_VISIBLE_DEVICES", "GPU-aaa0,GPU-aaa1"),
-        ("nvidia-gpu", &[("CUDA_VISIBLE_DEVICES", "1")], "CUDA_VISIBLE_DEVICES", "GPU-aaa1"),
-        ("nvidia-gpu", &[("CUDA_VISIBLE_DEVICES", "GPU-aaa1")], "CUDA_VISIBLE_DEVICES", "GPU-aaa1"),
+        ("nvidia-gpu", &[][..], "CUDA_VISIBLE_DEVICES", "0"),
+        ("nvidia-gpu, nvidia-gpu", &[], "CUDA_DEVICE_ORDER", "PCI_BUS_ID"),
+        ("nvidia-gpu, nvidia-gpu", &[], "CUDA_VISIBLE_DEVICES", "0,1"),
+        ("nvidia-gpu", &[("CUDA_VISIBLE_DEVICES", "1")], "CUDA_VISIBLE_DEVICES", "1"),
+        ("nvidia-gpu", &[("CUDA_VISIBLE_DEVICES", "GPU-aaa1")], "CUDA_VISIBLE_DEVICES", "1"),
         ("amd-gpu", &[("HIP_VISIBLE_DEVICES", "1")], "ROCR_VISIBLE_DEVICES", "1"),
         (
             "amd-gpu",
@@ -319,4 +320,18 @@ nodes: ['dri/renderD{index}']\nenv: {CARD: '{address}'}";
     host.reprolab(&["doctor"], &[]).says("Wormhole 7d55 at 0000:00:02.0");
     host.project.write("labs/devices/wormhole.yaml", profile.replace("renderD{index}\n", "*\n"));
     run(&host, "wormhole", &[]).exits(2).says("wormhole.yaml:2");
+}
+
+#[test]
+fn a_gpu_that_is_partly_in_use_is_no_finding() {
+    let host = Host::new();
+    host.nvidia(0);
+    host.amd(1);
+    let said =
+        "ValueError: Free memory on device cuda:0 (2.6/80 GiB) on startup is less than desired";
+    for needs in ["nvidia-gpu", "amd-gpu"] {
+        let lab = format!("lab: {{extends: scripted, needs: [{needs}]}}");
+        host.project.write("s.yaml", format!("{lab}\nargs: [--fail-start, '{said}']"));
+        host.reprolab(&["run", "s.yaml", "--json"], &[]).verdicts(&["error"]).says("could not get");
+    }
 }

@@ -140,17 +140,30 @@ impl Host {
     /// An engine that has every image, and refuses every container. Gives the requests for those,
     /// and the first lines of those for builds.
     pub fn start_docker(&self, runtimes: &[&str]) -> mpsc::Receiver<Value> {
+        self.start_engine("Docker", "20.10.0", runtimes)
+    }
+
+    pub fn start_engine(
+        &self,
+        name: &str,
+        version: &str,
+        runtimes: &[&str],
+    ) -> mpsc::Receiver<Value> {
         let listener = UnixListener::bind(self.project.path("docker.sock")).unwrap();
         let runtimes: Value = runtimes.iter().map(|name| (*name, json!({}))).collect();
+        let about = json!({
+            "ApiVersion": "1.41", "Components": [{"Name": name, "Version": version}],
+            "ServerVersion": version, "Runtimes": runtimes,
+        });
         let (sender, requests) = mpsc::channel();
         std::thread::spawn(move || {
-            listener.incoming().flatten().for_each(|stream| answer(stream, &runtimes, &sender))
+            listener.incoming().flatten().for_each(|stream| answer(stream, &about, &sender))
         });
         requests
     }
 }
 
-fn answer(mut stream: UnixStream, runtimes: &Value, created: &mpsc::Sender<Value>) {
+fn answer(mut stream: UnixStream, about: &Value, created: &mpsc::Sender<Value>) {
     let mut reader = BufReader::new(&stream);
     let head: Vec<String> =
         (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
@@ -162,10 +175,8 @@ fn answer(mut stream: UnixStream, runtimes: &Value, created: &mpsc::Sender<Value
         assert!(ends && reader.read_exact(&mut [0; 2]).is_ok());
     }
     let asks = |path| head.first().is_some_and(|line| line.contains(path));
-    let (status, reply) = if asks("/version") {
-        (200, json!({"ApiVersion": "1.41"}))
-    } else if asks("/info") {
-        (200, json!({"ServerVersion": "20.10.0", "Runtimes": runtimes}))
+    let (status, reply) = if asks("/version") || asks("/info") {
+        (200, about.clone())
     } else if asks("/build") {
         created.send(head[0].clone().into()).ok();
         (400, json!({"message": "this engine builds no images"}))

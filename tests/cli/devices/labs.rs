@@ -47,6 +47,24 @@ fn log_checks_know_the_lines_of_each_engine() {
             buffer("Vulkan0", "136.40"),
             "load_tensors: offloaded 31/31 layers to GPU".into(),
         ),
+        (
+            "llama-cpp-vulkan",
+            "no-device-error",
+            "  what():  vk::Queue::submit: ErrorDeviceLost".into(),
+            "ggml_vulkan: Failed to allocate pinned memory (vk::Device::allocateMemory: ErrorOutOfDeviceMemory)".into(),
+        ),
+        (
+            "llama-cpp-lavapipe",
+            "no-device-error",
+            "0.12.345.678 E ggml_vulkan: device lost on Vulkan0".into(),
+            "ggml_vulkan: Warning: Device type is CPU.".into(),
+        ),
+        (
+            "llama-cpp-vulkan-image",
+            "no-device-error",
+            "ggml_vulkan: waitForFences error ErrorDeviceLost at ggml-vulkan.cpp:9".into(),
+            "ggml_vulkan: Found 1 Vulkan devices:".into(),
+        ),
         ("vllm-cuda", "device-used", "device_config=cuda, ".into(), "device_config=cpu, ".into()),
     ] {
         let plan = plan_of_lab(lab, &[]);
@@ -224,4 +242,12 @@ fn auto_leaves_docker_where_only_root_could_set_a_limit() {
     std::fs::set_permissions(host.project.path("docker.sock"), PermissionsExt::from_mode(0o000))
         .unwrap();
     as_a_user(&["doctor"]).says("usermod -aG docker");
+}
+
+#[test]
+fn labs_know_their_engines_quirks() {
+    let hides_gpus = |lab| plan_of_lab(lab, &[])["env"]["GGML_DISABLE_VULKAN"] == "1";
+    assert!(hides_gpus("llama-cpp-cpu") && !hides_gpus("llama-cpp-vulkan"));
+    assert!(plan_of_lab("llama-cpp-cuda", &[])["lab"]["release_vars"]["native"].is_null());
+    assert_eq!(plan_of_lab("ollama-image", &[])["switched_off"][0], "unique-ids");
 }

@@ -197,3 +197,52 @@ fn every_part_of_a_model_is_mounted_and_a_missing_one_is_the_labs_error() {
     std::fs::remove_file(second).unwrap();
     host.reprolab(&["run", "s.yaml"], &[]).exits(3).says("m-00002-of-00002.gguf");
 }
+
+#[test]
+fn podman_is_asked_by_cdi_or_not_at_all() {
+    let by_cdi = json!([{"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=GPU-aaa0"]}]);
+    for (version, file, wanted) in [
+        ("5.4.0", "etc/cdi/nvidia.yaml", Some(by_cdi)),
+        ("5.4.0", "etc/other", None),
+        ("4.9.3", "etc/cdi/nvidia.yaml", None),
+    ] {
+        let host = Host::new();
+        host.nvidia(0);
+        host.project.write("host/usr/bin/nvidia-container-runtime-hook", "");
+        host.project.write(&format!("host/{file}"), "");
+        let requests = host.start_engine("Podman Engine", version, &[]);
+        host.project.write("s.yaml", in_base_image("nvidia-gpu"));
+        let said =
+            if wanted.is_some() { "makes no containers" } else { "can't hand over the device" };
+        host.reprolab(&["run", "s.yaml"], &[]).exits(3).says(said);
+        let request = requests.try_recv().ok();
+        assert_eq!(request.map(|it| it["HostConfig"]["DeviceRequests"].clone()), wanted);
+    }
+}
+
+#[test]
+fn a_pod_gets_its_devices_settings_and_the_runtime_class_that_the_cluster_has() {
+    let host = Host::new();
+    let made = host.project.path("job.json").display().to_string();
+    let script = format!(
+        r#"case "$*" in *"runtimeclass habana"*) exit 1 ;; *create*) cat >{made}; exit 1 ;; esac"#
+    );
+    host.program("kubectl", &script);
+    let pod = |needs: &str, flags: &[&str]| {
+        host.project.write("s.yaml", in_base_image(needs));
+        host.reprolab(&[&["run", "s.yaml", "--on", "k8s://c/n"], flags].concat(), &[]).exits(3);
+        let mut job: Value = serde_json::from_str(&host.project.read("job.json")).unwrap();
+        job["spec"]["template"]["spec"].take()
+    };
+    let (nvidia, gaudi) = (pod("nvidia-gpu", &[]), pod("gaudi", &[]));
+    assert_eq!(
+        (&nvidia["runtimeClassName"], &nvidia["hostIPC"]),
+        (&json!("nvidia"), &json!(false))
+    );
+    assert_eq!((&gaudi["runtimeClassName"], &gaudi["hostIPC"]), (&Value::Null, &json!(true)));
+    assert_eq!(
+        gaudi["containers"][0]["securityContext"]["capabilities"]["add"],
+        json!(["SYS_NICE"])
+    );
+    assert_eq!(pod("nvidia-gpu", &["--k8s-runtime-class", "own"])["runtimeClassName"], "own");
+}

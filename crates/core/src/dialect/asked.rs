@@ -113,6 +113,11 @@ impl Asked {
         };
         asked.read_schema(body);
         dialect.read_request(body, &mut asked);
+        // vLLM lists the named tokens in place of the best ones, and gives no logprobs at all where
+        // they would show hidden reasoning.
+        let names_alternatives = !items(&body["logprob_token_ids"]).is_empty();
+        asked.logprobs = (asked.logprobs.filter(|_| body["include_reasoning"] != false))
+            .map(|count| if names_alternatives { 0 } else { count });
         asked
     }
 
@@ -143,6 +148,15 @@ impl Asked {
     pub fn was_cut_off(&self, reply: &Reply, choice: &Choice) -> bool {
         let is_at_limit = self.max_tokens.is_some() && reply.tokens() >= self.max_tokens;
         choice.was_cut_off() || (self.may_hide_cut_off && is_at_limit)
+    }
+
+    /// Whether a limit or a stop string may have ended it. Most dialects give a stop string the
+    /// same finish reason as the model's own end.
+    pub fn may_be_unfinished(&self, reply: &Reply, choice: &Choice) -> bool {
+        let says_own_end =
+            matches!(choice.finish.as_deref(), Some("eos" | "eos_token" | "end_turn"))
+                && choice.stop_string.is_none();
+        self.was_cut_off(reply, choice) || !(self.stops.is_empty() || says_own_end)
     }
 
     /// Every text in a body that the model reads.

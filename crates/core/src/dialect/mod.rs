@@ -115,7 +115,7 @@ pub fn of_path(path: &str) -> &'static dyn Dialect {
     DIALECTS.into_iter().find(|dialect| dialect.serves(path)).unwrap_or(&unknown::Unknown)
 }
 
-fn route(path: &str) -> &str {
+pub fn route(path: &str) -> &str {
     path.split('?').next().unwrap_or(path).trim_end_matches('/')
 }
 

@@ -41,9 +41,9 @@ const SAMPLER_SETTINGS: [(&str, f64); 7] = [
     ("xtc_probability", 0.0),
     ("min_tokens", 0.0),
 ];
-const CONSTRAINTS: [&str; 9] = [
+const CONSTRAINTS: [&str; 8] = [
     "logit_bias", "grammar", "structured_outputs", "guided_regex", "guided_choice",
-    "guided_grammar", "allowed_token_ids", "bad_words", "lora",
+    "guided_grammar", "allowed_token_ids", "bad_words",
 ];
 
 /// Why replies to this body can't be judged by likelihood.
@@ -63,6 +63,11 @@ fn obstacle(body: &Value) -> Option<String> {
     let key =
         skews.map(|(key, _)| key).or(CONSTRAINTS.iter().find(|key| !body[**key].is_null()))?;
     Some(format!("`{key}` changes which token is best"))
+}
+
+/// Whether it chooses its own adapters. What other requests left in the cache is then no reference.
+pub fn chooses_adapters(body: &Value) -> bool {
+    !body["lora"].is_null()
 }
 
 /// What a greedy request says about how its reply may end.
@@ -98,7 +103,7 @@ impl<C: Caller> Scorer<'_, C> {
     }
 
     pub async fn tokenize(&self, text: &str, as_prompt: bool) -> Result<Vec<u64>> {
-        let llama = json!({"content": text, "add_special": as_prompt, "parse_special": as_prompt});
+        let llama = json!({"content": text, "add_special": as_prompt, "parse_special": as_prompt, "model": self.model});
         let vllm = json!({"prompt": text, "add_special_tokens": as_prompt, "model": self.model});
         let body = match (self.api, llama, vllm) {
             (Api::LlamaCpp, body, _) | (Api::Vllm, _, body) => body,
@@ -175,10 +180,14 @@ impl<C: Caller> Scorer<'_, C> {
     ) -> Result<Vec<Position>> {
         // Whatever is generated after the next difference is wasted.
         let length = (rest.len() / 3 + 1).min(16);
-        let request = json!({
-            "prompt": prefix, "n_predict": length, "temperature": 0, "n_probs": 64,
-            "return_tokens": true, "cache_prompt": true, "ignore_eos": body["ignore_eos"] == true,
+        let mut request = json!({
+            "model": self.model, "prompt": prefix, "n_predict": length, "temperature": 0,
+            "n_probs": 64, "return_tokens": true, "cache_prompt": !chooses_adapters(body),
+            "ignore_eos": body["ignore_eos"] == true,
         });
+        if chooses_adapters(body) {
+            request["lora"] = body["lora"].clone();
+        }
         let reply = self.caller.post("/completion", request).await?;
         let mut entries =
             reply["completion_probabilities"].as_array().into_iter().flatten().peekable();
@@ -206,8 +215,8 @@ impl<C: Caller> Scorer<'_, C> {
     }
 
     async fn piece(&self, id: u64) -> Result<Token> {
-        let reply =
-            self.caller.post("/tokenize", json!({"content": [id], "with_pieces": true})).await?;
+        let request = json!({"content": [id], "with_pieces": true, "model": self.model});
+        let reply = self.caller.post("/tokenize", request).await?;
         let piece = &reply["tokens"][0]["piece"];
         let bytes = piece
             .as_str()

@@ -11,7 +11,7 @@ use super::root_causes::RootCauses;
 use super::scan::fatal_lines;
 use super::tally::{Per, Tally};
 use crate::dialect::Reply;
-use crate::record::{Exchange, Exit, Hang, Observation, Round};
+use crate::record::{Exchange, Hang, Observation, Round};
 use crate::scenario::Step;
 use crate::scenario::built_in::*;
 
@@ -41,7 +41,7 @@ impl<'a> BuiltIns<'a> {
         }
         checks.judge_ends(causes);
         for exec in view.record.execs.iter() {
-            if exec.exit == Some(Exit::Code(0)) || !causes.ran_out_of_memory(exec.round) {
+            if !causes.explain(&exec) {
                 let stderr = view.record.bytes(exec.stderr).unwrap_or_default();
                 let outcome = process::probe(&exec, &String::from_utf8_lossy(&stderr));
                 checks.note_in(EXEC_OK, exec.round, outcome);

@@ -10,7 +10,7 @@ use crate::record::Exchange;
 
 pub fn read(view: &VariantView, exchange: &Exchange) -> Contract {
     let body = view.record.bytes(exchange.body).unwrap_or_default();
-    Contract::new(&exchange.path, &body, &view.plan.lab)
+    Contract::new(&exchange.path, &body, view.plan)
 }
 
 /// Saves reading the same body in every round. It holds each request's last body, by its key.

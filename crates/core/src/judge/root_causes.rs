@@ -7,7 +7,7 @@ use super::VariantView;
 use super::contracts::Contracts;
 use super::oracle::delivery::{self, Delivery};
 use super::oracle::process;
-use crate::record::{Micros, Observation, OomKill, Round};
+use crate::record::{Exec, Exit, Micros, Observation, OomKill, Round};
 use crate::scenario::Request;
 
 /// A request that failed longer than this before the engine ended has failed on its own account.
@@ -73,20 +73,30 @@ impl<'a> RootCauses<'a> {
         round.engine.is_some_and(|engine| self.crashed_engines.contains(&engine))
     }
 
+    /// Whether the engine or a worker ended before `at`, or soon after.
+    fn crashed_around(&self, round: u32, at: Micros) -> bool {
+        let ends = [&self.deaths, &self.other_deaths].map(|ends| ends.get(&round));
+        ends.into_iter().flatten().any(|end| *end <= at + CONSEQUENCE_WINDOW)
+    }
+
+    /// Whether a probe's failure is only a consequence. A crash of its own is not.
+    pub fn explain(&self, exec: &Exec) -> bool {
+        let has_crashed = exec.exit.and_then(Exit::crash_signal).is_some();
+        exec.exit != Some(Exit::Code(0))
+            && (self.ran_out_of_memory(exec.round)
+                || (!has_crashed && self.crashed_around(exec.round, exec.ended)))
+    }
+
     pub fn delivery(&self, round: u32, request: &Request, observation: &Observation) -> Delivery {
         let exchange = &observation.exchange;
         let contract = self.contracts.of(&self.view, exchange);
         let delivery = delivery::judge(&self.view.plan.lab, request, &contract.asked, observation);
         let was_refused = exchange.status.is_some_and(|status| (300..500).contains(&status));
-        let came_soon = |ends: &HashMap<u32, Micros>| {
-            ends.get(&round).is_some_and(|at| *at <= exchange.ended + CONSEQUENCE_WINDOW)
-        };
         if was_refused || !matches!(delivery, Delivery::Failed(..)) {
             return delivery;
         }
-        let is_explained = came_soon(&self.deaths)
+        let is_explained = self.crashed_around(round, exchange.ended)
             || self.ran_out_of_memory(round)
-            || came_soon(&self.other_deaths)
             || self.shutdowns.get(&round).is_some_and(|at| *at <= exchange.ended);
         if is_explained { Delivery::Exempt } else { delivery }
     }

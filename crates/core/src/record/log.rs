@@ -99,13 +99,18 @@ impl LogWriter {
 
     /// The text of the lines since `bytes` gave `offset`, or the last part of them.
     pub fn text_since(&self, offset: u64) -> String {
+        self.lines_since(offset).into_iter().map(|(_, line)| line + "\n").collect()
+    }
+
+    /// The same, each line with its time.
+    pub fn lines_since(&self, offset: u64) -> Vec<(Micros, String)> {
         const MOST: u64 = 1 << 20;
         let log = lock(&self.file);
         let start = offset.max(log.bytes.saturating_sub(MOST));
         let mut bytes = vec![0; log.bytes.saturating_sub(start) as usize];
         log.file.read_exact_at(&mut bytes, start).ok();
         let lines = bytes.split(|byte| *byte == b'\n').filter_map(|line| LogLine::parse(0, line));
-        lines.map(|line| String::from_utf8_lossy(line.text) + "\n").collect()
+        lines.map(|line| (line.at, String::from_utf8_lossy(line.text).into_owned())).collect()
     }
 
     pub fn dropped_lines(&self) -> bool {

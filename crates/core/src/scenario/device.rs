@@ -50,6 +50,9 @@ pub struct Profile {
     /// What its device plugin calls it in Kubernetes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource: Option<String>,
+    /// The RuntimeClass that a pod needs for it, in a cluster that has one of that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime_class: Option<String>,
     /// The fact that Slurm's lists of GPUs give.
     pub slurm_numbers: Option<String>,
     #[serde(default)]

@@ -22,6 +22,9 @@ pub fn with_edited_checks(recorded: &Scenario, edited: &Scenario) -> Result<Scen
         plan.fail_on = new.fail_on.clone();
         plan.lab.ignored_formats = new.lab.ignored_formats.clone();
         plan.lab.ignored_keys = new.lab.ignored_keys.clone();
+        plan.lab.constrains_tool_calls = new.lab.constrains_tool_calls;
+        plan.lab.frees_string_arguments = new.lab.frees_string_arguments;
+        plan.lab.logits_with = new.lab.logits_with.clone();
         plan.lab.omits_done = new.lab.omits_done;
         plan.goldens = new.goldens.clone();
         for step in &mut plan.steps {

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::device::Pattern;
 use super::hunt::Hunting;
 use super::yaml::by_shape;
 use super::{Check, Timeouts, is_default, syntax};
@@ -43,6 +44,7 @@ pub struct Lab {
     #[serde(default, skip_serializing_if = "is_default")]
     pub omits_done: bool,
     /// Keys of a request that the engine is documented to ignore. No reply is checked against them.
+    /// Dots lead to an inner key, and `/PATH KEY` is for one route.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignored_keys: Vec<String>,
     /// Values of a JSON Schema's `format` that the engine is documented not to enforce.
@@ -51,6 +53,16 @@ pub struct Lab {
     /// Whether the engine constrains every tool call to its schema, `strict` or not.
     #[serde(default, skip_serializing_if = "is_default")]
     pub constrains_tool_calls: bool,
+    /// Whether an argument of a tool that may be a string can be any text, whatever its schema says.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub frees_string_arguments: bool,
+    /// With one of these values among its arguments, the engine gives logits in place of logprobs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub logits_with: Vec<String>,
+    /// A regex that captures, in a line of the log, one of the arguments of the worker that wrote it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub worker_tag: Option<Pattern>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub source: Option<syntax::Source>,
     /// The build string for a `conda` source that has none, such as `cpu*`.

@@ -67,6 +67,9 @@ pub struct Timeouts {
     /// For a late crash, between the last request and the engine's stop. Default: 600ms.
     #[serde(skip_serializing_if = "is_default")]
     pub settle: Option<Time>,
+    /// In place of the defaults of `request` and `stall`, for a model that answers at once.
+    #[serde(skip)]
+    pub shorter_default: Option<Time>,
 }
 
 impl Timeouts {
@@ -76,6 +79,7 @@ impl Timeouts {
             request: self.request.or(other.request),
             stall: self.stall.or(other.stall),
             settle: self.settle.or(other.settle),
+            shorter_default: None,
         }
     }
 
@@ -84,7 +88,7 @@ impl Timeouts {
     }
 
     pub fn request(&self) -> Duration {
-        self.request.map_or(Duration::from_secs(120), |time| time.0)
+        self.request.or(self.shorter_default).map_or(Duration::from_secs(120), |time| time.0)
     }
 
     pub fn settle(&self) -> Duration {
@@ -92,6 +96,6 @@ impl Timeouts {
     }
 
     pub fn stall(&self) -> Duration {
-        self.stall.map_or(Duration::from_secs(60), |time| time.0)
+        self.stall.or(self.shorter_default).map_or(Duration::from_secs(60), |time| time.0)
     }
 }

@@ -55,6 +55,23 @@ pub fn load(path: &Path, settings: &[Setting]) -> Result<Scenario, InputError> {
     resolve(root, files, settings)
 }
 
+/// A file that only says which engine to search needs no model, since a search brings its own.
+/// This gives it one, so that it can be read.
+pub fn lend_a_model(mut root: Node) -> Result<Node, InputError> {
+    let lent = yaml::parse(&root.place.file.path, "model: tiny-llama".to_owned())?;
+    let lacks_one = root.get("model").or(root.get("steps")).is_none();
+    if let (NodeKind::Map(entries), true) = (&mut root.kind, lacks_one) {
+        entries.extend_from_slice(lent.entries());
+    }
+    Ok(root)
+}
+
+pub fn load_for_search(path: &Path, settings: &[Setting]) -> Result<Scenario, InputError> {
+    let mut files = Vec::new();
+    let root = extends::read(path, Family::Scenario, &mut files)?;
+    resolve(lend_a_model(root)?, files, settings)
+}
+
 /// `files` are those that `root` was read from, the scenario's own first.
 pub fn resolve(
     mut root: Node,

@@ -39,7 +39,7 @@ pub use edit::with_edited_checks;
 pub use expect::Expect;
 pub use lab::{Argv, Env, Image, Lab, RuntimeKind, Tools};
 pub use limits::{Limits, Timeouts};
-pub use load::{Setting, load, resolve};
+pub use load::{Setting, lend_a_model, load, load_for_search, resolve};
 pub use model::Model;
 pub use plan::{Plan, Scenario};
 pub use request::{After, Body, Prompt, Request};

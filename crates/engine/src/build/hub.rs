@@ -19,6 +19,8 @@ use super::cache;
 use super::download::{self, Download};
 
 const USUAL_ENDPOINT: &str = "https://huggingface.co";
+/// Draft heads and importance matrices lie beside a model, and llama.cpp passes over them too.
+const COMPANION: &str = "(imatrix|mtp-|eagle3-|dflash-|dspark-)[^/]*$";
 /// Weights in formats that no engine here reads, and what only a person looks at.
 const UNWANTED: &str = r"(?x) (^|/)\. | ^(onnx|openvino|original|coreml|runs)/ | (^|/)consolidated[^/]*$
     | \.(bin|pt|pth|ckpt|h5|msgpack|ot|onnx|onnx_data|gguf|tflite|npz|tar|gz|zip|md|png|jpe?g|gif|webp|mp4|pdf)$";
@@ -169,7 +171,12 @@ impl Snapshot {
                 && !name.contains("mmproj")
                 && (!name.contains("-of-") || name.contains("-00001-of-"))
         };
-        let all: Vec<&String> = self.names.iter().filter(is_model).collect();
+        let mut all: Vec<&String> = self.names.iter().filter(is_model).collect();
+        let companion = Regex::new(COMPANION).expect("valid");
+        // A repository of draft heads alone is asked for one of them.
+        if !all.iter().all(|name| companion.is_match(name)) {
+            all.retain(|name| !companion.is_match(name));
+        }
         let with = |quant: &str| {
             let tag = Regex::new(&format!(
                 r"(?i)(^|[-._/]){}(-00001-of-\d+)?\.gguf$",
@@ -179,8 +186,11 @@ impl Snapshot {
             // UD-Q4_K_M ends like Q4_K_M.
             all.iter().copied().filter(|name| tag.is_match(name)).min_by_key(|name| name.len())
         };
-        let found =
-            if quant == "default" { with("Q4_K_M").or(all.first().copied()) } else { with(quant) };
+        let found = if quant == "default" {
+            with("Q4_K_M").or_else(|| with("Q8_0")).or(all.first().copied())
+        } else {
+            with(quant)
+        };
         let Some(found) = found else {
             let names: Vec<&str> = all.iter().take(30).map(|name| name.as_str()).collect();
             bail!(LabError::new(

@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use reprolab_core::record::{Death, Entry, Exit, Hang, OomKill, ProcessEnd, Stop, Tail, Unhealthy};
-use reprolab_core::scenario::Shutdown;
 use reprolab_core::scenario::shutdown::DEFAULT_GRACE;
+use reprolab_core::scenario::{Shutdown, Time};
 
 use super::LiveEngine;
 use super::process::Process;
-use super::rounds::CrashHint;
+use super::rounds::{CrashHint, host_oom_kills};
+use super::time_limit::TimeLimit;
+use super::worker_log::WorkerLog;
 use crate::runtime::EndedProcess;
 use crate::runtime::cgroup::Cgroup;
 use crate::stacks::Owner;
@@ -26,7 +28,7 @@ impl LiveEngine {
         if self.process.is_some() {
             self.require_own_port()?;
             if !self.note_hang().await? {
-                self.signal_and_wait(Signal::SIGTERM, DEFAULT_GRACE, false).await?;
+                self.signal_and_wait(Signal::SIGTERM, None, false).await?;
             }
             self.kill().await?;
         }
@@ -101,7 +103,7 @@ impl LiveEngine {
         if self.has_ended()? {
             return Ok(false);
         }
-        self.signal_and_wait(shutdown.signal(), shutdown.grace(), true).await?;
+        self.signal_and_wait(shutdown.signal(), shutdown.within, true).await?;
         Ok(true)
     }
 
@@ -114,16 +116,27 @@ impl LiveEngine {
         Ok(())
     }
 
-    async fn signal_and_wait(&self, signal: Signal, grace: Duration, is_step: bool) -> Result<()> {
+    async fn signal_and_wait(
+        &self,
+        signal: Signal,
+        within: Option<Time>,
+        is_step: bool,
+    ) -> Result<()> {
         let Process { child, tail, .. } = self.process.as_ref().context("no engine is running")?;
         let at = self.record.clock.now();
         self.sandbox.signal(child, signal).await?;
-        let moment = grace.min(Duration::from_millis(500));
+        let (grace, began) = (TimeLimit::new(within, DEFAULT_GRACE), Instant::now());
+        let moment = grace.length.min(Duration::from_millis(500));
         if child.wait_up_to(moment).await?.is_none() {
             // A step or a probe may have left it paused.
             self.sandbox.signal(child, Signal::SIGCONT).await?;
         }
-        let ended = child.wait_up_to(grace - moment).await?;
+        let ended = tokio::select! {
+            biased;
+            ended = child.wait() => Some(ended?),
+            () = self.waits.run_out(grace, || began) => None,
+        };
+        let ended_at = self.record.clock.at(ended.map_or(Instant::now(), |(_, at)| at));
         let Some(round) = self.watch.round else { return Ok(()) };
         let exit = ended.map(|(exit, _)| exit);
         if exit.is_none_or(|exit| exit.crash_signal().is_some()) || is_step {
@@ -143,7 +156,7 @@ impl LiveEngine {
             is_step,
             was_ready: self.is_up,
             at,
-            ended: ended.map_or(at + grace.as_micros() as u64, |(_, at)| self.record.clock.at(at)),
+            ended: ended_at,
             exit,
             tail: tail.text(),
         }))
@@ -153,11 +166,14 @@ impl LiveEngine {
     /// started, and any OOM kill.
     pub(super) async fn note_fate(&mut self, grace: Duration) -> Result<()> {
         let Some(round) = self.watch.round else { return Ok(()) };
-        let record = self.record.clone();
+        let (record, mut was_killed) = (self.record.clone(), false);
         if let Some(process) = &self.process {
             let (ended, tail) = (process.child.wait_up_to(grace).await?, process.tail.clone());
             process.child.catch_up();
+            let killed = Some(Exit::Signal(Signal::SIGKILL as i32));
+            was_killed = ended.map(|(exit, _)| exit) == killed;
             for other in process.descendants.iter().flat_map(|watch| watch.take_ended()) {
+                was_killed |= other.exit == killed;
                 self.note_other_end(round, other, &tail).await?;
             }
             // The next round gets both anew.
@@ -172,6 +188,10 @@ impl LiveEngine {
                 let stack = self.stack_of_engine(exit, &log.unwrap_or_else(|| tail.text())).await;
                 self.note_end(Entry::Death(Death { round, at, exit, tail: tail.text(), stack }))?;
             }
+        }
+        // Without a cgroup, the host's count tells an OOM kill from another SIGKILL.
+        if was_killed && self.watch.host_oom_kills.is_some_and(|it| host_oom_kills() > Some(it)) {
+            self.note_end(Entry::OomKill(OomKill { round, at: record.clock.now(), count: 1 }))?;
         }
         let seen = self.cgroup().and_then(Cgroup::oom_kills);
         if seen > self.watch.oom_kills {
@@ -188,17 +208,20 @@ impl LiveEngine {
         let own: Vec<_> = crashes.iter().filter(|dump| dump.process == other.name).collect();
         // An older kernel doesn't say how another's child ended.
         let exit = other.exit.or(own.last().map(|dump| Exit::Signal(dump.signal)));
-        let stack = self.stack_of_end(exit, &own, &self.log_of_round()).await;
+        let at = self.record.clock.at(other.at);
+        let lines = self.record.log.lines_since(self.watch.log_at_round);
+        let log = WorkerLog::new(lines, at, self.plan().lab.worker_tag.as_ref(), &other.args);
+        let stack = self.stack_of_end(exit, &own, &log.text()).await;
         self.crashes.replace(crashes);
         self.note_end(Entry::ProcessEnd(ProcessEnd {
             round,
-            at: self.record.clock.at(other.at),
+            at,
             name: other.name,
             exit,
             was_there_when_ready: other.is_from_the_start,
             is_service: false,
             has_broken_a_request: self.crash_hint.get().is_from_a_request(),
-            tail: tail.text(),
+            tail: Some(log.around_end()).filter(|it| !it.is_empty()).unwrap_or_else(|| tail.text()),
             stack,
         }))
     }

@@ -1,15 +1,18 @@
 //! Sends one request, once, and notes when things happened.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::error::Error;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use reprolab_core::dialect::StreamWatch;
 use reprolab_core::error::LabError;
 use reprolab_core::record::{Ending, Secrets};
+use reprolab_core::scenario::Time;
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
 
+use super::time_limit::{CpuWaits, TimeLimit};
 use super::{HttpRequest, Timeouts};
 use std::borrow::Cow;
 
@@ -46,12 +49,19 @@ pub struct Client {
     /// For requests that ask for compression. It would make every other request ask too.
     decompressing: OnceCell<reqwest::Client>,
     base: String,
+    waits: Rc<CpuWaits>,
     secrets: Secrets,
 }
 
 impl Client {
-    pub fn new(base: String, secrets: Secrets) -> Result<Self> {
-        Ok(Self { plain: connector(&base, false)?, decompressing: OnceCell::new(), base, secrets })
+    pub fn new(base: String, waits: Rc<CpuWaits>, secrets: Secrets) -> Result<Self> {
+        Ok(Self {
+            plain: connector(&base, false)?,
+            decompressing: OnceCell::new(),
+            base,
+            waits,
+            secrets,
+        })
     }
 
     /// For another server on loopback.
@@ -72,13 +82,13 @@ impl Client {
 
     /// The status and the body. For the tool's own questions, outside any step.
     pub async fn ask(&self, request: &HttpRequest) -> Result<(u16, Vec<u8>)> {
-        let limit = Duration::from_secs(10);
+        let limit = TimeLimit::new(None, Duration::from_secs(10));
         let timeouts = Timeouts { request: limit, stall: limit, disconnect: None };
         let incoming = self.send(request, timeouts, || ()).await?;
         match (incoming.status, incoming.ending) {
             (Some(status), _) => Ok((status, incoming.bytes)),
             (None, Ending::Broken(reason)) => bail!(reason),
-            (None, _) => bail!("no answer within {}s", limit.as_secs()),
+            (None, _) => bail!("no answer within {}s", limit.length.as_secs()),
         }
     }
 
@@ -136,18 +146,19 @@ impl Client {
             ending: Ending::Complete,
         };
         let (limit, at_limit) = match timeouts.disconnect {
-            Some(after) => (after, Ending::Disconnected),
+            Some(after) => (TimeLimit::new(Some(Time(after)), after), Ending::Disconnected),
             None => (timeouts.request, Ending::TimedOut),
         };
         let response = self.connector_for(&prepared)?.execute(prepared);
-        let receiving =
-            receive(response, &request.path, timeouts.stall, &mut incoming, on_first_token);
-        let received = tokio::time::timeout(limit, receiving).await;
+        let receiving = receive(
+            response, &request.path, &self.waits, timeouts.stall, &mut incoming, on_first_token,
+        );
+        let received = self.waits.within(limit, receiving).await;
         incoming.ended = Instant::now();
         incoming.ending = match received {
-            Err(_) => at_limit,
-            Ok(Ok(ending)) => ending,
-            Ok(Err(error)) => Ending::Broken(cause_of(&error)?),
+            None => at_limit,
+            Some(Ok(ending)) => ending,
+            Some(Err(error)) => Ending::Broken(cause_of(&error)?),
         };
         if let Some(encoding) = &incoming.encoding
             && request.headers.keys().any(|name| ACCEPT_ENCODING == **name)
@@ -164,7 +175,8 @@ impl Client {
 async fn receive(
     response: impl Future<Output = reqwest::Result<reqwest::Response>>,
     path: &str,
-    stall: Duration,
+    waits: &CpuWaits,
+    stall: TimeLimit,
     incoming: &mut Incoming,
 
     on_first_token: impl Fn(),
@@ -176,32 +188,26 @@ async fn receive(
     incoming.encoding = header(CONTENT_ENCODING).filter(|encoding| encoding != "identity");
     incoming.headers = std::mem::take(response.headers_mut());
     let mut watch = StreamWatch::new(path, incoming.content_type.as_deref());
-    let mut heard = tokio::time::Instant::now();
+    let heard = Cell::new(Instant::now());
     // Moved only when it fires: a new timer for every chunk would cost more than reading it.
-    let mut silence = std::pin::pin!(tokio::time::sleep(stall));
+    let mut silence = std::pin::pin!(waits.run_out(stall, || heard.get()));
     loop {
         let chunk = tokio::select! {
             biased;
             chunk = response.chunk() => chunk?,
-            () = &mut silence => {
-                if heard.elapsed() >= stall {
-                    return Ok(Ending::Stalled);
-                }
-                silence.as_mut().reset(heard + stall);
-                continue;
-            }
+            () = &mut silence => return Ok(Ending::Stalled),
         };
         let Some(chunk) = chunk else { return Ok(Ending::Complete) };
         let news = watch.read(&chunk);
         if news.is_progress {
-            heard = tokio::time::Instant::now();
+            heard.set(Instant::now());
         }
         if incoming.bytes.len() + chunk.len() > MAX_REPLY_BYTES {
             return Ok(Ending::Overflowed);
         }
         incoming.bytes.extend_from_slice(&chunk);
         if news.has_first_token {
-            incoming.first_token = Some(heard.into_std());
+            incoming.first_token = Some(heard.get());
             on_first_token();
         }
     }

@@ -18,7 +18,8 @@ use reprolab_core::util::{files, text};
 use super::http::Client;
 use super::process::Process;
 use super::rounds::{CrashHint, Watch};
-use super::{HttpRequest, Installation, Kind, Outgoing, Role};
+use super::time_limit::CpuWaits;
+use super::{HttpRequest, Installation, Kind, Outgoing, Role, Timeouts};
 use crate::runtime::cgroup::Cgroup;
 use crate::runtime::{Capture, Child, Command, Mount, Sandbox};
 use crate::stacks::{Dump, Owner, Stacks};
@@ -36,6 +37,7 @@ pub struct LiveEngine {
     pub(crate) role: Role,
     pub(super) sandbox: Box<dyn Sandbox>,
     pub(super) client: Client,
+    pub(super) waits: Rc<CpuWaits>,
     /// By service.
     other_clients: HashMap<String, Client>,
     pub(super) services: Services,
@@ -100,7 +102,9 @@ impl LiveEngine {
             values.set(&service::port_name(name), ports.0.to_string());
             published.push((name, ports.1));
         }
-        let client = match Client::new(base, record.secrets.clone()) {
+        let is_managed = matches!(installation.kind, Kind::Managed);
+        let waits = Rc::new(CpuWaits::new(sandbox.cgroup().filter(|_| is_managed).cloned()));
+        let client = match Client::new(base, waits.clone(), record.secrets.clone()) {
             Ok(client) => client,
             Err(error) => return sandbox.destroy().await.and(Err(error)),
         };
@@ -120,6 +124,7 @@ impl LiveEngine {
             role,
             sandbox,
             client,
+            waits,
             is_up: false,
             process: None,
             crash_hint: Cell::default(),
@@ -271,8 +276,8 @@ impl LiveEngine {
         let output = Capture::before(record.log.attach());
         let began = record.clock.now();
         let mut child = self.spawn(&command, Some(Owner::Probe), output.clone()).await?;
-        let limit = probe.timeout.map_or(self.plan().timeouts.request(), |time| time.0);
-        let ended = child.wait_up_to(limit).await?;
+        let limit = Timeouts::new(self.plan(), probe.timeout).request;
+        let ended = self.waits.within(limit, child.wait()).await.transpose()?;
         let ended_at = ended.map_or(record.clock.now(), |(_, at)| record.clock.at(at));
         let mut stack = None;
         if ended.is_none() {
@@ -289,6 +294,10 @@ impl LiveEngine {
         }
         if self.is_up {
             self.note_ending(&Ending::Complete);
+            // A probe that fails may have lost its connection to a server that is going down.
+            if ended.is_none_or(|(exit, _)| exit != Exit::Code(0)) {
+                self.crash_hint.set(CrashHint::BrokenReply);
+            }
         }
         record.write(Entry::Exec(Exec {
             round,
@@ -343,7 +352,9 @@ impl LiveEngine {
         if let Some((stacks, owner)) = self.installation.state.stacks.as_ref().ok().zip(owner) {
             stacks.attach(&mut command, owner);
         }
-        self.sandbox.spawn(&command, output).await
+        let child = self.sandbox.spawn(&command, output).await?;
+        self.waits.include(|| self.sandbox.pid_on_host(&child));
+        Ok(child)
     }
 
     /// `argv` with its templates filled, in the variant's environment plus `extra`.

@@ -13,6 +13,8 @@ mod process;
 mod request;
 mod rounds;
 mod services;
+mod time_limit;
+mod worker_log;
 
 pub use installation::{Installation, Kind, Role, StateFolders};
 pub use live::LiveEngine;

@@ -13,6 +13,7 @@ use reprolab_core::scenario::Env;
 use reprolab_core::util::text::clip;
 
 use super::rounds::CrashHint;
+use super::time_limit::TimeLimit;
 use super::{HttpRequest, Kind, LiveEngine};
 use crate::runtime::{Child, Descendants};
 use crate::stacks::Owner;
@@ -143,9 +144,13 @@ impl LiveEngine {
         }
     }
 
+    fn start_limit(&self) -> TimeLimit {
+        TimeLimit::new(self.plan().timeouts.start, self.plan().timeouts.start())
+    }
+
     /// Returns why it did not get ready.
     async fn await_ready(&self, child: &Child) -> Result<Option<String>> {
-        let (limit, began) = (self.plan().timeouts.start(), Instant::now());
+        let (limit, began) = (self.start_limit(), Instant::now());
         let last = RefCell::new(Answer::default());
         let healthy = async {
             if !self.quiet_start.is_zero() {
@@ -168,9 +173,9 @@ impl LiveEngine {
             biased;
             ended = child.wait() => return Ok(Some(format!("{} before it was ready", ended?.0))),
             () = healthy => return self.run_after_start(child).await,
-            () = tokio::time::sleep(limit) => {}
+            () = self.waits.run_out(limit, || began) => {}
         }
-        let (answer, limit) = (last.take(), humantime::format_duration(limit));
+        let (answer, limit) = (last.take(), humantime::format_duration(limit.length));
         ensure!(
             !answer.refuses_the_question(),
             LabError::new(
@@ -184,12 +189,14 @@ impl LiveEngine {
 
     /// A command's failure is the lab's, unless the server has died under it.
     async fn run_after_start(&self, child: &Child) -> Result<Option<String>> {
-        let limit = self.plan().timeouts.start();
+        let limit = self.start_limit();
         let commands = self.run_all("after_start", &self.plan().lab.after_start);
-        let error = match tokio::time::timeout(limit, commands).await {
-            Ok(Ok(())) => return Ok(None),
-            Ok(Err(error)) => error,
-            Err(_) => anyhow!("after_start did not end in {}", humantime::format_duration(limit)),
+        let error = match self.waits.within(limit, commands).await {
+            Some(Ok(())) => return Ok(None),
+            Some(Err(error)) => error,
+            None => {
+                anyhow!("after_start did not end in {}", humantime::format_duration(limit.length))
+            }
         };
         let (exit, _) = child.wait_up_to(Duration::from_secs(1)).await?.ok_or(error)?;
         Ok(Some(format!("{exit} before it was ready")))

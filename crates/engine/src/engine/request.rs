@@ -11,6 +11,8 @@ use reprolab_core::scenario::{Body, Env, Plan, Prompt, Request, Time};
 use reprolab_core::util::digest;
 use serde_json::{Map, Value};
 
+use super::time_limit::TimeLimit;
+
 /// It is fixed, so that requests that are alike have the same bytes.
 const BOUNDARY: &str = "reprolab-form-5c1f0e7a9b3d4862";
 
@@ -26,9 +28,9 @@ pub struct Outgoing<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Timeouts {
-    pub request: Duration,
+    pub request: TimeLimit,
     /// For silence in a stream that has begun.
-    pub stall: Duration,
+    pub stall: TimeLimit,
     /// When to hang up on purpose.
     pub disconnect: Option<Duration>,
 }
@@ -36,8 +38,12 @@ pub struct Timeouts {
 impl Timeouts {
     /// `of_step` takes the place of the plan's limit for a request.
     pub fn new(plan: &Plan, of_step: Option<Time>) -> Self {
-        let request = of_step.map_or(plan.timeouts.request(), |time| time.0);
-        Self { request, stall: plan.timeouts.stall(), disconnect: None }
+        let limits = &plan.timeouts;
+        Self {
+            request: TimeLimit::new(of_step.or(limits.request), limits.request()),
+            stall: TimeLimit::new(limits.stall, limits.stall()),
+            disconnect: None,
+        }
     }
 }
 

@@ -48,12 +48,18 @@ pub struct Watch {
     device_memory: Option<MemoryWatch>,
     /// None if they can't be seen.
     pub oom_kills: Option<u64>,
+    /// Only then: those of the whole host, when the round began.
+    pub host_oom_kills: Option<i64>,
     /// The newest round in the record.
     pub round: Option<u32>,
     /// The length of the log when that round began.
     pub log_at_round: u64,
     /// Which start of the engine this is.
     start: u32,
+}
+
+pub fn host_oom_kills() -> Option<i64> {
+    procfs::vmstat().ok()?.get("oom_kill").copied()
 }
 
 impl LiveEngine {
@@ -117,6 +123,7 @@ impl LiveEngine {
         let id = self.record.next_round();
         self.watch.round = Some(id);
         self.watch.log_at_round = self.record.log.bytes();
+        self.watch.host_oom_kills = self.watch.oom_kills.is_none().then(host_oom_kills).flatten();
         self.crashes.take();
         let began = self.record.clock.now();
         let before = self.usage();

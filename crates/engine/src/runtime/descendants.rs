@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use procfs::process::{Process, Stat};
@@ -17,10 +17,11 @@ use reprolab_core::util::lock;
 
 use super::cgroup::Cgroup;
 
-const PERIOD: Duration = Duration::from_millis(100);
+const PERIOD_MILLIS: u8 = 100;
 
 pub struct EndedProcess {
     pub name: String,
+    pub args: Vec<String>,
     /// Whether it was there when the watch began.
     pub is_from_the_start: bool,
     /// None if the kernel doesn't say.
@@ -29,8 +30,9 @@ pub struct EndedProcess {
 }
 
 struct Tracked {
-    pidfd: OwnedFd,
+    pidfd: Arc<OwnedFd>,
     name: String,
+    args: Vec<String>,
     is_from_the_start: bool,
 }
 
@@ -75,12 +77,17 @@ impl Descendants {
 }
 
 fn keep_looking(family: &Weak<Mutex<Family>>) {
+    let mut pidfds: Vec<Arc<OwnedFd>> = Vec::new();
     loop {
-        std::thread::sleep(PERIOD);
+        // An end cuts the pause short, since its time decides which lines of the log explain it.
+        let mut ends =
+            Vec::from_iter(pidfds.iter().map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)));
+        poll(&mut ends, PERIOD_MILLIS).ok();
         let Some(family) = family.upgrade() else { return };
         let mut family = lock(&family);
-        family.find_new(false);
         family.note_ends();
+        family.find_new(false);
+        pidfds = family.tracked.values().map(|it| it.pidfd.clone()).collect();
     }
 }
 
@@ -99,7 +106,10 @@ impl Family {
             let process = new.swap_remove(index);
             self.sessions.insert(process.session);
             if let Some(pidfd) = open_pidfd(process.pid) {
-                let tracked = Tracked { pidfd, name: process.comm, is_from_the_start };
+                let args =
+                    Process::new(process.pid).and_then(|it| it.cmdline()).unwrap_or_default();
+                let tracked =
+                    Tracked { pidfd: pidfd.into(), name: process.comm, args, is_from_the_start };
                 self.tracked.insert(process.pid, tracked);
             }
         }
@@ -118,8 +128,14 @@ impl Family {
             let status = collected_status(&process.pidfd).or(uncollected);
             let exit = status.map(|status| Exit::from(ExitStatus::from_raw(status)));
             if exit != Some(Exit::Code(0)) {
-                let Tracked { name, is_from_the_start, .. } = process;
-                self.ended.push(EndedProcess { name, is_from_the_start, exit, at: Instant::now() });
+                let Tracked { name, args, is_from_the_start, .. } = process;
+                self.ended.push(EndedProcess {
+                    name,
+                    args,
+                    is_from_the_start,
+                    exit,
+                    at: Instant::now(),
+                });
             }
         }
     }

@@ -65,6 +65,8 @@ async fn search<C: Caller>(
     let body: Value =
         serde_json::from_slice(&request.body).context("the request's body is not JSON")?;
     let greedy = Greedy::of(&body)?;
+    // A router has several models, and vLLM serves each adapter as one.
+    let scorer = Scorer { model: body["model"].as_str().or(scorer.model), ..*scorer };
     let prompt = scorer.prompt_of(&request.path, &body).await?;
     // A character that the token limit cut in half is shown as a replacement mark.
     let text =

@@ -87,14 +87,18 @@ impl<'a> Compared<'a> {
         for exchange in &self.exchanges {
             distinct.entry(&*exchange.key).or_insert(exchange);
         }
+        let chooses_adapters = distinct.values().any(|exchange| {
+            let body = self.record.bytes(exchange.body).unwrap_or_default();
+            serde_json::from_slice(&body).is_ok_and(|body| scoring::chooses_adapters(&body))
+        });
         let mut texts = IndexMap::new();
         for (key, exchange) in &distinct {
             engine.progress.advanced(texts.len() as u64, Some(distinct.len() as u64));
             let name = &exchange.name;
             let timeout = self.plan.step_of_request(name).and_then(|step| step.load()?.timeout);
             let mut request = HttpRequest::recorded(&self.record, exchange)?;
-            // A reference engine has never seen it, and the subject has.
-            if engine.role != Role::Reference {
+            // The subject has seen it before, and a reference engine may have with another adapter.
+            if engine.role != Role::Reference || chooses_adapters {
                 let (mut body, lab) =
                     (serde_json::from_slice::<Map<_, _>>(&request.body)?, &self.plan.lab.hunt);
                 body.extend(lab.uncached.clone());

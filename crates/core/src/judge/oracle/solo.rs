@@ -47,7 +47,8 @@ pub fn judge<'a>(
     let outcome = if let Some(schema) = twins.schema {
         // llama.cpp gives likelihoods from before the grammar's mask, so a forced token looks
         // corrupt.
-        SchemaJudge::new(schema)?.judge(reply, Choice::was_cut_off)
+        SchemaJudge::new(schema)?
+            .judge(reply, |choice| twins.asked.may_be_unfinished(reply, choice))
     } else if reply.choices.len() > 1 || !ours.has_only_text() || !theirs.has_only_text() {
         let what = "reasoning, tool calls or several choices";
         return Err(format!("the reply differs from solo, and {what} can't be re-scored"));

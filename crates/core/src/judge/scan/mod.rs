@@ -71,8 +71,7 @@ fn probes(
     visitor: &mut impl Visitor,
 ) {
     for exec in view.record.execs.iter() {
-        let was_cut_short =
-            exec.exit.is_none_or(|exit| exit.code() != 0 && causes.ran_out_of_memory(exec.round));
+        let was_cut_short = exec.exit.is_none() || causes.explain(&exec);
         let Some(round) = view.round(exec.round).filter(|_| !was_cut_short) else { continue };
         for (index, selector) in selectors.iter().enumerate() {
             if let Subject::Probe { step, .. } = &selector.check.subject

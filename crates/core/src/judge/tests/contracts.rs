@@ -210,7 +210,7 @@ fn vectors_and_scores_are_counted_and_finite() {
 #[test]
 fn tool_calls_fit_the_choice_the_names_and_the_schema() {
     let schema = json!({"type": "object", "required": ["a"]});
-    let tools = json!([{"name": "f", "parameters": schema}, {"name": "g", "parameters": {}}]);
+    let tools = json!([{"name": "f", "parameters": schema}, {"name": "g", "parameters": {}}, {"name": "strict", "parameters": schema, "strict": true}]);
     for path in ROUTES_WITH_TOOLS {
         for (choice, answer, wanted) in [
             (json!("required"), calling("f", r#"{"a": 1}"#), &[][..]),
@@ -220,7 +220,9 @@ fn tool_calls_fit_the_choice_the_names_and_the_schema() {
             (json!("none"), calling("g", "{}"), &["tool-choice"]),
             (json!({"name": "f"}), calling("g", "{}"), &["tool-choice"]),
             (json!("auto"), calling("h", "{}"), &["tool-names"]),
-            (json!("required"), calling("f", "{}"), &["tool-arguments"]),
+            (json!("required"), calling("f", "{}"), &["loose-arguments~"]),
+            (json!("required"), calling("strict", "{}"), &["tool-arguments"]),
+            (json!("auto"), calling("strict", "{}"), &["tool-arguments"]),
             (json!("auto"), calling("f", r#"{"a": "#), &["tool-arguments"]),
             (json!("auto"), calling("f", "{}"), &["loose-arguments~"]),
         ] {
@@ -350,4 +352,77 @@ variants: {{v: {{expect: {{fails: [polite]}}}}}}"
         let cut = &stream[..=stream.trim_end().rfind('\n').unwrap()];
         assert_eq!(verdict(cut), Verdict::OtherFailure, "{path}");
     }
+}
+
+#[test]
+fn a_server_that_constrains_calls_may_leave_strings_free() {
+    let properties = json!({
+        "unit": {"enum": ["c", "f"]}, "code": {"$ref": "#/$defs/code"}, "days": {"type": "integer"},
+    });
+    let schema =
+        json!({"properties": properties, "$defs": {"code": {"type": "string", "maxLength": 1}}});
+    let body = json!({"tools": [{"name": "f", "parameters": schema}]});
+    for (frees, arguments, wanted) in [
+        (false, r#"{"unit": "kelvin"}"#, "tool-arguments"),
+        (true, r#"{"unit": "kelvin"}"#, "loose-arguments~"),
+        (true, r#"{"code": "long"}"#, "loose-arguments~"),
+        (true, r#"{"unit": 3}"#, "tool-arguments"),
+        (true, r#"{"days": "three"}"#, "tool-arguments"),
+    ] {
+        let lab = format!(
+            "lab: {{api: openai, serve: [x], constrains_tool_calls: true, frees_string_arguments: {frees}}}"
+        );
+        let reply = calling("f", arguments).whole(CHAT).to_string();
+        assert_eq!(outcome_with(&lab, CHAT, &body, &reply), [wanted], "{arguments}");
+    }
+}
+
+#[test]
+fn a_stop_string_may_cut_json_unless_the_reply_says_that_the_model_ended_it() {
+    let body = json!({"json_schema": {"type": "object"}, "stop": ["}"]});
+    expect_both_ways(CHAT, body.clone(), &saying(r#"{"a": 1"#), &[]);
+    expect_both_ways(CHAT, body.clone(), &saying("[1"), &["schema-valid"]);
+    for (reason, wanted) in [("word", &[][..]), ("eos", &["schema-valid"])] {
+        let mut reply = saying(r#"{"a": 1"#).whole(NATIVE);
+        reply["stop_type"] = reason.into();
+        expect(NATIVE, body.clone(), reply, wanted);
+    }
+}
+
+#[test]
+fn vllms_other_forms_of_logprobs_pass() {
+    let outcome = |args: &str, mut body: Value, entry: Value| {
+        let mut reply = saying("Internationalization").whole(CHAT);
+        if !entry.is_null() {
+            reply["choices"][0]["logprobs"] = json!({"content": [entry]});
+        }
+        (body["logprobs"], body["top_logprobs"]) = (true.into(), 1.into());
+        let lab =
+            format!("lab: {{api: vllm, serve: [x], logits_with: [raw_logits]}}\nargs: [{args}]");
+        outcome_with(&lab, CHAT, &body, &reply.to_string())
+    };
+    let entry = |token: &str, logprob: f64, listed: usize| json!({"token": token, "logprob": logprob, "top_logprobs": vec![json!({"logprob": -1}); listed]});
+    let word = "Internationalization";
+    for (args, body, entry) in [
+        ("--logprobs-mode=raw_logits", json!({}), entry(word, 17.0, 1)),
+        ("--logprobs-mode, raw_logits", json!({}), entry(word, 17.0, 1)),
+        ("", json!({"logprob_token_ids": [1, 2, 3]}), entry(word, -1.0, 4)),
+        ("", json!({"include_reasoning": false}), Value::Null),
+    ] {
+        assert_eq!(outcome(args, body, entry.clone()), [""; 0], "{entry}");
+        assert_eq!(outcome("", json!({}), entry), ["logprobs-valid"]);
+    }
+    assert_eq!(outcome("", json!({}), entry("token_id:7", -1.0, 1)), [""; 0]);
+}
+
+#[test]
+fn a_lab_ignores_inner_keys_and_keys_of_one_route() {
+    let lab = "lab: {api: openai, serve: [x], ignored_keys: [tools.strict, /v1/completions n]}";
+    let outcome = |path, body, answer: Answer| {
+        outcome_with(lab, path, &body, &answer.whole(path).to_string())
+    };
+    assert_eq!(outcome(COMPLETIONS, json!({"prompt": "a", "n": 2}), PLAIN), [""; 0]);
+    assert_eq!(outcome(CHAT, json!({"n": 2}), PLAIN), ["result-count"]);
+    let tools = json!([{"name": "f", "parameters": {"required": ["a"]}, "strict": true}]);
+    assert_eq!(outcome(CHAT, json!({"tools": tools}), calling("f", "{}")), ["loose-arguments~"]);
 }

@@ -17,7 +17,8 @@ pub struct Access {
     pub nodes: Vec<PathBuf>,
     pub groups: Vec<u32>,
     pub docker_runtime: Option<String>,
-    pub requests: Vec<Request>,
+    /// For each kind that needs one, the ways to ask for it, the best first.
+    pub requests: Vec<Vec<Request>>,
     pub capabilities: Vec<String>,
     pub host_ipc: bool,
     pub env: Env,
@@ -29,6 +30,8 @@ pub struct Request {
     pub driver: String,
     pub ids: Vec<String>,
     pub capabilities: Vec<String>,
+    /// Whether the host has what this driver needs.
+    pub fits: bool,
 }
 
 impl Access {
@@ -64,16 +67,14 @@ impl Access {
         }
         self.capabilities.extend(docker.capabilities.clone());
         self.host_ipc |= docker.host_ipc;
-        // Where none fits, Docker's refusal of the first says what is missing.
-        let fitting = docker.requests.iter().find(|request| host_has_any(&request.if_any));
-        if let Some(request) = fitting.or(docker.requests.first()) {
-            let ids: Vec<_> = alike.iter().filter_map(|it| it.fill(&request.id)).collect();
-            self.requests.extend((!ids.is_empty()).then(|| Request {
-                driver: request.driver.clone(),
-                ids,
-                capabilities: request.capabilities.clone(),
-            }));
-        }
+        let ways = docker.requests.iter().map(|request| Request {
+            driver: request.driver.clone(),
+            ids: alike.iter().filter_map(|it| it.fill(&request.id)).collect(),
+            capabilities: request.capabilities.clone(),
+            fits: host_has_any(&request.if_any),
+        });
+        let ways = Vec::from_iter(ways.filter(|request| !request.ids.is_empty()));
+        self.requests.extend((!ways.is_empty()).then_some(ways));
     }
 
     /// Fails if a process of this user's can't open the nodes. An engine would fall back to the

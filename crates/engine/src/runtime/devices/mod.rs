@@ -20,7 +20,7 @@ use reprolab_core::scenario::RuntimeKind;
 use reprolab_core::scenario::device::Need;
 use reprolab_core::util::text::clip;
 
-pub use access::Access;
+pub use access::{Access, Request};
 pub use device::{Device, host_has_any};
 pub use memory::MemoryWatch;
 

@@ -65,7 +65,8 @@ impl Container {
     async fn start(&mut self, runtime: &DockerRuntime, spec: &Spec) -> Result<()> {
         let engine = runtime.daemon.name;
         let options = CreateContainerOptionsBuilder::new().name(self.name()).build();
-        let body = request::container(&runtime.image, runtime.user.as_deref(), spec);
+        let devices = runtime.daemon.device_requests(&spec.devices)?;
+        let body = request::container(&runtime.image, runtime.user.as_deref(), spec, &devices);
         let id = self
             .api
             .create_container(Some(options), body)

@@ -20,6 +20,7 @@ use reprolab_core::error::LabError;
 use reprolab_core::progress::Progress;
 use reprolab_core::scenario::{Limits, Plan};
 
+use super::devices::{Access, Request};
 use super::docker_api::{dial, docker_host, has_status};
 use super::{Runtime, Sandbox, Spec};
 
@@ -63,6 +64,26 @@ impl Daemon {
     /// Such as `Podman 4.3.1`.
     pub fn title(&self) -> String {
         format!("{} {}", self.name, self.version)
+    }
+
+    /// For each kind of device that needs one, the request that this engine will honour.
+    pub fn device_requests<'a>(&self, access: &'a Access) -> Result<Vec<&'a Request>, LabError> {
+        let release =
+            Vec::from_iter(self.version.split('.').map_while(|it| it.parse::<u32>().ok()));
+        let choose = |ways: &'a Vec<Request>| match self.name {
+            // Podman drops any other request without a word, and older releases drop them all.
+            "Podman" => {
+                ways.iter().find(|it| it.fits && it.driver == "cdi" && release >= vec![5, 4])
+            }
+            // Where none fits, Docker's refusal of the first says what is missing.
+            _ => ways.iter().find(|it| it.fits).or(ways.first()),
+        };
+        access.requests.iter().map(choose).collect::<Option<_>>().ok_or_else(|| {
+            LabError::new(
+                format!("{} can't hand over the device", self.title()),
+                "it takes Podman 5.4 or later, and a CDI file: for NVIDIA, run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
+            )
+        })
     }
 
     /// The limits that Docker's API lacks are written to a cgroup that the daemon's user owns.

@@ -9,6 +9,7 @@ use bollard::models::{
 
 use super::LABEL;
 use crate::runtime::Spec;
+use crate::runtime::devices::Request;
 
 /// The port that the engine binds inside a container. Services take the next ones.
 pub const PORT: u16 = 8080;
@@ -19,7 +20,12 @@ pub const ROOT: &str = "0";
 /// As process 1 it can't be killed from inside, and its `wait` reaps orphans.
 const IDLE: &str = "while :; do sleep 86400 & wait; done";
 
-pub fn container(image: &str, user: Option<&str>, spec: &Spec) -> ContainerCreateBody {
+pub fn container(
+    image: &str,
+    user: Option<&str>,
+    spec: &Spec,
+    requests: &[&Request],
+) -> ContainerCreateBody {
     let (limits, devices) = (&spec.limits, &spec.devices);
     let ports = || (PORT..=PORT + spec.services).map(|port| format!("{port}/tcp"));
     let loopback =
@@ -43,7 +49,8 @@ pub fn container(image: &str, user: Option<&str>, spec: &Spec) -> ContainerCreat
         path_in_container: Some(path.to_string_lossy().into_owned()),
         cgroup_permissions: Some("rw".into()),
     };
-    let requests: Vec<_> = (devices.requests.iter())
+    let requests: Vec<_> = requests
+        .iter()
         .map(|request| DeviceRequest {
             driver: Some(request.driver.clone()),
             device_ids: Some(request.ids.clone()),

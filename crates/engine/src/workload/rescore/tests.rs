@@ -118,3 +118,28 @@ async fn the_openai_api_gives_a_lower_bound_at_the_first_difference() {
         score_recorded(Api::Openai, calls, "The capital of France is Paris.", 1.0).await.complete
     );
 }
+
+/// Answers only for the model and the adapter that the scored request chose.
+struct Router;
+
+impl Caller for Router {
+    async fn post(&self, path: &str, body: Value) -> Result<Value> {
+        ensure!(body["model"] == "second", "{path} went to another model");
+        if path == "/tokenize" {
+            return Ok(json!({"tokens": [9]}));
+        }
+        ensure!(body["lora"][0]["id"] == 1 && body["cache_prompt"] == false, "another adapter");
+        Bigrams.post(path, body).await
+    }
+}
+
+#[tokio::test]
+async fn a_reply_is_scored_with_its_own_model_and_adapter() {
+    let body = json!({"model": "second", "prompt": "A", "temperature": 0, "lora": [{"id": 1}]});
+    let request = HttpRequest::post("/completion", Default::default(), &body);
+    let reply =
+        Choice { text: " cats {".into(), finish: Some("limit".into()), ..Choice::default() };
+    let scorer = Scorer { api: Api::LlamaCpp, caller: &Router, model: Some("first") };
+    let scored = rescore(&scorer, &request, &reply, 1.0, String::new()).await;
+    assert_eq!((scored.obstacle, &*scored.tokens[1].text, scored.complete), (None, " {", false));
+}

@@ -17,8 +17,8 @@ pub use self::tools::NO_REQUIRED_CALL;
 use self::tools::ToolJudge;
 use super::schema::SchemaJudge;
 use super::{CheckOutcome, Kind};
-use crate::dialect::{Asked, Choice, Reply};
-use crate::scenario::Lab;
+use crate::dialect::{self, Asked, Choice, Reply};
+use crate::scenario::Plan;
 use crate::scenario::built_in::*;
 use crate::util::text::clip;
 
@@ -31,6 +31,7 @@ pub struct Contract {
     /// Special tokens that the prompt itself has, and that the model may so repeat.
     quoted_tokens: Vec<String>,
     has_unlike_inputs: bool,
+    gives_logits: bool,
 }
 
 /// One reply, with what was asked of it.
@@ -64,16 +65,33 @@ fn quoted(text: &str) -> String {
     format!("{:?}", clip(text, 300))
 }
 
+/// Dots lead to an inner key, in every item of a list on the way.
+fn remove_key(value: &mut Value, key: &str) {
+    match (value, key.split_once('.')) {
+        (Value::Array(items), _) => items.iter_mut().for_each(|item| remove_key(item, key)),
+        (Value::Object(fields), None) => drop(fields.shift_remove(key)),
+        (Value::Object(fields), Some((outer, inner))) => {
+            fields.get_mut(outer).into_iter().for_each(|value| remove_key(value, inner))
+        }
+        _ => {}
+    }
+}
+
 impl Contract {
-    pub fn new(path: &str, body: &[u8], lab: &Lab) -> Self {
+    pub fn new(path: &str, body: &[u8], plan: &Plan) -> Self {
+        let lab = &plan.lab;
         let text = String::from_utf8_lossy(body);
         let mut body = match serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')) {
             Ok(body) => body,
-            Err(error) => return Self::of_unreadable(path, &text, &error, lab),
+            Err(error) => return Self::of_unreadable(path, &text, &error, plan),
         };
-        if let Some(fields) = body.as_object_mut() {
-            fields.retain(|key, _| !lab.ignored_keys.contains(key));
+        for ignored in &lab.ignored_keys {
+            let (route, key) = ignored.split_once(' ').unwrap_or(("", ignored));
+            if dialect::route(path).ends_with(route) {
+                remove_key(&mut body, key);
+            }
         }
+        let mut values = lab.serve.iter().chain(&plan.args).flat_map(|word| word.split('='));
         let asked = Asked::read(path, &body);
         Self {
             schema: asked.schema.as_ref().map(|it| SchemaJudge::ignoring(it, &lab.ignored_formats)),
@@ -81,13 +99,14 @@ impl Contract {
             tools: ToolJudge::new(&asked, lab),
             quoted_tokens: remarks::special_tokens_in(&Asked::prompts(&body)),
             has_unlike_inputs: remarks::has_unlike_texts(&body["input"]),
+            gives_logits: values.any(|value| lab.logits_with.iter().any(|it| it == value)),
             asked,
         }
     }
 
     /// A server may take what is not quite JSON, such as a bare NaN.
-    fn of_unreadable(path: &str, body: &str, error: &serde_json::Error, lab: &Lab) -> Self {
-        let mut contract = Self::new(path, b"null", lab);
+    fn of_unreadable(path: &str, body: &str, error: &serde_json::Error, plan: &Plan) -> Self {
+        let mut contract = Self::new(path, b"null", plan);
         contract.asked = Asked { is_unread: true, ..Asked::default() };
         let reason =
             format!("the request's body is not JSON ({error}), so its schema is not known");
@@ -100,7 +119,7 @@ impl Contract {
         let pair = Pair { asked: &self.asked, reply };
         let outcome = match self.schema.as_ref()? {
             Err(reason) => return Some(CheckOutcome::Unobserved(reason.clone())),
-            Ok(schema) => schema.judge(reply, |choice| pair.was_cut_off(choice)),
+            Ok(schema) => schema.judge(reply, |choice| self.asked.may_be_unfinished(reply, choice)),
         };
         Some(outcome.and(|| format::json_mode(pair).unwrap_or(CheckOutcome::Passed)))
     }
@@ -119,7 +138,7 @@ impl Contract {
             (RESULT_COUNT, counts::result_count(pair)),
             (FINISH_REASON, counts::finish_reason(pair)),
             (USAGE_VALID, counts::usage(pair)),
-            (LOGPROBS_VALID, numbers::logprobs(pair)),
+            (LOGPROBS_VALID, numbers::logprobs(pair, self.gives_logits)),
             (VECTORS_VALID, numbers::vectors(pair)),
             (TOOL_CHOICE, tools::choice(pair)),
             (TOOL_NAMES, tools::names(pair)),

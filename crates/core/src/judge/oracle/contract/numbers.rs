@@ -7,13 +7,15 @@ use crate::util::text::plural;
 /// A likelihood of 1 may be rounded up.
 const MAX_LOGPROB: f64 = 1e-3;
 
-pub fn logprobs(pair @ Pair { asked, .. }: Pair) -> Option<CheckOutcome> {
+pub fn logprobs(pair @ Pair { asked, .. }: Pair, are_logits: bool) -> Option<CheckOutcome> {
+    let most = if are_logits { f64::MAX } else { MAX_LOGPROB };
     pair.in_choices(|choice| {
         let scored = choice.logprobs.as_deref().unwrap_or_default();
         // Nothing comes before an echoed prompt's first token, so it has no likelihood.
         let skipped =
             usize::from(asked.echoes && scored.first().is_some_and(|it| it.logprob.is_nan()));
-        if let Some(outcome) = scored[skipped..].iter().find_map(|it| wrong_token(asked, it)) {
+        if let Some(outcome) = scored[skipped..].iter().find_map(|it| wrong_token(asked, it, most))
+        {
             return Some(outcome);
         }
         let lack = asked.logprobs.and_then(|_| lack_of_tokens(asked, choice, scored));
@@ -21,9 +23,9 @@ pub fn logprobs(pair @ Pair { asked, .. }: Pair) -> Option<CheckOutcome> {
     })
 }
 
-fn wrong_token(asked: &Asked, scored: &Scored) -> Option<CheckOutcome> {
+fn wrong_token(asked: &Asked, scored: &Scored, most: f64) -> Option<CheckOutcome> {
     let Scored { token, logprob, alternatives } = scored;
-    let is_wrong = |number: &&f64| !number.is_finite() || **number > MAX_LOGPROB;
+    let is_wrong = |number: &&f64| !number.is_finite() || **number > most;
     if let Some(wrong) = [logprob].into_iter().chain(alternatives).find(is_wrong) {
         let shown = if wrong.is_nan() { "no number".to_owned() } else { wrong.to_string() };
         let outcome = breach("impossible logprob", format!("a logprob at {token:?} is {shown}"));
@@ -53,7 +55,9 @@ fn lack_of_tokens(asked: &Asked, choice: &Choice, scored: &[Scored]) -> Option<C
             format!("logprobs were asked for, and {text} has none"),
         ));
     }
-    (choice.text.is_ascii() && covered < letters(&choice.text)).then(|| {
+    // vLLM can show tokens by their ids, which says nothing of their length.
+    let shows_ids = scored.iter().all(|scored| scored.token.starts_with("token_id:"));
+    (choice.text.is_ascii() && !shows_ids && covered < letters(&choice.text)).then(|| {
         let tokens: String = scored.iter().map(|scored| &*scored.token).collect();
         breach("too few logprobs", format!("the logprobs cover only {} of {text}", quoted(&tokens)))
     })

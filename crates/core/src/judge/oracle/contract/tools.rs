@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{CheckOutcome, Pair, SchemaJudge, breach, quoted, worst};
 use crate::dialect::{Asked, Choice, End, ToolCall, ToolChoice};
@@ -97,41 +97,66 @@ fn in_calls(
 }
 
 pub struct ToolJudge {
-    /// By tool: its schema, and whether the server must hold a call to it.
-    schemas: HashMap<String, (SchemaJudge, bool)>,
+    /// By tool: its whole schema, and the part of it that the server must hold a call to.
+    schemas: HashMap<String, (SchemaJudge, Option<SchemaJudge>)>,
     any_object: Option<SchemaJudge>,
 }
 
 impl ToolJudge {
     pub fn new(asked: &Asked, lab: &Lab) -> Self {
-        let is_forced = matches!(asked.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+        let judge = |schema: &Value| SchemaJudge::ignoring(schema, &lab.ignored_formats).ok();
         let schemas = asked.tools.iter().filter_map(|tool| {
-            let judge = SchemaJudge::ignoring(&tool.parameters, &lab.ignored_formats).ok()?;
-            let is_binding = tool.is_strict || is_forced || lab.constrains_tool_calls;
-            Some((tool.name.clone(), (judge, is_binding)))
+            let is_binding = tool.is_strict || lab.constrains_tool_calls;
+            let binding = is_binding.then(|| judge(&enforced_part(&tool.parameters, lab)));
+            Some((tool.name.clone(), (judge(&tool.parameters)?, binding.flatten())))
         });
-        let any_object = (!asked.tools.is_empty())
-            .then(|| SchemaJudge::new(&serde_json::json!({"type": "object"})).ok());
+        let any_object = (!asked.tools.is_empty()).then(|| judge(&json!({"type": "object"})));
         Self { schemas: schemas.collect(), any_object: any_object.flatten() }
     }
 
     pub fn arguments(&self, pair: Pair) -> Option<CheckOutcome> {
         in_calls(pair, |choice, call| {
-            let binding = self.schemas.get(&call.name).filter(|(_, is_binding)| *is_binding);
-            let schema = binding.map(|(schema, _)| schema).or(self.any_object.as_ref())?;
-            Some(against(schema, call, may_be_cut(pair, choice, call)))
+            Some(against(self.binding(call)?, call, may_be_cut(pair, choice, call)))
         })
+    }
+
+    fn binding(&self, call: &ToolCall) -> Option<&SchemaJudge> {
+        let own = self.schemas.get(&call.name).and_then(|(_, binding)| binding.as_ref());
+        own.or(self.any_object.as_ref())
     }
 
     /// Where the server only passes on what the model wrote, a miss is the model's.
     pub fn loose_arguments(&self, pair: Pair) -> Option<CheckOutcome> {
         in_calls(pair, |choice, call| {
-            let (schema, _) = self.schemas.get(&call.name).filter(|(_, is_binding)| !is_binding)?;
-            let is_object =
-                serde_json::from_str::<Value>(&call.arguments).is_ok_and(|it| it.is_object());
-            is_object.then(|| against(schema, call, may_be_cut(pair, choice, call)))
+            let (schema, _) = self.schemas.get(&call.name)?;
+            let arguments = serde_json::from_str(&call.arguments).ok()?;
+            let is_allowed = self.binding(call)?.complaint(&arguments).is_none();
+            is_allowed.then(|| against(schema, call, may_be_cut(pair, choice, call)))
         })
     }
+}
+
+/// A chat template that puts each argument between tags leaves a string as free text. The record
+/// doesn't say which kind of template a model has.
+fn enforced_part(schema: &Value, lab: &Lab) -> Value {
+    let mut enforced = schema.clone();
+    let arguments = enforced.get_mut("properties").and_then(Value::as_object_mut);
+    for (_, argument) in arguments.filter(|_| lab.frees_string_arguments).into_iter().flatten() {
+        if may_be_string(argument, schema, 0) {
+            *argument = json!({"if": {"type": "string"}, "else": argument});
+        }
+    }
+    enforced
+}
+
+fn may_be_string(part: &Value, whole: &Value, depth: u32) -> bool {
+    let list = |key: &str| part[key].as_array().into_iter().flatten().chain(part.get(key));
+    let referred = part["$ref"].as_str().and_then(|it| whole.pointer(it.strip_prefix('#')?));
+    let mut inner = ["anyOf", "oneOf", "allOf"].into_iter().flat_map(list).chain(referred);
+    list("type").any(|name| name == "string")
+        || list("enum").chain(part.get("const")).any(Value::is_string)
+        || ["pattern", "minLength", "maxLength"].iter().any(|key| part.get(key).is_some())
+        || (depth < 4 && inner.any(|it| may_be_string(it, whole, depth + 1)))
 }
 
 fn against(schema: &SchemaJudge, call: &ToolCall, may_be_cut: bool) -> CheckOutcome {
