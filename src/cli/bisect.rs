@@ -103,7 +103,7 @@ pub fn main(args: Args) -> Outcome {
     let shown = finding.run_dir.as_ref().or(finding.revisions.last().map(|row| &row.run_dir));
     if let Some((file, dir)) = args.reporting.junit.as_ref().zip(shown) {
         let record = Record::open(dir)?;
-        super::output::write_junit(file, &record, &reprolab_core::judge::judge(&record))?;
+        super::output::write_junit(file, &record, &reprolab_core::judge::judge(&record));
     }
     Ok(finding.exit_code(args.reporting.allow_skips))
 }

@@ -16,7 +16,7 @@ pub struct Args {
     /// A run's folder, or `latest`
     run: PathBuf,
     /// The zip file to write [default: the run's folder, with .zip]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", value_parser = output::writable_report)]
     output: Option<PathBuf>,
     /// Pack only this scenario of the run
     #[arg(long, value_name = "NAME")]
@@ -42,7 +42,7 @@ pub fn main(args: Args) -> Outcome {
     args.scenario.iter().try_for_each(|name| keep_only(&mut record, name))?;
     let file = match args.output {
         Some(file) => file,
-        None => format!("{}.zip", record.dir.canonicalize()?.display()).into(),
+        None => usual_file(&record)?,
     };
     let file_name = file.file_stem().unwrap_or_default().to_string_lossy();
     let options = bundle::Options {
@@ -68,6 +68,17 @@ pub fn main(args: Args) -> Outcome {
         made.subject
     ));
     Ok(0)
+}
+
+/// It replaces only an earlier bundle.
+fn usual_file(record: &Record) -> anyhow::Result<PathBuf> {
+    let name = format!("{}.zip", record.dir.canonicalize()?.display());
+    let refuse = |problem| InputError::new(problem).hint("-o chooses another file");
+    let file = output::writable(&name).map_err(refuse)?;
+    if file.exists() && bundle::Bundle::open(&file).is_err() {
+        return Err(refuse(format!("{name} is no bundle, and would be replaced")).into());
+    }
+    Ok(file)
 }
 
 fn keep_only(record: &mut Record, name: &str) -> Result<(), InputError> {

@@ -73,7 +73,7 @@ pub struct Args {
     #[arg(long)]
     pub json: bool,
     /// Also write the result as JUnit XML
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output::writable_report)]
     junit: Option<PathBuf>,
     #[command(flatten)]
     execution: Execution,
@@ -137,7 +137,7 @@ pub fn main(args: Args) -> Outcome {
     }
     comparison.error.iter().for_each(|error| output::error(error));
     if let Some(file) = &args.junit {
-        output::write_file(file, summary::junit(&comparison)?)?;
+        output::write_report(file, summary::junit(&comparison));
     }
     Ok(session::interrupted_code().unwrap_or(comparison.exit_code()))
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use reprolab_core::error::InputError;
-use reprolab_core::record::Record;
+use reprolab_core::record::{Record, written_keys};
 use reprolab_core::scenario::Plan;
 use reprolab_core::scenario::{self, RuntimeKind, Scenario, Setting, library};
 use reprolab_core::util::text::suggest;
@@ -50,8 +50,10 @@ impl Selection {
                 }
             }
         }
-        let mut scenarios =
-            files.iter().map(|file| load(file, &self.set)).collect::<Result<Vec<_>, _>>()?;
+        let mut scenarios = files
+            .iter()
+            .map(|file| load(file, &self.set).and_then(written_keys::hide_in))
+            .collect::<Result<Vec<_>, _>>()?;
         let plans = scenarios.iter().flat_map(|scenario| &scenario.variants);
         let warnings: BTreeSet<String> = plans.flat_map(Plan::unreadable_bodies).collect();
         warnings.iter().for_each(|warning| super::output::note(&format!("warning: {warning}")));
@@ -206,7 +208,7 @@ pub struct Reporting {
     #[arg(long)]
     pub allow_skips: bool,
     /// Also write the verdicts as JUnit XML
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = super::output::writable_report)]
     pub junit: Option<PathBuf>,
 }
 
@@ -217,9 +219,7 @@ impl Reporting {
         verdicts: &reprolab_core::judge::Verdicts,
     ) -> super::Outcome {
         super::output::verdicts(verdicts, self.json)?;
-        self.junit
-            .iter()
-            .try_for_each(|file| super::output::write_junit(file, record, verdicts))?;
+        self.junit.iter().for_each(|file| super::output::write_junit(file, record, verdicts));
         Ok(super::session::interrupted_code().unwrap_or(verdicts.exit_code(self.allow_skips)))
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use reprolab_core::error::InputError;
 use reprolab_core::judge;
-use reprolab_core::record::ScenarioRecord;
+use reprolab_core::record::{ScenarioRecord, written_keys};
 use reprolab_core::scenario::{self, Setting, library};
 use reprolab_core::util::text::suggest;
 
@@ -44,6 +44,7 @@ pub fn main(args: Args) -> Outcome {
             .unwrap_or_default();
         for file in library::find_scenarios(path)? {
             let edited = scenario::load(&file, &[&recorded_settings[..], &args.set].concat())?;
+            let edited = written_keys::hide_in(edited)?;
             let recorded = record
                 .scenarios
                 .iter_mut()

@@ -48,7 +48,7 @@ pub fn main(args: Args) -> Outcome {
         locate(scenario, names, args.graphs, &executor, progress).await
     })?;
     let page = record.dir.join("report.html");
-    output::write_file(&page, report::html::render(&record, &verdicts)?)?;
+    output::write_report(&page, report::html::render(&record, &verdicts));
     if args.json {
         let mut json = serde_json::to_value(&location)?;
         json["run_dir"] = record.dir.to_string_lossy().into();

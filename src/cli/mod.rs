@@ -35,6 +35,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use reprolab_core::error::InputError;
+use reprolab_core::record::{Secrets, written_keys};
 
 /// Finds bugs in llama.cpp, vLLM and Ollama, and turns each into a verdict that a stranger can check.
 #[derive(Parser)]
@@ -103,7 +104,16 @@ enum Command {
 type Outcome = anyhow::Result<u8>;
 
 pub fn main() -> ExitCode {
-    let matches = help::grouped(Cli::command()).get_matches();
+    let words = Vec::from_iter(std::env::args_os().map(|it| it.to_string_lossy().into_owned()));
+    written_keys::learn_from_command(&words);
+    let matches = help::grouped(Cli::command()).try_get_matches().unwrap_or_else(|error| {
+        // It quotes the word that it refuses.
+        if error.use_stderr() && !Secrets::known().is_empty() {
+            output::note(error.to_string().trim_end());
+            std::process::exit(error.exit_code());
+        }
+        error.exit()
+    });
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     output::start_tracing(cli.verbose);
     let outcome = resume::as_it_began(cli.command).and_then(|command| match command {
@@ -130,8 +140,13 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => completions::main(args),
         Command::Agent(args) => agent::main(args),
     });
-    ExitCode::from(outcome.unwrap_or_else(|error| {
+    let code = outcome.unwrap_or_else(|mut error| {
+        let place = error.downcast_mut::<InputError>().and_then(|it| it.place.as_mut());
+        place.into_iter().for_each(written_keys::hide_in_quote);
         output::error(&format!("{error:#}"));
         session::interrupted_code().unwrap_or(if error.is::<InputError>() { 2 } else { 3 })
-    }))
+    });
+    let unwritten = crate::unwritten::take();
+    unwritten.iter().for_each(|error| output::error(&format!("{error:#}")));
+    ExitCode::from(if code == 0 && !unwritten.is_empty() { 3 } else { code })
 }

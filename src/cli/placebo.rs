@@ -34,7 +34,7 @@ pub fn main(scenarios: Vec<Scenario>, executor: &Executor, reporting: &Reporting
         output::print(&format!("{}\n{}", terminal::render(&verdicts), render(&findings)));
     }
     if let Some(file) = &reporting.junit {
-        super::output::write_junit(file, &record, &verdicts)?;
+        super::output::write_junit(file, &record, &verdicts);
     }
     // A pass that hangs on layout is luck, and a control that couldn't run proves nothing.
     let is_in_doubt = std::iter::zip(&verdicts.results, &findings).any(|(result, finding)| {

@@ -103,7 +103,7 @@ pub fn main(args: Args) -> Outcome {
         }));
     }
     let Reporting { junit, allow_skips, .. } = &args.reporting;
-    junit.iter().try_for_each(|file| super::output::write_junit(file, &record, &verdicts))?;
+    junit.iter().for_each(|file| super::output::write_junit(file, &record, &verdicts));
     Ok(session::interrupted_code().unwrap_or(verdicts.exit_code(*allow_skips)))
 }
 

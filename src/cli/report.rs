@@ -15,13 +15,13 @@ pub struct Args {
     /// A run's folder, or `latest`
     run: PathBuf,
     /// Where to write it, or - for stdout [default: report.html in the run; stdout for the others]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", value_parser = output::writable_report)]
     output: Option<PathBuf>,
     /// [default: by the file's extension, else html]
     #[arg(long, value_enum)]
     format: Option<Format>,
     /// Also write the verdicts as JUnit XML
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output::writable_report)]
     junit: Option<PathBuf>,
     #[command(flatten)]
     artifacts: Artifacts,
@@ -66,6 +66,6 @@ pub fn main(args: Args) -> Outcome {
         }
         None => output::print(&text),
     }
-    args.junit.iter().try_for_each(|file| output::write_junit(file, &record, &verdicts))?;
+    args.junit.iter().for_each(|file| output::write_junit(file, &record, &verdicts));
     Ok(0)
 }

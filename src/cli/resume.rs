@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::Parser;
 use reprolab_core::error::InputError;
+use reprolab_core::record::Secrets;
+use reprolab_core::scenario::template::{WRITTEN, secrets_in};
 use reprolab_core::util::text::shell_line;
 
 use super::{Cli, Command};
@@ -24,10 +26,14 @@ pub(super) fn as_it_began(command: Command) -> Result<Command> {
             || word.starts_with("--resume")
             || Path::new(word) == folder
     };
+    let written = secrets_in(&header.command).into_iter().filter(|it| it.starts_with(WRITTEN));
+    let keys = Secrets::from_environment(written)?;
+    let began = Vec::from_iter(header.command.iter().map(|word| keys.restore(word)));
     let mut given = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
-    if let Some(word) = given
-        .find(|word| !is_free(word) && !header.command.contains(word))
-        .or((header.kind.name() != name).then(|| name.into()))
+    if let Some(word) =
+        given
+            .find(|word| !is_free(word) && !began.contains(word))
+            .or((header.kind.name() != name).then(|| name.into()))
     {
         return Err(InputError::new(format!(
             "the search began without `{word}`, as: {}",
@@ -45,7 +51,7 @@ pub(super) fn as_it_began(command: Command) -> Result<Command> {
     std::env::set_current_dir(&header.directory).with_context(|| {
         format!("can't go on in {}, where the search began", header.directory.display())
     })?;
-    let mut command = Cli::try_parse_from(&header.command)?.command;
+    let mut command = Cli::try_parse_from(&began)?.command;
     match &mut command {
         Command::Hunt(args) => (args.searching.resume, args.json) = (Some(folder), json),
         Command::Compare(args) => (args.searching.resume, args.json) = (Some(folder), json),

@@ -14,7 +14,7 @@ use crate::search::history::{self, Stored};
 #[derive(clap::Args)]
 pub struct Args {
     /// Also plot the stored comparisons over time, as one HTML page
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output::writable_report)]
     trend: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]

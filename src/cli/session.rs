@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use reprolab_core::progress::{Event, Progress};
 use reprolab_core::util::lock;
-use reprolab_core::util::text::{self, printable};
+use reprolab_core::util::text;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -32,6 +32,7 @@ pub fn with_progress<T>(work: impl AsyncFnOnce(&Progress) -> Result<T>) -> Resul
     let shown = display.clone();
     let result = with_observer(move |event| lock(&shown).show(event), work);
     lock(&display).clear();
+    output::note_written_keys();
     result
 }
 
@@ -126,7 +127,9 @@ impl Display {
             Event::Activity(_, text) => self.begin(text),
             Event::Advanced { done, total, bytes } => self.advance(done, total, bytes),
             Event::Status(text) => match &self.bar {
-                Some(bar) => bar.set_message(printable(&format!("{}: {text} ·", self.activity))),
+                Some(bar) => {
+                    bar.set_message(output::shown(&format!("{}: {text} ·", self.activity)))
+                }
                 None if self.last_line.elapsed() > QUIET => {
                     self.line(&format!("  {}: {text}", self.activity))
                 }
@@ -145,7 +148,7 @@ impl Display {
             self.clear();
             let bar = ProgressBar::new_spinner()
                 .with_style(style(""))
-                .with_message(printable(&text::clip(&activity, 60)));
+                .with_message(text::clip(&output::shown(&activity), 60));
             bar.enable_steady_tick(Duration::from_millis(120));
             (self.bar, self.counts) = (Some(bar), false);
         } else if activity != self.activity {

@@ -18,7 +18,7 @@ pub struct Args {
     /// A scenario's file or folder, or the name of a shipped scenario
     path: PathBuf,
     /// Where to write the smaller scenario
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", value_parser = output::writable)]
     output: PathBuf,
     /// The variant whose failure to keep [default: the one that expects a failure]
     #[arg(long, value_name = "NAME")]
@@ -49,9 +49,9 @@ pub fn main(args: Args) -> Outcome {
     let selection = Selection { set: args.set, ..Selection::default() };
     let scenario = super::bisect::one_scenario(&selection, &args.path)?;
     let is_input = |file: &PathBuf| file.canonicalize().ok() == args.output.canonicalize().ok();
-    if args.output.is_dir() || scenario.files.iter().any(is_input) {
-        let what = if args.output.is_dir() { "a folder" } else { "a file that the scenario reads" };
-        return Err(InputError::new(format!("{} is {what}", args.output.display()))
+    if scenario.files.iter().any(is_input) {
+        let file = args.output.display();
+        return Err(InputError::new(format!("{file} is a file that the scenario reads"))
             .hint("give -o a new file's name, like small.yaml")
             .into());
     }

@@ -66,9 +66,9 @@ pub async fn compare(
         Ok(()) => {}
     }
     comparison.conclude(&options.parts);
-    folder.write(REPORT_FILE, &page::of_comparison(&comparison)?)?;
-    folder.write(SUMMARY_FILE, &summary::markdown(&comparison))?;
-    folder.write_result(&comparison)?;
+    crate::unwritten::note(folder.write(REPORT_FILE, &page::of_comparison(&comparison)?));
+    crate::unwritten::note(folder.write(SUMMARY_FILE, &summary::markdown(&comparison)));
+    crate::unwritten::note(folder.write_result(&comparison));
     Ok(comparison)
 }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use reprolab_core::judge::oracle::CheckOutcome;
 use reprolab_core::judge::{Failure, Judged};
+use reprolab_core::record::Secrets;
 use reprolab_core::scenario::built_in::STARTS;
 use reprolab_core::scenario::{Expect, Scenario, write};
 use reprolab_core::stats::fisher_between;
@@ -154,7 +155,7 @@ impl Own {
                 let file = sides
                     .folder
                     .join(slug(&format!("{}-{}-{check}", NAMES[side], self.name)) + ".yaml");
-                let text = write::to_yaml(&document);
+                let text = write::to_yaml(&Secrets::known().scrubbed(&document)?);
                 files::write_atomically(&file, text.as_bytes())?;
                 (file, text)
             }

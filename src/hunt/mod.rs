@@ -89,7 +89,7 @@ pub async fn hunt(
     for failure in &result.not_confirmed {
         *result.unconfirmed.entry(failure.symptom.clone()).or_default() += 1;
     }
-    folder.write(REPORT_FILE, &page::render(&result)?)?;
-    folder.write_result(&result)?;
+    crate::unwritten::note(folder.write(REPORT_FILE, &page::render(&result)?));
+    crate::unwritten::note(folder.write_result(&result));
     Ok(result)
 }

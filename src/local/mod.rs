@@ -139,9 +139,10 @@ pub async fn run_variant(
         if let Some(missing) = plans().find_map(|plan| preflight::missing_device(plan, options)) {
             return record.write(Entry::Skipped(missing));
         }
-        for plan in plans() {
+        for mut plan in plans().cloned() {
+            secrets.restore_in_recipes(&mut plan)?;
             engines.push(
-                install(plan, engines.first().map(|it| &**it), &record, options, progress).await?,
+                install(&plan, engines.first().map(|it| &**it), &record, options, progress).await?,
             );
         }
         match &options.job {

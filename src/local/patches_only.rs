@@ -102,8 +102,12 @@ fn offer_merges(mut each: Vec<Fitted>, stack: &str, options: &Options) -> Result
     for fitted in &mut each {
         let Some(merged) = &fitted.merged else { continue };
         let file = fitted.offered.insert(folder.join(&fitted.patch));
+        // The user may have edited the one that was offered before.
+        if file.exists() {
+            continue;
+        }
         std::fs::create_dir_all(&folder)
-            .and_then(|()| std::fs::write(&file, merged))
+            .and_then(|()| reprolab_core::util::files::write_atomically(file, merged.as_ref()))
             .with_context(|| format!("can't write {}", file.display()))?;
     }
     Ok(each)

@@ -62,7 +62,8 @@ impl Runner for Slots {
     }
 
     fn served_model(&self, engine: usize) -> Option<String> {
-        self.slots[engine].running()?.model.clone()
+        let engine = self.slots[engine].running()?;
+        Some(engine.record.secrets.restore(engine.model.as_ref()?))
     }
 
     async fn describe(&mut self, engine: usize) -> Capabilities {

@@ -8,7 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use reprolab_core::error::LabError;
 use reprolab_core::progress::{Event, Progress};
-use reprolab_core::record::{FILES_DIR, Host, SCENARIO_FILE, SEAL_FILE, Secrets, VariantRecord};
+use reprolab_core::record::{
+    FILES_DIR, Host, SCENARIO_FILE, SEAL_FILE, Secrets, VariantRecord, written_keys,
+};
 use reprolab_core::scenario::{FilePath, Plan, Scenario, Source};
 use reprolab_core::util::files;
 use reprolab_core::util::json::map_strings;
@@ -77,6 +79,8 @@ impl Agent {
 
         let package = folder.join("package");
         let variants = open_package(&mut receiver, &work.package, &package).await?;
+        let secrets = Secrets::new(work.secrets.clone());
+        written_keys::restore_in_copies(&package.join(FILES_DIR), &secrets)?;
         work.options.job = std::mem::take(&mut work.job);
         let only_installs = matches!(work.options.job, Job::Install);
         let (mut plans, in_job) = (Vec::new(), self.allocation.is_some());
@@ -101,7 +105,6 @@ impl Agent {
 
         // Beside scenario.json, which the seal covers.
         let dir = package.join(work.variant.to_string());
-        let secrets = Secrets::new(work.secrets);
         let mut sender =
             RecordSender { dir: &dir, outbox: &self.link.outbox, sent: HashMap::new() };
         let mut continued = signal(SignalKind::from_raw(libc::SIGCONT))?;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use reprolab_core::error::LabError;
 use reprolab_core::progress::{Event, Interrupted, Phase, Progress};
 use reprolab_core::record::{Entry, Record, ScenarioRecord, Secrets};
+use reprolab_core::scenario::template;
 use reprolab_core::util::files;
 
 use super::connection::{Binary, Connection, OutOfMemory};
@@ -268,7 +269,7 @@ impl<'a> Client<'a> {
                 .into_iter()
                 .flat_map(|at| recorded.scenario.variants[at].secrets()),
         );
-        secrets.retain(|name, _| needed.contains(name));
+        secrets.retain(|name, _| needed.contains(name) || name.starts_with(template::WRITTEN));
         let work = Work {
             variant,
             options: options.clone(),

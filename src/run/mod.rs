@@ -2,7 +2,7 @@
 
 mod resume;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use reprolab_core::error::InputError;
 use reprolab_core::judge::{self, Verdicts};
 use reprolab_core::progress::Progress;
@@ -15,6 +15,7 @@ pub use resume::RunSettings;
 
 use crate::local::{self, Job, Options};
 use crate::remote::Target;
+use crate::unwritten;
 
 /// Runs scenarios wherever the flags say.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -64,17 +65,18 @@ impl Executor {
 /// Judges a record, and stores the verdicts in it.
 pub fn conclude(record: &Record) -> Result<Verdicts> {
     let verdicts = judge::judge(record);
+    let unwritable = || format!("can't write in {}", record.dir.display());
     let variants =
         record.scenarios.iter().flat_map(|it| it.scenario.variants.iter().zip(&it.variant_dirs));
     for ((plan, dir), result) in variants.zip(&verdicts.results) {
         let keeps_files = !plan.lab.keep_on_failure.is_empty() || !plan.services.is_empty();
         if keeps_files && !result.failed.is_empty() {
-            VariantRecord::open_unchecked(dir).lay_out_kept_files()?;
+            let laid_out = VariantRecord::open_unchecked(dir).lay_out_kept_files();
+            unwritten::note(laid_out.with_context(unwritable));
         }
     }
     let stored = serde_json::json!({"results": verdicts.results});
-    files::write_json(&record.dir.join(judge::VERDICTS_FILE), &stored).map_err(|error| {
-        anyhow::anyhow!("can't write the verdicts in {}: {error}", record.dir.display())
-    })?;
+    let written = files::write_json(&record.dir.join(judge::VERDICTS_FILE), &stored);
+    unwritten::note(written.with_context(unwritable));
     Ok(verdicts)
 }

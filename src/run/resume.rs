@@ -79,8 +79,10 @@ impl RunSettings {
             return Ok(());
         }
         progress.note(format!("{} left to run", text::plural(count, "variant")));
-        let scenarios: Vec<Scenario> =
-            record.scenarios.iter().map(ScenarioRecord::runnable).collect::<Result<_>>()?;
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let scratch = tempfile::Builder::new().permissions(private).tempdir()?;
+        let scenarios = record.scenarios.iter().map(|it| it.runnable_with_keys(scratch.path()));
+        let scenarios: Vec<Scenario> = scenarios.collect::<Result<_>>()?;
         let plans: Vec<&Plan> = (scenarios.iter().zip(&record.scenarios).zip(&pending))
             .flat_map(|((scenario, recorded), variants)| {
                 with_compared(recorded, variants, None).into_iter().map(|v| &scenario.variants[v])

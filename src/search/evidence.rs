@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use reprolab_core::record::Record;
+use reprolab_core::record::{Record, Secrets};
 use reprolab_core::scenario::built_in::SURVIVES;
 use reprolab_core::scenario::{Expect, Plan, Scenario, write};
 use reprolab_core::util::files;
@@ -15,6 +15,7 @@ use serde::Serialize;
 use super::Search;
 use super::folder::{self, FINDINGS_DIR, RECORDS_DIR};
 use crate::run::{self, Executor};
+use crate::unwritten;
 
 /// Of the failures that were not confirmed, this many get a record's folder. The events have all.
 const MOST_RECORDS: usize = 20;
@@ -71,7 +72,7 @@ impl Search<'_> {
         let mut wanted: HashMap<&str, Expect> =
             state.findings.iter().map(|it| (&*it.id, it.expect.clone())).collect();
         wanted.extend(open.iter().take(MOST_RECORDS).map(|it| (&*it.id, Expect::default())));
-        self.write_records(&wanted, plans, executor)?;
+        unwritten::note(self.write_records(&wanted, plans, executor));
 
         let mut findings = state.findings.clone();
         findings.sort_by_key(|it| {
@@ -138,9 +139,10 @@ impl Search<'_> {
 
     fn write_finding(&self, finding: &Finding, state: &State) -> Result<ReportedFinding> {
         let file = self.folder.path.join(FINDINGS_DIR).join(format!("{}.yaml", finding.id));
-        let text = write::to_yaml(&super::subject::document_of(finding, &self.subjects)?);
-        files::write_atomically(&file, text.as_bytes())
-            .with_context(|| format!("can't write {}", file.display()))?;
+        let document = super::subject::document_of(finding, &self.subjects)?;
+        let text = write::to_yaml(&Secrets::known().scrubbed(&document)?);
+        let written = files::write_atomically(&file, text.as_bytes());
+        unwritten::note(written.with_context(|| format!("can't write {}", file.display())));
         let known = self.known.iter().find(|known| known.covers(&finding.signature, state));
         let failure = finding.failing.seen.failure.clone();
         Ok(ReportedFinding {

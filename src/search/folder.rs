@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use reprolab_core::error::InputError;
-use reprolab_core::record::Record;
+use reprolab_core::record::{Record, Secrets};
 use reprolab_core::util::files;
 use reprolab_core::util::formats::Format;
 use reprolab_core::util::text::shell_line;
@@ -104,7 +104,9 @@ impl Folder {
         let file = self.path.join(HEADER_FILE);
         if !file.exists() {
             self.header.subject = subject;
-            FORMAT.write(&file, &self.header).with_context(|| self.unwritable())?;
+            FORMAT
+                .write(&file, &Secrets::known().scrubbed(&self.header)?)
+                .with_context(|| self.unwritable())?;
         }
         let file = File::open(file)?;
         // A file system without locks is no reason not to run.
@@ -123,13 +125,16 @@ impl Folder {
     }
 
     pub fn write(&self, name: &str, text: &str) -> Result<()> {
-        files::write_atomically(&self.path.join(name), text.as_bytes())
+        files::write_atomically(&self.path.join(name), &Secrets::known().scrub(text.as_bytes()))
             .with_context(|| self.unwritable())
     }
 
     pub fn write_result(&self, result: &impl Serialize) -> Result<()> {
         FORMAT
-            .write(&self.path.join(self.header.kind.result_file()), result)
+            .write(
+                &self.path.join(self.header.kind.result_file()),
+                &Secrets::known().scrubbed(result)?,
+            )
             .with_context(|| self.unwritable())
     }
 

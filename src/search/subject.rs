@@ -254,7 +254,10 @@ fn apply(choice: &Choice, document: &mut Value, folder: &Folder) -> Result<(), I
             document["vars"][name] = value.clone().into();
         }
     }
-    choice.args.iter().for_each(|word| append(document, "args", template::escape(word)));
+    for word in &choice.args {
+        let is_plain = template::secrets_in(word).is_empty();
+        append(document, "args", if is_plain { template::escape(word) } else { word.clone() });
+    }
     Ok(())
 }
 

@@ -369,5 +369,5 @@ fn says_where_it_wrote_and_why_it_could_not() {
         format!("{run}/report.html\n")
     );
     project.reprolab(&["judge", "latest"]).exits(0);
-    project.reprolab(&["report", "latest", "-o", "s.yaml/x"]).exits(3).says("can't write s.yaml/x");
+    project.reprolab(&["report", "latest", "-o", "s.yaml/x"]).exits(2).says("can't write s.yaml/x");
 }

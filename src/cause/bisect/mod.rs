@@ -72,7 +72,13 @@ pub async fn bisect(
         None => bisection.survey(rule).await?,
     };
     for dir in finding.run_dir.iter().chain([&bisection.folder]) {
-        BISECT_FORMAT.write(&dir.join(BISECT_FILE), &finding)?;
+        let written = BISECT_FORMAT.write(
+            &dir.join(BISECT_FILE),
+            &reprolab_core::record::Secrets::known().scrubbed(&finding)?,
+        );
+        crate::unwritten::note(anyhow::Context::with_context(written, || {
+            format!("can't write in {}", dir.display())
+        }));
     }
     if finding.conclusion != Conclusion::Undecided {
         bisection.state.close()?;

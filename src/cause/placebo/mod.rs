@@ -142,7 +142,11 @@ pub async fn examine(
         }
     }
     let findings: Vec<_> = all.iter().map(|one| one.finding(&scenarios[one.scenario])).collect();
-    FORMAT.write(&record.dir.join(FINDINGS_FILE), &serde_json::json!({"placebo": findings}))?;
+    let file = record.dir.join(FINDINGS_FILE);
+    let written = FORMAT.write(&file, &serde_json::json!({"placebo": findings}));
+    crate::unwritten::note(anyhow::Context::with_context(written, || {
+        format!("can't write {}", file.display())
+    }));
     Ok(findings)
 }
 

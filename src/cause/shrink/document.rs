@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use regex::Regex;
 use reprolab_core::error::InputError;
+use reprolab_core::record::written_keys;
 use reprolab_core::scenario::extends::{self, Family};
 use reprolab_core::scenario::library::LibraryKind;
 use reprolab_core::scenario::yaml::{self, Node, NodeKind};
@@ -45,7 +46,9 @@ impl DraftLoader {
         let mut files = vec![draft];
         let root = root.and_then(|root| extends::inherit(root, Family::Scenario, &mut files));
         let root = if self.lends_a_model { root.and_then(scenario::lend_a_model) } else { root };
-        Ok(root.and_then(|root| scenario::resolve(root, files, &[])))
+        Ok(root
+            .and_then(|root| scenario::resolve(root, files, &[]))
+            .and_then(written_keys::hide_in))
     }
 
     /// The document of `scenario`, which has one plan for each variant that it keeps.
@@ -245,6 +248,14 @@ impl PathRebaser<'_> {
         if !copy.exists() {
             files::copy_tree(folder, &copy)?;
             files::remove(&copy.join("scenario.yaml"))?;
+        }
+        let sum = |folder: &Path, name: &Path| digest::of_file(&folder.join(name)).ok();
+        let differs =
+            |it: &PathBuf| !it.ends_with("scenario.yaml") && sum(folder, it) != sum(&copy, it);
+        if files::list(folder)?.iter().any(differs) {
+            return Err(InputError::new(format!("{} holds other files", copy.display()))
+                .hint("move it, or give -o another name")
+                .into());
         }
         Ok(relative(&copy, self.to))
     }

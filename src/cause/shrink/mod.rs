@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use reprolab_core::progress::{Interrupted, Progress};
+use reprolab_core::record::Secrets;
 use reprolab_core::scenario::{Check, Plan, Scenario, write};
 use reprolab_core::util::{files, text};
 use reprolab_search::minimise::scenario::{Stage, cuts};
@@ -220,8 +221,11 @@ impl Shrinker<'_> {
 
     fn save(&self, document: Value) -> Result<()> {
         let output = &self.request.output;
-        files::write_atomically(output, write::to_yaml(&document).as_bytes())
-            .with_context(|| format!("can't write {}", output.display()))
+        files::write_atomically(
+            output,
+            write::to_yaml(&Secrets::known().scrubbed(&document)?).as_bytes(),
+        )
+        .with_context(|| format!("can't write {}", output.display()))
     }
 
     /// Returns whether it came to its end.

@@ -8,6 +8,7 @@ use regex::{Regex, RegexSet};
 
 use super::scan::lines;
 use crate::record::{Secrets, VariantRecord};
+use crate::scenario::template::escape_secrets_in_regex;
 use crate::scenario::{Check, Predicate, Scenario, Subject};
 
 /// What `no-fatal-log` looks for.
@@ -33,6 +34,7 @@ pub fn as_run(check: &Check, record: &VariantRecord) -> Result<Check, String> {
     let mut filled: Check = values.fill_all(check).map_err(|error| error.to_string())?;
     // A scrubbed secret still matches what its value would have.
     let with_secrets = |written: &str, pattern: &mut String| {
+        *pattern = escape_secrets_in_regex(pattern);
         let hidden = record.scopes.first().and_then(|scope| scope.hidden_secrets.get(written));
         for name in hidden.into_iter().flatten() {
             *pattern += &format!("|{}", regex::escape(&Secrets::placeholder(name)));

@@ -124,7 +124,13 @@ impl Tally {
         let symptoms = plan.expect.failure().map(|failure| failure.symptoms()).unwrap_or_default();
         let expected =
             symptoms.into_iter().filter(|(check, _)| *check == name).map(|(_, pattern)| {
-                Expected::new(name, pattern, &values.fill(pattern.unwrap_or_default()))
+                Expected::new(
+                    name,
+                    pattern,
+                    &crate::scenario::template::escape_secrets_in_regex(
+                        &values.fill(pattern.unwrap_or_default()),
+                    ),
+                )
             });
         Self {
             name: name.to_owned(),

@@ -10,6 +10,7 @@ mod log;
 pub mod migrate;
 mod observation;
 mod paged;
+pub mod pieces;
 mod reader;
 mod run;
 mod secrets;
@@ -17,6 +18,7 @@ mod source;
 mod stack;
 pub mod trace;
 mod writer;
+pub mod written_keys;
 
 pub use files::RecordFiles;
 pub use host::Host;

@@ -55,6 +55,22 @@ impl ScenarioRecord {
         self.scenario.unpack(&self.dir.join(FILES_DIR)).context("the record's files are missing")
     }
 
+    /// The same, with the keys put back that were scrubbed from its scripts and bodies. Such files
+    /// are copied to `scratch`.
+    pub fn runnable_with_keys(&self, scratch: &Path) -> Result<Scenario> {
+        let (scenario, folder) = (self.runnable()?, self.dir.join(FILES_DIR).canonicalize()?);
+        let copies = files::list(&folder)?.into_iter().map(|name| folder.join(name));
+        let read = copies.filter(|file| !scenario.files.contains(file));
+        let names = Vec::from_iter(read.flat_map(|file| written_keys::named_in_copy(&file)));
+        if names.is_empty() {
+            return Ok(scenario);
+        }
+        let copy = scratch.join(self.dir.file_name().unwrap_or_default());
+        files::copy_tree(&folder, &copy)?;
+        written_keys::restore_in_copies(&copy, &Secrets::from_environment(names)?)?;
+        Ok(self.scenario.unpack(&copy)?)
+    }
+
     pub fn variants(&self) -> Vec<VariantRecord> {
         let open = |dir: &PathBuf| migrate::variant(VariantRecord::open(dir), self.format);
         self.variant_dirs.iter().map(open).collect()
@@ -160,10 +176,6 @@ fn fill(
     started: DateTime<Utc>,
     secrets: &Secrets,
 ) -> std::io::Result<()> {
-    let write = |path: PathBuf, mut json| {
-        secrets.scrub_json(&mut json);
-        files::write_json(&path, &json)
-    };
     fs::create_dir(dir)?;
     let mut taken = HashSet::from([RUN_FILE.to_owned()]);
     let mut index = Vec::new();
@@ -175,7 +187,7 @@ fn fill(
             let bytes = fs::read(files_dir.join(&file))?;
             fs::write(files_dir.join(file), secrets.scrub(&bytes))?;
         }
-        write(dir.join(&name).join(SCENARIO_FILE), serde_json::to_value(packed)?)?;
+        files::write_json(&dir.join(&name).join(SCENARIO_FILE), &secrets.scrubbed(&packed)?)?;
         let mut taken = HashSet::from([FILES_DIR, SCENARIO_FILE].map(str::to_owned));
         let variants = scenario
             .variants
@@ -184,8 +196,8 @@ fn fill(
             .collect();
         index.push(ScenarioDirs { dir: name, variants });
     }
-    let command =
-        std::env::args_os().map(|word| secrets.scrub_text(&word.to_string_lossy())).collect();
+    let words = Vec::from_iter(std::env::args_os().map(|it| it.to_string_lossy().into_owned()));
+    let command = serde_json::from_value(secrets.scrubbed(&words)?)?;
     let info = RunInfo {
         format: FORMAT.current,
         tool: env!("CARGO_PKG_VERSION").into(),

@@ -205,5 +205,7 @@ impl Files {
 }
 
 fn unwritable(dir: &Path) -> String {
-    format!("can't write the record in {} (--artifacts chooses another place)", dir.display())
+    let setting =
+        if dir.starts_with(files::cache_dir()) { "REPROLAB_CACHE" } else { "--artifacts" };
+    format!("can't write the record in {} ({setting} chooses another place)", dir.display())
 }

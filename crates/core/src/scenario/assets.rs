@@ -114,6 +114,12 @@ impl Plan {
     }
 }
 
+/// The files that a record takes for a path that a scenario names.
+pub fn copied_files(path: &Path) -> Vec<PathBuf> {
+    let members = small_folder(path).map(|all| all.iter().map(|name| path.join(name)).collect());
+    members.unwrap_or_else(|| vec![path.to_owned()])
+}
+
 /// A folder's files, unless it is something like a home folder, which must not be swept up.
 fn small_folder(folder: &Path) -> Option<Vec<PathBuf>> {
     folder.is_dir().then_some(())?;

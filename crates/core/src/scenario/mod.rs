@@ -32,6 +32,7 @@ mod validate;
 pub mod write;
 pub mod yaml;
 
+pub use assets::copied_files;
 pub use check::{
     Bound, Check, Filter, JsonType, Predicate, Reference, Resource, Stat, Subject, Unit,
 };

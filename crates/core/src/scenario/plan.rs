@@ -212,7 +212,13 @@ impl Plan {
 
     /// The environment variables that it reads through `{{ secret.NAME }}`.
     pub fn secrets(&self) -> BTreeSet<String> {
-        template::secrets_in(&self.as_run())
+        template::secrets_in(&(self.as_run(), self.recipes()))
+    }
+
+    /// All that says what to fetch and build.
+    pub fn recipes(&self) -> impl Serialize {
+        let Self { source, model, models, tools, lab, .. } = self;
+        (source, model, models, tools, &lab.tools, &lab.build, &lab.image)
     }
 
     /// All that a run fills templates in.

@@ -33,6 +33,13 @@ pub const CONVERT_NAMES: &[&str] = &["input", "output", "tools", "jobs"];
 /// The name of the file, in the current folder, that `--set` values are taken to be written in.
 pub const SET_FILE: &str = "--set";
 
+/// How the name of a secret begins that stands for a key that was written out.
+pub const WRITTEN: &str = "WRITTEN_";
+/// How a secret's placeholder begins in a request, a command or a record.
+pub const SECRET_START: &str = "{{ secret.";
+/// Stands there for text that only happens to begin so. It is sent without the mark.
+pub const AS_TEXT: &str = "{{ !secret.";
+
 const MAX_ATTACHED_BYTES: u64 = 32 << 20;
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 
@@ -139,7 +146,9 @@ impl Vars {
                 return Ok(format!("{{{{ {encoding}:{} }}}}", attached_file(file, place)?));
             }
             let is_of_run = secret_name(name).is_some() || self.of_run.contains(name);
-            if later.contains(&name) || (later == RUN_NAMES && is_of_run) {
+            // A key is taken out of a scenario wherever it stands, so its secret may stand anywhere.
+            let is_written = secret_name(name).is_some_and(|name| name.starts_with(WRITTEN));
+            if is_written || later.contains(&name) || (later == RUN_NAMES && is_of_run) {
                 return Ok(format!("{{{{ {name} }}}}"));
             }
             let known = self
@@ -230,6 +239,15 @@ pub fn escape(text: &str) -> String {
     text.replace("{{", "{{ '{{' }}")
 }
 
+/// Makes a regex match the placeholders that stand in it for keys.
+pub fn escape_secrets_in_regex(pattern: &str) -> String {
+    let escape = |found: &Captures| match found.get(3).and_then(|it| secret_name(it.as_str())) {
+        Some(_) => regex::escape(&found[0]),
+        None => found[0].to_owned(),
+    };
+    TEMPLATE.replace_all(pattern, escape).into_owned()
+}
+
 /// The names that are still to be filled in `value`.
 pub fn names_in(value: &impl Serialize) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
@@ -281,12 +299,22 @@ impl Values {
     }
 
     pub fn fill(&self, text: &str) -> String {
-        let Ok(filled) = replace(text, |found| {
-            let literal = found.get(1).or(found.get(2)).map(|literal| literal.as_str());
-            let value = || self.0.get(&found[3]).map_or(&found[0], String::as_str);
-            Ok::<_, std::convert::Infallible>(literal.unwrap_or_else(value).to_owned())
-        });
-        filled
+        if !text.contains("{{") {
+            return text.into();
+        }
+        let has_secrets = self.0.keys().any(|name| secret_name(name).is_some());
+        let as_text =
+            |plain: String| if has_secrets { plain.replace(SECRET_START, AS_TEXT) } else { plain };
+        let (mut out, mut plain, mut done) = (String::new(), String::new(), 0);
+        for found in TEMPLATE.captures_iter(text) {
+            let whole = found.get_match();
+            plain += &text[std::mem::replace(&mut done, whole.end())..whole.start()];
+            match found.get(3).and_then(|name| self.0.get(name.as_str())) {
+                Some(value) => out += &(as_text(std::mem::take(&mut plain)) + value),
+                None => plain += found.get(1).or(found.get(2)).unwrap_or(whole).as_str(),
+            }
+        }
+        out + &as_text(plain + &text[done..])
     }
 
     pub fn fill_all<T: Serialize + DeserializeOwned>(&self, value: &T) -> serde_json::Result<T> {

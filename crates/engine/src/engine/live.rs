@@ -222,10 +222,11 @@ impl LiveEngine {
     ) -> Result<Observation> {
         let Outgoing { purpose, name, copy, request, key, timeouts } = sending;
         let client = request.via.as_ref().and_then(|name| self.other_clients.get(name));
-        let incoming =
+        let mut incoming =
             client.unwrap_or(&self.client).send(request, timeouts, on_first_token).await?;
         self.note_ending(&incoming.ending);
         let record = &self.record;
+        let reply = record.secrets.scrub_reply(std::mem::take(&mut incoming.bytes));
         let exchange = Exchange {
             purpose,
             name: name.to_owned(),
@@ -245,12 +246,12 @@ impl LiveEngine {
                 .map(|it| (it.clone(), incoming.header(it)))
                 .collect(),
             content_type: incoming.content_type,
-            reply: record.store(&incoming.bytes)?,
+            reply: record.store(&reply)?,
             ending: incoming.ending,
         };
         tracing::debug!(name, copy, status = exchange.status, ending = ?exchange.ending);
         record.write(Entry::Request(exchange.clone()))?;
-        let observation = Observation::new(exchange, record.secrets.scrub_owned(incoming.bytes));
+        let observation = Observation::new(exchange, reply);
         self.crash_hint.update(|hint| hint.max(CrashHint::of(&observation)));
         Ok(observation)
     }
@@ -306,8 +307,8 @@ impl LiveEngine {
             began,
             ended: ended_at,
             exit: ended.map(|(exit, _)| exit),
-            stdout: record.store(&output.stdout)?,
-            stderr: record.store(&output.stderr)?,
+            stdout: record.store(&record.secrets.scrub_reply(output.stdout))?,
+            stderr: record.store(&record.secrets.scrub_reply(output.stderr))?,
             overflowed: output.overflowed,
             stack,
         }))

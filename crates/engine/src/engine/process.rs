@@ -220,7 +220,8 @@ impl LiveEngine {
 
     async fn note_ready(&mut self) {
         let models = self.client.ask(&HttpRequest::get(MODELS_PATH, self.credentials())).await;
-        self.model = models.ok().and_then(|(_, body)| dialect::served_model(&body));
+        let models = models.ok().map(|(_, body)| self.record.secrets.scrub_reply(body));
+        self.model = models.and_then(|body| dialect::served_model(&body));
         self.is_up = true;
         if let Some(process) = &mut self.process {
             let root = self.sandbox.pid_on_host(&process.child);

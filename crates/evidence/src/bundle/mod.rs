@@ -32,7 +32,7 @@ use redact::Redactor;
 use reprolab_core::error::InputError;
 use reprolab_core::judge::location::{self, locate};
 use reprolab_core::judge::{self, Verdicts};
-use reprolab_core::record::{Integrity, Record};
+use reprolab_core::record::{Integrity, Record, written_keys};
 use reprolab_core::util::{digest, files, text};
 use variant::BundledVariant;
 
@@ -125,6 +125,7 @@ fn require_undamaged(record: &Record) -> Result<(), InputError> {
             let applied = variant.engine.iter().flat_map(|engine| &engine.patches);
             for (patch, applied) in plan.patches.iter().zip(applied) {
                 if is_verbatim
+                    && written_keys::named_in_copy(patch).is_empty()
                     && !patch.is_dir()
                     && digest::of_file(patch).ok().as_ref() != Some(&applied.sha256)
                 {

@@ -7,6 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use indexmap::IndexSet;
 use regex::bytes::{Regex, RegexSet};
+use reprolab_core::record::pieces::{self, Edit};
+use reprolab_core::record::written_keys::name_for;
+use reprolab_core::scenario::template::WRITTEN;
 use reprolab_core::util::json::map_strings;
 use reprolab_core::util::keys::SHAPES;
 use serde_json::Value;
@@ -79,6 +82,11 @@ impl Redactor {
         for text in longest_first(&private.asked) {
             rules.push(("text named with --redact", literal(text), None));
         }
+        // With a word in the place of a key that was written out, a bundle runs with no secret.
+        // In a regex, the placeholder has escapes.
+        let secret = |name| format!(r"((?:\\+\{{\\+|\{{)\{{ secret\\*\.{name}\w* \\*\}}\\*\}})");
+        rules.extend(SHAPES.map(|(what, _)| (what, secret(name_for(what)), None)));
+        rules.push(("a key or password", secret(WRITTEN.into()), None));
         for key in longest_first(&private.keys) {
             rules.push(("a key or password", format!("{BEFORE}{}{AFTER}", literal(key)), None));
         }
@@ -128,12 +136,30 @@ impl Redactor {
         let mut text = Cow::Borrowed(bytes);
         if self.finds_any(bytes) {
             for rule in 0..self.rules.len() {
-                if let Some(replaced) = self.apply(rule, &text) {
-                    text = Cow::Owned(replaced);
+                let edits = self.edits(rule, &text);
+                if !edits.is_empty() {
+                    text = Cow::Owned(pieces::apply(&text, &edits));
                 }
             }
         }
         text
+    }
+
+    /// For a body, which may hold a text in pieces that a report would join.
+    pub fn body(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let bytes = self.bytes(bytes).into_owned();
+        let edited = pieces::edit_reply(&bytes, |joined| {
+            for rule in if self.finds_any(&joined.text) { 0..self.rules.len() } else { 0..0 } {
+                joined.replace(&self.edits(rule, &joined.text));
+            }
+        });
+        edited.unwrap_or(bytes)
+    }
+
+    /// One of the texts that it would remove.
+    pub fn one_in(&mut self, bytes: &[u8]) -> Option<String> {
+        let (range, _) = (0..self.rules.len()).find_map(|rule| self.edits(rule, bytes).pop())?;
+        Some(String::from_utf8_lossy(&bytes[range]).into_owned())
     }
 
     /// For a log, where a private key takes many lines.
@@ -164,8 +190,8 @@ impl Redactor {
         }
     }
 
-    fn apply(&mut self, rule: usize, text: &[u8]) -> Option<Vec<u8>> {
-        let (mut out, mut done, mut from) = (Vec::new(), 0, 0);
+    fn edits(&mut self, rule: usize, text: &[u8]) -> Vec<Edit> {
+        let (mut edits, mut from) = (Vec::new(), 0);
         // Each search starts where the group ended: one character may end a word and begin the
         // next.
         while let Some(found) =
@@ -178,18 +204,17 @@ impl Redactor {
             {
                 continue;
             }
-            out.extend_from_slice(&text[done..found.start()]);
-            match self.rules[rule].stand_in {
-                Some(word) => out.extend(word.bytes()),
+            let word = match self.rules[rule].stand_in {
+                Some(word) => word.to_owned(),
                 None => {
-                    let (index, _) = self.keys.insert_full(private.to_vec());
-                    out.extend(format!("redacted-{}", index + 1).bytes());
+                    let unescaped = private.iter().copied().filter(|byte| *byte != b'\\').collect();
+                    format!("redacted-{}", self.keys.insert_full(unescaped).0 + 1)
                 }
-            }
+            };
+            edits.push((found.range(), word.into_bytes()));
             self.count(self.rules[rule].what);
-            done = from;
         }
-        (done > 0).then(|| [&out, &text[done..]].concat())
+        edits
     }
 
     fn count(&mut self, what: &'static str) {
@@ -254,6 +279,14 @@ mod tests {
             "https://redacted-3@example.org/x"
         );
         assert_eq!(redactor.removals().iter().map(|removal| removal.times).sum::<u64>(), 4);
+    }
+
+    #[test]
+    fn a_written_key_is_one_word_in_a_text_and_in_a_regex() {
+        let placeholder = "{{ secret.WRITTEN_PASSWORD }}";
+        let text = format!("{placeholder} {} {{{{ secret.OWN }}}}", regex::escape(placeholder));
+        let left = redactor("root", "/root", "vm").text(&text);
+        assert_eq!(left, "redacted-1 redacted-1 {{ secret.OWN }}");
     }
 
     #[test]

@@ -123,11 +123,11 @@ impl Copier<'_> {
             let bytes = fs::read(&from)?;
             self.enter(&name);
             if bytes.contains(&0) {
-                if self.redactor.finds_any(&bytes) {
-                    self.warn(
-                        &name,
-                        "has private text, which is left in because the file is binary",
-                    );
+                if let Some(text) = self.redactor.one_in(&bytes) {
+                    let problem = format!("the binary file {} holds `{text}`", from.display());
+                    return Err(InputError::new(problem)
+                        .hint("have `setup` make the file, or leave that text in with --keep")
+                        .into());
                 }
                 continue;
             }
@@ -136,10 +136,7 @@ impl Copier<'_> {
                 fs::write(&to, redacted)?;
                 // The YAML is there for people; a replay reads scenario.json.
                 if !recorded.scenario.files.iter().any(|yaml| yaml.as_os_str() == packed.as_str()) {
-                    self.warn(
-                        &name,
-                        "had private text, and may not work without it (--keep TEXT leaves it in)",
-                    );
+                    self.warn(&name, "had private text, and may not work without it");
                 }
             }
         }
@@ -264,6 +261,9 @@ impl Copier<'_> {
                 self.redactor.json(&mut json);
                 line = serde_json::to_vec(&json)?;
             }
+            if matches!(entry, Entry::Rescore(_)) {
+                line = self.redactor.body(&line);
+            }
             journal.write_all(&line).and_then(|()| journal.write_all(b"\n"))
         })?;
         journal.flush().and(replies.file.flush())?;
@@ -297,7 +297,7 @@ impl Replies<'_> {
             *extent = Extent { offset: 0, length: u64::MAX };
             return Ok(None);
         };
-        let new = redactor.bytes(&old).into_owned();
+        let new = redactor.body(&old);
         let next = Extent { offset: self.length, length: new.len() as u64 };
         *extent = *self.stored.entry(digest::of_bytes(&new)).or_insert(next);
         if extent.offset == next.offset {

@@ -70,7 +70,10 @@ impl Selector {
                 Filter::Json(text) => selector.json = Some(path(text)?),
                 Filter::EachEvent(text) => selector.each_event = Some(path(text)?),
                 Filter::Capture(pattern) => {
-                    selector.capture = Some(Regex::new(pattern).map_err(|error| error.to_string())?)
+                    selector.capture = Some(
+                        Regex::new(&crate::scenario::template::escape_secrets_in_regex(pattern))
+                            .map_err(|error| error.to_string())?,
+                    )
                 }
                 // It spans rounds, so the judge applies it.
                 Filter::Stat(_) => {}

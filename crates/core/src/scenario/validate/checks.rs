@@ -17,7 +17,7 @@ pub fn validate(plan: &Plan, written: &Written, variants: &[String]) -> Checked 
             "give yours another name",
         )?;
         require(
-            template::secrets_in(found).is_empty(),
+            template::secrets_in(found).iter().all(|name| name.starts_with(template::WRITTEN)),
             node,
             "a check can't read a secret",
             "secrets are scrubbed before anything is judged",

@@ -11,11 +11,14 @@ use crate::scenario::{Values, template};
 pub fn regex(pattern: &str, node: &Node) -> Result<Regex, InputError> {
     let stand_ins =
         template::RUN_NAMES.iter().fold(Values::default(), |values, name| values.with(name, "0"));
-    let regex = Regex::new(&stand_ins.fill(pattern)).map_err(|error| {
-        let reason = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-        node.error(format!("invalid regex: {reason}"))
-            .hint("put `\\` before a literal ( [ { . * + or ?, inside single quotes")
-    })?;
+    let regex =
+        Regex::new(&stand_ins.fill(&crate::scenario::template::escape_secrets_in_regex(pattern)))
+            .map_err(|error| {
+            let reason =
+                error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+            node.error(format!("invalid regex: {reason}"))
+                .hint("put `\\` before a literal ( [ { . * + or ?, inside single quotes")
+        })?;
     require(
         !pattern.contains('\x08') || pattern == "\x08",
         node,

@@ -140,22 +140,24 @@ class Run:
         return None
 
     def secrets(self, text: str) -> str:
-        return re.sub(
+        filled = re.sub(
             r"\{\{ secret\.\w+ \}\}|/redacted-home", lambda m: self.place.fill(m[0]), text
         )
+        return filled.replace("{{ !secret.", "{{ secret.")
 
     def headers(self, send: dict[str, Any]) -> dict[str, str]:
         return {name: self.secrets(value) for name, value in send["headers"].items()}
 
     def request(self, send: dict[str, Any]) -> Request:
         """The recorded bytes, with this machine's name for the model and its secrets."""
-        body = self.carried.renew(self.recorded(send["body"]))
+        # Secrets go in first, so that none is filled in the server's own text.
+        body = self.carried.renew(self.secrets(self.recorded(send["body"])))
         if self.plan["served_model"] and self.served_model:
-            names = (self.plan["served_model"], self.served_model)
+            names = (self.secrets(self.plan["served_model"]), self.served_model)
             old, new = (f'"model":{json.dumps(name, ensure_ascii=False)}' for name in names)
             body = body.replace(old, new, 1)
-        data = self.secrets(body).encode(errors="surrogateescape")
-        path = self.secrets(self.carried.renew(send["path"]))
+        data = body.encode(errors="surrogateescape")
+        path = self.carried.renew(self.secrets(send["path"]))
         headers = {name: self.carried.renew(value) for name, value in self.headers(send).items()}
         if send["via"] and (self.options.container or self.options.url):
             raise CannotTell("this script reaches a service only beside a process of its own")
