@@ -88,7 +88,7 @@ impl Args {
         let options = ImportOptions {
             report: paste("--from", self.from)?,
             curl: paste("--from-curl", self.from_curl)?,
-            jsonl: self.from_jsonl.as_deref().map(Paste::read).transpose()?,
+            jsonl: self.from_jsonl.as_deref().map(Paste::of_log).transpose()?,
             ..self.engine.options()?
         };
         Draft::new(&options, folder.to_owned())
@@ -103,7 +103,7 @@ pub fn main(args: Args) -> Outcome {
 /// Where a scenario is to be written.
 pub struct Target {
     named: PathBuf,
-    file: PathBuf,
+    pub file: PathBuf,
     /// Absolute.
     pub folder: PathBuf,
     force: bool,
@@ -121,6 +121,11 @@ impl Target {
         let absolute = std::path::absolute(&file)?;
         let folder = absolute.parent().unwrap_or(&absolute).to_owned();
         Ok(Self { named: path.into(), file, folder, force })
+    }
+
+    /// Whether something that may not be replaced has the file's name.
+    pub fn is_taken(&self) -> bool {
+        self.file.symlink_metadata().is_ok_and(|it| !self.force || it.is_dir())
     }
 
     /// Fails as `write` would, and leaves nothing.
@@ -142,8 +147,10 @@ impl Target {
         draft.notes.iter().for_each(|note| output::note(&format!("note: {note}")));
         let exports: String =
             draft.secrets.iter().map(|name| format!("  export {name}=…\n")).collect();
+        let blanks: String =
+            draft.blanks.iter().map(|it| format!(" --set {}=…", it.name)).collect();
         output::print(&printable(&format!(
-            "wrote {}; next:\n{exports}  reprolab run {}\n",
+            "wrote {}; next:\n{exports}  reprolab run {}{blanks}\n",
             self.file.display(),
             shell_line(&[self.named.display().to_string()])
         )));
@@ -176,7 +183,7 @@ fn save(
         .tempfile_in(folder)
         .with_context(unwritable)?;
     trial.write_all(draft.yaml.as_bytes()).with_context(unwritable)?;
-    scenario::load(trial.path(), &[]).map_err(|mut error| {
+    scenario::load(trial.path(), &draft.blanks).map_err(|mut error| {
         // A place in a file that is never written would only mislead.
         error.place.take_if(|place| place.file.path.file_name() == trial.path().file_name());
         error

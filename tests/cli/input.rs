@@ -273,11 +273,11 @@ fn input_past_a_limit_is_refused_before_it_is_expanded() {
         format!("matrix:\n{axes}")
     };
     let cases = [
-        ("#".repeat(4 << 20), "limit of 4 MiB"),
+        ("#".repeat(16 << 20), "limit of 16 MiB"),
         (format!("args: {}", "[".repeat(100_000)), "64 levels"),
         (format!("args:\n{}x", "- ".repeat(100_000)), "64 levels"),
         (format!("about: &a x\nargs: [{}]", "*a,".repeat(1001)), "1000 aliases"),
-        (aliased(12), "100000 keys and values"),
+        (aliased(12), "500000 keys and values"),
         (format!("about: &a {}\nargs: [{}]", "x".repeat(1 << 20), "*a,".repeat(900)), "16 MiB"),
         (templated + "args: ['{{ a11 }}']", "64 MiB"),
         (axes(20), "1000 variants"),
@@ -292,6 +292,6 @@ fn input_past_a_limit_is_refused_before_it_is_expanded() {
         capped.current_dir(project.path("")).env("REPROLAB_CACHE", project.path(".cache"));
         Ran::from(capped.output().unwrap()).exits(2).says(limit).says("hint: ");
     }
-    project.reprolab(&["check", "/dev/zero"]).exits(2).says("limit of 4 MiB");
+    project.reprolab(&["check", "/dev/zero"]).exits(2).says("limit of 16 MiB");
     assert_eq!(plans(&project, &axes(3), &[]).len(), 1000);
 }

@@ -68,6 +68,17 @@ fn a_pasted_crash_is_reproduced() {
 }
 
 #[test]
+fn a_scenario_that_lacks_a_request_runs_only_once_it_is_given() {
+    let project = Project::new();
+    project.write("issue.md", "curl h/echo -d 1\nwget localhost:8080/echo");
+    let ran = project.reprolab(&["new", "bug", "--lab", "scripted", "--from", "issue.md"]);
+    ran.exits(0).says("reprolab run bug --set request_on_line_2=");
+    project.reprolab(&["run", "bug"]).exits(2).says("`request_on_line_2` has no value");
+    let given = "request_on_line_2={path: /echo, body: {n: 2}}";
+    project.reprolab(&["run", "bug", "--json", "--set", given]).verdicts(&["clean"]);
+}
+
+#[test]
 fn the_server_receives_what_curl_would_have_sent() {
     let project = Project::new();
     project.write("body.json", "{\"prompt\":\r\n \"{{ user }} {{{ $HOME\"}\n");

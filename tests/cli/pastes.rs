@@ -7,7 +7,8 @@ use serde_json_path::JsonPath;
 use crate::support::Project;
 
 /// Each paste is followed by what must hold: `? PATH = JSON` of the plan, where `@` stands for the
-/// list of its requests, or `! TEXT` that is said.
+/// list of its requests, or `! TEXT` that is said. `$.blanks` lists the variables that a run
+/// needs, and is empty unless a paste says otherwise. They are set to 7, `/` or `{path: /filled}`.
 const PASTES: &str = include_str!("pastes.txt");
 
 #[test]
@@ -16,6 +17,7 @@ fn each_paste_is_read_right_however_it_was_saved() {
     project.write("cat.png", "png");
     project.write("draft.gguf", "");
     let claim = Regex::new(r"(?m)^(?:\? (\S+) = (.*)|! (.*))\n").unwrap();
+    let blank = Regex::new(r"--set (\w+)=").unwrap();
     for (number, case) in PASTES.split("\n==== ").skip(1).enumerate() {
         let (name, case) = case.split_once('\n').unwrap();
         let text = claim.replace_all(case, "");
@@ -30,8 +32,21 @@ fn each_paste_is_read_right_however_it_was_saved() {
         let ran = project.reprolab(&["new", "--force", "--from", "paste"]);
         let mut plan = Value::Null;
         if ran.code == Some(0) {
-            plan = project.reprolab(&["check", "scenario.yaml", "--json"]).json()["scenarios"][0]["variants"][0].take();
+            let blanks =
+                Vec::from_iter(blank.captures_iter(&ran.stdout).map(|it| it[1].to_owned()));
+            let settings = Vec::from_iter(blanks.iter().map(|name| match name.split('_').next() {
+                Some("request") => format!("--set={name}={{path: /filled}}"),
+                Some("path") => format!("--set={name}=/"),
+                _ => format!("--set={name}=7"),
+            }));
+            let check = ["check", "scenario.yaml", "--json"].into_iter();
+            let check = Vec::from_iter(check.chain(settings.iter().map(String::as_str)));
+            plan = project.reprolab(&check).json()["scenarios"][0]["variants"][0].take();
+            plan["blanks"] = blanks.into();
             plan["requests"] = found(&plan, "$.steps[*].send.*").into();
+        }
+        if !case.contains("$.blanks") && plan["blanks"].get(0).is_some() {
+            faults.push(format!("{name}: {}{}", plan["blanks"], ran.stderr));
         }
         for parts in claim.captures_iter(case) {
             let holds = match parts.get(3) {
@@ -44,10 +59,9 @@ fn each_paste_is_read_right_however_it_was_saved() {
                     wanted == if all.len() == 1 { all.remove(0) } else { all.into() }
                 }
             };
-            faults.extend(
-                (!holds)
-                    .then(|| format!("{name}: {}{}{}", &parts[0], ran.stderr, plan["requests"])),
-            );
+            faults.extend((!holds).then(|| {
+                format!("{name}: {}{}{} {}", &parts[0], ran.stderr, plan["steps"], plan["blanks"])
+            }));
         }
         assert!(claim.is_match(case), "{name} claims nothing");
     }

@@ -209,7 +209,8 @@ impl Project {
         let address = said.split([' ', ';']).find(|word| word.starts_with("http://")).unwrap();
         let done = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| client(address)));
         signal(&proxy, nix::sys::signal::SIGINT);
-        let ran = Ran { stderr: self.read("proxy"), ..proxy.wait_with_output().unwrap().into() };
+        let ended = proxy.wait_with_output().unwrap().into();
+        let ran = Ran { stderr: self.read("proxy"), ..ended };
         assert!(done.is_ok(), "{ran}");
         ran
     }

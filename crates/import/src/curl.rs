@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use reprolab_core::error::InputError;
-use reprolab_core::scenario::Time;
 use reprolab_core::scenario::template::escape;
+use reprolab_core::scenario::{Time, Values};
 use reprolab_core::util::text::{clip, suggest};
 
 use super::paste::read_nearby;
-use super::request::{Body, Field, Request, Step, basic_authorization};
+use super::request::{Body, Content, Field, Loop, Request, Step, basic_authorization};
 use super::shell::{Command, Input, program};
 use super::{Notes, Problem};
 
@@ -41,17 +41,25 @@ pub fn steps(commands: &[Command], notes: &mut Notes, problems: &mut Vec<Problem
     for command in commands.iter().filter(|command| !command.words.is_empty()) {
         let words: Vec<&str> = command.words.iter().map(String::as_str).collect();
         let start = words.iter().position(|word| program(word) == "curl").unwrap_or(0);
-        if let Some(word) =
-            words[..start].iter().find(|word| !["time", "sudo", "command"].contains(word))
-        {
-            notes.insert(format!("line {}: `{}` before curl was left out, so the request is sent once and to its end", command.line, clip(word, 30)));
+        let mut in_loop = command.in_loop;
+        match words[..start].iter().find(|word| !["time", "sudo", "command"].contains(word)) {
+            Some(&("xargs" | "parallel" | "watch")) => {
+                let is_concurrent = words[..start].iter().any(|it| *it == "parallel" || it.starts_with("-P"));
+                in_loop = Some(Loop { line: command.line, is_concurrent });
+            }
+            Some(word) => drop(notes.insert(format!("line {}: `{}` before curl was left out, so the request is sent once and to its end", command.line, clip(word, 30)))),
+            None => {}
         }
         match (program(words[start]), &words[start + 1..]) {
+            ("curl", options) if downloads(options) => {
+                notes.insert(format!("line {}: this download was left out", command.line));
+            }
             ("curl", options) => {
                 let requests = requests(options, command, notes)
                     .map_err(|error| problems.push((command.line, error)));
                 delay *= u32::from(together);
                 for mut request in requests.unwrap_or_default() {
+                    request.in_loop = in_loop;
                     request.after = (!delay.is_zero()).then_some(Time(delay));
                     match steps.last_mut() {
                         Some(Step::Send(running)) if together => running.push(request),
@@ -63,22 +71,44 @@ pub fn steps(commands: &[Command], notes: &mut Notes, problems: &mut Vec<Problem
             ("sleep", [seconds]) if pause(seconds).is_some() => {
                 if together {
                     delay += pause(seconds).unwrap_or_default();
-                } else if !steps.is_empty() {
+                } else {
                     steps.extend(pause(seconds).map(Step::Wait));
                 }
             }
             ("wait", _) => together = false,
-            _ if super::server::is_one(command) => together = false,
+            _ if super::server::is_one(command) => {
+                together = false;
+                // A pause before the server starts is none of its concern.
+                if steps.iter().all(|step| step.requests().is_empty()) {
+                    steps.clear();
+                }
+            }
             (name, _) => {
                 // `curl … | jq &` puts the curl in the background too.
                 together |= command.in_background && !steps.is_empty();
-                if !["echo", "printf", "jq", "tee", "head", "grep", "cd"].contains(&name) {
+                if !["echo", "printf", "jq", "tee", "head", "grep", "cd", "break"].contains(&name) {
                     notes.insert(format!("line {}: this command was left out", command.line));
                 }
             }
         }
     }
     steps
+}
+
+/// Whether curl fetches a model or an installer from the web, and asks no engine.
+fn downloads(words: &[&str]) -> bool {
+    let Ok(options) = options(words) else { return false };
+    let is_of_engine = |url: &str| {
+        ["localhost", "/v1/", "/api/", "/health", "/props", "/slots", "/metrics"]
+            .iter()
+            .any(|it| url.contains(it))
+    };
+    options
+        .iter()
+        .all(|(name, _)| !name.starts_with("data") && !["json", "form", "request"].contains(name))
+        && options
+            .iter()
+            .any(|(name, url)| *name == "url" && url.starts_with("https://") && !is_of_engine(url))
 }
 
 fn pause(seconds: &str) -> Option<Duration> {
@@ -149,7 +179,7 @@ fn requests(
             "user" => headers.push(basic_authorization(value)),
             "cookie" => headers.push(("Cookie".into(), value.into())),
             "oauth2-bearer" => headers.push(("Authorization".into(), format!("Bearer {value}"))),
-            "form" | "form-string" => form.push(field(option, value)?),
+            "form" | "form-string" => form.push(field(option, value, command)?),
             "max-time" if value.parse().is_ok_and(|seconds: f64| seconds < 60.0) => {
                 notes.insert(format!("line {}: curl hangs up after {value}s; if that matters, give the request `disconnect`", command.line));
             }
@@ -202,7 +232,7 @@ fn requests(
             .clone()
             .map(|bytes| {
                 String::from_utf8(bytes)
-                    .map_or_else(|error| Body::Bytes(error.into_bytes()), Body::Text)
+                    .map_or_else(|error| Body::Bytes(Content(error.into_bytes())), Body::Text)
             })
             .or((!form.is_empty()).then(|| Body::Form(form.clone()))),
         ..Request::default()
@@ -210,26 +240,30 @@ fn requests(
     Ok(urls.iter().map(request).collect())
 }
 
-fn field(option: &str, written: &str) -> Result<(String, Field), InputError> {
+fn field(option: &str, written: &str, command: &Command) -> Result<(String, Field), InputError> {
     let (name, value) = written.split_once('=').ok_or_else(|| {
         InputError::new("a form's field has no name").hint("write it as -F name=value")
     })?;
     let mut parts = value.split(';');
-    let field =
-        match parts.next().and_then(|first| first.strip_prefix('@')).filter(|_| option == "form") {
-            Some(file) => Field::File {
-                name: file.trim_matches('"').into(),
-                media_type: parts.find_map(|it| it.trim().strip_prefix("type=")).map(Into::into),
-            },
-            None if option == "form" && value.starts_with('<') => {
-                return Err(InputError::new("a field that is read from a file can't be converted")
-                    .hint("write its text in its place"));
-            }
-            None if option == "form" => Field::Text(
-                value.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(value).into(),
-            ),
-            None => Field::Text(value.into()),
-        };
+    let field = match parts
+        .next()
+        .and_then(|first| first.strip_prefix('@'))
+        .filter(|_| option == "form")
+    {
+        Some(file) => Field::File {
+            name: file.trim_matches('"').into(),
+            media_type: parts.find_map(|it| it.trim().strip_prefix("type=")).map(Into::into),
+            content: command.files.get(file).map(|it| Content(Values::default().fill(it).into())),
+        },
+        None if option == "form" && value.starts_with('<') => {
+            return Err(InputError::new("a field that is read from a file can't be converted")
+                .hint("write its text in its place"));
+        }
+        None if option == "form" => Field::Text(
+            value.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(value).into(),
+        ),
+        None => Field::Text(value.into()),
+    };
     Ok((name.into(), field))
 }
 

@@ -7,18 +7,19 @@ use reprolab_core::dialect::Api;
 use reprolab_core::error::InputError;
 use reprolab_core::scenario::template::{attachments_in, escape, names_in};
 use reprolab_core::scenario::write::to_yaml;
-use reprolab_core::scenario::{Time, Values};
-use reprolab_core::util::{digest, text};
+use reprolab_core::scenario::{Setting, Time, Values};
+use reprolab_core::util::text;
 use serde_json::{Map, Value, json};
 
 use super::engine::{self, Clues};
 use super::keys::Keys;
 use super::paste::read_nearby;
+use super::replies::Saved;
 use super::report::Report;
-use super::request::{Body, Request, Step};
+use super::request::{Request, Step, Store, store_body, store_file};
 use super::server::Server;
 use super::shorthand::{self, Folder};
-use super::{Notes, Paste, jsonl};
+use super::{Notes, Paste, blanks, jsonl};
 
 /// A longer body goes to a file of its own, as all do once this much stands in the scenario.
 const LONGEST_BODY: usize = 64 << 10;
@@ -43,9 +44,11 @@ pub struct ImportOptions {
 pub struct Draft {
     pub yaml: String,
     /// Bodies, by their names in the scenario's folder.
-    pub files: BTreeMap<String, Vec<u8>>,
+    pub files: Store,
     /// The environment variables that a run needs.
     pub secrets: BTreeSet<String>,
+    /// The variables that a run needs, each with a value that only serves to validate the rest.
+    pub blanks: Vec<Setting>,
     pub notes: Notes,
     /// The notes also stand at the top of the file.
     keeps_notes: bool,
@@ -92,7 +95,8 @@ impl Draft {
         keys: &mut Keys,
     ) -> Result<Option<Server>, InputError> {
         let mut report = Report::read(paste, &mut self.notes);
-        let server = report.server(folder, keys, &mut self.notes);
+        let api = engine::spoken_of(&paste.text, true);
+        let server = report.server(api, folder, keys, &mut self.notes);
         if server.is_none() && options.server.is_some() {
             return Err(report.failure(
                 InputError::new(format!("{} starts no server that is known", paste.origin)).hint(
@@ -105,6 +109,9 @@ impl Draft {
                 .is_none()
                 .then(|| "no server command was found, so the lab's own is used".to_owned()),
         );
+        if let Some(server) = &server {
+            report.note_other_flags(server, &mut self.notes);
+        }
         self.note_problems(&report);
         Ok(server)
     }
@@ -127,17 +134,24 @@ impl Draft {
         } else {
             report.steps(&mut self.notes)?
         };
-        let steps = self.convert(steps, keys, &mut report.problems);
-        if steps.iter().all(|step| step["send"].is_null()) {
-            if options.curl.is_some() || options.jsonl.is_some() || !has_server {
-                return Err(report.failure(
-                    InputError::new(format!(
-                        "{} has no curl command, and no other request",
-                        paste.origin
-                    ))
-                    .hint("paste curl commands, Python, a request's body, a log or a HAR file"),
-                ));
-            }
+        let mut steps = self.convert(steps, keys, &mut report.problems);
+        let is_report = options.curl.is_none() && options.jsonl.is_none();
+        let is_usable = |request: &mut Map<String, Value>| {
+            is_report
+                || blanks::found_in(&json!([request.get("path"), request.get("body")])).is_empty()
+        };
+        if !requests_in(&mut steps).any(is_usable) && !(is_report && has_server) {
+            let none = format!("{} has no curl command, and no other request", paste.origin);
+            let hint =
+                "paste curl commands, Python, JavaScript, a request's body, a log or a HAR file";
+            return Err(report.failure(InputError::new(none).hint(hint)));
+        } else if steps.is_empty() && report.speaks_of_requests() {
+            self.notes.insert(
+                "no request was found, though the report speaks of one; write it, or delete the step"
+                    .into(),
+            );
+            steps.push(json!({"send": {"request": blanks::UNKNOWN_REQUEST}}));
+        } else if steps.is_empty() {
             self.notes
                 .insert("no request was found, so the scenario only starts the server".into());
         }
@@ -146,9 +160,12 @@ impl Draft {
     }
 
     fn note_problems(&mut self, report: &Report) {
-        for (line, error) in &report.problems {
+        let left_out = report.problems.iter().map(|it| (it, "was left out"));
+        for ((line, error), state) in
+            left_out.chain(report.lacks.iter().map(|it| (it, "has a blank")))
+        {
             let hint = error.hint.as_deref().unwrap_or_default();
-            self.notes.insert(format!("line {line} was left out: {}; {hint}", error.message));
+            self.notes.insert(format!("line {line} {state}: {}; {hint}", error.message));
             self.keeps_notes = true;
         }
     }
@@ -178,6 +195,10 @@ impl Draft {
         if let Some(regex) = &options.fails_with_log {
             scenario["checks"] = json!({LOG_CHECK: {"log": escape(regex), "equals": 0}});
         }
+        draft.blanks = blanks::found_in(&scenario);
+        for blank in &draft.blanks {
+            scenario["vars"][&blank.name] = Value::Null;
+        }
         draft.secrets = keys.sweep(&mut scenario)?;
         draft.move_long_bodies(&mut scenario);
         draft.yaml = with_comments(&to_yaml(&scenario), fails.is_empty());
@@ -198,6 +219,7 @@ impl Draft {
         problems: &mut Vec<super::Problem>,
     ) -> Vec<Value> {
         let (mut converted, mut uses) = (Vec::new(), BTreeMap::<String, usize>::new());
+        let mut saved = Saved::default();
         for step in steps {
             let requests = match step {
                 Step::Send(requests) => requests,
@@ -206,14 +228,25 @@ impl Draft {
                     continue;
                 }
             };
-            let mut send = Map::new();
+            let (mut send, mut rounds) = (Map::new(), None);
             for request in requests {
-                let Ok(mut value) = self
-                    .with_files(&request, keys)
-                    .map_err(|error| problems.push((request.line, error)))
-                else {
-                    continue;
-                };
+                let read = (!request.is_missing).then(|| self.with_files(&request, keys));
+                let read = read
+                    .and_then(|it| it.map_err(|error| problems.push((request.line, error))).ok());
+                let mut value = read.unwrap_or_else(|| blanks::request(request.line).into());
+                saved.resolve(&mut value, request.line, &mut converted);
+                // A loop around these only waits for the server, as a run does by itself.
+                let polls = ["/health", "/models"].iter().any(|it| request.url.ends_with(it));
+                if let Some(around) = request.in_loop.filter(|_| value.is_object() && !polls) {
+                    let (line, times) = (around.line, blanks::times(around.line));
+                    self.notes
+                        .insert(format!("line {line}: it is not known how often this repeats"));
+                    if around.is_concurrent {
+                        value["count"] = times.into();
+                    } else {
+                        rounds = Some(times);
+                    }
+                }
                 let stem = request.name.as_deref().map_or_else(|| name_for(&value), text::slug);
                 let mut name = stem.clone();
                 while uses.contains_key(&name) {
@@ -222,49 +255,29 @@ impl Draft {
                     name = format!("{stem}-{count}");
                 }
                 uses.insert(name.clone(), 1);
-                if let Some(Body::Bytes(bytes)) = request.body {
-                    value["body_file"] = self.add_file(bytes).into();
-                }
+                saved.requests.extend(request.id.map(|id| (id, (converted.len(), name.clone()))));
                 send.insert(name, value);
             }
-            converted.extend((!send.is_empty()).then(|| json!({"send": send})));
+            converted.push(match rounds {
+                Some(rounds) => json!({"rounds": rounds, "send": send}),
+                None => json!({"send": send}),
+            });
         }
         converted
     }
 
     /// The request's keys, with copies of the files that it sends.
     fn with_files(&mut self, request: &Request, keys: &mut Keys) -> Result<Value, InputError> {
-        let mut value = request.to_value(keys, &mut self.notes)?;
+        let mut value = request.to_value(keys, &mut self.notes, &mut self.files)?;
         for file in attachments_in(&value) {
             let name = file.to_string_lossy();
-            let (old, new) =
-                (format!("base64:{name} }}}}"), format!("base64:{} }}}}", self.copy_file(&name)?));
+            let copy = store_file(&name, read_nearby(&name, &mut self.notes)?, &mut self.files);
+            let (old, new) = (format!("base64:{name} }}}}"), format!("base64:{copy} }}}}"));
             reprolab_core::util::json::map_strings(&mut value, &mut |text| {
                 text.replace(&old, &new)
             });
         }
-        let fields = value
-            .get_mut("form")
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .flat_map(Map::values_mut);
-        let each = fields.flat_map(|field| match field {
-            Value::Array(all) => all.iter_mut().collect(),
-            one => vec![one],
-        });
-        for file in each.filter_map(|field| field.get_mut("file")) {
-            *file = self.copy_file(file.as_str().unwrap_or_default())?.into();
-        }
         Ok(value)
-    }
-
-    /// It keeps its name, which a server may read its kind from.
-    fn copy_file(&mut self, name: &str) -> Result<String, InputError> {
-        let bytes = read_nearby(name, &mut self.notes)?;
-        let own = name.rsplit(['/', '\\']).next().unwrap_or(name);
-        let copy = format!("files/{}/{own}", digest::short(&digest::of_bytes(&bytes)));
-        self.files.insert(copy.clone(), bytes);
-        Ok(copy)
     }
 
     /// The keys that say what is built and how it is started.
@@ -302,7 +315,9 @@ impl Draft {
             (Some(text), _) => scenario["model"] = shorthand::model(text, folder)?,
             // Its requests name the model.
             (None, _) if api == Api::Ollama => {}
-            (None, Some(server)) if server.is_router() => scenario["model"] = "none".into(),
+            (None, Some(server)) if server.is_router() && !server.presets_need_model() => {
+                scenario["model"] = "none".into()
+            }
             (None, Some(server)) => match server.find_model(folder) {
                 Ok(model) => scenario["model"] = model,
                 Err(error) if options.server.is_some() => return Err(error),
@@ -319,9 +334,9 @@ impl Draft {
             (None, None) if options.lab.is_some() && of_lab.is_none() => {}
             (None, None) => scenario["model"] = small.into(),
         }
-        for (key, entries) in
-            server.iter().flat_map(|it| [("models", &it.models), ("limits", &it.launcher.limits)])
-        {
+        for (key, entries) in server.iter().flat_map(|it| {
+            [("models", &it.models), ("files", &it.files), ("limits", &it.launcher.limits)]
+        }) {
             if !entries.is_empty() {
                 scenario[key] = entries.clone().into();
             }
@@ -390,17 +405,10 @@ impl Draft {
                 room = room.saturating_sub(text.len());
                 continue;
             }
-            let file = self.add_file(Values::default().fill(&text).into_bytes());
+            let file = store_body(Values::default().fill(&text).into_bytes(), &mut self.files);
             request.shift_remove("body");
             request.insert("body_file".into(), file.into());
         }
-    }
-
-    /// Named by its content, so that it replaces no other file.
-    fn add_file(&mut self, bytes: Vec<u8>) -> String {
-        let name = format!("bodies/{}", digest::short(&digest::of_bytes(&bytes)));
-        self.files.insert(name.clone(), bytes);
-        name
     }
 }
 

@@ -10,10 +10,9 @@ use reprolab_core::scenario::template::escape;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::request::{Body, Request, Step};
+use super::request::{Body, MAX_REQUESTS, Request, Step, too_many};
 use super::{Notes, Paste};
 
-pub const MAX_REQUESTS: usize = 5000;
 const BODY_KEYS: [&str; 4] = ["body", "request", "request_body", "payload"];
 const TIME_KEYS: [&str; 4] = ["timestamp", "time", "ts", "@timestamp"];
 
@@ -22,14 +21,16 @@ type Fields<'a> = IndexMap<String, &'a RawValue>;
 
 /// One step that keeps the log's pace, or without times a step for each request.
 pub fn steps(paste: &Paste, notes: &mut Notes) -> Result<Vec<Step>, InputError> {
+    if let Some(steps) = super::recording::steps(paste, notes) {
+        return steps;
+    }
     let (mut requests, mut times) = (Vec::new(), Vec::new());
     for (line, text) in (1..).zip(paste.text.lines()).filter(|(_, text)| !text.trim().is_empty()) {
         let at_line =
             |problem: &str, hint: &str| paste.locate(line, InputError::new(problem).hint(hint));
         let (request, time) = read(text).map_err(|error| paste.locate(line, error))?;
         if requests.len() == MAX_REQUESTS {
-            let hint = "keep only the requests around the failure";
-            return Err(at_line("this is past the limit of 5000 requests", hint));
+            return Err(too_many(&paste.origin));
         }
         if !requests.is_empty() && time.is_some() == times.is_empty() {
             return Err(at_line("only some requests have a time", "give one to all, or to none"));

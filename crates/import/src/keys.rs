@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use reprolab_core::error::InputError;
 use reprolab_core::scenario::template::secrets_in;
 use reprolab_core::util::json::map_strings;
-use reprolab_core::util::keys::{SHAPES, names_a_key};
+use reprolab_core::util::keys::{IN_JSON, SHAPES, names_a_key};
 use serde_json::Value;
 
 /// What documentation tells people to send to a server that checks no key.
@@ -18,7 +18,8 @@ const DISTINCT_LENGTH: usize = 12;
 
 static KEY_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
     let shapes = SHAPES.map(|(_, shape)| shape).join("|");
-    Regex::new(&format!(r"(?-u:\b{{start-half}})(?:{shapes})")).expect("valid")
+    Regex::new(&format!(r"(?:(?-u:\b{{start-half}})|%[0-9A-F]{{2}}|\\[nrt])(?:{shapes})"))
+        .expect("valid")
 });
 
 #[derive(Default)]
@@ -52,6 +53,50 @@ impl Keys {
         format!("{{{{ secret.{} }}}}", self.names[key])
     }
 
+    /// Hides the fields of a body that hold keys: in JSON, in a form, and in a URL's query.
+    pub fn hide_in_body(&mut self, body: &str) -> String {
+        static FIELD: LazyLock<Regex> = LazyLock::new(|| {
+            let in_json = r#""(?<json>[\w.-]+)\\*"\s*:\s*\\*"(?<text>[\w.~+/=-]{16,})"#;
+            let in_query = r#"(?:^|[?&])(?<query>[\w.\[\]-]+)=(?<word>[^\s&"'\\{]+)"#;
+            let in_form = r#"; *name="(?<part>[^"]+)"\r?\n\r?\n(?<line>[^\r\n]+)"#;
+            Regex::new(&[in_json, in_query, in_form].join("|")).expect("valid")
+        });
+        let body = IN_JSON.replace_all(body, |found: &Captures| {
+            format!("{}{}", &found[1], self.hide(&found[2], &found[3]))
+        });
+        let is_json = body.trim_start().starts_with(['{', '[']);
+        let hidden = FIELD.replace_all(&body, |found: &Captures| {
+            let groups = Vec::from_iter(found.iter().flatten().map(|group| group.as_str()));
+            let [whole, name, value] = groups[..] else { return found[0].to_owned() };
+            // In JSON a `key` or a `token` is often a word, and a `signature` belongs to a reply.
+            let looks_random = value.len() >= DISTINCT_LENGTH
+                && value.contains(|c: char| c.is_ascii_digit())
+                && name != "signature";
+            if !names_a_key(name) || (is_json && !looks_random) {
+                return whole.to_owned();
+            }
+            whole[..whole.len() - value.len()].to_owned() + &self.hide(name, value)
+        });
+        hidden.into_owned()
+    }
+
+    /// A file has no templates, so each key in it is overwritten.
+    pub fn overwrite_in(&self, bytes: &mut [u8]) {
+        let texts = bytes.utf8_chunks().map(|chunk| chunk.valid());
+        let texts = Vec::from_iter(texts.filter(|text| text.len() >= DISTINCT_LENGTH)).join("\n");
+        let mut own = Self::default();
+        let mut text = own.hide_in_body(&texts).into();
+        own.sweep(&mut text).ok();
+        for key in
+            own.names.keys().chain(self.names.keys()).filter(|it| it.len() >= DISTINCT_LENGTH)
+        {
+            let Ok(key) = regex::bytes::Regex::new(&regex::escape(key)) else { continue };
+            for place in Vec::from_iter(key.find_iter(bytes).map(|found| found.range())) {
+                bytes[place].fill(b'x');
+            }
+        }
+    }
+
     /// Hides the keys that stand anywhere else, and returns the secrets that `value` reads.
     pub fn sweep(&mut self, value: &mut Value) -> Result<BTreeSet<String>, InputError> {
         map_strings(value, &mut |text| {
@@ -66,7 +111,7 @@ impl Keys {
         });
         let secrets = secrets_in(value);
         let is_key = |name: &&String| {
-            names_a_key(name)
+            names_a_key(name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'))
                 || self.variables.contains(*name)
                 || self.names.values().any(|own| own == *name)
         };

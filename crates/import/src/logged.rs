@@ -17,6 +17,11 @@ use super::{Notes, Problem};
 const OF_REPLIES: [&str; 6] =
     ["choices", "generation_settings", "error", "usage", "object", "tokens_predicted"];
 
+pub fn is_request(body: &str) -> bool {
+    let fields: Value = serde_json::from_str(body).unwrap_or_default();
+    usual_path(body).is_some() && OF_REPLIES.iter().all(|key| fields.get(key).is_none())
+}
+
 /// None if the text is no HAR.
 pub fn har(text: &str, notes: &mut Notes) -> Option<Vec<Step>> {
     let archive: Value = serde_json::from_str(text).ok()?;
@@ -34,16 +39,15 @@ pub fn har(text: &str, notes: &mut Notes) -> Option<Vec<Step>> {
             notes.insert("the page's own files and preflights were left out".into());
             continue;
         }
+        let start = seconds(&text(&entry["startedDateTime"])).unwrap_or(index as f64);
         let body = request["postData"]["text"]
             .as_str()
             .filter(|_| !text(&request["postData"]["mimeType"]).starts_with("multipart"));
         if body.is_none()
             && (request["postData"].is_object() || request["bodySize"].as_i64() > Some(0))
         {
-            notes.insert(format!(
-                "entry {} of the archive lacks its whole body, and was left out",
-                index + 1
-            ));
+            notes.insert(format!("entry {} of the archive lacks its whole body", index + 1));
+            timed.push((start, start, Request::missing(1)));
             continue;
         }
         let headers = request["headers"]
@@ -51,7 +55,6 @@ pub fn har(text: &str, notes: &mut Notes) -> Option<Vec<Step>> {
             .into_iter()
             .flatten()
             .map(|it| (text(&it["name"]), text(&it["value"])));
-        let start = seconds(&text(&entry["startedDateTime"])).unwrap_or(index as f64);
         let lasted = entry["time"].as_f64().unwrap_or(0.0).clamp(0.0, 1e9) / 1000.0;
         let request = Request {
             line: 1,
@@ -100,9 +103,7 @@ pub fn bodies(text: &str, notes: &mut Notes, problems: &mut Vec<Problem>) -> Vec
             done = end;
             continue;
         };
-        let fields: Value = serde_json::from_str(body).unwrap_or_default();
-        let usual =
-            usual_path(body).filter(|_| OF_REPLIES.iter().all(|key| fields.get(key).is_none()));
+        let usual = usual_path(body).filter(|_| is_request(body));
         let named = ROUTE
             .captures_iter(before)
             .last()

@@ -9,6 +9,7 @@ use reprolab_core::util::text::clip;
 use super::Notes;
 
 pub(super) const MAX_BYTES: u64 = 64 << 20;
+pub(super) const MAX_LOG_BYTES: u64 = 512 << 20;
 
 pub struct Paste {
     /// The flag or the file that it came from.
@@ -21,18 +22,22 @@ impl Paste {
     pub fn of_flag(flag: &str, value: &str) -> Result<Self, InputError> {
         if value == "-" || !value.trim().contains(char::is_whitespace) || Path::new(value).is_file()
         {
-            return Self::read(Path::new(value));
+            return Self::read(Path::new(value), MAX_BYTES);
         }
         Self::decode(flag.into(), value.as_bytes())
     }
 
+    pub fn of_log(path: &Path) -> Result<Self, InputError> {
+        Self::read(path, MAX_LOG_BYTES)
+    }
+
     /// A file, or stdin for `-`.
-    pub fn read(path: &Path) -> Result<Self, InputError> {
+    fn read(path: &Path, limit: u64) -> Result<Self, InputError> {
         let (origin, path) = match path.to_str() {
             Some("-") => ("stdin".into(), PathBuf::from("/dev/stdin")),
             _ => (path.display().to_string(), path.to_owned()),
         };
-        Self::decode(origin, &read_bounded(&path)?)
+        Self::decode(origin, &read_bounded(&path, limit)?)
     }
 
     pub fn decode(origin: String, bytes: &[u8]) -> Result<Self, InputError> {
@@ -49,9 +54,9 @@ impl Paste {
     }
 }
 
-fn read_bounded(path: &Path) -> Result<Vec<u8>, InputError> {
+fn read_bounded(path: &Path, limit: u64) -> Result<Vec<u8>, InputError> {
     let mut bytes = Vec::new();
-    let mut read = |from: &mut dyn Read| from.take(MAX_BYTES + 1).read_to_end(&mut bytes);
+    let mut read = |from: &mut dyn Read| from.take(limit + 1).read_to_end(&mut bytes);
     // /dev/stdin can't be opened when it is a socket, as under ssh.
     let result = match path.to_str() {
         Some("/dev/stdin") => read(&mut std::io::stdin()),
@@ -61,9 +66,13 @@ fn read_bounded(path: &Path) -> Result<Vec<u8>, InputError> {
         InputError::new(format!("can't read {}: {error}", path.display()))
             .hint("paths are relative to the current folder")
     })?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(InputError::new(format!("{} is past the limit of 64 MiB", path.display()))
-            .hint("keep only the requests around the failure"));
+    if bytes.len() as u64 > limit {
+        return Err(InputError::new(format!(
+            "{} is past the limit of {} MiB",
+            path.display(),
+            limit >> 20
+        ))
+        .hint("keep only the requests around the failure"));
     }
     Ok(bytes)
 }
@@ -85,5 +94,5 @@ pub(super) fn read_nearby(name: &str, notes: &mut Notes) -> Result<Vec<u8>, Inpu
             .hint("if you mean to share it, copy it here and change the command"));
     }
     notes.insert(format!("{shown} was copied into the scenario"));
-    read_bounded(&path)
+    read_bounded(&path, MAX_BYTES)
 }

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -14,44 +13,26 @@ use hyper::body::{Frame, Incoming};
 use hyper::header::HeaderMap;
 use hyper::{Response, StatusCode};
 use reprolab_core::dialect::ends_well;
-use reprolab_core::error::InputError;
 use reprolab_core::progress::Progress;
 use reprolab_core::scenario::Time;
 use reprolab_core::scenario::template::escape;
 use reqwest::Url;
+use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::jsonl::MAX_REQUESTS;
+use super::keys::Keys;
+use super::multipart;
 use super::paste::MAX_BYTES;
-use super::request::{Body, Request, in_steps};
-use super::{Draft, ImportOptions};
+use super::recording::Recording;
+use super::request::{Body, Content, Request};
 
 /// They describe one connection, and not the message.
 const OF_THE_CONNECTION: [&str; 7] =
     ["connection", "keep-alive", "transfer-encoding", "upgrade", "host", "expect", "te"];
-const MAX_RECORDED_BYTES: usize = 256 << 20;
 /// Enough of a stream's end to see its last event.
 const TAIL_BYTES: usize = 64 << 10;
 
 type Reply = Response<StreamBody<LocalBoxStream<'static, std::io::Result<Frame<Bytes>>>>>;
-
-/// Each request with the seconds at which it began and ended.
-#[derive(Clone, Default)]
-pub struct Recording {
-    requests: Vec<(f64, f64, Request)>,
-    bytes: usize,
-    pub left_out: usize,
-}
-
-impl Recording {
-    pub fn count(&self) -> usize {
-        self.requests.len()
-    }
-
-    pub fn into_draft(self, options: &ImportOptions, folder: PathBuf) -> Result<Draft, InputError> {
-        Draft::of_steps(options, in_steps(self.requests), folder)
-    }
-}
 
 struct Proxy {
     base: String,
@@ -62,7 +43,12 @@ struct Proxy {
 }
 
 /// Serves until it is told to stop.
-pub async fn record(listener: TcpListener, to: &Url, progress: &Progress) -> Result<Recording> {
+pub async fn record(
+    listener: TcpListener,
+    to: &Url,
+    recording: Recording,
+    progress: &Progress,
+) -> Result<Recording> {
     let client = reqwest::Client::builder()
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
@@ -71,7 +57,7 @@ pub async fn record(listener: TcpListener, to: &Url, progress: &Progress) -> Res
         base: to.as_str().trim_end_matches('/').trim_end_matches("/v1").into(),
         client: client.no_gzip().no_deflate().pool_max_idle_per_host(0).build()?,
         began: Instant::now(),
-        recording: RefCell::default(),
+        recording: RefCell::new(recording),
         progress: progress.clone(),
     });
     let mut connections = FuturesUnordered::new();
@@ -126,18 +112,19 @@ impl Drop for InFlight {
             "still open"
         });
         let path = request.url.split('?').next().unwrap_or_default();
-        proxy.progress.note(format!(
-            "{} {path}: {outcome}, {:.1}s",
-            request.method.as_deref().unwrap_or_default(),
-            lasted.as_secs_f64()
-        ));
+        let method = request.method.as_deref().unwrap_or_default();
+        let mut said = json!(format!("{method} {path}: {outcome}, {:.1}s", lasted.as_secs_f64()));
+        Keys::default().sweep(&mut said).ok();
         let (mut recording, start) =
             (proxy.recording.borrow_mut(), (*began - proxy.began).as_secs_f64());
-        if recording.requests.len() < MAX_REQUESTS && recording.bytes <= MAX_RECORDED_BYTES {
-            recording.requests.push((start, start + lasted.as_secs_f64(), request));
-        } else {
-            recording.left_out += 1;
+        let was_whole = recording.unlogged.is_empty();
+        let added = recording.add(start, start + lasted.as_secs_f64(), request);
+        if let Some(error) = added.err().filter(|_| was_whole) {
+            proxy
+                .progress
+                .note(format!("warning: can't write the log, so end with Ctrl-C: {error}"));
         }
+        proxy.progress.note(said.as_str().unwrap_or_default().to_owned());
     }
 }
 
@@ -176,19 +163,21 @@ impl Proxy {
                 "reprolab record: a path must start with /\n".into(),
             ));
         }
-        self.recording.borrow_mut().bytes += body.len();
         let as_text = |(name, value): (&hyper::header::HeaderName, &hyper::header::HeaderValue)| {
             (name.to_string(), escape(&String::from_utf8_lossy(value.as_bytes())))
         };
-        let is_form =
-            headers.get("content-type").is_some_and(|it| it.as_bytes().starts_with(b"multipart"));
-        let text = std::str::from_utf8(&body).ok().filter(|_| !is_form);
+        let content_type = headers.get("content-type").and_then(|it| it.to_str().ok());
+        let form = multipart::fields(content_type.unwrap_or_default(), &body);
+        // A form is sent with a new boundary.
+        let is_kept = |(name, _): &(String, String)| form.is_none() || name != "content-type";
         let request = Request {
             method: Some(head.method.to_string()),
             url: escape(path),
-            headers: headers.iter().map(as_text).collect(),
-            body: (!body.is_empty()).then(|| {
-                text.map_or_else(|| Body::Bytes(body.to_vec()), |text| Body::Text(escape(text)))
+            headers: headers.iter().map(as_text).filter(is_kept).collect(),
+            body: (!body.is_empty()).then(|| match (form, std::str::from_utf8(&body)) {
+                (Some(fields), _) => Body::Form(fields),
+                (None, Ok(text)) => Body::Text(escape(text)),
+                (None, Err(_)) => Body::Bytes(Content(body.to_vec())),
             }),
             ..Request::default()
         };

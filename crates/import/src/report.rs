@@ -1,20 +1,28 @@
 //! All that one paste holds, whatever mixture of languages it is.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+use reprolab_core::dialect::Api;
 use reprolab_core::error::InputError;
+use reprolab_core::scenario::Values;
+use reprolab_core::util::text::clip;
 
 use super::document::Document;
 use super::keys::Keys;
-use super::request::{Request, Step};
+use super::request::{Body, MAX_REQUESTS, Request, Step, too_many};
 use super::server::Server;
 use super::shell::{self, Command};
 use super::shorthand::Folder;
-use super::{Notes, Paste, Problem, compose, curl, jsonl, logged, python};
+use super::{Notes, Paste, Problem, compose, curl, javascript, jsonl, logged, python};
 
 pub struct Report<'a> {
     pub paste: &'a Paste,
     document: Document,
     commands: Vec<Command>,
     pub problems: Vec<Problem>,
+    /// Why requests that were read have blanks.
+    pub lacks: Vec<Problem>,
     /// Whether the whole is JSON, in which no command is looked for.
     is_data: bool,
 }
@@ -27,85 +35,178 @@ impl<'a> Report<'a> {
                 && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
         };
         let is_data = is_object(&paste.text) || lines.all(is_object);
-        let document = Document::read(if is_data { "" } else { &paste.text }, notes);
+        let mut document = Document::read(if is_data { "" } else { &paste.text }, notes);
         let mut problems = Vec::new();
-        let mut commands = shell::commands(&document.shell, &document.fenced, notes, &mut problems);
+        let mut commands = shell::commands(
+            &document.shell, &document.fenced, &mut document.files, notes, &mut problems,
+        );
         for file in &document.compose {
             commands.extend(
                 compose::commands(file, notes).map_err(|it| problems.push(it)).unwrap_or_default(),
             );
         }
-        Self { paste, document, commands, problems, is_data }
+        // A file may stand below the command that names it.
+        let mut bytes = 0;
+        for command in &mut commands {
+            if bytes <= super::paste::MAX_BYTES {
+                bytes += command.take_files(&document.files, notes) as u64;
+            }
+        }
+        Self { paste, document, commands, problems, lacks: Vec::new(), is_data }
     }
 
     /// What stands in the way of an answer, or else `usual`.
     pub fn failure(&self, usual: InputError) -> InputError {
-        self.problems.first().map_or(usual, |(line, error)| self.paste.locate(*line, error.clone()))
+        self.problems
+            .first()
+            .or(self.lacks.first())
+            .map_or(usual, |(line, error)| self.paste.locate(*line, error.clone()))
     }
 
     pub fn server(
         &mut self,
+        usual: Api,
         folder: &Folder,
         keys: &mut Keys,
         notes: &mut Notes,
     ) -> Option<Server> {
-        Server::read(&self.commands, folder, keys, notes)
+        Server::read(&self.commands, usual, folder, keys, notes)
             .map_err(|it| self.problems.push(it))
             .ok()?
     }
 
-    pub fn steps(&mut self, notes: &mut Notes) -> Result<Vec<Step>, InputError> {
-        let (paste, problems) = (self.paste, &mut self.problems);
-        let one_each = |requests: Vec<Request>| {
-            Vec::from_iter(requests.into_iter().map(|it| Step::Send(vec![it])))
-        };
-        let mut steps = if self.is_data {
-            let is_one_line = paste.text.trim().lines().count() == 1;
-            let is_pretty =
-                !is_one_line && serde_json::from_str::<serde::de::IgnoredAny>(&paste.text).is_ok();
-            match logged::har(&paste.text, notes) {
-                Some(steps) => steps,
-                None if is_pretty => one_each(logged::bodies(&paste.text, notes, problems)),
-                None => jsonl::steps(paste, notes)?,
+    pub fn note_other_flags(&self, server: &Server, notes: &mut Notes) {
+        for (line, code) in &self.document.flags {
+            let mut flags = code.split([' ', '=']).filter(|word| shell::starts_with_flag(word));
+            if let Some(flag) =
+                flags.find(|flag| !server.args.iter().any(|it| it.split('=').next() == Some(flag)))
+            {
+                notes.insert(format!(
+                    "line {line}: `{}` is not in the scenario's `args`",
+                    clip(flag, 60)
+                ));
             }
-        } else {
-            let mut steps = curl::steps(&self.commands, notes, problems);
-            steps.extend(one_each(python::requests(&self.document.python, notes, problems)));
-            // Beside a command, a logged body is most often the same request once more.
-            let has_typed =
-                steps.iter().any(|step| matches!(step, Step::Send(_))) || !problems.is_empty();
-            if has_typed {
-                notes.extend(
-                    self.document
-                        .plain
-                        .contains("request:  {")
-                        .then(|| "the requests in the server's log were left out".to_owned()),
-                );
-            } else {
-                steps = one_each(logged::bodies(&self.document.plain, notes, problems));
-            }
-            steps
-        };
-        for line in &self.document.foreign {
-            let error = InputError::new("code in this language is not read");
-            problems
-                .push((*line, error.hint("`reprolab record` writes down what any client sends")));
         }
+    }
+
+    /// Whether the bug seems to need more than the server's start.
+    pub fn speaks_of_requests(&self) -> bool {
+        static WORDS: LazyLock<Regex> = LazyLock::new(|| {
+            let words = r"requests?|prompts?|curl|POST|repl(y|ies)|responses?|answers?|outputs|generat\w+|stream\w*|chatting|conversations?|messages|web ?ui|clients?|tool.calls?|inference|send\w*|ask\w*";
+            let commands = r"/v1/\w|/completion|llama-(cli|run|bench|mtmd-cli) +-[^-]|\b(python3?|bash|node) \S+\.(py|sh|js)\b";
+            Regex::new(&format!(r"(?i)(^|\s)({words})([\s.,:!?]|$)|{commands}")).expect("valid")
+        });
+        WORDS.is_match(&self.document.plain)
+    }
+
+    /// What could not be read has its place among the steps, as a request that is missing.
+    pub fn steps(&mut self, notes: &mut Notes) -> Result<Vec<Step>, InputError> {
+        let paste = self.paste;
+        let is_pretty = || {
+            paste.text.trim().lines().count() > 1
+                && serde_json::from_str::<serde::de::IgnoredAny>(&paste.text).is_ok()
+        };
+        let mut steps = match self.is_data.then(|| logged::har(&paste.text, notes)) {
+            None => self.typed_steps(notes),
+            Some(Some(steps)) => steps,
+            Some(None) if is_pretty() => {
+                one_each(logged::bodies(&paste.text, notes, &mut self.problems))
+            }
+            Some(None) => return jsonl::steps(paste, notes),
+        };
+        let mut unread = Vec::from_iter(self.problems.iter().map(|(line, _)| *line));
         for step in &mut steps {
             let Step::Send(requests) = step else { continue };
-            let text = &self.document.plain;
-            requests.retain(|it| {
-                it.require_faithful(text).map_err(|error| problems.push((it.line, error))).is_ok()
-            });
+            for request in requests.iter_mut().filter(|it| !it.is_missing) {
+                match request.require_faithful(&self.document.plain) {
+                    Ok(lack) => self.lacks.extend(lack.map(|it| (request.line, it))),
+                    Err(error) => {
+                        self.problems.push((request.line, error));
+                        *request = Request::missing(request.line);
+                    }
+                }
+            }
         }
-        steps.retain(|step| *step != Step::Send(Vec::new()));
-        let count: usize =
-            steps.iter().map(|step| if let Step::Send(all) = step { all.len() } else { 0 }).sum();
-        if count > jsonl::MAX_REQUESTS {
-            let error =
-                InputError::new(format!("{} is past the limit of 5000 requests", paste.origin));
-            return Err(error.hint("keep only the requests around the failure"));
+        unread.sort();
+        unread.dedup();
+        for line in unread {
+            let later =
+                steps.iter().position(|step| step.requests().iter().any(|it| it.line > line));
+            steps.insert(later.unwrap_or(steps.len()), Step::Send(vec![Request::missing(line)]));
         }
-        Ok(if count == 0 { Vec::new() } else { steps })
+        match steps.iter().flat_map(Step::requests).count() {
+            0 => Ok(Vec::new()),
+            1..=MAX_REQUESTS => Ok(steps),
+            _ => Err(too_many(&paste.origin)),
+        }
     }
+
+    fn typed_steps(&mut self, notes: &mut Notes) -> Vec<Step> {
+        static CLIENT: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(
+                r"(?i)localhost|127\.0\.0\.1|base_?url|api_base|://[^/\s]*:\d+|/v1\b|\bLLM\(",
+            )
+            .expect("valid")
+        });
+        let (document, problems) = (&self.document, &mut self.problems);
+        let mut steps = curl::steps(&self.commands, notes, problems);
+        let first = document.python.lines().position(|line| !line.trim().is_empty());
+        let python = first.map(|line| (line + 1, &document.python));
+        let mut unread = Vec::from_iter(
+            document
+                .foreign
+                .iter()
+                .map(|(line, code)| (*line, code, "code in this language is not read")),
+        );
+        let scripts = python.into_iter().map(|it| (it, true));
+        for ((line, code), is_python) in
+            scripts.chain(document.javascript.iter().map(|(line, code)| ((*line, code), false)))
+        {
+            let count = problems.len();
+            let sent = match is_python {
+                true => python::steps(code, &document.files, notes, problems),
+                false => javascript::steps(code, line, problems),
+            };
+            if sent.iter().all(|step| step.requests().is_empty()) && problems.len() == count {
+                unread.push((line, code, "no request of a known library was found in this code"));
+            } else {
+                steps.extend(sent);
+            }
+        }
+        for (line, code, why) in unread {
+            // Other code is most often the engine's own, which the report quotes.
+            if CLIENT.is_match(code) {
+                let hint = "`reprolab record` writes down what any client sends";
+                problems.push((line, InputError::new(why).hint(hint)));
+            } else {
+                notes.insert(format!("line {line} was left out: {why}"));
+            }
+        }
+        if problems.is_empty() && steps.iter().flat_map(Step::requests).all(|it| it.body.is_none())
+        {
+            steps.extend(one_each(logged::bodies(&document.plain, notes, problems)));
+            return steps;
+        }
+        // Beside a command, a body that stands alone is most often the same request once more.
+        let json = |request: &Request| match &request.body {
+            Some(Body::Text(text)) => {
+                serde_json::from_str::<serde_json::Value>(&Values::default().fill(text)).ok()
+            }
+            _ => None,
+        };
+        let typed = Vec::from_iter(steps.iter().flat_map(Step::requests).filter_map(json));
+        for other in logged::bodies(&document.plain, &mut Notes::new(), &mut Vec::new()) {
+            if json(&other).is_some_and(|body| !typed.contains(&body)) {
+                notes.insert(format!(
+                    "line {}: this body was left out, since no command sends it",
+                    other.line
+                ));
+            }
+        }
+        steps
+    }
+}
+
+fn one_each(requests: Vec<Request>) -> Vec<Step> {
+    requests.into_iter().map(|it| Step::Send(vec![it])).collect()
 }

@@ -1,7 +1,5 @@
 //! The command that started a server, as a lab, a model and arguments.
 
-use std::path::Path;
-
 use reprolab_core::dialect::Api;
 use reprolab_core::error::InputError;
 use reprolab_core::scenario::template::secrets_in;
@@ -12,7 +10,8 @@ use serde_json::{Map, Value, json};
 use super::Notes;
 use super::keys::Keys;
 use super::launcher::Launcher;
-use super::shell::{Command, UNREAD, program};
+use super::server_paths::{Paths, missing, names_a_path};
+use super::shell::{Command, UNREAD, program, starts_with_flag};
 use super::shorthand::{self, Folder};
 
 /// They describe the reporter's machine, or would load code from it.
@@ -20,8 +19,6 @@ const FOREIGN_VARIABLES: [&str; 10] = [
     "PATH", "HOME", "OLLAMA_MODELS", "OLLAMA_NO_CLOUD", "LD_PRELOAD", "LD_LIBRARY_PATH",
     "PYTHONPATH", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HOME",
 ];
-const FILE_KINDS: [&str; 9] =
-    ["gguf", "jinja", "json", "gbnf", "txt", "yaml", "yml", "ini", "safetensors"];
 /// With one of these, the program prints something and ends.
 const NOT_SERVING: [&str; 5] = ["--version", "--help", "-h", "--list-devices", "--usage"];
 /// Flags that name a second model, with its name in `models` and the flag for a file.
@@ -56,6 +53,7 @@ pub struct Server {
     pub api: Api,
     pub named: NamedModel,
     pub models: Map<String, Value>,
+    pub files: Map<String, Value>,
     pub args: Vec<String>,
     pub env: Map<String, Value>,
     pub launcher: Launcher,
@@ -102,13 +100,18 @@ fn recognise(words: &[String]) -> Option<(Api, usize, usize)> {
 }
 
 pub fn is_one(command: &Command) -> bool {
-    recognise(&command.words).is_some()
+    recognise(&command.words).is_some() || is_only_flags(command)
+}
+
+fn is_only_flags(command: &Command) -> bool {
+    command.words.first().is_some_and(|word| starts_with_flag(word))
 }
 
 impl Server {
-    /// None if no command starts a server.
+    /// None if no command starts a server. Flags that have no program are taken for `usual`'s.
     pub fn read(
         commands: &[Command],
+        usual: Api,
         folder: &Folder,
         keys: &mut Keys,
         notes: &mut Notes,
@@ -116,12 +119,18 @@ impl Server {
         let serves =
             |command: &Command| !command.words.iter().any(|word| NOT_SERVING.contains(&&**word));
         let all = commands.iter().enumerate().filter(|(_, command)| serves(command));
-        let all: Vec<_> =
-            all.filter_map(|(index, it)| Some((index, recognise(&it.words)?))).collect();
+        let all: Vec<_> = all
+            .filter_map(|(index, it)| {
+                Some((index, recognise(&it.words).or(is_only_flags(it).then_some((usual, 0, 0)))?))
+            })
+            .collect();
         // An issue form has the program's bare name as an answer.
-        let is_bare =
-            |index: usize| commands[index].words.len() == 1 && commands[index].env.is_empty();
-        let chosen = all.iter().find(|(index, _)| !is_bare(*index)).or(all.first());
+        let is_bare = |index: usize| {
+            let command = &commands[index];
+            command.words.len() == 1 && command.env.is_empty() && !is_only_flags(command)
+        };
+        let chosen =
+            all.iter().min_by_key(|(index, _)| (is_bare(*index), is_only_flags(&commands[*index])));
         let Some(&(index, (api, launcher_end, start))) = chosen else { return Ok(None) };
         let command = &commands[index];
         for (other, _) in all
@@ -141,16 +150,20 @@ impl Server {
             api,
             named: NamedModel::default(),
             models: Map::new(),
+            files: Map::new(),
             args: vec![],
             env: Map::new(),
             launcher,
         };
+        let pasted = commands[..=index].iter().flat_map(|it| it.files.clone()).collect();
+        let mut paths = Paths { folder, pasted: &pasted, files: Map::new() };
         // These come first, so that a key is named after its variable wherever else it stands.
-        let of_variables = server.take_variables(assigned, folder, keys, notes);
+        let of_variables = server.take_variables(assigned, &mut paths, keys, notes);
         server
-            .take_args(&command.words[start..], folder, keys, notes)
+            .take_args(&command.words[start..], &mut paths, keys, notes)
             .map_err(|error| (command.line, error))?;
         server.named.fill_from(of_variables);
+        server.files = paths.files;
         Ok(Some(server))
     }
 
@@ -158,12 +171,14 @@ impl Server {
     fn take_variables(
         &mut self,
         assigned: Vec<(String, String)>,
-        folder: &Folder,
+        paths: &mut Paths,
         keys: &mut Keys,
         notes: &mut Notes,
     ) -> NamedModel {
         let mut named = NamedModel::default();
         for (name, value) in assigned {
+            let is_of_engine =
+                ["LLAMA_", "GGML_", "VLLM_", "OLLAMA_"].iter().any(|it| name.starts_with(it));
             let value = if names_a_key(&name) { keys.hide(&name, &value) } else { value };
             match &*name {
                 "LLAMA_ARG_HOST" | "LLAMA_ARG_PORT" | "OLLAMA_HOST" => {}
@@ -171,14 +186,21 @@ impl Server {
                 "LLAMA_ARG_HF_REPO" => named.repository = Some(value),
                 "LLAMA_ARG_HF_FILE" => named.file = Some(value),
                 // It is a variable of the script, for its requests.
-                _ if value.contains(['\n', '{'])
-                    && !value.starts_with("{{")
-                    && !name.starts_with("LLAMA_")
-                    && !name.starts_with("VLLM_") => {}
+                _ if value.contains(['\n', '{']) && !value.starts_with("{{") && !is_of_engine => {}
                 _ if FOREIGN_VARIABLES.contains(&&*name) || is_unknown(&value) => {
                     notes.insert(format!("the variable {name} was left out"));
                 }
-                _ => drop(self.env.insert(name, anchored(&value, folder, notes).into())),
+                _ if is_of_engine => {
+                    let value = paths.resolve(&name, &value, notes);
+                    self.env.insert(name, value.into());
+                }
+                _ => match paths.resolve(&name, &value, &mut Notes::new()) {
+                    // A script's own variable has been put in where it is used.
+                    value if value.contains("{{ path_of_") => {
+                        notes.insert(format!("the variable {name} was left out"));
+                    }
+                    value => drop(self.env.insert(name, value.into())),
+                },
             }
         }
         named
@@ -193,6 +215,10 @@ impl Server {
         is_asked && self.named.model.is_none() && self.named.repository.is_none()
     }
 
+    pub fn presets_need_model(&self) -> bool {
+        self.files.values().filter_map(Value::as_str).any(|text| text.contains("{{ model }}"))
+    }
+
     /// A shipped model that can do what the command asks for.
     pub fn stand_in(&self) -> &'static str {
         let has = |starts: &str| {
@@ -205,7 +231,6 @@ impl Server {
         }
     }
 
-    /// One that is not to be had stays as it was written.
     fn add_model(
         &mut self,
         kind: OtherModel,
@@ -219,9 +244,9 @@ impl Server {
         } else {
             shorthand::file_or_url(value, folder)
         };
-        let Some(model) = model else {
-            return self.args.extend([flag.into(), anchored(value, folder, notes)]);
-        };
+        let model = model.unwrap_or_else(
+            || json!({"path": missing(if is_unknown(value) { stem } else { value }, notes)}),
+        );
         let name = if self.models.contains_key(stem) {
             format!("{stem}{}", self.models.len() + 1)
         } else {
@@ -234,7 +259,7 @@ impl Server {
     fn take_args(
         &mut self,
         args: &[String],
-        folder: &Folder,
+        paths: &mut Paths,
         keys: &mut Keys,
         notes: &mut Notes,
     ) -> Result<(), InputError> {
@@ -242,9 +267,11 @@ impl Server {
         if self.api == Api::Vllm {
             self.named.model = args.next_if(|word| !word.starts_with('-')).map(str::to_owned);
         }
+        let mut last_flag = "";
         while let Some(word) = args.next() {
             let split = word.split_once('=').filter(|_| word.starts_with("--"));
             let (flag, attached) = split.map_or((word, None), |(flag, value)| (flag, Some(value)));
+            last_flag = if word.starts_with('-') { flag } else { last_flag };
             let mut value = || {
                 attached.or_else(|| args.next()).map(str::to_owned).ok_or_else(|| {
                     InputError::new(format!("{flag} has no value")).hint("paste the whole command")
@@ -252,7 +279,7 @@ impl Server {
             };
             let usual = flag.replace('_', "-");
             if let Some(kind) = OTHER_MODELS.iter().find(|(flags, ..)| flags.contains(&&*usual)) {
-                self.add_model(*kind, [&usual, &value()?], folder, notes);
+                self.add_model(*kind, [&usual, &value()?], paths.folder, notes);
                 continue;
             }
             match usual.as_str() {
@@ -269,6 +296,14 @@ impl Server {
                         self.args.push(keys.hide("API_KEY", key));
                     }
                 }
+                _ if is_unknown(word)
+                    && (names_a_path(last_flag)
+                        || word.contains(".gguf")
+                        || last_flag.ends_with("template")) =>
+                {
+                    self.args.extend(attached.map(|_| flag.to_owned()));
+                    self.args.push(missing(last_flag, notes));
+                }
                 _ if is_unknown(word) => {
                     let flag = self.args.pop_if(|last| last.starts_with('-') && attached.is_none());
                     let flag = flag.unwrap_or_else(|| {
@@ -284,8 +319,8 @@ impl Server {
                     ));
                 }
                 _ => self.args.push(match attached {
-                    Some(value) => format!("{flag}={}", anchored(value, folder, notes)),
-                    None => anchored(word, folder, notes),
+                    Some(value) => format!("{flag}={}", paths.resolve(flag, value, notes)),
+                    None => paths.resolve(last_flag, word, notes),
                 }),
             }
         }
@@ -333,23 +368,4 @@ fn is_unknown(word: &str) -> bool {
     is_placeholder
         || word.contains(UNREAD)
         || secrets_in(&word).iter().any(|name| !names_a_key(name))
-}
-
-/// An engine doesn't start in the current folder, so a file is named from the scenario's.
-fn anchored(word: &str, folder: &Folder, notes: &mut Notes) -> String {
-    let path = Path::new(word);
-    let is_file =
-        path.extension().is_some_and(|kind| FILE_KINDS.iter().any(|known| kind == *known));
-    let is_absolute = word.starts_with('/') && word.matches('/').count() > 1 && !word.contains(' ');
-    if !is_file && !is_absolute {
-        return word.into();
-    }
-    match folder.name_for(word) {
-        Some(name) if Path::new(&name).is_relative() => format!("{{{{ here }}}}/{name}"),
-        Some(name) => name,
-        None => {
-            notes.insert(format!("{} is not on this machine", clip(word, 100)));
-            word.into()
-        }
-    }
 }

@@ -311,7 +311,7 @@ impl Loader {
         let root = fill_sections(&root, &vars)?;
         let variant = fill_sections(&variant, &vars)?;
         let (lab_in_force, switched_off) = with_scenario_checks(&lab_node, &root);
-        validate::shapes(&root, &lab_in_force)?;
+        validate::shapes(&root, &lab_in_force).map_err(|error| vars.blame_unset(error))?;
         let mut lab: Lab = lab_in_force.typed()?;
         let devices = self.profiles(&lab_node, &vars)?;
         lab.needs.retain(|need| devices.contains_key(need));

@@ -102,6 +102,18 @@ impl Vars {
         Ok(Node { kind, place: place.clone() })
     }
 
+    /// A variable that has no value has no type either, so it is the cause of an error on its line.
+    pub fn blame_unset(&self, error: InputError) -> InputError {
+        let Some(place) = &error.place else { return error };
+        let used = names_in(&place.file.text.lines().nth(place.line - 1));
+        let Some(name) = self.unset.borrow().intersection(&used).next().cloned() else {
+            return error;
+        };
+        place
+            .error(format!("the variable `{name}` has no value"))
+            .hint(format!("pass --set {name}=…"))
+    }
+
     fn value(&self, name: &str, used_at: &Place, later: &[&str]) -> Result<Node, InputError> {
         let node = &self.values[name];
         if node.is_null() {

@@ -29,20 +29,31 @@ pub const SHAPES: [(&str, &str); 9] = [
 /// In a JSON body, whose other fields are too often called `key` or `token`. The groups are all
 /// before the value, the field's name, and the value.
 pub static IN_JSON: LazyLock<Regex> = LazyLock::new(|| {
-    let names = "(?:[a-z]+[-_])*api[-_]?key|(?:access|auth|api|hf)[-_]?token|client_secret|\
-        authorization|password";
-    Regex::new(&format!(r#"(?i)("({names})"\s*:\s*")([^"\\]+)"#)).expect("valid")
+    let names = "api[-_]?(?:key|secret)s?|passw(?:or)?d|passphrase|authorization|\
+        (?:access|auth|authorization|api|hf|bearer|refresh|session|security|private)[-_]?token|\
+        (?:access|auth|secret|private|subscription|master|license|signing)[-_]?key|\
+        (?:client|app|shared|webhook)[-_]?secret";
+    // The quotes are escaped where JSON stands in a string, as a tool's arguments do.
+    let field = format!(r#"(?i)("([\w.-]*(?:{names}))\\*"\s*:\s*\[?\s*\\*")((?:[^"\\]|\\/)+)"#);
+    Regex::new(&field).expect("valid")
 });
 
 /// Whether a header, a flag, a variable or a part of a query with this name holds a key.
 pub fn names_a_key(name: &str) -> bool {
-    static KEY: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(&format!("(?i)(^|[-_])({WORDS})$|^-hft$")).expect("valid"));
-    static OF_A_MODEL: LazyLock<Regex> = LazyLock::new(|| {
-        let kinds = "bos|eos|eot|pad|unk|sep|mask|first|last|next|per|start|stop|end|image";
-        Regex::new(&format!("(?i)(^|[-_.])({kinds})[-_]token$")).expect("valid")
+    static KEY: LazyLock<Regex> = LazyLock::new(|| {
+        let joined =
+            "(?:api|access|auth|secret|private|session|client|refresh)(?:key|token|secret)";
+        Regex::new(&format!(r"(?i)(^|[-_.\[])({WORDS}|{joined})[\[\]]*$|^-hft$")).expect("valid")
     });
-    KEY.is_match(name) && !OF_A_MODEL.is_match(name)
+    static HARMLESS: LazyLock<Regex> = LazyLock::new(|| {
+        let tokens = "bos|eos|eot|pad|unk|sep|mask|first|last|next|per|start|stop|end|image|max";
+        let keys = "idempotency|cache|websocket";
+        Regex::new(&format!("(?i)(^|[-_.])(({tokens})[-_]token|({keys})[-_]key)$")).expect("valid")
+    });
+    static CAMEL_CASE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("([a-z0-9])([A-Z])").expect("valid"));
+    let name = CAMEL_CASE.replace_all(name, "${1}_${2}");
+    KEY.is_match(&name) && !HARMLESS.is_match(&name)
 }
 
 /// For where holding too much back does no harm.

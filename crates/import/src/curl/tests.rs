@@ -11,7 +11,7 @@ fn parse(text: &str) -> Result<Vec<Step>, InputError> {
     let (paste, notes) = (Paste { origin: "paste".into(), text: text.into() }, &mut Notes::new());
     let mut report = Report::read(&paste, notes);
     let steps = report.steps(notes)?;
-    if steps.is_empty() {
+    if steps.iter().flat_map(Step::requests).all(|it| it.is_missing) {
         Err(report.failure(InputError::new("none").hint("paste one")))
     } else {
         Ok(steps)
@@ -23,7 +23,7 @@ fn parse(text: &str) -> Result<Vec<Step>, InputError> {
 fn converted(text: &str) -> Value {
     let steps = parse(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
     let [Step::Send(requests)] = &steps[..] else { panic!("{steps:?}\n{text}") };
-    requests[0].to_value(&mut Keys::default(), &mut Notes::new()).unwrap()
+    requests[0].to_value(&mut Keys::default(), &mut Notes::new(), &mut Default::default()).unwrap()
 }
 
 #[test]
@@ -107,6 +107,14 @@ fn fragments() -> impl Strategy<Value = String> {
     prop::collection::vec(one, 0..24).prop_map(|parts| parts.concat())
 }
 
+const SCRIPT_PARTS: &[&str] = &[
+    "fetch(", "requests.post(", "curl h/p -d ", "const a = ", "a", " = ", "(", ")", "{", "}", "[",
+    "]", ",", ":", ";", "\n", "\n  ", "'", "\"", "`", "${", "...", "=>", "-", "+", ".", "1", "é",
+    "for ", " in ", "range(2)", "for ((", "$((", "))", "f() {", "f ", "done", "do ", "while ",
+    "function ", "def f():", "lambda: ", "return ", " if ", " else ", "p.map(f, ", "python <<E\n",
+    "\nE\n", "> ",
+];
+
 proptest! {
     #![proptest_config(reprolab_core::util::seeded(3000))]
 
@@ -122,9 +130,16 @@ proptest! {
     }
 
     #[test]
+    fn any_script_gives_requests_or_a_hint(language in "js|python|sh", parts in prop::collection::vec(prop::sample::select(SCRIPT_PARTS), 0..24)) {
+        let result = parse(&format!("```{language}\n{}\n```", parts.concat()));
+        prop_assert!(result.err().is_none_or(|error| error.hint.is_some()));
+    }
+
+    #[test]
     fn any_text_gives_requests_or_a_hint(start in "(curl h/p )?", text in fragments()) {
         let convert = |step: &Step| match step {
-            Step::Send(all) => all[0].to_value(&mut Keys::default(), &mut Notes::new()).map(drop),
+            Step::Send(all) if all[0].is_missing => Ok(()),
+            Step::Send(all) => all[0].to_value(&mut Keys::default(), &mut Notes::new(), &mut Default::default()).map(drop),
             Step::Wait(_) => Ok(()),
         };
         let result = parse(&(start + &text)).and_then(|steps| steps.iter().try_for_each(convert));

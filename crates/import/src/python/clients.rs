@@ -1,12 +1,14 @@
-//! The calls of openai, anthropic, ollama, requests and httpx, as the HTTP requests that they make.
+//! The calls of openai, anthropic, ollama, requests, httpx and urllib, as the HTTP requests that they make.
 
 use reprolab_core::error::InputError;
 use serde_json::{Map, Value, json};
 use tree_sitter::Node;
 
+use super::flow::is_left_running;
 use super::values::{FILE, unknown};
 use super::{Arguments, Script, line_of};
-use crate::request::{Body, Field, Request};
+use crate::replies;
+use crate::request::{Body, Field, Loop, Request};
 use crate::shell::UNREAD;
 
 /// The key of a value that stands for a client. Beside it are the arguments that it was made with.
@@ -33,7 +35,7 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-fn pairs(value: Option<&Value>) -> Vec<(String, String)> {
+pub fn pairs(value: Option<&Value>) -> Vec<(String, String)> {
     match value {
         Some(Value::Object(fields)) => {
             fields.iter().map(|(name, it)| (name.clone(), text(it))).collect()
@@ -55,7 +57,7 @@ fn form(fields: Map<String, Value>) -> Body {
         let file = value[FILE].as_str().or(value[1][FILE].as_str());
         file.map_or_else(
             || Field::Text(text(&value)),
-            |name| Field::File { name: name.into(), media_type },
+            |name| Field::File { name: name.into(), media_type, content: None },
         )
     };
     Body::Form(fields.into_iter().map(|(name, value)| (name, field(value))).collect())
@@ -82,6 +84,13 @@ impl<'a> Script<'a> {
         let kind = match method.trim_start_matches("Async") {
             "Client" if is_ollama => Some("ollama"),
             "OpenAI" | "Anthropic" => Some("sdk"),
+            "Request" if self.source.contains("urllib") => {
+                let positional = ["url", "data", "headers"]
+                    .map(String::from)
+                    .into_iter()
+                    .zip(given.positional.clone());
+                return Some(positional.chain(given.named.clone()).collect());
+            }
             "Client" if owner == "openai" || owner == "anthropic" => Some("sdk"),
             "Client" | "Session" | "ClientSession" if is_http || owner.is_empty() => Some("http"),
             _ => None,
@@ -105,6 +114,7 @@ impl<'a> Script<'a> {
             {
                 self.of_sdk(&client, route, method, given)
             }
+            _ if method == "urlopen" => of_urllib(given),
             _ if sends => of_http(&client, method, given),
             _ => return None,
         };
@@ -114,15 +124,26 @@ impl<'a> Script<'a> {
                 line,
                 InputError::new("the arguments of this call can't be read").hint("write them out"),
             ));
-        } else {
-            self.requests.push(Request { line, ..request });
-            let once = "this request is in a loop, a branch or a callback, and was written once";
-            self.notes.extend(self.is_uncertain.then(|| format!("line {line}: {once}")));
-            let together =
-                ["gather(", "ThreadPool", "Thread("].iter().any(|it| self.source.contains(it));
-            self.notes.extend(together.then(|| "the script may send requests together; put those in one step, or give one `count`".to_owned()));
+            return Some(unknown());
         }
-        Some(unknown())
+        self.sent += 1;
+        let in_loop = self.loop_line.map(|line| Loop { line, is_concurrent: false });
+        let request = Request { line, in_loop, id: Some(self.sent), ..request };
+        let once = "this request is in a branch or a callback, and was written once";
+        self.notes.extend(
+            (self.is_uncertain && in_loop.is_none()).then(|| format!("line {line}: {once}")),
+        );
+        let is_argument = call.parent().is_some_and(|it| {
+            ["argument_list", "list", "list_comprehension", "generator_expression"]
+                .contains(&it.kind())
+        });
+        let send = |script: &mut Self| {
+            script.schedule.send(request);
+            if method == "list" { unknown() } else { replies::whole(script.sent) }
+        };
+        let is_task =
+            is_argument && self.source.contains("asyncio") && is_left_running(call, self.source);
+        Some(if is_task { self.as_task(send) } else { send(self) })
     }
 
     fn of_sdk(&self, client: &Value, route: &str, method: &str, given: &Arguments) -> Request {
@@ -183,6 +204,18 @@ fn ollama_request(call: &str, input: &str, given: &Arguments) -> Request {
     }
     let body = Some(Body::Text(json!(body).to_string()));
     Request { url: format!("/api/{call}"), body, ..Request::default() }
+}
+
+fn of_urllib(given: &Arguments) -> Request {
+    let mut named = match given.positional.first() {
+        Some(Value::Object(request)) => request.clone(),
+        url => Map::from_iter(url.map(|url| ("url".into(), url.clone()))),
+    };
+    named.extend(given.positional.get(1).map(|data| ("data".into(), data.clone())));
+    named.extend(given.named.clone());
+    let usual = if named.get("data").is_some_and(|it| !it.is_null()) { "POST" } else { "GET" };
+    let method = named.get("method").filter(|it| !it.is_null()).map_or(usual.into(), text);
+    of_http(&Value::Null, &method, &Arguments { named, ..Arguments::default() })
 }
 
 fn of_http(client: &Value, method: &str, given: &Arguments) -> Request {

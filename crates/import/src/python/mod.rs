@@ -1,9 +1,11 @@
 //! The requests that a Python script would send. It is parsed, and never run.
 //!
-//! Statements are followed in order, and a value is known only if it is made of literals. What a
-//! branch or a loop assigns is unknown, so no request is written with a value that it may not have had.
+//! Statements are followed in order, and a value is known only if it is made of literals. What an
+//! undecided branch or loop assigns is unknown, so no request gets a value that it may not have had.
 
 mod clients;
+mod flow;
+mod schedule;
 mod text;
 mod values;
 
@@ -13,8 +15,13 @@ use reprolab_core::error::InputError;
 use serde_json::Value;
 use tree_sitter::{Node, Parser};
 
-use self::values::unknown;
-use super::request::Request;
+pub use self::clients::pairs;
+use self::flow::Exit;
+use self::schedule::Schedule;
+pub use self::text::unescape;
+pub use self::values::{binary, shown, unknown};
+use super::files::Files;
+use super::request::Step;
 use super::{Notes, Problem};
 
 const MAX_DEPTH: usize = 100;
@@ -22,10 +29,12 @@ const MAX_BYTES: usize = 4 << 20;
 /// Of nodes that are visited, and of the bytes of values that are copied.
 const MAX_WORK: usize = 64 << 20;
 
-pub fn requests(source: &str, notes: &mut Notes, problems: &mut Vec<Problem>) -> Vec<Request> {
-    if source.trim().is_empty() {
-        return Vec::new();
-    }
+pub fn steps(
+    source: &str,
+    files: &Files,
+    notes: &mut Notes,
+    problems: &mut Vec<Problem>,
+) -> Vec<Step> {
     let mut parser = Parser::new();
     let language = parser.set_language(&tree_sitter_python::LANGUAGE.into()).ok();
     let Some(tree) =
@@ -39,31 +48,36 @@ pub fn requests(source: &str, notes: &mut Notes, problems: &mut Vec<Problem>) ->
         source,
         notes,
         problems,
-        names: HashMap::new(),
+        files,
+        names: HashMap::from([("__name__", "__main__".into())]),
         functions: Vec::new(),
         called: HashSet::new(),
-        requests: Vec::new(),
+        schedule: Schedule::default(),
+        sent: 0,
+        loop_line: None,
+        exit: None,
+        may_have_returned: false,
         is_uncertain: false,
         depth: 0,
         work: 0,
     };
     script.visit(tree.root_node());
+    script.exit = None;
+    script.schedule.join();
     for (name, function) in script.functions.clone() {
         if !script.called.contains(name) {
             script.uncertainly(|script| drop(script.run_function(name, function, None)));
         }
     }
-    if script.work > MAX_WORK || (script.requests.is_empty() && script.problems.is_empty()) {
+    if script.work > MAX_WORK {
         let line = source.lines().position(|line| !line.trim().is_empty()).unwrap_or(0) + 1;
-        let error = InputError::new(
-            "no request of openai, anthropic, requests or httpx was found in this Python",
-        );
+        let error = InputError::new("this script does too much to be followed");
         script
             .problems
             .push((line, error.hint("`reprolab record` writes down what any client sends")));
         return Vec::new();
     }
-    script.requests
+    script.schedule.steps
 }
 
 struct Script<'a> {
@@ -73,8 +87,14 @@ struct Script<'a> {
     names: HashMap<&'a str, Value>,
     functions: Vec<(&'a str, Node<'a>)>,
     called: HashSet<&'a str>,
-    requests: Vec<Request>,
-    /// The statement at hand may run never, or many times.
+    files: &'a Files,
+    schedule: Schedule,
+    sent: usize,
+    /// Of the loop at hand, if its turns are not known.
+    loop_line: Option<usize>,
+    exit: Option<Exit>,
+    may_have_returned: bool,
+    /// The statement at hand may never run.
     is_uncertain: bool,
     depth: usize,
     work: usize,
@@ -110,22 +130,10 @@ impl<'a> Script<'a> {
         node.child_by_field_name(name).map_or_else(unknown, |child| self.visit(child))
     }
 
-    fn uncertainly(&mut self, work: impl FnOnce(&mut Self)) {
-        let (was, before) = (std::mem::replace(&mut self.is_uncertain, true), self.names.clone());
-        self.work += before.values().map(|it| it.to_string().len()).sum::<usize>();
-        work(self);
-        self.is_uncertain = was;
-        for (name, value) in &mut self.names {
-            if before.get(name) != Some(value) {
-                *value = unknown();
-            }
-        }
-    }
-
     /// Follows a statement, or gives an expression's value.
     fn visit(&mut self, node: Node<'a>) -> Value {
         self.work += 16;
-        if self.depth > MAX_DEPTH || self.work > MAX_WORK {
+        if self.depth > MAX_DEPTH || self.work > MAX_WORK || self.exit.is_some() {
             return unknown();
         }
         self.depth += 1;
@@ -160,32 +168,40 @@ impl<'a> Script<'a> {
                 let value = self.visit(*children(node).first()?);
                 self.names.insert(self.field(node, "alias"), value);
             }
-            "if_statement" if self.field(node, "condition").contains("__name__") => {
-                drop(self.visit_all(node))
+            "if_statement" => self.if_statement(node),
+            "for_statement" => self.for_statement(node)?,
+            "while_statement" => self.repeatedly(node, node.child_by_field_name("body")),
+            "list_comprehension" | "generator_expression" => {
+                let parts = children(node);
+                let (body, clauses) = parts.split_first()?;
+                return Some(self.comprehension(*body, clauses).map_or_else(unknown, Value::from));
             }
-            "for_statement"
-            | "list_comprehension"
-            | "generator_expression"
-            | "while_statement"
-            | "if_statement"
-            | "except_clause"
-            | "lambda"
-            | "conditional_expression" => {
-                let clauses = children(node)
-                    .into_iter()
-                    .filter(|it| it.kind() == "for_in_clause")
-                    .chain([node]);
-                for target in
-                    clauses.filter_map(|it| it.child_by_field_name("left")).collect::<Vec<_>>()
-                {
-                    self.assign(target, unknown());
+            "with_statement" => {
+                self.visit_all(node);
+                if self.text(node).lines().next()?.contains("Pool") {
+                    self.schedule.join();
                 }
-                // What is looped over is made once.
-                let right = node.child_by_field_name("right");
-                right.into_iter().for_each(|right| drop(self.visit(right)));
-                for child in children(node).into_iter().filter(|child| Some(*child) != right) {
-                    self.uncertainly(|script| drop(script.visit(child)));
+            }
+            // It runs when it is handed to a thread. Else it may, or may not.
+            "lambda" if self.is_handed_to_thread(node) => {}
+            "except_clause" | "lambda" => {
+                let returned = self.may_have_returned;
+                self.uncertainly(|script| drop(script.visit_all(node)));
+                // A request that raises an error fails the run, so what follows doesn't matter.
+                self.may_have_returned = returned;
+            }
+            "conditional_expression" => {
+                let [yes, condition, no] = children(node)[..] else { return None };
+                match values::truth(&self.visit(condition)) {
+                    Some(holds) => return Some(self.visit(if holds { yes } else { no })),
+                    None => self.uncertainly(|script| drop([yes, no].map(|it| script.visit(it)))),
                 }
+            }
+            "break_statement" => self.exit = Some(Exit::Break),
+            "continue_statement" => self.exit = Some(Exit::Continue),
+            "return_statement" => {
+                let value = children(node).first().map_or(Value::Null, |it| self.visit(*it));
+                self.exit = Some(Exit::Return(value));
             }
             "delete_statement" => {
                 children(node).into_iter().for_each(|target| self.assign(target, unknown()))
@@ -193,6 +209,14 @@ impl<'a> Script<'a> {
             _ => return None,
         }
         Some(unknown())
+    }
+
+    fn is_handed_to_thread(&self, lambda: Node) -> bool {
+        let call = std::iter::successors(Some(lambda), Node::parent)
+            .take(4)
+            .find(|it| it.kind() == "call");
+        let name = call.map_or("", |call| self.field(call, "function"));
+        ["Thread", ".submit", ".map"].iter().any(|it| name.ends_with(it))
     }
 
     fn assign(&mut self, target: Node<'a>, value: Value) {
@@ -206,13 +230,22 @@ impl<'a> Script<'a> {
                 }
                 self.assign(owner, whole);
             }
-            _ => children(target).into_iter().for_each(|part| self.assign(part, unknown())),
+            _ => {
+                let parts = children(target);
+                let items = value.as_array().filter(|items| items.len() == parts.len());
+                for (at, part) in parts.into_iter().enumerate() {
+                    self.assign(part, items.map_or_else(unknown, |items| items[at].clone()));
+                }
+            }
         }
     }
 
     fn arguments(&mut self, call: Node<'a>) -> Arguments {
         let mut all = Arguments::default();
-        for node in call.child_by_field_name("arguments").map(children).unwrap_or_default() {
+        let each = |list: Node<'a>| {
+            if list.kind() == "argument_list" { children(list) } else { vec![list] }
+        };
+        for node in call.child_by_field_name("arguments").map(each).unwrap_or_default() {
             match node.kind() {
                 "keyword_argument" => drop(
                     all.named
@@ -221,6 +254,7 @@ impl<'a> Script<'a> {
                 "dictionary_splat" | "list_splat" => {
                     match children(node).first().map(|it| self.visit(*it)) {
                         Some(Value::Object(fields)) => all.named.extend(fields),
+                        Some(Value::Array(items)) => all.positional.extend(items),
                         _ => all.has_unknown = true,
                     }
                 }
@@ -228,46 +262,5 @@ impl<'a> Script<'a> {
             }
         }
         all
-    }
-
-    /// With no `given`, the script hands the function to something else, or never uses it.
-    fn run_function(
-        &mut self,
-        name: &'a str,
-        function: Node<'a>,
-        given: Option<Arguments>,
-    ) -> Value {
-        self.called.insert(name);
-        let is_known = given.as_ref().is_some_and(|it| !it.has_unknown);
-        let Arguments { positional, mut named, .. } = given.unwrap_or_default();
-        let (mut positional, mut shadowed) = (positional.into_iter(), Vec::new());
-        for parameter in
-            function.child_by_field_name("parameters").map(children).unwrap_or_default()
-        {
-            let name = self.text(parameter).split([':', '=']).next().unwrap_or_default().trim();
-            let value = positional
-                .next()
-                .or_else(|| named.shift_remove(name))
-                .unwrap_or_else(|| self.visit_field(parameter, "value"));
-            let value = if is_known && !name.starts_with('*') { value } else { unknown() };
-            let name = name.trim_start_matches('*');
-            shadowed.push((name, self.names.insert(name, value)));
-        }
-        let mut returned = unknown();
-        let body = function.child_by_field_name("body");
-        let returns_once = body.is_some_and(|body| self.text(body).matches("return").count() == 1);
-        for statement in body.map(children).unwrap_or_default() {
-            match children(statement)
-                .first()
-                .filter(|_| statement.kind() == "return_statement" && returns_once)
-            {
-                Some(value) => returned = self.visit(*value),
-                None => drop(self.visit(statement)),
-            }
-        }
-        for (name, earlier) in shadowed {
-            self.names.insert(name, earlier.unwrap_or_else(unknown));
-        }
-        returned
     }
 }

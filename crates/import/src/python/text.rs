@@ -1,15 +1,19 @@
 //! Python's string literals.
 
+use std::sync::LazyLock;
+
 use regex::{Captures, Regex};
 
 /// None for an escape that names a character by its name, or half of one.
 pub fn unescape(written: &str) -> Option<String> {
-    let escape = Regex::new(
-        r"(?s)\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|([0-7]{1,3})|(.))",
-    )
-    .expect("valid");
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            r"(?s)\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|([0-7]{1,3})|(.))",
+        )
+        .expect("valid")
+    });
     let mut is_known = true;
-    let text = escape.replace_all(written, |found: &Captures| {
+    let text = ESCAPE.replace_all(written, |found: &Captures| {
         let number = (1..=4).find_map(|at| {
             u32::from_str_radix(found.get(at)?.as_str(), if at == 4 { 8 } else { 16 }).ok()
         });

@@ -3,6 +3,7 @@
 //! `shlex` knows only whole POSIX command lines. Pastes also have prose and output, `$'…'`, pipes,
 //! here-documents, variables, and the quoting of cmd.exe and PowerShell.
 
+mod arithmetic;
 mod cmd;
 mod loops;
 mod posix;
@@ -15,6 +16,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use reprolab_core::error::InputError;
 
+use super::files::Files;
+use super::request::Loop;
 use super::{Notes, Problem};
 
 /// Stands in a word for what a command would have printed.
@@ -34,10 +37,34 @@ pub struct Command {
     pub env: Vec<(String, String)>,
     pub words: Vec<String>,
     pub stdin: Option<Input>,
-    /// The files that it names and that the paste itself has written, with their text.
+    /// The files that it names and that the paste holds, with their text.
     pub files: HashMap<String, String>,
     /// Whether it ends with `&`.
     pub in_background: bool,
+    /// It stands in a loop whose turns are not known.
+    pub in_loop: Option<Loop>,
+}
+
+impl Command {
+    fn texts(&mut self) -> impl Iterator<Item = &mut String> {
+        let stdin = if let Some(Input::Text(text)) = &mut self.stdin { Some(text) } else { None };
+        self.words.iter_mut().chain(stdin).chain(self.files.values_mut())
+    }
+
+    /// Returns how many bytes it has taken.
+    pub fn take_files(&mut self, files: &Files, notes: &mut Notes) -> usize {
+        let stdin = if let Some(Input::File(name)) = &self.stdin { Some(name) } else { None };
+        let mut bytes = 0;
+        for word in self.words.iter().chain(self.env.iter().map(|(_, value)| value)).chain(stdin) {
+            let name = word.rsplit(['@', '=']).next().unwrap_or(word);
+            let is_new = !name.contains("://") && !self.files.contains_key(name);
+            if let Some(text) = is_new.then(|| files.find(name, notes)).flatten() {
+                bytes += text.len();
+                self.files.insert(name.into(), text.clone());
+            }
+        }
+        bytes
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,11 +85,15 @@ fn regex(pattern: &str) -> Regex {
 
 /// Whether a line runs a client or a server, and doesn't only speak of one.
 pub fn starts_a_program(line: &str) -> bool {
+    is_program(after_prompt(line).0)
+}
+
+fn is_program(code: &str) -> bool {
     static PROGRAM: LazyLock<Regex> = LazyLock::new(|| {
         regex(
-            r#"(?x) (?: ^ | [;&|(]\s* | \bdo\s+ )
+            r#"(?x) (?: ^ | [;&|({]\s* | \b(?:do|then)\s+ )
             (?: \w+=(?:'[^']*'|"[^"]*"|\S*)\s+
-              | (?: sudo|time|command|env|exec|nohup|nice|timeout|taskset|numactl|gdb|valgrind|strace|stdbuf
+              | (?: if|until|while|xargs|parallel|watch|sudo|time|command|env|exec|nohup|nice|timeout|taskset|numactl|gdb|valgrind|strace|stdbuf
                   | systemd-run|srun|uv|uvx|poetry|conda|python[\d.]*|start|call ) \s (?:\S+\s+)*? \s*
             )*
             (?: (?:\S*[/\\])?curl(?:\.exe)? \s+ (?: [-'"^$\\`<‘“] | \S*[:/] )
@@ -76,14 +107,20 @@ pub fn starts_a_program(line: &str) -> bool {
             )"#,
         )
     });
-    PROGRAM.is_match(after_prompt(line).0)
+    PROGRAM.is_match(code)
+}
+
+pub fn starts_with_flag(code: &str) -> bool {
+    static FLAG: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"^(--[a-z][\w.-]+|-[a-z]{1,5})(\s|=|$)"));
+    FLAG.is_match(code)
 }
 
 pub fn starts_a_command(line: &str) -> bool {
     static OTHER: LazyLock<Regex> = LazyLock::new(|| {
         regex(
             r#"(?x) ^ (?: (?:export\s+|set\s+"?)?[A-Za-z_]\w*= | \$[\w:]+\s*= | (?i:start-)?(?i:sleep)\s+[-\d] | wait\s*(?:;|$) | done\s*(?:[;&|]|$) | do\s*$
-              | (?:echo|printf)\s+[-'"] | cat\s+(?:[<>]|\S+\s*\|) | for\s+(?:\w+\s+in\s+(?:[{$`\d]|.*;)|\(\() | while\s+(?:true|:|\[) | seq\s+\d )"#,
+              | (?:echo|printf)\s+[-'"] | cat\s+(?:[<>]|\S+\s*\|) | for\s+(?:\w+\s+in\s+(?:[{$`\d"']|.*;)|\(\() | while\s+(?:true|:|\[) | seq\s+\d | (?:function\s+)?\w+\s*\(\)\s*\{ | \}\s*$ | local\s+\w+= )"#,
         )
     });
     starts_a_program(line) || OTHER.is_match(after_prompt(line).0)
@@ -93,7 +130,7 @@ pub fn starts_a_command(line: &str) -> bool {
 fn after_prompt(line: &str) -> (&str, Option<Shell>) {
     static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
         regex(
-            r"(?x) ^[\s\x{200b}]* (?:\([^()]*\)\s*)* (?:
+            r"(?x) ^[\s\x{200b}]* (?:\([^()\s]*\)\s*)* (?:
                 (?<powershell> PS(?:\s[^>]*)?> )
               | (?<cmd> [A-Za-z]:\\[^>]*> )
               | (?<posix> (?: \[[^\]]*\] | [\w.-]+@[\w.-]+[^$\#%❯>]{0,80} | (?:ba|z)?sh-[\d.]+ | [~/]\S*\s? ) [$\#%❯>]\s
@@ -105,7 +142,57 @@ fn after_prompt(line: &str) -> (&str, Option<Shell>) {
     let Some(found) = PROMPT.captures(line) else { return (line, None) };
     let shells = [("powershell", Shell::Pwsh), ("cmd", Shell::Cmd), ("posix", Shell::Posix)];
     let shell = shells.iter().find(|(name, _)| found.name(name).is_some());
-    (&line[found[0].len()..], shell.map(|(_, shell)| *shell))
+    let (code, shell) = (&line[found[0].len()..], shell.map(|(_, shell)| *shell));
+    // Any other prompt is known by a symbol at its start or its end, and by the program after it.
+    let is_symbol = |c: char| !c.is_ascii() && !c.is_alphanumeric() && !"‘’“”…".contains(c);
+    let ends = line.char_indices().take(120).filter(|(_, c)| c.is_whitespace());
+    let mut splits = ends.map(|(at, _)| (line[..at].trim(), line[at..].trim_start()));
+    let other = (!is_program(code)).then(|| {
+        splits.find(|(prompt, code)| {
+            let is_marked = prompt.starts_with(is_symbol)
+                || prompt.ends_with(|c| is_symbol(c) || "$#%>]+".contains(c));
+            is_marked
+                && !prompt.starts_with('#')
+                && !prompt.contains(['\'', '"', '`'])
+                && is_program(code)
+        })
+    });
+    match other.flatten() {
+        Some((_, code)) => (code, Some(Shell::Posix)),
+        None => (code, shell),
+    }
+}
+
+/// Why a line that no reader takes is worth a word.
+enum Unread {
+    Request,
+    Command,
+}
+
+fn unread(code: &str, is_prompted: bool, is_fenced: bool) -> Option<Unread> {
+    static REQUEST: LazyLock<Regex> = LazyLock::new(|| {
+        regex(
+            r"(?x) (?: \bcurl\s | ^(?:wget|https?|xh|hey|ab|oha|wrk|websocat)\s )
+                .* (?: localhost | 127\.0\.0\.1 | :\d+/ | /v1/ )
+            | ^(?: vllm\s+(?:bench\s+serve|chat|complete) | lm.eval | guidellm | ollama\s+run ) \s
+            | ^python.*benchmark_serving",
+        )
+    });
+    static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
+        regex(
+            r"(?x) ^(?:\w+=\S*\s+)* (?: \.{1,2}[/\\]\S+(?:\s+-|$) | (?:\S*/)?llama-[a-z-]+(?:\.exe)?\s+-
+              | (?: python[\d.]*|pip3?|uvx?|node|npx|bash|sh|git|cmake|make|docker|podman|kubectl|ollama|vllm
+                  | hf|huggingface-cli|wget|curl|sudo|kill|pkill|ulimit|systemctl ) \s+ [-a-z./$\d] )
+            | \b(?:llama-server(?:\.exe)?\s+-|vllm\s+serve\s|curl\s+(?:-|http))",
+        )
+    });
+    let is_code = is_fenced || code.contains(['/', '-']);
+    if REQUEST.is_match(code) && !code.starts_with('#') {
+        return Some(Unread::Request);
+    }
+    let is_typed = is_prompted && code.starts_with(|c: char| !c.is_uppercase());
+    (is_typed || starts_with_flag(code) || (is_code && COMMAND.is_match(code)))
+        .then_some(Unread::Command)
 }
 
 /// What a reader made of one line and those that continue it.
@@ -118,30 +205,39 @@ struct Read<'a> {
 pub fn commands(
     text: &str,
     fences: &[Option<Shell>],
+    files: &mut Files,
     notes: &mut Notes,
     problems: &mut Vec<Problem>,
 ) -> Vec<Command> {
-    static REQUEST: LazyLock<Regex> = LazyLock::new(|| {
-        regex(r"\b(curl|wget|http|xh|hey|ab|oha|fetch)\b.*(https?://|localhost|127\.0\.0\.1|:\d+/)")
-    });
     let (mut posix, mut powershell) = (posix::Reader::default(), powershell::Reader::default());
+    posix.files = std::mem::take(files);
     let (mut all, mut left_out, mut line, mut rest) = (Vec::new(), Vec::new(), 1, text);
     while !rest.is_empty() && problems.len() < 100 {
         let (first, below) = rest.split_once('\n').unwrap_or((rest, ""));
         let (code, prompted) = after_prompt(first);
         let fenced = fences.get(line - 1).copied().flatten();
         let text = &rest[first.len() - code.len()..];
+        // Flags that open a block are a command without its program.
+        let opens_block = line < 2 || fences.get(line - 2).is_some_and(Option::is_none);
+        let is_read = starts_a_command(first)
+            || posix.has_function_in(code)
+            || (fenced.is_some()
+                && code.starts_with("for ")
+                && below.trim_start().starts_with("do"))
+            || (fenced.is_some() && opens_block && starts_with_flag(code));
         let read = match shell_of(text, prompted.or(fenced), &powershell) {
-            _ if !starts_a_command(first) => {
-                let asks = REQUEST.is_match(code)
-                    && (code.contains("curl ")
-                        || REQUEST
-                            .find(code)
-                            .is_some_and(|it| it.start() == 0 && !code.starts_with("http:")));
-                left_out.extend(
-                    (asks || (prompted.is_some() && code.starts_with(|c: char| !c.is_uppercase())))
-                        .then_some(line),
-                );
+            _ if !is_read => {
+                match unread(code, prompted.is_some(), fenced.is_some()) {
+                    Some(Unread::Request) => {
+                        let error = InputError::new("this command sends requests, and is not read");
+                        problems.push((
+                            line,
+                            error.hint("`reprolab record` writes down what any client sends"),
+                        ));
+                    }
+                    Some(Unread::Command) => left_out.push(line.to_string()),
+                    None => {}
+                }
                 Ok(Read { commands: Vec::new(), rest: below })
             }
             Shell::Cmd => cmd::read(text, line),
@@ -156,13 +252,11 @@ pub fn commands(
                 rest
             }
             Err(problem) => {
-                // Output and prose may look like an assignment, and need no remark.
-                if starts_a_program(first)
-                    || fenced.is_some()
-                    || first.ends_with(['\\', '{'])
-                    || first.contains("ConvertTo-Json")
-                {
+                if starts_a_program(first) || first.contains("ConvertTo-Json") {
                     problems.push(problem);
+                // Output and prose may look like an assignment, and need no remark.
+                } else if fenced.is_some() || first.ends_with(['\\', '{']) {
+                    notes.insert(format!("line {} was left out: {}", problem.0, problem.1.message));
                 }
                 below
             }
@@ -170,10 +264,15 @@ pub fn commands(
         line += rest[..rest.len() - after.len()].matches('\n').count();
         rest = after;
     }
-    notes.extend(
-        left_out.iter().take(20).map(|line| format!("line {line}: this command was left out")),
-    );
-    loops::unroll(all, notes)
+    notes.extend(match &left_out[..] {
+        [] => None,
+        [line] => Some(format!("line {line}: this command was left out")),
+        lines => Some(format!("lines {}: these commands were left out", lines.join(", "))),
+    });
+    *files = posix.files;
+    let mut all = loops::unroll(all, notes);
+    arithmetic::finish(&mut all);
+    all
 }
 
 fn shell_of(text: &str, named: Option<Shell>, powershell: &powershell::Reader) -> Shell {

@@ -1,12 +1,16 @@
 //! Command lines of sh, bash and zsh.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 use reprolab_core::error::InputError;
 use reprolab_core::scenario::template::escape;
 
+use super::arithmetic;
 use super::substitution::printed_by;
-use super::{Command, Input, Read, UNREAD, assignment, is_name, unclosed};
+use super::{Command, Input, Read, UNREAD, assignment, is_name, regex, unclosed};
+use crate::files::Files;
 use crate::paste::{MAX_BYTES, read_nearby};
 use crate::{Notes, Problem};
 
@@ -23,7 +27,10 @@ pub struct Reader<'a> {
     output: Option<String>,
     /// What the paste itself has assigned, and written. The environment is never read.
     variables: HashMap<String, String>,
-    files: HashMap<String, String>,
+    pub(super) files: Files,
+    functions: HashSet<String>,
+    /// The loops and functions that have begun and not ended: true for a function.
+    open: Vec<bool>,
     has_ended_line: bool,
     /// Of `$(…)` within each other.
     depth: usize,
@@ -76,6 +83,62 @@ impl<'a> Reader<'a> {
         Ok(Some(Read { commands: std::mem::take(&mut self.commands), rest: self.rest }))
     }
 
+    pub(super) fn has_function_in(&self, code: &str) -> bool {
+        code.split_whitespace().next().is_some_and(|word| self.functions.contains(word))
+    }
+
+    /// The head of a function or of `for ((…))`, as the words that `loops` reads.
+    fn head(&mut self) -> Option<Vec<String>> {
+        static FUNCTION: LazyLock<Regex> =
+            LazyLock::new(|| regex(r"^(?:function +)?(\w+) *\(\)\s*\{"));
+        static COUNTING: LazyLock<Regex> = LazyLock::new(|| {
+            regex(
+                r"^for *\(\((?: *(\w+) *= *(\d+) *; *\w+ *<(=?) *\$?(\w+) *; *(?:\w+\+\+|\+\+\w+) *|[^\n)]*)\)\)",
+            )
+        });
+        if let Some(found) = FUNCTION.captures(self.rest) {
+            self.advance(found[0].len());
+            self.functions.insert(found[1].into());
+            return Some(vec!["function".into(), found[1].into()]);
+        }
+        let found = COUNTING.captures(self.rest)?;
+        self.advance(found[0].len());
+        let words = || {
+            let end = found.get(4)?.as_str();
+            let end: u64 = self.variables.get(end).map_or(end, String::as_str).parse().ok()?;
+            let range =
+                format!("{{{}..{}}}", &found[2], end.checked_sub(found[3].is_empty().into())?);
+            Some(vec!["for".into(), found[1].into(), "in".into(), range])
+        };
+        Some(words().unwrap_or(vec!["while".into()]))
+    }
+
+    /// `$((…))`, after its `$`.
+    fn arithmetic(&mut self, word: &Word) -> Option<String> {
+        static NAME: LazyLock<Regex> = LazyLock::new(|| regex(r"\$?\{?([A-Za-z_]\w*)\}?"));
+        let inside = self.rest.strip_prefix("((")?.split('\n').next()?;
+        let expression = &inside[..inside.find("))")?];
+        self.advance(expression.len() + 4);
+        let filled = NAME.replace_all(expression, |found: &Captures| {
+            let known = self.variables.get(&found[1]).filter(|it| it.len() < 100);
+            match known {
+                _ if self.changes_each_turn(&found[1], word) => UNREAD.into(),
+                Some(value) => value.clone(),
+                None => format!("{{{{ secret.{} }}}}", &found[1]),
+            }
+        });
+        Some(match filled.contains(['(', ')']) {
+            true => UNREAD.into(),
+            false => arithmetic::worked_out(&arithmetic::deferred(&filled), str::to_owned),
+        })
+    }
+
+    /// Whether `word` gives a variable, in a loop, a value that is made of its last.
+    fn changes_each_turn(&self, name: &str, word: &Word) -> bool {
+        let start = if word.done.is_empty() { &word.literal } else { &word.done };
+        !self.open.is_empty() && start.strip_prefix(name).is_some_and(|it| it.starts_with('='))
+    }
+
     fn peek(&self) -> Option<char> {
         self.rest.chars().next()
     }
@@ -116,7 +179,10 @@ impl<'a> Reader<'a> {
 
     fn token(&mut self, c: char) -> Result<(), Problem> {
         let is_first = self.current.words.is_empty() && self.current.env.is_empty();
-        if let Some(length) = self.continues_with('\\').or(self.continues_with('`')) {
+        if let Some(words) = is_first.then(|| self.head()).flatten() {
+            (self.current.line, self.current.words) = (self.line, words);
+            self.end_command();
+        } else if let Some(length) = self.continues_with('\\').or(self.continues_with('`')) {
             self.advance(length);
             // The prompt that a terminal shows on a continued line, unless it is a redirection.
             let prompted = self.rest.strip_prefix("> ").map(str::trim_start);
@@ -164,7 +230,8 @@ impl<'a> Reader<'a> {
             let word = self.word()?;
             match assignment(&word).filter(|_| self.current.words.is_empty()) {
                 Some(pair) => self.current.env.push(pair),
-                None if self.current.words.is_empty() && word == "export" => {}
+                None if self.current.words.is_empty()
+                    && ["export", "local", "do", "if", "then", "fi", "!"].contains(&&*word) => {}
                 None => self.current.words.push(word),
             }
         }
@@ -173,9 +240,28 @@ impl<'a> Reader<'a> {
 
     fn end_command(&mut self) {
         let mut command = self.take_command();
-        if let (Some(file), Some(Input::Text(text))) = (self.output.take(), printed_by(&command)) {
-            self.files.insert(file, text);
+        let teed = if let [tee, file] = &command.words[..] {
+            (tee == "tee").then(|| file.clone())
+        } else {
+            None
+        };
+        if let (Some(file), Some(Input::Text(text))) =
+            (teed.or(self.output.take()), printed_by(&command))
+        {
+            self.files.write(&file, text);
             command.words.clear();
+        }
+        match Vec::from_iter(command.words.iter().take(2).map(String::as_str))[..] {
+            ["for", name] => {
+                self.variables.remove(name);
+                self.open.push(false);
+            }
+            [first @ ("while" | "until" | "function"), ..] => self.open.push(first == "function"),
+            ["done", ..] => drop(self.open.pop()),
+            ["}", ..] if self.open.last() == Some(&true) => drop(self.open.pop()),
+            // It ends a piece of JSON, or a group, which changes nothing that is read here.
+            ["}", ..] => command.words.clear(),
+            _ => {}
         }
         if command.words.is_empty() {
             self.variables.extend(command.env.iter().cloned());
@@ -187,19 +273,7 @@ impl<'a> Reader<'a> {
 
     fn take_command(&mut self) -> Command {
         let mut command = std::mem::take(&mut self.current);
-        let stdin = if let Some(Input::File(name)) = &command.stdin { Some(name) } else { None };
-        let names = command
-            .words
-            .iter()
-            .chain(stdin)
-            .map(|word| word.trim_start_matches("-d").trim_start_matches('@'));
-        let written = names.filter_map(|name| {
-            self.files
-                .get_key_value(name.trim_start_matches("./"))
-                .map(|(_, text)| (name.to_owned(), text.clone()))
-        });
-        command.files = written.collect();
-        self.expanded_bytes += command.files.values().map(String::len).sum::<usize>();
+        self.expanded_bytes += command.take_files(&self.files, &mut self.notes);
         if self.expanded_bytes as u64 > MAX_BYTES {
             command.files.clear();
         }
@@ -396,6 +470,9 @@ impl<'a> Reader<'a> {
             self.eat("`");
             word.push_template(UNREAD);
             return Ok(());
+        } else if let Some(value) = self.arithmetic(word) {
+            word.push_template(&value);
+            return Ok(());
         } else if self.eat("(") {
             word.push_template(&self.output_of_commands()?);
             return Ok(());
@@ -403,10 +480,13 @@ impl<'a> Reader<'a> {
         let braced = self.eat("{");
         let name = self.take_while(|c| c.is_ascii_alphanumeric() || c == '_');
         let default = (braced && self.eat(":-")).then(|| self.take_while(|c| !"}$`".contains(c)));
-        if braced && !(is_name(name) && self.eat("}")) {
+        let is_argument = self.open.contains(&true) && name.parse::<u8>().is_ok();
+        if braced && !((is_name(name) || is_argument) && self.eat("}")) {
             return self.refuse("only ${NAME} and ${NAME:-value} are read", "write the value");
         }
         match (self.variables.get(name), default) {
+            _ if is_argument => word.push_template(&format!("{{{{ secret.{name} }}}}")),
+            _ if self.changes_each_turn(name, word) => word.push_template(UNREAD),
             _ if !is_name(name) => word.literal += &format!("${name}"),
             (Some(value), _) => {
                 self.expanded_bytes += value.len();

@@ -12,9 +12,10 @@ pub fn printed_by(command: &Command) -> Option<Input> {
         ["cat", file] => {
             Some(command.files.get(file).cloned().map_or(Input::File(file.into()), Input::Text))
         }
-        ["cat"] | ["tr", "-d", "\\n"] => command.stdin.clone(),
+        ["cat"] | ["tee", _] | ["tr", "-d", "\\n"] => command.stdin.clone(),
         ["seq", last] => text(format!("{{1..{last}}}")),
         ["seq", first, last] => text(format!("{{{first}..{last}}}")),
+        ["seq", first, step, last] => text(format!("{{{first}..{last}..{step}}}")),
         ["base64", ref options @ ..] => {
             let is_option = |word: &&str| ["-w0", "-w", "0", "--wrap=0", "-i", "-b"].contains(word);
             let file = match (

@@ -11,7 +11,7 @@ pub fn syntax_error(message: &str, place: &Place) -> InputError {
     let limits = [
         (&["Depth {", "recursion limit"][..], "64 levels of nesting"),
         (&["Aliases {"], "1000 aliases"),
-        (&["Nodes {"], "100000 keys and values, with aliases expanded"),
+        (&["Nodes {"], "500000 keys and values, with aliases expanded"),
         (&["ScalarBytes {"], "16 MiB of text, with aliases expanded"),
         (&["too large or too complex"], "what the parser expands"),
     ];

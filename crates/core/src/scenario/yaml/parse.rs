@@ -13,9 +13,9 @@ use super::{Entry, Node, NodeKind, common_mistakes};
 use crate::error::SourceFile;
 use crate::error::{InputError, Place};
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_DEPTH: usize = 64;
-const MAX_NODES: usize = 100_000;
+const MAX_NODES: usize = 500_000;
 const MAX_ALIASES: usize = 1000;
 const MAX_EXPANDED_BYTES: usize = 16 << 20;
 
@@ -27,7 +27,7 @@ pub fn read(path: &Path) -> Result<Node, InputError> {
         .map_err(unreadable)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(InputError::new(format!(
-            "{} is larger than the limit of 4 MiB",
+            "{} is larger than the limit of 16 MiB",
             path.display()
         ))
         .hint("put a long request in a file of its own, and name it with `body_file`"));
