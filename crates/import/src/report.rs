@@ -20,6 +20,8 @@ pub struct Report<'a> {
     pub paste: &'a Paste,
     document: Document,
     commands: Vec<Command>,
+    /// The lines that are neither a command nor code, each where it was in the paste.
+    other: String,
     pub problems: Vec<Problem>,
     /// Why requests that were read have blanks.
     pub lacks: Vec<Problem>,
@@ -37,7 +39,7 @@ impl<'a> Report<'a> {
         let is_data = is_object(&paste.text) || lines.all(is_object);
         let mut document = Document::read(if is_data { "" } else { &paste.text }, notes);
         let mut problems = Vec::new();
-        let mut commands = shell::commands(
+        let (mut commands, other) = shell::commands(
             &document.shell, &document.fenced, &mut document.files, notes, &mut problems,
         );
         for file in &document.compose {
@@ -52,7 +54,7 @@ impl<'a> Report<'a> {
                 bytes += command.take_files(&document.files, notes) as u64;
             }
         }
-        Self { paste, document, commands, problems, lacks: Vec::new(), is_data }
+        Self { paste, document, commands, other, problems, lacks: Vec::new(), is_data }
     }
 
     /// What stands in the way of an answer, or else `usual`.
@@ -129,11 +131,7 @@ impl<'a> Report<'a> {
         }
         unread.sort();
         unread.dedup();
-        for line in unread {
-            let later =
-                steps.iter().position(|step| step.requests().iter().any(|it| it.line > line));
-            steps.insert(later.unwrap_or(steps.len()), Step::Send(vec![Request::missing(line)]));
-        }
+        unread.into_iter().for_each(|line| insert_by_line(&mut steps, Request::missing(line)));
         match steps.iter().flat_map(Step::requests).count() {
             0 => Ok(Vec::new()),
             1..=MAX_REQUESTS => Ok(steps),
@@ -182,12 +180,8 @@ impl<'a> Report<'a> {
                 notes.insert(format!("line {line} was left out: {why}"));
             }
         }
-        if problems.is_empty() && steps.iter().flat_map(Step::requests).all(|it| it.body.is_none())
-        {
-            steps.extend(one_each(logged::bodies(&document.plain, notes, problems)));
-            return steps;
-        }
-        // Beside a command, a body that stands alone is most often the same request once more.
+        let has_bodies = !problems.is_empty()
+            || steps.iter().flat_map(Step::requests).any(|it| it.body.is_some());
         let json = |request: &Request| match &request.body {
             Some(Body::Text(text)) => {
                 serde_json::from_str::<serde_json::Value>(&Values::default().fill(text)).ok()
@@ -195,16 +189,30 @@ impl<'a> Report<'a> {
             _ => None,
         };
         let typed = Vec::from_iter(steps.iter().flat_map(Step::requests).filter_map(json));
-        for other in logged::bodies(&document.plain, &mut Notes::new(), &mut Vec::new()) {
-            if json(&other).is_some_and(|body| !typed.contains(&body)) {
-                notes.insert(format!(
-                    "line {}: this body was left out, since no command sends it",
-                    other.line
-                ));
+        // Beside a command, a body in the server's log is most often the same request once more.
+        let is_logged = |line: &str| has_bodies && line.contains("request: ");
+        let lines = Vec::from_iter(
+            self.other.split('\n').map(|line| if is_logged(line) { "" } else { line }),
+        );
+        if self.other.lines().any(|line| is_logged(line) && line.contains('{')) {
+            notes.insert("the requests in the server's log were left out".into());
+        }
+        let (mut guesses, text) = (Notes::new(), lines.join("\n"));
+        for request in logged::bodies(&text, &mut guesses, problems) {
+            if json(&request).is_none_or(|body| !typed.contains(&body)) {
+                let of_line = format!("line {}:", request.line);
+                notes.extend(guesses.iter().find(|it| it.starts_with(&of_line)).cloned());
+                insert_by_line(&mut steps, request);
             }
         }
         steps
     }
+}
+
+fn insert_by_line(steps: &mut Vec<Step>, request: Request) {
+    let later =
+        steps.iter().position(|step| step.requests().iter().any(|it| it.line > request.line));
+    steps.insert(later.unwrap_or(steps.len()), Step::Send(vec![request]));
 }
 
 fn one_each(requests: Vec<Request>) -> Vec<Step> {

@@ -116,6 +116,16 @@ impl<'a> Script<'a> {
             }
             _ if method == "urlopen" => of_urllib(given),
             _ if sends => of_http(&client, method, given),
+            _ if given
+                .named
+                .keys()
+                .any(|it| it.ends_with("base_url") || it.ends_with("api_base")) =>
+            {
+                let error = InputError::new("the requests of this library are not read");
+                let hint = "`reprolab record` writes down what any client sends";
+                self.problems.push((line_of(call), error.hint(hint)));
+                return Some(unknown());
+            }
             _ => return None,
         };
         let line = line_of(call);

@@ -38,15 +38,37 @@ impl<'a> Script<'a> {
         self.loop_line = outer;
     }
 
+    /// Returns whether the loop goes on.
+    fn turn(&mut self, body: Node<'a>) -> bool {
+        self.visit(body);
+        let exit = self.exit.take_if(|exit| !matches!(exit, Exit::Return(_)));
+        exit != Some(Exit::Break) && self.exit.is_none()
+    }
+
+    /// Only a loop that counts is written out.
+    pub(super) fn while_statement(&mut self, node: Node<'a>) -> Option<()> {
+        let (condition, body) =
+            (node.child_by_field_name("condition")?, node.child_by_field_name("body")?);
+        for _ in 0..MAX_TURNS {
+            match truth(&self.visit(condition))
+                .filter(|_| condition.kind() == "comparison_operator")
+            {
+                Some(true) if self.turn(body) => {}
+                Some(_) => return Some(()),
+                None => break,
+            }
+        }
+        self.repeatedly(node, Some(body));
+        Some(())
+    }
+
     pub(super) fn for_statement(&mut self, node: Node<'a>) -> Option<()> {
         let (target, body) = (node.child_by_field_name("left")?, node.child_by_field_name("body")?);
         match self.visit_field(node, "right") {
             Value::Array(items) if items.len() <= MAX_TURNS => {
                 for item in items {
                     self.assign(target, item);
-                    self.visit(body);
-                    let exit = self.exit.take_if(|exit| !matches!(exit, Exit::Return(_)));
-                    if exit == Some(Exit::Break) || self.exit.is_some() {
+                    if !self.turn(body) {
                         break;
                     }
                 }

@@ -170,7 +170,7 @@ impl<'a> Script<'a> {
             }
             "if_statement" => self.if_statement(node),
             "for_statement" => self.for_statement(node)?,
-            "while_statement" => self.repeatedly(node, node.child_by_field_name("body")),
+            "while_statement" => self.while_statement(node)?,
             "list_comprehension" | "generator_expression" => {
                 let parts = children(node);
                 let (body, clauses) = parts.split_first()?;

@@ -120,7 +120,7 @@ pub fn starts_a_command(line: &str) -> bool {
     static OTHER: LazyLock<Regex> = LazyLock::new(|| {
         regex(
             r#"(?x) ^ (?: (?:export\s+|set\s+"?)?[A-Za-z_]\w*= | \$[\w:]+\s*= | (?i:start-)?(?i:sleep)\s+[-\d] | wait\s*(?:;|$) | done\s*(?:[;&|]|$) | do\s*$
-              | (?:echo|printf)\s+[-'"] | cat\s+(?:[<>]|\S+\s*\|) | for\s+(?:\w+\s+in\s+(?:[{$`\d"']|.*;)|\(\() | while\s+(?:true|:|\[) | seq\s+\d | (?:function\s+)?\w+\s*\(\)\s*\{ | \}\s*$ | local\s+\w+= )"#,
+              | (?:echo|printf)\s+[-'"] | cat\s+(?:[<>]|\S+\s*\|) | for\s+(?:\w+\s+in\s+(?:[{$`\d"']|.*;)|\(\() | while\s+(?:true|:|\[) | seq\s+\d | (?:function\s+)?\w+\s*\(\)\s*\{ | local\s+\w+= )"#,
         )
     });
     starts_a_program(line) || OTHER.is_match(after_prompt(line).0)
@@ -175,7 +175,7 @@ fn unread(code: &str, is_prompted: bool, is_fenced: bool) -> Option<Unread> {
             r"(?x) (?: \bcurl\s | ^(?:wget|https?|xh|hey|ab|oha|wrk|websocat)\s )
                 .* (?: localhost | 127\.0\.0\.1 | :\d+/ | /v1/ )
             | ^(?: vllm\s+(?:bench\s+serve|chat|complete) | lm.eval | guidellm | ollama\s+run ) \s
-            | ^python.*benchmark_serving",
+            | ^python.*benchmark_serving | ^(?:python[\d.]*\s+-c|node\s+-e)\s.*(?:localhost|127\.0\.0\.1)",
         )
     });
     static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
@@ -183,7 +183,7 @@ fn unread(code: &str, is_prompted: bool, is_fenced: bool) -> Option<Unread> {
             r"(?x) ^(?:\w+=\S*\s+)* (?: \.{1,2}[/\\]\S+(?:\s+-|$) | (?:\S*/)?llama-[a-z-]+(?:\.exe)?\s+-
               | (?: python[\d.]*|pip3?|uvx?|node|npx|bash|sh|git|cmake|make|docker|podman|kubectl|ollama|vllm
                   | hf|huggingface-cli|wget|curl|sudo|kill|pkill|ulimit|systemctl ) \s+ [-a-z./$\d] )
-            | \b(?:llama-server(?:\.exe)?\s+-|vllm\s+serve\s|curl\s+(?:-|http))",
+            | ^GET\s+/ | \b(?:llama-server(?:\.exe)?\s+-|vllm\s+serve\s|curl\s+(?:-|http))",
         )
     });
     let is_code = is_fenced || code.contains(['/', '-']);
@@ -201,14 +201,16 @@ struct Read<'a> {
     rest: &'a str,
 }
 
-/// `fences` has, for each line of a fenced block, the shell that its fence names.
+/// `fences` has, for each line of a fenced block, the shell that its fence names. Returns the commands,
+/// and the text with their lines left blank.
 pub fn commands(
     text: &str,
     fences: &[Option<Shell>],
     files: &mut Files,
     notes: &mut Notes,
     problems: &mut Vec<Problem>,
-) -> Vec<Command> {
+) -> (Vec<Command>, String) {
+    let mut other = String::new();
     let (mut posix, mut powershell) = (posix::Reader::default(), powershell::Reader::default());
     posix.files = std::mem::take(files);
     let (mut all, mut left_out, mut line, mut rest) = (Vec::new(), Vec::new(), 1, text);
@@ -220,7 +222,7 @@ pub fn commands(
         // Flags that open a block are a command without its program.
         let opens_block = line < 2 || fences.get(line - 2).is_some_and(Option::is_none);
         let is_read = starts_a_command(first)
-            || posix.has_function_in(code)
+            || posix.calls_or_ends_function(code)
             || (fenced.is_some()
                 && code.starts_with("for ")
                 && below.trim_start().starts_with("do"))
@@ -261,7 +263,9 @@ pub fn commands(
                 below
             }
         };
-        line += rest[..rest.len() - after.len()].matches('\n').count();
+        let taken = &rest[..rest.len() - after.len()];
+        other.extend(taken.chars().filter(|c| !is_read || *c == '\n'));
+        line += taken.matches('\n').count();
         rest = after;
     }
     notes.extend(match &left_out[..] {
@@ -272,7 +276,7 @@ pub fn commands(
     *files = posix.files;
     let mut all = loops::unroll(all, notes);
     arithmetic::finish(&mut all);
-    all
+    (all, other)
 }
 
 fn shell_of(text: &str, named: Option<Shell>, powershell: &powershell::Reader) -> Shell {

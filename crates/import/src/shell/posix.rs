@@ -83,8 +83,9 @@ impl<'a> Reader<'a> {
         Ok(Some(Read { commands: std::mem::take(&mut self.commands), rest: self.rest }))
     }
 
-    pub(super) fn has_function_in(&self, code: &str) -> bool {
-        code.split_whitespace().next().is_some_and(|word| self.functions.contains(word))
+    pub(super) fn calls_or_ends_function(&self, code: &str) -> bool {
+        let first = code.split_whitespace().next().unwrap_or_default();
+        self.functions.contains(first) || (first == "}" && self.open.last() == Some(&true))
     }
 
     /// The head of a function or of `for ((…))`, as the words that `loops` reads.
@@ -259,7 +260,7 @@ impl<'a> Reader<'a> {
             [first @ ("while" | "until" | "function"), ..] => self.open.push(first == "function"),
             ["done", ..] => drop(self.open.pop()),
             ["}", ..] if self.open.last() == Some(&true) => drop(self.open.pop()),
-            // It ends a piece of JSON, or a group, which changes nothing that is read here.
+            // It ends a group, which changes nothing that is read here.
             ["}", ..] => command.words.clear(),
             _ => {}
         }
