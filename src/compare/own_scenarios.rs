@@ -1,6 +1,6 @@
 //! The user's own scenarios on both sides. Their expectations are set aside: only checks count.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -255,11 +255,14 @@ impl Own {
             let (verdict, why) =
                 (candidate.result.verdict, candidate.result.reason.as_deref().unwrap_or_default());
             comparison.doubts.push(format!("{} is {verdict} on the candidate: {why}", self.name));
-        } else if let Some(lost) = baseline.outcomes.iter().find(is_lost) {
-            comparison.doubts.push(format!(
-                "{}: `{}` passed on the baseline, and saw nothing on the candidate",
-                self.name, lost.check
-            ));
+        } else {
+            let lost = baseline.outcomes.iter().filter(is_lost).map(|it| &it.check);
+            for check in BTreeSet::from_iter(lost) {
+                comparison.doubts.push(format!(
+                    "{}: `{check}` passed on the baseline, and saw nothing on the candidate",
+                    self.name
+                ));
+            }
         }
         Ok(!sorted.iter().any(|(check, _)| *check == STARTS))
     }

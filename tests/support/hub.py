@@ -7,7 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 COMMIT = "c0" * 20
 NAMES = """config.json model.safetensors pytorch_model.bin modeling.py 1_Pooling/config.json
-onnx/config.json m-UD-Q4_K_M.gguf m-Q4_K_M.gguf mtp-Q8_0.gguf m-BF16.gguf model-F16.gguf mmproj-Q8_0.gguf
+onnx/config.json m-UD-Q4_K_M.gguf m-Q4_K_M.gguf mtp-Q8_0.gguf m-BF16.gguf model-F16.gguf
+mmproj-Q8_0.gguf
 Q8_0/m-Q8_0-00001-of-00002.gguf Q8_0/m-Q8_0-00002-of-00002.gguf""".split()
 seen = set()
 

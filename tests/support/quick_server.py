@@ -27,7 +27,9 @@ def conditions(path="", body=None, number=0):
     found |= {f"{key}:{value}" for key, value in body.items() if isinstance(value, int | float)}
     found |= {word for word in ("apples", "pears") if word in json.dumps(body)}
     found |= {f"after-{count}" for count in (6, 30, 150) if number > count}
-    found |= {f"one-in-{count}" for count in (10, 50) if int.from_bytes(os.urandom(2), "big") % count == 0}
+    found |= {
+        f"one-in-{count}" for count in (10, 50) if int.from_bytes(os.urandom(2), "big") % count == 0
+    }
     return found | (set() if "one-in-10" in found else {"nine-in-10"})
 
 
@@ -38,7 +40,9 @@ def has(fault, holding):
 def text_of(value):
     if isinstance(value, list):
         return "".join(map(text_of, value))
-    return text_of(value.get("text", value.get("content"))) if isinstance(value, dict) else value or ""
+    return (
+        text_of(value.get("text", value.get("content"))) if isinstance(value, dict) else value or ""
+    )
 
 
 def error(status, message):
@@ -56,7 +60,10 @@ def embed(body, holding):
 def chat(body, holding, number):
     if holding & {"logprobs", "stop"} or (body.get("n") or 1) > 1 or "prompt" in body:
         return error(400, "not implemented")
-    limit = next((body[key] for key in ("max_completion_tokens", "max_tokens") if body.get(key) is not None), 4)
+    limit = next(
+        (body[key] for key in ("max_completion_tokens", "max_tokens") if body.get(key) is not None),
+        4,
+    )
     start = zlib.crc32(text_of(body["messages"]).encode())
     tokens = [WORDS[(start + at * at) % len(WORDS)] for at in range(limit)]
     if (body.get("response_format") or {"type": "text"})["type"] != "text":
@@ -78,7 +85,9 @@ def chat(body, holding, number):
     tail = {} if has("no-usage", holding) else {"usage": usage}
     if not body.get("stream"):
         message = {"role": "assistant", "content": "".join(tokens)}
-        return 200, head | {"choices": [{"index": 0, "message": message, "finish_reason": "length"}]} | tail
+        return 200, head | {
+            "choices": [{"index": 0, "message": message, "finish_reason": "length"}]
+        } | tail
     choices = [{"index": 0, "delta": {"content": token}} for token in tokens]
     choices.append({"index": 0, "delta": {}, "finish_reason": "length"})
     return 200, [head | {"choices": [it]} for it in choices] + [head | {"choices": []} | tail]
@@ -96,7 +105,11 @@ def answer(path, body):
         state["leaked"].append(b"x" * (512 << 10))
     if path.endswith("/embeddings"):
         return embed(body, holding)
-    return chat(body, holding, number) if path.endswith("/chat/completions") else error(404, "no route")
+    return (
+        chat(body, holding, number)
+        if path.endswith("/chat/completions")
+        else error(404, "no route")
+    )
 
 
 def serve(connection):

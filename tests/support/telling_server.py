@@ -1,4 +1,4 @@
-"""A chat server that needs a key, and repeats it in every way: telling_server.py PORT --api-key KEY.
+"""A chat server that needs a key and repeats it in every way: telling_server.py PORT --api-key KEY.
 
 It writes each request's body to the file that HEARD names.
 """
@@ -34,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(400, '{"error": {"message": "name the model"}}')
         if body.get("tools") or not body.get("stream"):
             escaped = "".join(f"\\u{ord(letter):04x}" for letter in KEY)
-            return self.reply(500, '{"error": {"message": "bad %s"}}' % escaped)
+            return self.reply(500, '{"error": {"message": "bad ' + escaped + '"}}')
         text = f"I have {KEY} and {{{{ secret.MINE }}}}"
         deltas = [{"delta": {"content": text[at : at + 3]}} for at in range(0, len(text), 3)]
         choices = [*deltas, {"delta": {}, "finish_reason": "stop"}]

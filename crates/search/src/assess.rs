@@ -125,6 +125,16 @@ impl Assessment {
             let own = exchanges.iter().filter(|it| it.name == name);
             Vec::from_iter(own.filter_map(|it| record.observation(it)))
         };
+        // The judge says nothing of a relation whose request failed.
+        for (title, check) in &workload.checks {
+            let index = check.request().and_then(|name| workload.origins.get(name).copied());
+            let relation = index.and_then(|index| case.requests().nth(index)?.relation.as_ref());
+            if let Some(relation) = relation
+                && outcomes.iter().all(|it| it.check != *title)
+            {
+                all.statuses.push((relation.check().into(), index, Status::Unobserved));
+            }
+        }
         for Judged { mut check, request: name, is_remark, outcome } in outcomes {
             let index = name.as_ref().and_then(|name| workload.origins.get(name).copied());
             let request = index.and_then(|index| case.requests().nth(index));

@@ -244,6 +244,17 @@ impl Case {
         request.can_be_sent().then(|| self.replacing(0, Some(request)))
     }
 
+    /// Like `resampled`, but in a short case of several requests each that has a seed gets this one.
+    pub fn reseeded(&self, seed: u32) -> Option<Self> {
+        let has_seed = |request: &CaseRequest| request.get("seed").is_u64();
+        self.resampled(seed).or_else(|| {
+            let mut case = self.clone();
+            let seeded = case.steps.iter_mut().flatten().filter(|it| has_seed(it));
+            seeded.for_each(|request| request.set("seed", seed));
+            (self.is_short() && self.requests().any(has_seed)).then_some(case)
+        })
+    }
+
     pub fn is_short(&self) -> bool {
         self.requests().count() <= MOST_SHORT
     }

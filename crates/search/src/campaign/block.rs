@@ -159,7 +159,9 @@ impl Campaign<'_> {
             let mut less = setups[place].clone();
             let refused = match refused_flag(&less, &why) {
                 Some(index) => less.flags.remove(index).join(" "),
-                None if less.model == self.own_setup().model => bail!("the engine {why}"),
+                None if less.model == self.own_setup().model => {
+                    bail!("the engine doesn't start: {why}")
+                }
                 None => {
                     let model = std::mem::replace(&mut less.model, self.own_setup().model);
                     format!("the model {}", model.unwrap_or_default())

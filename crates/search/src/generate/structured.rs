@@ -69,7 +69,8 @@ pub fn tools(generator: &mut Generator) -> Option<Case> {
     let count = generator.pick(&[1, 2, 2]);
     let names = generator.rng.choose_multiple(TOOL_NAMES, count);
     // An application writes all its tools in one style.
-    let referred = generator.pick(&[0.0, 1.0]);
+    let (referred, is_strict) =
+        generator.pick(&[(0.0, false), (0.0, true), (1.0, false), (1.0, true)]);
     let tool = |generator: &mut Generator, name: &str| {
         let mut function = json!({"name": name});
         if generator.chance(0.9) {
@@ -77,6 +78,10 @@ pub fn tools(generator: &mut Generator) -> Option<Case> {
         }
         if generator.chance(0.95) {
             function["parameters"] = new_schema(generator, referred);
+            // Some engines hold a call to its schema only then.
+            if is_strict {
+                function["strict"] = true.into();
+            }
         }
         json!({"type": "function", "function": function})
     };

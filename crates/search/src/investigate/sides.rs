@@ -46,7 +46,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
             return Ok(Sides { other_side: first, may_be_chance: false });
         }
         // Two builds may write different texts, and only one of them may run into a fault of both.
-        if failing.case.resampled(0).is_some()
+        if failing.case.reseeded(0).is_some()
             && let Some(result) = self.compare_rates(failing, true).await?
         {
             return Ok(Sides { other_side: Some(result), may_be_chance: false });
@@ -72,7 +72,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let isolation = if is_stateful { self.fresh() } else { Isolation::Shared };
         let (mut ours, mut theirs, is_remark) = (0, 0, failing.seen.class == Class::Remark);
         for tries in 1..=if is_costly { MOST_TRIES / 4 } else { MOST_TRIES } {
-            let resampled = failing.case.resampled(tries).filter(|_| resamples);
+            let resampled = failing.case.reseeded(tries).filter(|_| resamples);
             let failing =
                 Failing { case: resampled.unwrap_or(failing.case.clone()), ..failing.clone() };
             ours += u32::from(self.shows(&failing, &failing.case, isolation).await?.is_some());

@@ -170,7 +170,13 @@ fn of_tools(request: &CaseRequest) -> Vec<CaseRequest> {
     };
     let tools = request.get("tools").as_array().into_iter().flatten();
     let schemas = tools.filter_map(|tool| tool["function"].get("parameters"));
-    schemas.chain(request.get("response_format").get("schema")).map(as_reply).collect()
+    let mut lenient = request.clone();
+    let tools = lenient.body.get_mut("tools").and_then(Value::as_array_mut).into_iter().flatten();
+    for function in tools.filter_map(|tool| tool["function"].as_object_mut()) {
+        function.shift_remove("strict");
+    }
+    let replies = schemas.chain(request.get("response_format").get("schema")).map(as_reply);
+    replies.chain(Some(lenient).filter(|it| it != request)).collect()
 }
 
 fn of_texts(request: &CaseRequest) -> Vec<CaseRequest> {

@@ -293,6 +293,15 @@ fn odd_text_is_a_remark_unless_it_is_made_a_check() {
 }
 
 #[test]
+fn only_a_small_limit_excuses_an_empty_reply() {
+    let reply = cut_off("").whole(CHAT).to_string();
+    for (limit, is_remarked) in [(2, false), (16, true)] {
+        let all = outcome_with("", CHAT, &json!({"max_tokens": limit}), &reply);
+        assert_eq!(all.contains(&"empty-text~".into()), is_remarked, "{limit}: {all:?}");
+    }
+}
+
+#[test]
 fn a_new_built_in_never_takes_a_reproduction_away() {
     let verdict = |rest: &str| {
         let yaml = format!("steps: [{{name: s, send: {{a: {{prompt: hi}}}}}}]\n{rest}");

@@ -16,8 +16,9 @@ static SPECIAL_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 pub fn empty(pair @ Pair { asked, reply }: Pair) -> Option<CheckOutcome> {
     pair.in_choices(|choice| {
         // A stop string or a very small limit may leave nothing.
+        let room = asked.max_tokens.max(reply.tokens());
         let has_excuse = !asked.stops.is_empty()
-            || (pair.was_cut_off(choice) && reply.tokens().is_none_or(|tokens| tokens < 8));
+            || (pair.was_cut_off(choice) && room.is_none_or(|tokens| tokens < 8));
         let is_empty = choice.text.trim().is_empty() && choice.has_only_text() && !has_excuse;
         let outcome = || breach("empty text", format!("the text is {}", quoted(&choice.text)));
         Some(if is_empty { outcome() } else { CheckOutcome::Passed })
