@@ -14,6 +14,7 @@ mod local;
 mod remote;
 mod run;
 mod search;
+mod timing;
 mod unwritten;
 
 use include_dir::{Dir, include_dir};

@@ -10,7 +10,11 @@ worker_tag: '^\[ *(\d+)\] '
 ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6, iri, iri-reference,
                   json-pointer, regex, relative-json-pointer, uri, uri-reference, uri-template]
 rounding_control: [--rope-freq-scale, 1.000001]
-compare: {model: smollm2-135m-q8, numerics_model: smollm2-135m-f16, args: [-t, 1, -c, 2048, -np, 4]}
+compare:
+  model: smollm2-135m-q8
+  numerics_model: smollm2-135m-f16
+  args: [-c, 2048, -np, 4]
+  one_thread: [-t, 1]
 hunt:
   models: [tiny-llama, tiny-llama-wide, tiny-gemma3, tiny-lfm2]
   args: [-t, 1, --jinja]

@@ -8,7 +8,7 @@ use console::style;
 use reprolab_core::error::InputError;
 use reprolab_core::judge::Status;
 use reprolab_core::scenario::{Plan, Scenario, Setting};
-use reprolab_core::util::text::{clip, plural, printable, suggest};
+use reprolab_core::util::text::{clip, printable, suggest};
 use reprolab_evidence::report::terminal;
 
 use super::bisect::scenario_to_search;
@@ -57,10 +57,10 @@ pub struct Args {
     /// Compare only these
     #[arg(long, value_name = "PARTS", value_enum, value_delimiter = ',')]
     only: Vec<Part>,
-    /// The time for hunting and timing, not counting builds
+    /// The time for the whole comparison, not counting builds and downloads
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "5m")]
     budget: Duration,
-    /// Hunt for this many cases on each side, however long that takes
+    /// Give both sides this many cases, however long that takes
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     cases: Option<u64>,
     /// How much more time the candidate may take, in per cent
@@ -122,6 +122,7 @@ pub fn main(args: Args) -> Outcome {
         file,
         with: with.iter().flat_map(|it| it.variants.iter().map(|plan| alone(it, plan))).collect(),
         parts: Part::value_variants().iter().filter(is_wanted).copied().collect(),
+        are_parts_named: !args.only.is_empty(),
         budget: args.budget.min(Duration::from_secs(u32::MAX.into())),
         cases: args.cases,
         slowdown_limit: (100.0 + args.max_slowdown) / 100.0,
@@ -176,7 +177,7 @@ fn render(comparison: &Comparison) -> String {
     let mut out =
         format!("\n{}: {}\n", terminal::paint(comparison.verdict), summary::answer(comparison));
     out += &printable(&format!("{} → {}\n\n", comparison.baseline, comparison.candidate));
-    for row in summary::rows(comparison) {
+    for row in summary::rows(comparison).into_iter().chain(summary::left_out(comparison)) {
         let word = style(format!("{:10}", row.word));
         let word = match row.status {
             Status::Passed => word.green(),
@@ -186,21 +187,22 @@ fn render(comparison: &Comparison) -> String {
         let lines = printable(&row.lines.join(&format!("\n{:23}", "")));
         out += &format!("{:9}  {word}  {lines}\n", row.part);
     }
-    for sorted in comparison.new.iter().take(MAX_SHOWN) {
-        let title = printable(&clip(&summary::title(sorted), 200)).replace('\n', " ");
-        let command = summary::commands(sorted).pop().unwrap_or_default();
-        out += &format!(
-            "\n{} {title}\n    {}",
-            style("new").red().bold(),
-            style(printable(&command)).dim()
-        );
+    for (heading, list) in summary::regressions(comparison) {
+        out += &format!("\n{}\n", style(heading).red().bold());
+        for sorted in list.iter().take(MAX_SHOWN) {
+            let title = printable(&clip(&summary::title(sorted), 200)).replace('\n', " ");
+            let command = summary::commands(sorted).pop().unwrap_or_default();
+            out += &format!("  {title}\n      {}\n", style(printable(&command)).dim());
+        }
+        if list.len() > MAX_SHOWN {
+            out += &format!("  … and {} more\n", list.len() - MAX_SHOWN);
+        }
     }
-    if comparison.new.len() > MAX_SHOWN {
-        out += &format!("\n… and {}", plural(comparison.new.len() - MAX_SHOWN, "more new failure"));
+    out += &format!("\n{}", output::conditions(&comparison.conditions));
+    for record in comparison.not_confirmed.iter().filter_map(|it| it.record.as_ref()).take(3) {
+        let record = printable(&record.to_string_lossy());
+        out += &format!("record of a failure that was not confirmed: {record}\n");
     }
-    let gap = if comparison.new.is_empty() { "\n" } else { "\n\n" };
-    format!(
-        "{out}{gap}report: {}\n",
-        printable(&comparison.output.join(REPORT_FILE).to_string_lossy())
-    )
+    let report = comparison.output.join(REPORT_FILE);
+    format!("{out}report: {}\n", printable(&report.to_string_lossy()))
 }

@@ -175,6 +175,7 @@ fn render(result: &HuntResult) -> String {
         plural(unconfirmed, "failure")
     )
     .ok();
+    out += &output::conditions(&result.conditions);
     let idle = coverage.oracles.iter().filter(|(_, judged)| judged.passed + judged.failed == 0);
     let idle: Vec<&str> = idle.map(|(check, _)| &**check).collect();
     if !idle.is_empty() && coverage.cases > 0 {

@@ -153,3 +153,12 @@ pub fn write_file(file: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     };
     write().with_context(|| format!("can't write {}", file.display()))
 }
+
+/// What a hunt or a comparison ran, as lines for the terminal.
+pub fn conditions(conditions: &crate::search::Conditions) -> String {
+    let line = |(label, text): (String, String)| {
+        let text = reprolab_core::util::text::clip(&shown(&text), 200);
+        format!("{}\n", console::style(format!("{label:9}  {text}")).dim())
+    };
+    conditions.lines(1).into_iter().map(line).collect()
+}

@@ -25,26 +25,22 @@ pub async fn compare(
     budget: Duration,
     comparison: &mut Comparison,
 ) -> Result<()> {
-    sides.progress.note("behaviour: the same cases on both");
-    let time = |share: f64| options.cases.is_none().then_some(Time(budget.mul_f64(share)));
-    let spent = crate::search::folder::read_state(&sides.output.path)?.coverage.seconds;
+    sides.announce("behaviour: the same cases on both");
+    // An attempt that goes on has a budget of its own, and the search counts all its time.
+    let earlier = crate::search::folder::read_state(&sides.output.path)?.coverage.seconds;
+    let exploring = budget.mul_f64(EXPLORING) + Duration::from_secs_f64(earlier);
+    let time = |time: Duration| options.cases.is_none().then_some(Time(time));
     let search = Search {
         subjects: vec![&sides.subjects[1], &sides.subjects[0]],
         folder: sides.output,
         known: &options.known,
         cases: options.cases,
-        budget: time(EXPLORING),
-        // An attempt that goes on after the time is up still looks into what was left.
-        deadline: time(1.0).map(|all| {
-            Time(
-                all.0
-                    .saturating_sub(Duration::from_secs_f64(spent))
-                    .max(budget.mul_f64(1.0 - EXPLORING)),
-            )
-        }),
+        budget: time(exploring),
+        deadline: time(budget),
         jobs: None,
     };
     let searched = search.run(&sides.executor, &sides.quiet).await?;
+    sides.conditions.borrow_mut().add_models(&searched.record);
     let coverage = &searched.state.coverage;
     comparison.cases = [coverage.cases; 2];
     comparison.doubts.extend(searched.doubts().into_iter().chain(searched.skipped.clone()));

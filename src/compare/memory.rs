@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::result::{Bytes, Measured, Memory};
 use super::sides::{Ran, Sides};
-use super::speed;
+use crate::timing;
 
 /// Caches and allocators may fill in the first third. A leak shows in both of the others.
 const THIRD: usize = 12;
@@ -15,6 +15,8 @@ const MORE_PEAK: f64 = 1.1;
 /// Below these, allocators and the kernel's counting differ from run to run.
 const PEAK_NOISE: u64 = 8 << 20;
 const GROWTH_NOISE: u64 = 128 << 10;
+/// Growth above this passes, but is worth a word.
+const STEADY_GROWTH: u64 = 16 << 10;
 const STEP: &str = "alike";
 
 /// Of one start of one side.
@@ -25,14 +27,14 @@ struct Used {
 }
 
 pub async fn compare(sides: &Sides<'_>) -> Result<Measured<Memory>> {
-    let (mut steps, mut alike) = (speed::steps(sides, 0), sides.request("Hi", 1));
+    let (mut steps, mut alike) = (timing::steps(sides.plan(1), 0).to_vec(), sides.request("Hi", 1));
     // The prompt cache may serve these, which makes them quick.
     alike["body"] = json!({"max_tokens": 1});
     steps.push(json!({"name": STEP, "rounds": 3 * THIRD + 1, "send": {STEP: alike}}));
     let scenario = [sides.scenario("memory", &steps, |lab| &lab.compare.model)?];
     let mut runs: Vec<[Used; 2]> = Vec::new();
+    sides.announce("memory: mixed load, and then like requests");
     loop {
-        sides.progress.note("memory: mixed load, and then like requests");
         let ran = sides.run(&scenario).await?;
         if let Some(why) = ran.iter().find_map(Ran::trouble) {
             return Ok(Measured::unobserved(why));
@@ -47,11 +49,12 @@ pub async fn compare(sides: &Sides<'_>) -> Result<Measured<Memory>> {
         let statuses = [peak.status, growth.status];
         // A failure must come twice.
         if runs.len() == 2 || statuses == [Status::Passed; 2] {
+            let grows_steadily = growth.candidate_bytes > 2 * growth.baseline_bytes + STEADY_GROWTH;
             let by_request = runs.remove(0).map(|it| it.by_request);
             return Ok(Measured::by_worst(
                 &statuses,
                 "two runs disagree",
-                Memory { peak, growth, by_request },
+                Memory { peak, growth, grows_steadily, by_request },
             ));
         }
     }

@@ -1,7 +1,6 @@
 //! The `numerics` check, with the baseline as its reference.
 
 use anyhow::Result;
-use reprolab_core::dialect::Api;
 use reprolab_core::judge::Status;
 use reprolab_core::judge::oracle::CheckOutcome;
 use reprolab_core::judge::oracle::numerics::{self, Figures};
@@ -11,12 +10,7 @@ use super::result::Measured;
 use super::sides::{NAMES, Sides};
 
 pub async fn compare(sides: &Sides<'_>) -> Result<Measured<Figures>> {
-    if [0, 1].iter().any(|side| sides.plan(*side).lab.api == Api::Openai) {
-        return Ok(Measured::unobserved(
-            "the OpenAI API can't force tokens; --only leaves this part out",
-        ));
-    }
-    sides.progress.note("numerics: forcing the same tokens through both");
+    sides.announce("numerics: forcing the same tokens through both");
     // One request lets a lab's trigger show that the device does the work.
     let step = json!({"name": "one", "send": {"one": sides.request("Hi", 2)}});
     let mut scenario = sides.scenario("numerics", &[step], |lab| &lab.compare.numerics_model)?;

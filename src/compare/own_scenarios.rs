@@ -16,6 +16,7 @@ use reprolab_search::ReplayResult;
 use serde_json::{Value, json};
 
 use super::Options;
+use super::budget::OutOfTime;
 use super::result::{Comparison, Sorted};
 use super::sides::{NAMES, Ran, Sides};
 use crate::search::{ReportedFinding, flatten};
@@ -181,14 +182,19 @@ impl Own {
         })
     }
 
-    /// Sorts each check's failure on each request. Returns whether both sides started.
+    /// Sorts each check's failure on each request. Returns the first run, if both sides started.
     async fn sort(
         &self,
         sides: &Sides<'_>,
         options: &Options,
         comparison: &mut Comparison,
-    ) -> Result<bool> {
+    ) -> Result<Option<[Ran; 2]>> {
         let mut runs = vec![self.run(sides).await?];
+        if sides.conditions.borrow().builds.is_empty() {
+            for (side, ran) in runs[0].iter().enumerate() {
+                sides.conditions.borrow_mut().add_build(NAMES[side], sides.plan(side), &ran.record);
+            }
+        }
         let [theirs, ours] = runs[0]
             .each_ref()
             .map(|ran| HashSet::<_>::from_iter(failures(ran).map(|it| subject(it.0))));
@@ -264,7 +270,8 @@ impl Own {
                 ));
             }
         }
-        Ok(!sorted.iter().any(|(check, _)| *check == STARTS))
+        let have_started = !sorted.iter().any(|(check, _)| *check == STARTS);
+        Ok(have_started.then(|| runs.swap_remove(0)))
     }
 }
 
@@ -310,8 +317,13 @@ pub async fn compare(
     comparison: &mut Comparison,
 ) -> Result<()> {
     for own in all {
-        sides.progress.note(format!("behaviour: {}", own.name));
-        own.sort(sides, options, comparison).await?;
+        sides.announce(&format!("behaviour: {}", own.name));
+        match own.sort(sides, options, comparison).await {
+            Err(error) if error.is::<OutOfTime>() => {
+                comparison.doubts.push(format!("{} was not compared: {error}", own.name))
+            }
+            sorted => drop(sorted?),
+        }
     }
     Ok(())
 }
@@ -321,7 +333,7 @@ pub async fn both_start(
     sides: &Sides<'_>,
     options: &Options,
     comparison: &mut Comparison,
-) -> Result<bool> {
+) -> Result<Option<[Ran; 2]>> {
     sides.progress.note("building and starting both");
     let documents = sides.subjects.each_ref().map(|subject| {
         let mut document = subject.document.clone();
@@ -333,8 +345,8 @@ pub async fn both_start(
     });
     let mut found = Comparison::new(Default::default(), 0, sides.output);
     let own = Own::of_documents(sides, "start-up".into(), documents)?;
-    let have_started = own.sort(sides, options, &mut found).await?;
-    if !have_started && found.new.is_empty() {
+    let started = own.sort(sides, options, &mut found).await?;
+    if started.is_none() && found.new.is_empty() && found.accepted.is_empty() {
         let failures = found.shared.iter().chain(&found.fixed).chain(&found.untried);
         let evidence = failures.map(|it| &*it.finding.evidence).next().unwrap_or("only at times");
         comparison.error = Some(format!("the baseline doesn't start: {evidence}"));
@@ -342,5 +354,5 @@ pub async fn both_start(
     // With no request sent, a lab's trigger can't hold, so those doubts say nothing.
     comparison.new.extend(found.new);
     comparison.accepted.extend(found.accepted);
-    Ok(have_started)
+    Ok(started)
 }

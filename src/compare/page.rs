@@ -8,8 +8,9 @@ use reprolab_evidence::report::html;
 use serde_json::{Value, json};
 
 use super::plot::{Axis, Plot};
-use super::result::{Comparison, Sorted, Speed};
+use super::result::{Comparison, Sorted};
 use super::summary;
+use crate::timing::Speed;
 
 /// A logarithmic axis has no place for 0.
 const LEAST_KL: f64 = 1e-9;
@@ -60,20 +61,32 @@ pub fn of_comparison(comparison: &Comparison) -> Result<String> {
             "texts": [finding.detail, summary::commands(sorted).join("\n"), finding.text],
         })
     };
-    let lists = [
-        ("new", "failed", &comparison.new),
+    let regressions = summary::regressions(comparison).into_iter();
+    let others = [
+        ("accepted", "expected", &comparison.accepted),
         ("fixed", "good", &comparison.fixed),
         ("shared", "expected", &comparison.shared),
         ("untried", "unsure", &comparison.untried),
     ];
-    let lists = lists.map(|(name, tone, all)| json!({"name": name, "tone": tone, "all": Vec::from_iter(all.iter().map(finding))}));
+    let lists = regressions
+        .map(|(name, all)| (name, "failed", all))
+        .chain(others.map(|(name, tone, all)| (name, tone, all.iter().collect())))
+        .map(|(name, tone, all)| json!({"name": name, "tone": tone, "all": Vec::from_iter(all.into_iter().map(finding))}));
+    let unconfirmed = comparison.not_confirmed.iter().map(|it| {
+        let record = it.record.iter().map(|dir| format!("record: {}", dir.display()));
+        json!({"title": it.title, "evidence": it.symptom, "wanted": null, "texts": Vec::from_iter(record)})
+    });
+    let unconfirmed =
+        json!({"name": "not confirmed", "tone": "unsure", "all": Vec::from_iter(unconfirmed)});
+    let lists = Vec::from_iter(lists.chain([unconfirmed]));
     render(context! {
         title => format!("{} → {}", comparison.baseline, comparison.candidate),
         meta => format!("{} · seed {}", comparison.started.format("%Y-%m-%d %H:%M UTC"), comparison.seed),
         headline => format!("{}: {}", comparison.verdict, summary::answer(comparison)),
         tone => html::tone(comparison.exit_code()),
         error => comparison.error.clone(),
-        rows => Serde(summary::rows(comparison)),
+        rows => Serde(Vec::from_iter(summary::rows(comparison).into_iter().chain(summary::left_out(comparison)))),
+        conditions => Serde(comparison.conditions.lines(usize::MAX)),
         speed => Serde(comparison.speed.figures.as_ref().map(intervals)),
         plots => Serde(plots),
         lists => Serde(lists),
@@ -135,13 +148,7 @@ pub fn of_trend(all: &[Value]) -> Result<String> {
             ["prefill", "decode", "first token"].map(timing).to_vec(),
             &ratios,
         ),
-        (
-            "The same under load",
-            ["prefill under load", "decode under load", "first token under load"]
-                .map(timing)
-                .to_vec(),
-            &ratios,
-        ),
+        ("The same under mixed load", vec![timing("mixed load")], &ratios),
         ("Peak memory", peaks, &BYTES),
     ];
     let plots = plots.map(|(title, series, axis)| {
@@ -163,6 +170,7 @@ pub fn of_trend(all: &[Value]) -> Result<String> {
         tone => "",
         error => (),
         rows => Serde(Vec::from_iter(all.iter().rev().take(30).map(row))),
+        conditions => (),
         speed => (),
         plots => Serde(Vec::from_iter(plots.into_iter().flatten())),
         lists => Serde([0; 0]),

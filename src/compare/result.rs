@@ -11,7 +11,8 @@ use serde::Serialize;
 use super::Options;
 use super::sides::Sides;
 use crate::search::folder::Folder;
-use crate::search::{ReportedFinding, Unconfirmed};
+use crate::search::{Conditions, ReportedFinding, Unconfirmed};
+use crate::timing::Speed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -23,6 +24,17 @@ pub enum Part {
     Memory,
 }
 
+impl Part {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Behaviour => "behaviour",
+            Self::Numerics => "numerics",
+            Self::Speed => "speed",
+            Self::Memory => "memory",
+        }
+    }
+}
+
 #[derive(Serialize)]
 pub struct Comparison {
     pub verdict: Verdict,
@@ -30,6 +42,8 @@ pub struct Comparison {
     pub candidate: String,
     /// The parts that the verdict rests on.
     pub compared: Vec<Part>,
+    pub left_out: Vec<LeftOut>,
+    pub conditions: Conditions,
     /// Only the candidate has these.
     pub new: Vec<Sorted>,
     /// New too, but only without the user's own model and flags, to which `--fixed-args` keeps the gate.
@@ -77,27 +91,14 @@ pub struct Measured<T> {
     pub figures: Option<T>,
 }
 
+/// A part that the lab or the host can't measure.
 #[derive(Serialize)]
-pub struct Speed {
-    /// The most time that the candidate may take, as a multiple.
-    pub limit: f64,
-    /// How often each side was started and timed.
-    pub pairs: usize,
-    pub measures: Vec<Timing>,
-}
-
-#[derive(Serialize)]
-pub struct Timing {
-    pub name: &'static str,
-    pub status: Status,
-    /// Medians: of a token, or until the first.
-    pub baseline_seconds: f64,
-    pub candidate_seconds: f64,
-    /// The candidate's time over the baseline's.
-    pub ratio: f64,
-    /// At 99%.
-    pub interval: [f64; 2],
-    pub ratios: Vec<f64>,
+pub struct LeftOut {
+    pub part: Part,
+    pub reason: &'static str,
+    /// The user asked for it by name, so the verdict can't do without it.
+    #[serde(skip)]
+    pub blocks: bool,
 }
 
 #[derive(Serialize)]
@@ -105,6 +106,8 @@ pub struct Memory {
     pub peak: Bytes,
     /// For each request, in a long row of like ones.
     pub growth: Bytes,
+    /// The candidate clearly grows faster than the baseline, whether or not that fails.
+    pub grows_steadily: bool,
     /// The baseline's and the candidate's anonymous memory after each of those.
     pub by_request: [Vec<u64>; 2],
 }
@@ -144,6 +147,8 @@ impl Comparison {
             baseline,
             candidate,
             compared: Vec::new(),
+            left_out: Vec::new(),
+            conditions: Conditions::default(),
             new: Vec::new(),
             elsewhere: Vec::new(),
             accepted: Vec::new(),
@@ -205,6 +210,15 @@ impl Comparison {
 
     pub fn conclude(&mut self, parts: &[Part]) {
         self.compared = parts.into();
+        for LeftOut { part, reason, blocks } in &self.left_out {
+            self.compared.retain(|it| it != part || *blocks);
+            match part {
+                Part::Numerics => self.numerics = Measured::unobserved(*reason),
+                Part::Memory => self.memory = Measured::unobserved(*reason),
+                Part::Behaviour | Part::Speed => {}
+            }
+        }
+        self.left_out.retain(|it| !it.blocks);
         // A candidate that doesn't start has failed, whatever was to be compared.
         if !self.new.is_empty() && !parts.contains(&Part::Behaviour) {
             self.compared.insert(0, Part::Behaviour);

@@ -1,6 +1,8 @@
 //! The two engines that are compared, and runs of the same steps on both.
 
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use reprolab_core::judge::{self, Judged, VariantResult, Verdict};
@@ -9,12 +11,14 @@ use reprolab_core::record::VariantRecord;
 use reprolab_core::scenario::source::Revision;
 use reprolab_core::scenario::{Lab, Plan, Scenario, Source};
 use reprolab_core::util::text::shell_line;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::budget::{Budget, OutOfTime};
 use super::{Options, Part};
 use crate::run::{self, Executor};
 use crate::search::folder::{FINDINGS_DIR, Folder, RUNS_DIR};
-use crate::search::{Choice, Subject, describe};
+use crate::search::{Choice, Conditions, Subject, describe};
+use crate::timing;
 
 pub const NAMES: [&str; 2] = ["baseline", "candidate"];
 
@@ -29,6 +33,10 @@ pub struct Sides<'a> {
     pub progress: &'a Progress,
     /// For its runs and hunts.
     pub quiet: Progress,
+    pub budget: Budget,
+    /// A run is cut off once so much of the budget is spent.
+    pub cut_off: Cell<Duration>,
+    pub conditions: RefCell<Conditions>,
 }
 
 /// One side's part of a run.
@@ -68,29 +76,37 @@ impl<'a> Sides<'a> {
         (choices, subjects): Loaded,
         output: &'a Folder,
         executor: &Executor,
+        budget: Duration,
         progress: &'a Progress,
     ) -> Self {
         let mut executor = executor.clone();
         executor.options.artifacts = output.path.join(RUNS_DIR);
         executor.options.needs_one_host = true;
-        let (folder, quiet) = (output.path.join(FINDINGS_DIR), progress.nested("running"));
-        Self { choices, subjects, output, folder, executor, progress, quiet }
+        let budget = Budget::new(budget);
+        Self {
+            choices,
+            subjects,
+            output,
+            folder: output.path.join(FINDINGS_DIR),
+            executor,
+            progress,
+            quiet: budget.watch(&progress.nested("running")),
+            budget,
+            cut_off: Cell::new(Duration::MAX),
+            conditions: RefCell::default(),
+        }
+    }
+
+    pub fn announce(&self, part: &str) {
+        self.progress.note(format!("{part} ({})", self.budget.left_in_words()));
     }
 
     pub fn plan(&self, side: usize) -> &Plan {
         &self.subjects[side].scenario.variants[0]
     }
 
-    /// A streamed chat request that runs to its limit and leaves the prompt cache aside.
     pub fn request(&self, prompt: &str, tokens: u32) -> Value {
-        let lab = &self.plan(1).lab.hunt;
-        let mut body = json!({"max_tokens": tokens, "stream_options": {"include_usage": true}});
-        lab.uncached.iter().for_each(|(key, value)| body[key] = value.clone());
-        if lab.options.contains_key("ignore_eos") {
-            body["ignore_eos"] = true.into();
-        }
-        let headers = self.plan(1).requests().next().map(|(_, request)| &request.headers);
-        json!({"prompt": prompt, "stream": true, "body": body, "headers": headers})
+        timing::request(self.plan(1), prompt, tokens)
     }
 
     /// Both sides with these steps. Where the user gave no model, `model` picks one of the lab's.
@@ -101,6 +117,8 @@ impl<'a> Sides<'a> {
         model: fn(&Lab) -> &Option<String>,
     ) -> Result<Scenario> {
         let mut scenario = Scenario { name: name.into(), ..Scenario::default() };
+        let sets_threads =
+            [0, 1].iter().any(|side| self.plan(*side).env.keys().any(|it| it.ends_with("THREADS")));
         for (side, subject) in self.subjects.iter().enumerate() {
             let lab = &self.plan(side).lab;
             let mut own = match model(lab)
@@ -116,6 +134,10 @@ impl<'a> Sides<'a> {
                 }
             };
             let mut plan = own.variants.remove(0);
+            // The user's own flags come later, and so win. Their environment would not.
+            if !sets_threads {
+                plan.args.splice(..0, lab.compare.one_thread.clone());
+            }
             (plan.scenario, plan.name, plan.variant) =
                 (name.into(), NAMES[side].into(), NAMES[side].into());
             plan.steps = serde_json::from_value(steps.into())?;
@@ -129,10 +151,12 @@ impl<'a> Sides<'a> {
 
     /// Returns each variant's part, in order. It fails if the lab does.
     pub async fn run(&self, scenarios: &[Scenario]) -> Result<Vec<Ran>> {
-        let record = self.executor.run(scenarios, &self.quiet).await?;
+        let (bounded, end) = (self.quiet.child(), self.budget.reach(self.cut_off.get()));
+        let record = bounded.cut_off_at(end, self.executor.run(scenarios, &bounded)).await?;
         if self.progress.cancel.is_cancelled() {
             return Err(Interrupted.into());
         }
+        let record = record.ok_or(OutOfTime)?;
         let results = run::conclude(&record)?.results;
         if let Some(failed) = results.iter().find(|it| it.verdict == Verdict::Error) {
             let reason = failed.reason.as_deref().unwrap_or_default();
@@ -140,6 +164,7 @@ impl<'a> Sides<'a> {
         }
         let each = record.scenarios.iter().flat_map(|it| {
             let records = it.variants();
+            records.iter().for_each(|record| self.conditions.borrow_mut().add_models(record));
             judge::outcomes(&it.scenario, &records).into_iter().zip(records)
         });
         Ok(each
@@ -174,12 +199,6 @@ impl<'a> Sides<'a> {
 impl Ran {
     /// Why its figures can't be used, if they can't.
     pub fn trouble(&self) -> Option<String> {
-        let is_grave = reprolab_core::scenario::built_in::spoils;
-        let failed = self.result.failed.iter().find(|it| is_grave(&it.check));
-        let why = failed.map(|it| format!("{} failed: {}", it.check, it.evidence));
-        // A trigger that never held may mean that the device did not do the work.
-        let open = self.result.reason.clone().filter(|_| self.result.verdict.exit_code(false) == 4);
-        let why = why.or(open)?;
-        Some(format!("on the {}, {}", self.result.variant, why.lines().next().unwrap_or_default()))
+        run::why_unusable(&self.result)
     }
 }

@@ -3,13 +3,15 @@
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use reprolab_core::judge::{Status, Verdict};
+use reprolab_core::record::TimingMethod;
 use reprolab_core::util::text::{bytes, clip, plural};
 use reprolab_evidence::report::junit::text;
 use reprolab_evidence::report::markdown::{code, fenced};
 use reprolab_search::ReplayResult;
 use serde::Serialize;
 
-use super::result::{Bytes, Comparison, Part, Sorted, Timing};
+use super::result::{Bytes, Comparison, Memory, Part, Sorted};
+use crate::timing::{Speed, Timing};
 
 const MAX_LISTED: usize = 40;
 
@@ -43,33 +45,49 @@ pub fn answer(comparison: &Comparison) -> String {
 pub fn rows(comparison: &Comparison) -> Vec<Row> {
     let Comparison { numerics, speed, memory, .. } = comparison;
     let row = |part: &Part| {
-        let (name, mut lines, reason): (_, Vec<String>, _) = match part {
-            Part::Behaviour => ("behaviour", of_behaviour(comparison), &None),
+        let (mut lines, reason): (Vec<String>, _) = match part {
+            Part::Behaviour => (of_behaviour(comparison), &None),
             Part::Numerics => {
                 let text = numerics.figures.as_ref().map(ToString::to_string).unwrap_or_default();
-                (
-                    "numerics",
-                    text.rsplit_once("; ").map_or(Vec::new(), |(a, b)| vec![a.into(), b.into()]),
-                    &numerics.reason,
-                )
+                let lines = text.rsplit_once("; ").map(|(a, b)| vec![a.into(), b.into()]);
+                (lines.unwrap_or_default(), &numerics.reason)
             }
-            Part::Speed => {
-                let timings = speed.figures.iter().flat_map(|it| &it.measures);
-                ("speed", timings.map(of_timing).collect(), &speed.reason)
-            }
-            Part::Memory => {
-                let both = memory
-                    .figures
-                    .iter()
-                    .flat_map(|it| [("peak", &it.peak), ("growth for each request", &it.growth)]);
-                ("memory", both.map(of_bytes).collect(), &memory.reason)
-            }
+            Part::Speed => (speed.figures.iter().flat_map(of_speed).collect(), &speed.reason),
+            Part::Memory => (memory.figures.iter().flat_map(of_memory).collect(), &memory.reason),
         };
         lines.extend(reason.clone());
         let status = comparison.status_of(*part);
-        Row { part: name, status, word: word(status), lines }
+        Row { part: part.name(), status, word: word(status), lines }
     };
     comparison.compared.iter().map(row).collect()
+}
+
+/// The parts that the verdict does not rest on, though nobody asked to leave them out.
+pub fn left_out(comparison: &Comparison) -> impl Iterator<Item = Row> {
+    comparison.left_out.iter().map(|it| Row {
+        part: it.part.name(),
+        status: Status::Unobserved,
+        word: "left out",
+        lines: vec![it.reason.into()],
+    })
+}
+
+/// The findings that only the candidate has, each list with its heading. Those that fail the gate come first.
+pub fn regressions(comparison: &Comparison) -> Vec<(&'static str, Vec<&Sorted>)> {
+    let new = |with: Option<bool>| {
+        Vec::from_iter(comparison.new.iter().filter(|it| it.with_your_setup == with))
+    };
+    let mut all = vec![
+        ("New, with your setup", new(Some(true))),
+        ("New, and not tried with your setup", new(None)),
+        ("New, with other settings", new(Some(false))),
+        (
+            "New with other settings, which --fixed-args lets pass",
+            comparison.elsewhere.iter().collect(),
+        ),
+    ];
+    all.retain(|(_, list)| !list.is_empty());
+    all
 }
 
 fn word(status: Status) -> &'static str {
@@ -86,20 +104,49 @@ fn mark(status: Status) -> String {
 }
 
 fn of_behaviour(comparison: &Comparison) -> Vec<String> {
-    let Comparison { new, fixed, shared, untried, cases, doubts, .. } = comparison;
+    let Comparison { new, elsewhere, accepted, fixed, shared, untried, cases, doubts, .. } =
+        comparison;
     let mut counts = format!("{} new, {} fixed, {} shared", new.len(), fixed.len(), shared.len());
-    if !untried.is_empty() {
-        counts += &format!(", {} that can't be tried on the candidate", untried.len());
+    for (list, what) in [
+        (elsewhere, "with other settings"),
+        (accepted, "accepted"),
+        (untried, "that can't be tried on the candidate"),
+    ] {
+        counts.extend((!list.is_empty()).then(|| format!(", {} {what}", list.len())));
     }
-    counts += &format!(", in {} ({} on the baseline)", plural(cases[1], "case"), cases[0]);
+    counts += &format!(", in {}", plural(cases[1], "case"));
+    if let Some(coverage) = comparison.coverage.as_ref().filter(|it| it.cases > 0) {
+        counts += &format!(" ({} with your setup)", coverage.own_cases);
+    }
     [counts].into_iter().chain(doubts.iter().take(5).map(|it| clip(it, 200))).collect()
+}
+
+fn of_speed(speed: &Speed) -> Vec<String> {
+    let how = speed.method.map(|method| match method {
+        TimingMethod::Duet => "both at once on one core, without waits for a CPU",
+        TimingMethod::Turns => "in turns, without waits for a CPU",
+        TimingMethod::Clock => "in turns, by the clock",
+    });
+    let how = how.map(|how| format!("{}, timed {how}", plural(speed.pairs, "start")));
+    speed.measures.iter().map(of_timing).chain(how).collect()
+}
+
+fn of_memory(Memory { peak, growth, grows_steadily, .. }: &Memory) -> Vec<String> {
+    let mut lines = [("peak", peak), ("growth for each request", growth)].map(of_bytes).to_vec();
+    if *grows_steadily && growth.status == Status::Passed {
+        let total = bytes((growth.candidate_bytes - growth.baseline_bytes) * 10_000);
+        lines.push(format!(
+            "the candidate grew steadily; at that rate, 10,000 requests take {total} more"
+        ));
+    }
+    lines
 }
 
 fn of_timing(timing: &Timing) -> String {
     let Timing { name, ratio, interval: [least, most], .. } = timing;
     let [baseline, candidate] =
         [timing.baseline_seconds, timing.candidate_seconds].map(|it| it * 1000.0);
-    let unit = if name.starts_with("first") { "ms" } else { "ms a token" };
+    let unit = if timing.per_token { "ms a token" } else { "ms" };
     let digits = if baseline < 10.0 { 2 } else { usize::from(baseline < 100.0) };
     format!(
         "{name} takes {ratio:.2} times as long ({least:.2} to {most:.2}), {baseline:.digits$} → {candidate:.digits$} {unit}{}",
@@ -136,7 +183,7 @@ pub fn markdown(comparison: &Comparison) -> String {
         "{baseline} → {candidate}, seed {}\n\n| | part | figures |\n|---|---|---|\n",
         comparison.seed
     );
-    for row in rows(comparison) {
+    for row in rows(comparison).into_iter().chain(left_out(comparison)) {
         let mark = match row.status {
             Status::Passed => "✅",
             Status::Failed => "❌",
@@ -146,13 +193,19 @@ pub fn markdown(comparison: &Comparison) -> String {
         out += &format!("| {mark} | {} | {} |\n", row.part, lines.join("<br>"));
     }
     out.extend(comparison.error.iter().map(|error| fenced(&clip(error, 4000))));
-    if !comparison.new.is_empty() {
-        out += "\n### New\n";
+    out += "\n";
+    for (label, text) in comparison.conditions.lines(MAX_LISTED) {
+        out += &format!("- {label}: {}\n", code(&clip(&text, 400)));
     }
-    for sorted in comparison.new.iter().take(MAX_LISTED) {
-        out += &fenced(&clip(&[vec![title(sorted)], commands(sorted)].concat().join("\n"), 800));
+    for (heading, list) in regressions(comparison) {
+        out += &format!("\n### {heading}\n");
+        for sorted in list.into_iter().take(MAX_LISTED) {
+            out +=
+                &fenced(&clip(&[vec![title(sorted)], commands(sorted)].concat().join("\n"), 800));
+        }
     }
-    for (name, list) in [("fixed", &comparison.fixed), ("shared", &comparison.shared)] {
+    let Comparison { accepted, fixed, shared, .. } = comparison;
+    for (name, list) in [("accepted", accepted), ("fixed", fixed), ("shared", shared)] {
         let titles: Vec<_> = list.iter().take(MAX_LISTED).map(|it| clip(&title(it), 240)).collect();
         if !list.is_empty() {
             out += &format!(
@@ -180,6 +233,9 @@ pub fn junit(comparison: &Comparison) -> Result<String> {
     };
     let mut suite =
         TestSuite::new(text(&format!("{} → {}", comparison.baseline, comparison.candidate)));
+    for (label, text_of_line) in comparison.conditions.lines(MAX_LISTED) {
+        suite.add_property((&*label, &*text(&text_of_line)));
+    }
     suite.add_test_cases(
         rows(comparison).into_iter().map(|row| case(row.part, row.status, row.lines)),
     );

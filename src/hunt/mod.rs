@@ -16,7 +16,7 @@ pub use result::HuntResult;
 use self::result::Gone;
 use crate::run::Executor;
 use crate::search::folder::{Command, FINDINGS_DIR, Folder, Output, REPORT_FILE};
-use crate::search::{Choice, Search, Subject, describe};
+use crate::search::{Choice, Conditions, Search, Subject, describe};
 
 /// Cases have no probes or stop steps, and the other two are counted only where they apply.
 const NOT_OF_CASES: [&str; 4] = [STARTS, EXEC_OK, STOPS, WITHIN_MEMORY];
@@ -69,7 +69,10 @@ pub async fn hunt(
             .any(|it| it.known == known.signature && it.result == Some(ReplayResult::Passes)),
     };
     let routes = plan.lab.hunt.routes_or_standard().into_iter().map(String::from);
+    let mut conditions = Conditions::default();
+    conditions.add_build("build", plan, &searched.record);
     let mut result = HuntResult {
+        conditions,
         subject: folder.header.subject.clone(),
         seed: executor.options.seed,
         started: folder.header.started,

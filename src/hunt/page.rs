@@ -13,6 +13,7 @@ pub fn render(result: &HuntResult) -> Result<String> {
     let texts: Vec<_> = result.findings.iter().map(|it| [&it.detail, &it.text]).collect();
     let page = context! {
         hunt => Serde(result),
+        conditions => Serde(result.conditions.lines(usize::MAX)),
         texts => Serde(texts),
         headline => result.headline(),
         tone => html::tone(result.exit_code()),

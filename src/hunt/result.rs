@@ -7,12 +7,13 @@ use reprolab_core::util::text::plural;
 use reprolab_search::Coverage;
 use serde::Serialize;
 
-use crate::search::{ReportedFinding, Unconfirmed};
+use crate::search::{Conditions, ReportedFinding, Unconfirmed};
 
 #[derive(Serialize)]
 pub struct HuntResult {
     /// The lab, the source and the patches.
     pub subject: String,
+    pub conditions: Conditions,
     pub seed: u64,
     pub started: chrono::DateTime<chrono::Utc>,
     pub output: PathBuf,

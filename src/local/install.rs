@@ -40,6 +40,7 @@ pub async fn install(
                 reason: "--url".into(),
                 url: Some(url.to_string()),
                 devices: Default::default(),
+                load: Host::load(),
             })));
             Kind::External(url.clone())
         }
@@ -133,6 +134,7 @@ impl Parts {
             reason: choice.reason,
             url: None,
             devices: claim.facts.clone(),
+            load: Host::load(),
         })));
         if plan.source.is_some() || engine.facts.image.is_some() {
             self.facts.push(Entry::Built(Box::new(engine.facts.clone())));

@@ -5,6 +5,7 @@ pub mod patches_only;
 mod preflight;
 pub mod rerun;
 mod search;
+mod timing;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use install::install;
 pub use preflight::{can_run_here, preflight};
 pub use search::SearchJob;
+pub use timing::TimingJob;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -39,7 +41,7 @@ pub struct Options {
     pub allow_unenforced_limits: bool,
     /// Switches off address randomisation, where the runtime can.
     pub fixed_addresses: bool,
-    /// The variants' speeds are compared, so they run in turn on one host.
+    /// The variants are compared, so they run in turn on one host.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub needs_one_host: bool,
     #[serde(skip)]
@@ -58,12 +60,23 @@ pub enum Job {
     #[serde(skip)]
     Trace(trace::Order),
     Search(Box<SearchJob>),
+    /// It is timed beside the first variant.
+    Time(TimingJob),
 }
 
 impl Job {
     /// The variant that doesn't run by itself, and is installed beside the others.
     pub fn baseline(&self) -> Option<usize> {
-        if let Self::Search(search) = self { search.baseline } else { None }
+        match self {
+            Self::Search(search) => search.baseline,
+            Self::Time(_) => Some(0),
+            _ => None,
+        }
+    }
+
+    /// If not, its record has no rounds: it gives no verdict, and can't be resumed as a run.
+    pub fn runs_steps(&self) -> bool {
+        !matches!(self, Self::Search(_) | Self::Time(_))
     }
 }
 
@@ -152,6 +165,7 @@ pub async fn run_variant(
                 workload::run(&engines[0], seed, &record, progress).await?;
                 trace::run(&engines[0], order, seed, &record, progress).await
             }
+            Job::Time(job) => timing::run([&engines[1], &engines[0]], job, &record, progress).await,
             Job::Search(job) => search::run(&engines, job, index, &record, progress).await,
         }
     };

@@ -2,18 +2,18 @@
 
 use std::num::NonZeroU32;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use reprolab_core::dialect::translate;
 use reprolab_core::error::LabError;
-use reprolab_core::progress::{Interrupted, Progress};
+use reprolab_core::progress::Progress;
 use reprolab_core::record::{Entry, RecordFiles, Writer};
 use reprolab_core::scenario::{Plan, Time};
 use reprolab_core::util::digest;
 use reprolab_engine::engine::{HttpRequest, Installation, Kind};
-use reprolab_engine::runtime::Pod;
 use reprolab_engine::workload::{self, EngineSlot};
 use reprolab_search::store::{Event, Store};
 use reprolab_search::{Campaign, Capabilities, Coverage, Isolation, Order, Runner, STEERED};
@@ -108,13 +108,10 @@ pub async fn run(
     let plans = engines.iter().map(|it| it.plan.clone()).collect();
     let mut campaign = Campaign::new(order, plans, part as u64, store, progress);
     let is_external = matches!(engines[0].kind, Kind::External(_));
-    // Two servers may not fit on a device, and in a pod they would share one limit.
-    let is_exclusive =
-        engines.iter().any(|it| !it.plan.lab.needs.is_empty()) || Pod::this().is_some();
+    let is_exclusive = engines.iter().any(|it| it.must_run_alone());
     (campaign.is_external, campaign.is_exclusive) = (is_external, is_exclusive);
 
-    let mut bounded = progress.clone();
-    bounded.cancel = progress.cancel.child_token();
+    let bounded = progress.child();
     let new_slot = |engine: &Rc<Installation>| {
         let quick = Installation { has_quick_rounds: true, ..Installation::clone(engine) };
         EngineSlot::new(&quick, &record.secrets, &bounded)
@@ -134,19 +131,10 @@ pub async fn run(
         (0..count + usize::from(has_lasting)).map(new_runner).collect::<Result<_>>()?;
 
     progress.running("hunting");
-    let cut_off = job.deadline.map(|deadline| {
-        let cancel = bounded.cancel.clone();
-        tokio::spawn(async move {
-            tokio::time::sleep(deadline.0).await;
-            cancel.cancel();
-        })
-    });
+    let end = tokio::time::sleep(job.deadline.map_or(Duration::MAX, |it| it.0));
     let (own, lasting) = runners.split_at_mut(count);
-    let mut result = match campaign.run(own, lasting.first_mut()).await {
-        Err(error) if error.is::<Interrupted>() && !progress.cancel.is_cancelled() => Ok(()),
-        ran => ran,
-    };
-    cut_off.inspect(|timer| timer.abort());
+    let mut result =
+        bounded.cut_off_at(end, campaign.run(own, lasting.first_mut())).await.map(drop);
     for slot in runners.into_iter().flat_map(|runner| runner.slots) {
         result = result.and(slot.close().await);
     }
@@ -181,7 +169,7 @@ fn jobs(engine: &Installation, job: &SearchJob) -> u32 {
         // Requests of two jobs would meet in the one server.
         _ if matches!(engine.kind, Kind::External(_)) => 1,
         Some(jobs) => jobs.get(),
-        None if !lab.needs.is_empty() || Pod::this().is_some() => 1,
+        None if engine.must_run_alone() => 1,
         // Each server has a copy of the model, which is only known to be small if it is the lab's.
         None if job.order.models.is_empty() => cores.min(lab.hunt.jobs.map_or(2, NonZeroU32::get)),
         // With such a model, a job often waits: for a start, a delay, or a crash that may follow.

@@ -89,10 +89,7 @@ impl<'a> Client<'a> {
         let recorded = self.job.recorded;
         let (plan, dir) = (&recorded.scenario.variants[variant], &recorded.variant_dirs[variant]);
         let hint = match plan.limits.memory_max {
-            Some(limit)
-                if self.has_started_engine
-                    && !matches!(self.shared.options.job, Job::Search(_)) =>
-            {
+            Some(limit) if self.has_started_engine && self.shared.options.job.runs_steps() => {
                 return incoming_record::run_out_of_memory(
                     dir, &self.facts, limit, self.shared.secrets,
                 );

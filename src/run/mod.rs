@@ -4,16 +4,16 @@ mod resume;
 
 use anyhow::{Context, Result};
 use reprolab_core::error::InputError;
-use reprolab_core::judge::{self, Verdicts};
+use reprolab_core::judge::{self, VariantResult, Verdicts};
 use reprolab_core::progress::Progress;
 use reprolab_core::record::{Record, Secrets, VariantRecord};
-use reprolab_core::scenario::{Plan, Scenario};
+use reprolab_core::scenario::{Plan, Scenario, built_in};
 use reprolab_core::util::files;
 use serde::{Deserialize, Serialize};
 
 pub use resume::RunSettings;
 
-use crate::local::{self, Job, Options};
+use crate::local::{self, Options};
 use crate::remote::Target;
 use crate::unwritten;
 
@@ -34,9 +34,8 @@ impl Executor {
         let record =
             Record::create(&self.options.artifacts, scenarios, self.options.seed, &secrets)?;
         let settings = RunSettings::new(self, &plans);
-        // A search is resumed from its own folder.
-        let is_search = matches!(self.options.job, Job::Search(_));
-        let _held = (!is_search).then(|| settings.write(&record)).transpose()?;
+        let is_resumable = self.options.job.runs_steps();
+        let _held = is_resumable.then(|| settings.write(&record)).transpose()?;
         let runs = |index: &usize| Some(*index) != self.options.job.baseline();
         let all: Vec<Vec<usize>> =
             scenarios.iter().map(|it| (0..it.variants.len()).filter(runs).collect()).collect();
@@ -79,4 +78,18 @@ pub fn conclude(record: &Record) -> Result<Verdicts> {
     let written = files::write_json(&record.dir.join(judge::VERDICTS_FILE), &stored);
     unwritten::note(written.with_context(unwritable));
     Ok(verdicts)
+}
+
+/// The failure that makes a variant's figures useless, if it has one.
+pub fn grave_failure(result: &VariantResult) -> Option<String> {
+    let failed = result.failed.iter().find(|it| built_in::spoils(&it.check))?;
+    let first_line = failed.evidence.lines().next().unwrap_or_default();
+    Some(format!("on the {}, {} failed: {first_line}", result.variant, failed.check))
+}
+
+/// The same, or what was left open. A trigger that never held may mean that the device did no work.
+pub fn why_unusable(result: &VariantResult) -> Option<String> {
+    let open = result.reason.as_ref().filter(|_| result.verdict.exit_code(false) == 4);
+    let open = open.and_then(|why| why.lines().next());
+    grave_failure(result).or(open.map(|why| format!("on the {}, {why}", result.variant)))
 }

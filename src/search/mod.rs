@@ -1,6 +1,7 @@
 //! What `hunt` and `compare` share: ordering a search, here or on another host, and writing out
 //! what it stored.
 
+mod conditions;
 mod evidence;
 pub mod folder;
 pub mod history;
@@ -9,9 +10,10 @@ mod subject;
 use std::num::NonZeroU32;
 
 use anyhow::Result;
+pub use conditions::Conditions;
 pub use evidence::{ReportedFinding, Unconfirmed};
 use reprolab_core::progress::Progress;
-use reprolab_core::record::Integrity;
+use reprolab_core::record::{Integrity, VariantRecord};
 use reprolab_core::scenario::built_in::STATUS_OK;
 use reprolab_core::scenario::{Plan, Scenario, Time};
 use reprolab_core::util::text::plural;
@@ -41,6 +43,8 @@ pub struct Search<'a> {
 
 pub struct Searched {
     pub state: State,
+    /// Of the engine under test, with what it says of the build and the models.
+    pub record: VariantRecord,
     pub findings: Vec<(Finding, ReportedFinding)>,
     /// Failures of the engine under test that are neither a finding nor known.
     pub unconfirmed: Vec<Unconfirmed>,
@@ -94,14 +98,23 @@ impl Search<'_> {
             (self.folder.attempts(), Job::Search(Box::new(job)));
         let record = executor.run(&[scenario], progress).await?;
 
-        let ran = &record.scenarios[0].variants()[..parts as usize];
+        let mut ran = record.scenarios[0].variants();
+        ran.truncate(parts as usize);
         let error = ran.iter().find_map(|part| part.error.clone());
         let skipped = ran.iter().find_map(|part| part.skipped.clone());
         let is_sealed = ran.iter().all(|part| part.integrity == Integrity::Sealed);
         let state = folder::read_state(&self.folder.path)?;
         let (findings, unconfirmed) = self.write_out(&state, &plans, &executor)?;
         let is_finished = is_sealed && error.is_none() && skipped.is_none();
-        Ok(Searched { state, findings, unconfirmed, is_finished, error, skipped })
+        Ok(Searched {
+            state,
+            record: ran.swap_remove(0),
+            findings,
+            unconfirmed,
+            is_finished,
+            error,
+            skipped,
+        })
     }
 
     /// They share out the blocks, so a seed gives the same cases as on one host.

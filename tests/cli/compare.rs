@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::gate::with_faults;
 use crate::hunt::with_toy;
 use crate::support::{Project, Ran, lacks_root, python};
 
@@ -118,8 +119,7 @@ fn what_can_not_be_measured_is_never_clean() {
     );
 }
 
-const VARIANTS: &str =
-    "lab: toy\nvariants: {a: {}, b: {}, slow: {args: [slow]}, leaky: {args: [leak]}}";
+const VARIANTS: &str = "lab: toy\nvariants: {a: {}, b: {}, leaky: {args: [leak]}}";
 
 #[test]
 fn a_leak_fails_and_its_absence_passes() {
@@ -134,35 +134,64 @@ fn a_leak_fails_and_its_absence_passes() {
     assert_eq!(result["memory"]["growth"]["status"], "failed", "{result}");
 }
 
+fn timed(old: &str, new: &str, flags: &str) -> Value {
+    let project = with_faults(old, new);
+    compare(&project, &format!("path:old path:new --lab quick --only speed --json {flags}")).json()
+}
+
+// These plant several times the work, so that no load on the machine can hide it.
 #[test]
-fn the_sides_take_turns_and_each_ratio_has_an_interval() {
-    let project = with_toy("none");
-    project.write("s.yaml", VARIANTS);
-    let result =
-        compare(&project, "s.yaml --variants a,slow --only speed --budget 1s --json -o out").json();
-    let first_token = &result["speed"]["measures"][2];
-    assert_eq!(first_token["name"], "first token");
-    // A slowdown takes six turns to fail, whatever the budget.
-    let least = if result["speed"]["status"] == "failed" { 6 } else { 3 };
-    assert!(result["speed"]["pairs"].as_u64() >= Some(least), "{result}");
-    // A sleep has a least length, however busy the machine is.
-    assert!(first_token["candidate_seconds"].as_f64() >= Some(0.3), "{result}");
-    assert!(first_token["interval"][0].as_f64() < first_token["ratio"].as_f64());
-    let runs = project.reprolab(&["runs", "--artifacts", "out/runs", "--json"]).json();
-    let first_variant = |run: &Value| {
-        let index = project.read(format!("{}/run.json", run["folder"].as_str().unwrap()));
-        serde_json::from_str::<Value>(&index).unwrap()["scenarios"][0]["variants"][0].clone()
-    };
-    let order: Vec<_> = runs["runs"].as_array().unwrap()[1..4].iter().map(first_variant).collect();
-    assert_eq!(order, ["baseline", "candidate", "baseline"]);
+fn a_candidate_that_works_longer_or_only_waits_longer_is_slower() {
+    for fault in ["work", "sleep"] {
+        let result = timed(&format!("{fault}=0.002"), &format!("{fault}=0.02"), "");
+        assert_eq!(result["verdict"], "regressed", "{result}");
+        assert_eq!(result["speed"]["method"], "duet");
+        let decode = &result["speed"]["measures"][1];
+        let [baseline, candidate, ratio] = ["baseline_seconds", "candidate_seconds", "ratio"]
+            .map(|it| decode[it].as_f64().unwrap());
+        assert!(
+            candidate >= 0.015 && (candidate / baseline / ratio - 1.0).abs() < 1e-9,
+            "{result}"
+        );
+    }
 }
 
 #[test]
-fn the_budget_ends_the_turns_unless_a_slowdown_is_being_confirmed() {
-    let project = with_toy("none");
-    project.write("s.yaml", VARIANTS);
-    let flags = "--variants a,b --only speed --budget 1ms --max-slowdown 10000 --json";
-    assert_eq!(compare(&project, &format!("s.yaml {flags}")).json()["speed"]["pairs"], 3);
+fn an_engine_that_fails_while_it_is_timed_has_no_speed() {
+    let result = timed("", "crash=after-6", "");
+    assert_eq!(result["verdict"], "inconclusive");
+    assert!(
+        result["speed"]["reason"].as_str().unwrap().contains("candidate, survives"),
+        "{result}"
+    );
+}
+
+#[test]
+fn the_budget_ends_every_part() {
+    let project = with_faults("sleep=30", "sleep=30");
+    let steps = "steps: [{send: {hi: {prompt: Hi}}}]";
+    project.write("mine.yaml", format!("lab: quick\nsource: path:old\nmodel: a\n{steps}"));
+    compare(&project, "path:old path:new --lab quick --budget 2s --with mine.yaml")
+        .exits(4)
+        .says("the budget ended before 4 starts")
+        .says("mine was not compared")
+        .says("only 0 cases were judged");
+}
+
+#[test]
+fn a_part_that_the_lab_lacks_is_left_out_and_every_summary_says_what_ran() {
+    let project = with_faults("", "");
+    project.write("mine.txt", "mine");
+    let flags = "--cases 48 --max-slowdown 10000 --model ./mine.txt --junit j.xml -o out -- say=hi";
+    let ran = compare(&project, &format!("path:old path:new --lab quick {flags}"));
+    ran.exits(0).says("numerics can't be compared").says("left out");
+    let digest = &reprolab_core::util::digest::of_bytes(b"mine")[..12];
+    for part in [digest, "say=hi", ", load "] {
+        ran.says(part);
+        for file in ["out/summary.md", "out/report.html", "j.xml"] {
+            assert!(project.read(file).contains(part), "{file} lacks {part}");
+        }
+    }
 }
 
 #[test]

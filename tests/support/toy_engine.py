@@ -16,7 +16,7 @@ import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 FAULTS = set(sys.argv[2:])
-APART = ("responsive", "slow", "leak")
+APART = ("responsive", "leak")
 WORDS = [" red", " pear", " oak", " sun", " ten", " blue", " fig"]
 ids, in_flight, last_prompt, leaked = itertools.count(), set(), [""], []
 
@@ -162,7 +162,6 @@ class Handler(BaseHTTPRequestHandler):
             signal.raise_signal(signal.SIGSEGV)
         if has("responsive", body.get("presence_penalty") == 2):
             threading.Event().wait()
-        time.sleep(0.3 * has("slow", True))
         leaked.append(b"x" * (has("leak", True) << 20))
         if has("status-ok", body.get("frequency_penalty") == -2):
             return self.reply(500, '{"error": {"message": "the penalty broke"}}')

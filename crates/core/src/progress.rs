@@ -83,6 +83,29 @@ impl Progress {
         Self::new(observer, self.cancel.clone())
     }
 
+    /// One that can be stopped while this one goes on.
+    pub fn child(&self) -> Self {
+        Self { observer: self.observer.clone(), cancel: self.cancel.child_token() }
+    }
+
+    /// If `end` comes first, this asks `work` to stop, lets it clean up, and returns None.
+    pub async fn cut_off_at<T>(
+        &self,
+        end: impl Future<Output = ()>,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<Option<T>> {
+        let mut work = std::pin::pin!(work);
+        tokio::select! {
+            biased;
+            result = &mut work => return result.map(Some),
+            () = end => self.cancel.cancel(),
+        }
+        match work.await {
+            Err(error) if !error.is::<Interrupted>() => Err(error),
+            _ => Ok(None),
+        }
+    }
+
     pub fn emit(&self, event: Event) {
         if !matches!(event, Event::Advanced { .. } | Event::Status(_)) {
             tracing::trace!(?event);

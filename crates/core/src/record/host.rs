@@ -24,6 +24,11 @@ impl Host {
     /// In a pod, the host is the node.
     pub const NODE_VARIABLE: &str = "REPROLAB_POD_NODE";
 
+    pub fn load() -> Option<f64> {
+        let minute = f64::from(procfs::LoadAverage::current().ok()?.one);
+        Some((minute * 100.0).round() / 100.0)
+    }
+
     pub fn this() -> Self {
         let cpus = CpuInfo::current().ok();
         let of_cpu =

@@ -43,6 +43,9 @@ pub enum Entry {
     Rescore(Rescore),
     Distributions(Distributions),
     Trace(Box<Trace>),
+    Timed(Timed),
+    /// Why a comparison's timing had to end.
+    NotTimed(String),
     /// What the lab's `print_version` printed.
     Version(String),
     Kept(KeptFile),
@@ -65,6 +68,36 @@ pub struct Placement {
     pub url: Option<String>,
     /// Devices and their drivers' versions.
     pub devices: BTreeMap<String, String>,
+    /// The host's load average over the last minute.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<f64>,
+}
+
+/// What one side of a comparison took for one step.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Timed {
+    /// Counts the starts of both engines.
+    pub pair: usize,
+    /// 0 is the baseline.
+    pub side: usize,
+    pub step: String,
+    pub method: TimingMethod,
+    pub elapsed: Micros,
+    /// The part of that in which it was ready to run, and had no CPU.
+    pub waited: Micros,
+    pub prompt_tokens: Option<u64>,
+    pub generated_tokens: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TimingMethod {
+    /// Both at once on one core, so that whatever slows one down slows the other as much.
+    Duet,
+    /// One after the other, without their waits for a CPU.
+    Turns,
+    /// One after the other, by the clock alone.
+    Clock,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

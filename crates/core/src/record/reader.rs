@@ -49,6 +49,8 @@ pub struct VariantRecord {
     /// The same with the lab's `rounding_control`.
     pub control: Option<Distributions>,
     pub traces: Vec<trace::Trace>,
+    pub timed: Vec<Timed>,
+    pub timing_failure: Option<String>,
     pub reference_failure: Option<String>,
     pub version: Option<String>,
     pub kept: Vec<KeptFile>,
@@ -172,6 +174,8 @@ impl VariantRecord {
             Entry::Distributions(all) if all.is_control => self.control = Some(all),
             Entry::Distributions(all) => self.distributions = Some(all),
             Entry::Trace(trace) => self.traces.push(*trace),
+            Entry::Timed(timed) => self.timed.push(timed),
+            Entry::NotTimed(reason) => self.timing_failure = Some(reason),
             Entry::ReferenceFailed(reason) => self.reference_failure = Some(reason),
             Entry::Version(text) => self.version = Some(text),
             Entry::Kept(file) => self.kept.push(file),

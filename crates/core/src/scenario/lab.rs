@@ -192,4 +192,7 @@ pub struct Comparing {
     pub numerics_model: Option<String>,
     /// They suit those models.
     pub args: Argv,
+    /// They make the engine compute on one thread, so that both sides can be timed on one core.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub one_thread: Argv,
 }

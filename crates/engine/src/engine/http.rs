@@ -12,7 +12,8 @@ use reprolab_core::record::{Ending, Secrets};
 use reprolab_core::scenario::Time;
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
 
-use super::time_limit::{CpuWaits, TimeLimit};
+use super::cpu_waits::CpuWaits;
+use super::time_limit::TimeLimit;
 use super::{HttpRequest, Timeouts};
 use std::borrow::Cow;
 

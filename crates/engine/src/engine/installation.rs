@@ -13,7 +13,7 @@ use reprolab_core::scenario::{Plan, Values};
 use reqwest::Url;
 
 use crate::runtime::lease::Lease;
-use crate::runtime::{Runtime, Spec};
+use crate::runtime::{Pod, Runtime, Spec};
 use crate::stacks::Stacks;
 
 #[derive(Clone)]
@@ -75,6 +75,11 @@ impl Installation {
         };
         changed.facts = self.facts.iter().filter_map(fact).collect();
         changed
+    }
+
+    /// Two servers may not fit on a device, and in a pod they would share one limit.
+    pub fn must_run_alone(&self) -> bool {
+        !self.plan.lab.needs.is_empty() || Pod::this().is_some()
     }
 
     /// The same engine with state of its own, so that both can run at once. The caller must release

@@ -15,10 +15,10 @@ use reprolab_core::scenario::step::Probe;
 use reprolab_core::scenario::{Argv, Env, Plan, Values, service};
 use reprolab_core::util::{files, text};
 
+use super::cpu_waits::CpuWaits;
 use super::http::Client;
 use super::process::Process;
 use super::rounds::{CrashHint, Watch};
-use super::time_limit::CpuWaits;
 use super::{HttpRequest, Installation, Kind, Outgoing, Role, Timeouts};
 use crate::runtime::cgroup::Cgroup;
 use crate::runtime::{Capture, Child, Command, Mount, Sandbox};
@@ -37,7 +37,7 @@ pub struct LiveEngine {
     pub(crate) role: Role,
     pub(super) sandbox: Box<dyn Sandbox>,
     pub(super) client: Client,
-    pub(super) waits: Rc<CpuWaits>,
+    pub waits: Rc<CpuWaits>,
     /// By service.
     other_clients: HashMap<String, Client>,
     pub(super) services: Services,

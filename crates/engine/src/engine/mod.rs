@@ -3,6 +3,7 @@
 //! Steps, reference phases and `shrink` are its clients. It is either started and watched by the
 //! tool, or a server that is running already, and clients need not know which.
 
+mod cpu_waits;
 mod ending;
 mod http;
 mod installation;
@@ -16,6 +17,7 @@ mod services;
 mod time_limit;
 mod worker_log;
 
+pub use cpu_waits::{CpuUse, CpuWaits};
 pub use installation::{Installation, Kind, Role, StateFolders};
 pub use live::LiveEngine;
 pub use request::{HttpRequest, Outgoing, Timeouts};
