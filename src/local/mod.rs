@@ -158,6 +158,7 @@ pub async fn run_variant(
                 install(&plan, engines.first().map(|it| &**it), &record, options, progress).await?,
             );
         }
+        // The larger futures would not fit on the stack of a debug build.
         match &options.job {
             Job::Run => workload::run(&engines[0], seed, &record, progress).await,
             Job::Install => Ok(()),
@@ -165,8 +166,12 @@ pub async fn run_variant(
                 workload::run(&engines[0], seed, &record, progress).await?;
                 trace::run(&engines[0], order, seed, &record, progress).await
             }
-            Job::Time(job) => timing::run([&engines[1], &engines[0]], job, &record, progress).await,
-            Job::Search(job) => search::run(&engines, job, index, &record, progress).await,
+            Job::Time(job) => {
+                Box::pin(timing::run([&engines[1], &engines[0]], job, &record, progress)).await
+            }
+            Job::Search(job) => {
+                Box::pin(search::run(&engines, job, index, &record, progress)).await
+            }
         }
     };
     let mut result = attempt.await;

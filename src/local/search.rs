@@ -52,8 +52,16 @@ impl Runner for Slots {
         }
         let slot = &mut self.slots[engine];
         match isolation {
-            Isolation::Whole => slot.run_whole(plan, 0).await,
-            _ => slot.run(plan, 0, isolation == Isolation::Fresh && !self.is_external, stops).await,
+            Isolation::Whole => Box::pin(slot.run_whole(plan, 0)).await,
+            _ => {
+                Box::pin(slot.run(
+                    plan,
+                    0,
+                    isolation == Isolation::Fresh && !self.is_external,
+                    stops,
+                ))
+                .await
+            }
         }
     }
 
@@ -134,7 +142,7 @@ pub async fn run(
     let end = tokio::time::sleep(job.deadline.map_or(Duration::MAX, |it| it.0));
     let (own, lasting) = runners.split_at_mut(count);
     let mut result =
-        bounded.cut_off_at(end, campaign.run(own, lasting.first_mut())).await.map(drop);
+        bounded.cut_off_at(end, Box::pin(campaign.run(own, lasting.first_mut()))).await.map(drop);
     for slot in runners.into_iter().flat_map(|runner| runner.slots) {
         result = result.and(slot.close().await);
     }

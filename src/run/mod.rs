@@ -39,7 +39,7 @@ impl Executor {
         let runs = |index: &usize| Some(*index) != self.options.job.baseline();
         let all: Vec<Vec<usize>> =
             scenarios.iter().map(|it| (0..it.variants.len()).filter(runs).collect()).collect();
-        settings.fill(&record, scenarios, &all, &secrets, progress).await?;
+        Box::pin(settings.fill(&record, scenarios, &all, &secrets, progress)).await?;
         Ok(record)
     }
 

@@ -119,7 +119,8 @@ impl Campaign<'_> {
             let misses = self.misses.borrow().get(&symptom).copied().unwrap_or(0);
             self.in_hand.borrow_mut().insert(symptom.clone());
             let is_explained = (misses < MISSES || misses.is_power_of_two())
-                && Investigation::new(self, session).run(&next.sighting, &next.history).await?;
+                && Box::pin(Investigation::new(self, session).run(&next.sighting, &next.history))
+                    .await?;
             tracing::debug!(%symptom, is_explained, "investigated");
             self.in_hand.borrow_mut().remove(&symptom);
             self.misses.borrow_mut().insert(symptom, if is_explained { 0 } else { misses + 1 });
