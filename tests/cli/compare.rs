@@ -7,7 +7,7 @@ use crate::hunt::with_toy;
 use crate::support::{Project, Ran, lacks_root, python};
 
 fn compare(project: &Project, flags: &str) -> Ran {
-    project.reprolab(&["compare"].into_iter().chain(flags.split(' ')).collect::<Vec<_>>())
+    project.reprolab(&["compare"].into_iter().chain(flags.split_whitespace()).collect::<Vec<_>>())
 }
 
 /// The sources `path:old` and `path:new`, and the lab `built`, whose faults are in the source.

@@ -183,9 +183,8 @@ fn a_fault_of_wear_is_found_with_the_history_of_the_lasting_server() {
 fn a_failure_that_never_comes_again_stays_with_its_evidence() {
     static CALLS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
     let once: Server = |body, _| {
-        let is_first = body["top_p"] == 0.9
-            && body.as_object().unwrap().len() == 5
-            && CALLS.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 0;
+        let is_first =
+            body["top_p"] == 0.9 && CALLS.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 0;
         if is_first { (500, "once") } else { (200, "Hello") }
     };
     let state = search(&[once], cases(400));
