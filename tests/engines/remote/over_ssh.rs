@@ -256,13 +256,18 @@ fn the_target_and_not_the_client_decides_what_is_skipped() {
 fn the_documented_gate_passes_a_good_candidate_and_stops_a_bad_one() {
     let Some(sshd) = Sshd::start() else { return };
     let project = Project::new();
-    // A folder of this name takes the place of the shipped suite.
+    // These take the place of the shipped lab and workloads.
+    project.write("engine/labs/quick.py", include_str!("../../support/quick_server.py"));
+    let serve = "[python3, -S, '{{ here }}/quick.py', '{{ port }}', none]";
     project.write(
-        "engine/release/scenario.yaml",
+        "engine/labs/llama-cpp-cpu.yaml",
+        format!("api: openai\nserve: {serve}\nruntimes: [process]\nhunt: {{jobs: 1}}"),
+    );
+    project.write(
+        "engine/workloads/scenario.yaml",
         r#"
-lab: {api: openai, serve: [unused], runtimes: [process]}
-vars: {previous: {path: .}, candidate: {path: .}}
-variants: {previous: {source: "{{ previous }}"}, candidate: {source: "{{ candidate }}"}}
+lab: llama-cpp-cpu
+source: {path: ..}
 steps: [{name: word, exec: [cat, "{{ prefix }}/word"]}]
 checks: {is-good: {exec: word, matches: good}}
 "#,
@@ -272,14 +277,16 @@ checks: {is-good: {exec: word, matches: good}}
     let page = fs::read_to_string(repository("docs/ci.md")).unwrap();
     let script = page.split_once("run: |\n").unwrap().1.split_once("      - if:").unwrap().0;
     let script = script.replace("ssh://lab-1", &format!("ssh://lab --ssh-config {}", sshd.config));
-    for (word, code) in [("good 2", 0), ("bad 3", 1)] {
+    let script = script.replace("--budget 30m", "--only behaviour --cases 24");
+    // The part fails, and so does its finding.
+    for (word, code, failures) in [("good 2", 0, 0), ("bad 3", 1, 2)] {
         commit(&project, word);
         let mut bash = Command::new("bash");
         bash.args(["-ec", &format!("reprolab() {{ '{BINARY}' \"$@\"; }}\n{script}")]);
         bash.env("RUNNER_TEMP", project.path(word)).env("REPROLAB_CACHE", project.path(".cache"));
         Ran::from(bash.current_dir(project.path("engine")).output().unwrap()).exits(code);
         let junit = project.read(format!("{word}/gate/junit.xml"));
-        assert_eq!(junit.matches("<failure").count(), code as usize, "{junit}");
+        assert_eq!(junit.matches("<failure").count(), failures, "{junit}");
     }
 }
 
