@@ -3,12 +3,14 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-tests=(cargo test --locked --workspace --no-fail-fast --lib --test cli --test engines)
+tests=(cargo test --locked --workspace --no-fail-fast)
 # Setting up mostly waits, so the tests compile beside it. If they can't yet, they do so below.
-"${tests[@]}" --no-run --quiet &
+"${tests[@]}" --lib --test cli --test engines --no-run --quiet &
 trap wait EXIT
 scripts/setup.sh
 wait
 scripts/lint.sh
-"${tests[@]}"
+# These often wait for a server, so twice as many run as there are cores.
+"${tests[@]}" --lib --test cli -- --test-threads $((2 * $(nproc)))
+"${tests[@]}" --test engines
 scripts/check-install.sh

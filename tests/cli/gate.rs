@@ -99,7 +99,7 @@ fn a_healthy_candidate_is_clean_only_once_every_kind_of_case_was_sent() {
 fn a_rare_fault_is_never_clean_and_one_of_both_is_never_new() {
     let ran = gate(&with_faults("", "fail=one-in-50"), "--cases 400");
     assert_ne!(ran.json()["verdict"], "clean", "{ran}");
-    let ran = gate(&with_faults("fail=one-in-10", "fail=one-in-10"), "--cases 24");
+    let ran = gate(&with_faults("fail=one-in-10", "fail=one-in-10"), "--budget 20s");
     assert_ne!(ran.json()["verdict"], "regressed", "{ran}");
 }
 

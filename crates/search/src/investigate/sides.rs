@@ -42,7 +42,12 @@ impl<R: Runner> Investigation<'_, '_, R> {
             return Ok(Sides::default());
         }
         let first = self.on_other_side(failing, self.fresh()).await?;
-        if first != Some(ReplayResult::Passes) {
+        if first == Some(ReplayResult::CannotBeAsked) && failing.case.subject().engine == 0 {
+            // A rare fault of both may strike just before a refusal that both give otherwise.
+            let rates = self.compare_rates(failing, false).await?;
+            let other_side = if rates == Some(ReplayResult::Passes) { first } else { rates };
+            return Ok(Sides { other_side, may_be_chance: false });
+        } else if first != Some(ReplayResult::Passes) {
             return Ok(Sides { other_side: first, may_be_chance: false });
         }
         // Two builds may write different texts, and only one of them may run into a fault of both.
