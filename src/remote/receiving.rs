@@ -128,7 +128,7 @@ impl<'a> Receiver<'a> {
         let mode = if item.executable { 0o777 } else { 0o666 };
         let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
         let (mut hasher, end, progress) =
-            (digest::Hasher::new(), *done + item.bytes, self.progress);
+            (digest::Hasher::default(), *done + item.bytes, self.progress);
         while *done < end {
             let (Order::Content, bytes) = progress.unless_stopped(self.link.receive()).await?
             else {

@@ -140,7 +140,8 @@ impl Draft {
             is_report
                 || blanks::found_in(&json!([request.get("path"), request.get("body")])).is_empty()
         };
-        if !requests_in(&mut steps).any(is_usable) && !(is_report && has_server) {
+        let may_need_none = is_report && has_server;
+        if !requests_in(&mut steps).any(is_usable) && !may_need_none {
             let none = format!("{} has no curl command, and no other request", paste.origin);
             let hint =
                 "paste curl commands, Python, JavaScript, a request's body, a log or a HAR file";

@@ -56,15 +56,16 @@ impl Secrets {
         let known = &mut *lock(&KNOWN);
         let mut values = known.written_values();
         for name in names {
-            if !values.contains_key(&name) {
-                let value = std::env::var(&name).ok().filter(|it| !it.is_empty());
-                let hint = match name.starts_with(WRITTEN) {
-                    true => format!("export {name}=… with the key that stood in its place"),
-                    false => format!("export {name}=…"),
-                };
-                let unset = InputError::new(format!("the secret {name} is not set")).hint(hint);
-                values.insert(name, value.ok_or(unset)?);
+            if values.contains_key(&name) {
+                continue;
             }
+            let value = std::env::var(&name).ok().filter(|it| !it.is_empty());
+            let hint = match name.starts_with(WRITTEN) {
+                true => format!("export {name}=… with the key that stood in its place"),
+                false => format!("export {name}=…"),
+            };
+            let unset = InputError::new(format!("the secret {name} is not set")).hint(hint);
+            values.insert(name, value.ok_or(unset)?);
         }
         if values.keys().any(|name| !known.values.contains_key(name)) {
             *known = Self::new(known.values.clone().into_iter().chain(values.clone()).collect());

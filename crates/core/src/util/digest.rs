@@ -14,11 +14,13 @@ use super::files;
 /// ring's, which is twice as fast as sha2's on a CPU without SHA instructions.
 pub struct Hasher(Context);
 
-impl Hasher {
-    pub fn new() -> Self {
+impl Default for Hasher {
+    fn default() -> Self {
         Self(Context::new(&SHA256))
     }
+}
 
+impl Hasher {
     pub fn update(&mut self, bytes: impl AsRef<[u8]>) {
         self.0.update(bytes.as_ref());
     }
@@ -52,7 +54,7 @@ pub fn of_file(path: &Path) -> io::Result<String> {
 }
 
 pub fn of_reader(reader: impl io::Read) -> io::Result<String> {
-    let mut hasher = Hasher::new();
+    let mut hasher = Hasher::default();
     io::copy(&mut io::BufReader::with_capacity(1 << 16, reader), &mut hasher)?;
     Ok(hasher.finish())
 }
@@ -64,7 +66,7 @@ pub fn of_path(path: &Path) -> io::Result<String> {
 
 /// Covers names, contents, link targets and the executable bit; not times or owners.
 pub fn of_tree(root: &Path, names: &[PathBuf]) -> io::Result<String> {
-    let mut hasher = Hasher::new();
+    let mut hasher = Hasher::default();
     for name in names {
         let path = root.join(name);
         let metadata = fs::symlink_metadata(&path)?;

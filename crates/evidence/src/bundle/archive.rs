@@ -117,7 +117,7 @@ impl Checked {
             if file.match_indices('/').any(|(end, _)| is_listed(&file[..end])) {
                 return Err(format!("{file} lies below a file"));
             }
-            let mut hasher = digest::Hasher::new();
+            let mut hasher = digest::Hasher::default();
             let bytes = extract(&mut self.zip, &name, member.bytes + 1, &mut hasher)?;
             if bytes != member.bytes || hasher.finish() != member.sha256 {
                 return Err(format!("{file} doesn't match its SHA-256 sum, so it was edited"));
