@@ -43,6 +43,8 @@ checks:
 compare: {model: smollm2-135m-q8, numerics_model: smollm2-135m-f16}
 hunt:
   models: [tiny-llama]
+  focus: [api, api, load]
+  scripted_models: [scripted]
   routes: [/v1/chat/completions, /api/chat, /v1/completions, /v1/messages, /v1/responses, /v1/embeddings]
   # A start takes seconds, and no flag differs from one to the next.
   cases_per_engine: 200

@@ -9,6 +9,7 @@ vars:
   dtype: float32
   threads: 1
   kv_cache_gib: 1
+  scripted_model: scripted-hf
 tools:
   conda: [python=3.11, pip, pytorch=2.13.0=cpu_mkl*, torchvision=0.28.0=cpu*, onednn=3.13.4=omp*,
           numpy=2.3, libnuma, gxx_linux-64=14, make=4.4]
@@ -33,5 +34,6 @@ env:
   VLLM_CPU_OMP_THREADS_BIND: nobind
   OMP_NUM_THREADS: "{{ threads }}"
   TORCH_COMPILE_DISABLE: "1"
+fork_server: ["{{ tools }}/bin/python", "{{ here }}/vllm/fork_server.py"]
 checks:
   kernels-load: {log: Failed to import from vllm\._C, equals: 0}

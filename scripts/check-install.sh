@@ -19,5 +19,5 @@ rm -rf "$target/debug/reprolab" source
 venv/bin/pip install --quiet --no-index dist/*.whl
 
 # Exit 1 means that it found something.
-venv/bin/reprolab hunt --source conda:llama.cpp=9222 --cases 32 --seed 1 --runtime process || [ $? = 1 ]
+venv/bin/reprolab hunt --source conda:llama.cpp=9222 --focus api --cases 32 --seed 1 --runtime process || [ $? = 1 ]
 venv/bin/reprolab run patched-mixed-load --runtime process --allow-unenforced-limits

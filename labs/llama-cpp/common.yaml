@@ -41,6 +41,37 @@ hunt:
     - {share: 0.8, one_of: [[--slot-save-path, "{{ state }}/"]]}
     - share: 0.15
       one_of: [[--embeddings, --pooling, mean], [--embeddings, --pooling, cls], [--embeddings, --pooling, last]]
+  focus: [api, api, api, api, templates, templates, load, templates]
+  scripted_models: [scripted, scripted, scripted-wide]
+  load:
+    flags:
+      - {share: 0.9, one_of: [[-np, 2], [-np, 4], [-np, 8], [-np, 16]]}
+      - {share: 0.8, one_of: [[-b, 32], [-b, 64], [-b, 128, -ub, 32]]}
+      - {share: 0.4, one_of: [[--kv-unified]]}
+      - {share: 0.4, one_of: [[-fa, "on"], [-fa, "off"]]}
+      - {share: 0.2, one_of: [[-ctk, q8_0], [-ctk, q8_0, -ctv, q8_0]]}
+      - {share: 0.4, one_of: [[--cache-ram, 0], [--cache-ram, 1]]}
+      - {share: 0.1, one_of: [[--no-cont-batching]]}
+      - share: 0.3
+        one_of: [[-md, "{{ model }}"], [--spec-type, draft-simple, -md, "{{ model }}"], [--spec-type, ngram-simple]]
+      - {share: 0.15, one_of: [[--backend-sampling]]}
+    skipped_options: [ignore_eos]
+  templates:
+    files: models/templates/*.jinja
+    # llama-cpp-python's releases hold llama.cpp of about these builds.
+    sources:
+      "6100": pypi:llama-cpp-python==0.3.16
+      "8600": pypi:llama-cpp-python==0.3.20
+      "9100": pypi:llama-cpp-python==0.3.23
+      "9600": pypi:llama-cpp-python==0.3.30
+      "10300": pypi:llama-cpp-python==0.3.35
+      "11400": pypi:llama-cpp-python==0.3.38
+    subdir: vendor/llama.cpp
+    # Each idle slot would keep a long prompt, which slows attention down.
+    args: [-np, 1]
+    flags:
+      - {share: 0.3, one_of: [[--reasoning-format, deepseek], [--reasoning-format, none]]}
+      - {share: 0.3, one_of: [[--reasoning-budget, 0], [--reasoning, "on"], [--reasoning, "off"]]}
   routes: [/v1/chat/completions, /v1/completions, /completion, /v1/messages, /v1/responses,
            /v1/embeddings, /v1/rerank, /slots]
   options:

@@ -1,5 +1,7 @@
 about: What the vLLM labs share.
 api: vllm
+# Heads of 128 are what most models on a device have.
+vars: {scripted_model: scripted-wide-hf}
 env:
   VLLM_NO_USAGE_STATS: "1"
   DO_NOT_TRACK: "1"
@@ -27,6 +29,45 @@ hunt:
     - share: 0.7
       one_of: [[--max-num-batched-tokens, 64, --long-prefill-token-threshold, 16, --max-num-seqs, 8]]
     - {share: 0.3, one_of: [[--no-enable-prefix-caching]]}
+  focus: [load, api, templates]
+  scripted_models: ["{{ scripted_model }}"]
+  load:
+    flags:
+      # Several prompts are then partly read at once, beside replies that are being written.
+      - share: 1
+        one_of:
+          - [--max-num-seqs, 16, --max-num-batched-tokens, 64, --long-prefill-token-threshold, 16]
+          - [--max-num-seqs, 8, --max-num-batched-tokens, 128, --long-prefill-token-threshold, 32]
+      - {share: 0.6, one_of: [[--no-enable-prefix-caching]]}
+      # So few blocks force preemption and eviction.
+      - {share: 0.3, one_of: [[--max-model-len, 1024, --num-gpu-blocks-override, 20]]}
+    allowed_tokens: allowed_token_ids
+    skipped_options: [ignore_eos]
+  templates:
+    files: examples/tool_chat_template_*.jinja
+    sources: {"0.30.0": pypi:vllm==0.30.0}
+    parsers:
+      apertus: [--tool-call-parser, apertus]
+      deepseekv31: [--tool-call-parser, deepseek_v31, --reasoning-parser, deepseek_v3]
+      deepseekr1: [--tool-call-parser, deepseek_v3, --reasoning-parser, deepseek_r1]
+      deepseek: [--tool-call-parser, deepseek_v3]
+      functiongemma: [--tool-call-parser, functiongemma]
+      gemma4: [--tool-call-parser, gemma4, --reasoning-parser, gemma4]
+      glm: [--tool-call-parser, glm45, --reasoning-parser, glm45]
+      granite_20b: [--tool-call-parser, granite-20b-fc]
+      granite: [--tool-call-parser, granite]
+      hunyuan: [--tool-call-parser, hunyuan_a13b]
+      internlm: [--tool-call-parser, internlm]
+      llama4_pythonic: [--tool-call-parser, llama4_pythonic]
+      pythonic: [--tool-call-parser, pythonic]
+      toolace: [--tool-call-parser, pythonic]
+      xlam: [--tool-call-parser, xlam]
+      llama: [--tool-call-parser, llama3_json]
+      mistral: [--tool-call-parser, mistral]
+      muse_glimmer: [--tool-call-parser, muse_glimmer, --reasoning-parser, muse_glimmer]
+      phi4: [--tool-call-parser, phi4_mini_json]
+      coder: [--tool-call-parser, qwen3_coder]
+      qwen3: [--reasoning-parser, qwen3]
   routes: [/v1/chat/completions, /v1/completions, /v1/messages, /v1/responses, /v1/embeddings, /v1/rerank]
   options:
     top_k: [1, 40, -1, 100000]

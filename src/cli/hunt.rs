@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use console::style;
 use reprolab_core::error::InputError;
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::{Scenario, Setting, Time};
 use reprolab_core::util::text::{plural, printable, shell_line};
 use reprolab_evidence::report::terminal;
@@ -53,6 +54,12 @@ pub struct Args {
     /// Send this with every request, like 'Authorization: Bearer {{ secret.KEY }}'
     #[arg(long, value_name = "NAME: VALUE", value_parser = header)]
     header: Vec<(String, String)>,
+    /// What to look at: api, load or templates [default: all that the lab has]
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = focus)]
+    focus: Vec<Focus>,
+    /// A chat template, or a folder of them (repeatable) [default: your model's, or the source's]
+    #[arg(long, value_name = "FILE|DIR")]
+    template: Vec<PathBuf>,
     /// Stop after this many cases
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     cases: Option<u64>,
@@ -71,6 +78,10 @@ pub struct Args {
     pub searching: Searching,
 }
 
+fn focus(text: &str) -> Result<Focus, &'static str> {
+    serde_json::from_value(text.into()).map_err(|_| "write api, load or templates")
+}
+
 fn header(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once(':').ok_or("write it as 'NAME: VALUE'")?;
     Ok((name.trim().into(), value.trim().into()))
@@ -81,7 +92,14 @@ pub fn main(args: Args) -> Outcome {
     let scenario = args.scenario.as_ref().map(|path| one_variant(path, &args)).transpose()?;
     let mut executor = args.execution.executor()?;
     executor.options.url = args.url;
+    let mut named = args.focus.clone();
+    named.extend(
+        (!args.template.is_empty() && !named.contains(&Focus::Templates))
+            .then_some(Focus::Templates),
+    );
     let options = hunt::Options {
+        focus: named.clone(),
+        templates: args.template,
         cases: args.cases,
         budget: args.budget.or(args.cases.is_none().then_some(DEFAULT_BUDGET)).map(Time),
         jobs: args.jobs.and_then(NonZeroU32::new),
@@ -96,6 +114,11 @@ pub fn main(args: Args) -> Outcome {
         model: args.model,
         args: args.searching.args,
         headers: args.header.into_iter().collect(),
+        focus: if args.focus.is_empty() {
+            vec![Focus::Api, Focus::Load, Focus::Templates]
+        } else {
+            named
+        },
         has_fixed_args: args.searching.fixed_args,
         is_external: executor.options.url.is_some(),
         ..Choice::default()
@@ -175,6 +198,26 @@ fn render(result: &HuntResult) -> String {
         plural(unconfirmed, "failure")
     )
     .ok();
+    if coverage.focus.len() > 1 {
+        let each = coverage.focus.iter().map(|(focus, count)| format!("{count} of {focus}"));
+        writeln!(out, "cases: {}", Vec::from_iter(each).join(", ")).ok();
+    }
+    if !coverage.templates.is_empty() {
+        let all = coverage.templates.values();
+        let (with_calls, judged) =
+            (all.clone().filter(|it| it.with_calls).count(), all.filter(|it| it.cases > 0).count());
+        let rest = if with_calls < coverage.templates.len() {
+            "; the report says why not all"
+        } else {
+            ""
+        };
+        writeln!(
+            out,
+            "chat templates: {judged} of {} judged, {with_calls} with tool calls{rest}",
+            coverage.templates.len()
+        )
+        .ok();
+    }
     out += &output::conditions(&result.conditions);
     let idle = coverage.oracles.iter().filter(|(_, judged)| judged.passed + judged.failed == 0);
     let idle: Vec<&str> = idle.map(|(check, _)| &**check).collect();

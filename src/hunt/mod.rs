@@ -2,15 +2,19 @@
 
 mod page;
 mod result;
+mod templates;
 
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use anyhow::Result;
+use reprolab_core::error::InputError;
 use reprolab_core::progress::Progress;
 use reprolab_core::scenario::Time;
-use reprolab_core::scenario::built_in::{self, EXEC_OK, STARTS, STOPS, WITHIN_MEMORY};
+use reprolab_core::scenario::built_in::{self, EXEC_OK, RIGHT_REPLY, STARTS, STOPS, WITHIN_MEMORY};
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_search::known::Known;
-use reprolab_search::{Relation, ReplayResult};
+use reprolab_search::{Relation, ReplayResult, TemplateUse};
 pub use result::HuntResult;
 
 use self::result::Gone;
@@ -18,13 +22,16 @@ use crate::run::Executor;
 use crate::search::folder::{Command, FINDINGS_DIR, Folder, Output, REPORT_FILE};
 use crate::search::{Choice, Conditions, Search, Subject, describe};
 
-/// Cases have no probes or stop steps, and the other two are counted only where they apply.
-const NOT_OF_CASES: [&str; 4] = [STARTS, EXEC_OK, STOPS, WITHIN_MEMORY];
+/// Cases have no probes or stop steps, and the others are counted only where they apply.
+const NOT_OF_CASES: [&str; 5] = [STARTS, EXEC_OK, STOPS, WITHIN_MEMORY, RIGHT_REPLY];
 
 pub struct Options {
     pub cases: Option<u64>,
     pub budget: Option<Time>,
     pub jobs: Option<NonZeroU32>,
+    /// Those that the user named, and that must so be judged.
+    pub focus: Vec<Focus>,
+    pub templates: Vec<PathBuf>,
     pub known: Vec<Known>,
     pub output: Output,
 }
@@ -35,12 +42,38 @@ pub async fn hunt(
     executor: &Executor,
     progress: &Progress,
 ) -> Result<HuntResult> {
+    let given = templates::read_given(&options.templates)?;
     let mut folder = Folder::open(&options.output, Command::Hunt)?;
-    let subject = Subject::new(choice, &folder.path.join(FINDINGS_DIR))?;
+    let findings = folder.path.join(FINDINGS_DIR);
+    let mut subject = Subject::new(choice, &findings)?;
+    if let Some(focus) = options.focus.iter().find(|it| !subject.focus.contains(it)) {
+        let error = InputError::new(format!(
+            "--focus {focus} needs an engine that can be started on a scripted model"
+        ));
+        return Err(error
+            .hint("leave out --url, and use a lab that has `hunt.scripted_models`")
+            .into());
+    }
+    executor.preflight(&[&subject.scenario.variants[0]])?;
+    let name = describe(&subject.scenario.variants[0]);
+    folder.begin(executor.options.url.as_ref().map_or(name, ToString::to_string))?;
+    if subject.focus.contains(&Focus::Templates) {
+        let found =
+            if given.is_empty() { templates::find(&subject, progress).await } else { Ok(given) };
+        match found {
+            Ok(all) => templates::add(&mut subject, &findings, all)?,
+            Err(error)
+                if options.focus.contains(&Focus::Templates) || progress.cancel.is_cancelled() =>
+            {
+                return Err(error.context("no chat templates were found; --template names some"));
+            }
+            Err(error) => {
+                progress.note(format!("chat templates are left out: {error:#}"));
+                subject.focus.retain(|it| *it != Focus::Templates);
+            }
+        }
+    }
     let plan = &subject.scenario.variants[0];
-    executor.preflight(&[plan])?;
-    folder
-        .begin(executor.options.url.as_ref().map_or_else(|| describe(plan), ToString::to_string))?;
     let Options { cases, budget, jobs, .. } = *options;
     let search = Search {
         subjects: vec![&subject],
@@ -56,9 +89,28 @@ pub async fn hunt(
     let (state, mut coverage) = (&searched.state, searched.state.coverage.clone());
     let checks =
         built_in::all().filter(|it| !NOT_OF_CASES.contains(it) && !plan.only_remarks_on(it));
-    for check in checks.chain(Relation::ON_ONE_ENGINE.iter().map(Relation::check)) {
+    let has_api = coverage.focus.contains_key(&Focus::Api);
+    for check in
+        checks.chain(Relation::ON_ONE_ENGINE.iter().map(Relation::check)).filter(|_| has_api)
+    {
         coverage.oracles.entry(check.into()).or_default();
     }
+    for name in &subject.templates {
+        let unreached =
+            TemplateUse { reason: Some("the hunt ended first".into()), ..TemplateUse::default() };
+        coverage.templates.entry(name.clone()).or_insert(unreached);
+    }
+    let mut doubts = searched.doubts();
+    let is_unjudged = |it: &&Focus| !coverage.focus.contains_key(it);
+    doubts.extend(
+        options.focus.iter().filter(is_unjudged).map(|it| format!("no case of `{it}` was judged")),
+    );
+    doubts.extend(
+        coverage
+            .not_loaded
+            .keys()
+            .map(|why| format!("the scripted model failed by itself, on {why}")),
+    );
     let is_found =
         |known: &Known| state.findings.iter().any(|it| known.covers(&it.signature, state));
     let missing = |known: &Known| Gone {
@@ -79,10 +131,10 @@ pub async fn hunt(
         output: folder.path.clone(),
         findings: searched.findings.iter().map(|it| it.1.clone()).collect(),
         gone: options.known.iter().filter(|known| !is_found(known)).map(missing).collect(),
-        doubts: searched.doubts(),
+        doubts,
         unconfirmed: Default::default(),
         not_confirmed: searched.unconfirmed,
-        unanswered_routes: routes.filter(|it| !coverage.routes.contains(it)).collect(),
+        unanswered_routes: routes.filter(|it| has_api && !coverage.routes.contains(it)).collect(),
         coverage,
         finished: searched.is_finished,
         resume: folder.resume_command(),

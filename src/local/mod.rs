@@ -3,6 +3,7 @@
 mod install;
 pub mod patches_only;
 mod preflight;
+mod renderer;
 pub mod rerun;
 mod search;
 mod timing;

@@ -1,5 +1,6 @@
 //! Runs a hunt or a comparison's search beside its engines.
 
+use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,8 +12,9 @@ use reprolab_core::dialect::translate;
 use reprolab_core::error::LabError;
 use reprolab_core::progress::Progress;
 use reprolab_core::record::{Entry, RecordFiles, Writer};
-use reprolab_core::scenario::{Plan, Time};
+use reprolab_core::scenario::{Argv, Plan, Time};
 use reprolab_core::util::digest;
+use reprolab_engine::build::JobRunner;
 use reprolab_engine::engine::{HttpRequest, Installation, Kind};
 use reprolab_engine::workload::{self, EngineSlot};
 use reprolab_search::store::{Event, Store};
@@ -33,6 +35,8 @@ pub struct SearchJob {
 /// A slot for each engine.
 struct Slots {
     slots: Vec<EngineSlot>,
+    /// For each engine: what goes before its command, to have it forked.
+    forking: Vec<Argv>,
     is_exclusive: bool,
     is_external: bool,
 }
@@ -51,18 +55,15 @@ impl Runner for Slots {
             }
         }
         let slot = &mut self.slots[engine];
-        match isolation {
-            Isolation::Whole => Box::pin(slot.run_whole(plan, 0)).await,
-            _ => {
-                Box::pin(slot.run(
-                    plan,
-                    0,
-                    isolation == Isolation::Fresh && !self.is_external,
-                    stops,
-                ))
-                .await
-            }
+        if isolation == Isolation::Whole {
+            return Box::pin(slot.run_whole(plan, 0)).await;
         }
+        let mut plan = Cow::Borrowed(plan);
+        if !self.forking[engine].is_empty() {
+            plan.to_mut().lab.serve.splice(..0, self.forking[engine].clone());
+        }
+        Box::pin(slot.run(&plan, 0, isolation == Isolation::Fresh && !self.is_external, stops))
+            .await
     }
 
     fn is_up(&self, engine: usize) -> bool {
@@ -114,7 +115,18 @@ pub async fn run(
     );
     store.write(Event::Began(identity))?;
     let plans = engines.iter().map(|it| it.plan.clone()).collect();
+    let mut renderer = None;
+    if !order.templates.is_empty() {
+        let jobs = JobRunner::new(&record.build_log, progress);
+        match super::renderer::start(&jobs, &engines[0].plan).await {
+            Err(error) if !progress.cancel.is_cancelled() => {
+                progress.note(format!("no chat template can be judged without Jinja: {error:#}"))
+            }
+            started => renderer = Some(started?),
+        }
+    }
     let mut campaign = Campaign::new(order, plans, part as u64, store, progress);
+    renderer.into_iter().for_each(|it| campaign.render_with(it));
     let is_external = matches!(engines[0].kind, Kind::External(_));
     let is_exclusive = engines.iter().any(|it| it.must_run_alone());
     (campaign.is_external, campaign.is_exclusive) = (is_external, is_exclusive);
@@ -124,6 +136,14 @@ pub async fn run(
         let quick = Installation { has_quick_rounds: true, ..Installation::clone(engine) };
         EngineSlot::new(&quick, &record.secrets, &bounded)
     };
+    let (mut fork_servers, mut forking) = (Vec::new(), Vec::new());
+    for engine in engines {
+        let mut slot = new_slot(engine)?;
+        let started = slot.start_fork_server(&engine.plan).await;
+        fork_servers.push(slot);
+        // Without one, engines start in the ordinary way.
+        forking.push(started.unwrap_or_default());
+    }
     let has_lasting = !is_external && !is_exclusive;
     // The user's model may be slow enough to keep one job to itself.
     let keeps_one_busy = has_lasting && order.has_own_model && !order.models.is_empty();
@@ -131,6 +151,7 @@ pub async fn run(
     let new_runner = |_| {
         Ok(Slots {
             slots: engines.iter().map(new_slot).collect::<Result<_>>()?,
+            forking: forking.clone(),
             is_exclusive,
             is_external,
         })
@@ -143,7 +164,7 @@ pub async fn run(
     let (own, lasting) = runners.split_at_mut(count);
     let mut result =
         bounded.cut_off_at(end, Box::pin(campaign.run(own, lasting.first_mut()))).await.map(drop);
-    for slot in runners.into_iter().flat_map(|runner| runner.slots) {
+    for slot in runners.into_iter().flat_map(|runner| runner.slots).chain(fork_servers) {
         result = result.and(slot.close().await);
     }
     let of_engines = engines.iter().filter_map(|it| it.cpu_time.get()).reduce(|a, b| a + b);

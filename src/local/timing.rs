@@ -76,7 +76,6 @@ pub async fn run(
         TimingMethod::Duet
     };
     let mut timer = Timer { record, are_exclusive, method, timed: Vec::new() };
-    progress.running("timing");
     let work = timer.until_decided(&mut sides, job.limit, progress);
     let mut result = match bounded.cut_off_at(tokio::time::sleep(job.budget.0), work).await {
         Err(error) if error.is::<Unusable>() => record.write(Entry::NotTimed(error.to_string())),
@@ -97,7 +96,7 @@ impl Timer<'_> {
     ) -> Result<()> {
         let mut rounds = 1;
         for pair in 0..MOST_PAIRS {
-            progress.advanced(pair as u64, None);
+            progress.running("timing");
             let (began, mut worked) = (Instant::now(), Duration::ZERO);
             for group in sides.chunks_mut(if self.are_exclusive { 1 } else { 2 }) {
                 self.start(group).await?;

@@ -3,6 +3,7 @@
 use reprolab_core::record::{Host, ModelFacts, VariantRecord};
 use reprolab_core::scenario::Plan;
 use reprolab_core::util::text::{plural, shell_line};
+use reprolab_search::template_key;
 use serde::Serialize;
 
 use super::describe;
@@ -48,7 +49,8 @@ impl Conditions {
     }
 
     pub fn add_models(&mut self, record: &VariantRecord) {
-        for model in record.model.iter().chain(record.models.values()) {
+        let others = record.models.iter().filter(|(key, _)| !key.starts_with(&template_key("")));
+        for model in record.model.iter().chain(others.map(|it| it.1)) {
             if self.models.iter().all(|it| it.sha256 != model.sha256) {
                 self.models.push(model.clone());
             }

@@ -8,6 +8,7 @@ use reprolab_core::record::{Record, Secrets};
 use reprolab_core::scenario::built_in::SURVIVES;
 use reprolab_core::scenario::{Expect, Plan, Scenario, write};
 use reprolab_core::util::files;
+use reprolab_core::util::text::plural;
 use reprolab_search::store::{self, Event, Finding, Sighting, State};
 use reprolab_search::{Signature, plan_for, title};
 use serde::Serialize;
@@ -38,6 +39,8 @@ pub struct ReportedFinding {
     pub reason: Option<String>,
     pub evidence: String,
     pub wanted: Option<String>,
+    /// The chat templates under which it came.
+    pub templates: Vec<String>,
     #[serde(skip)]
     pub text: String,
     #[serde(skip)]
@@ -157,6 +160,7 @@ impl Search<'_> {
             reason: known.and_then(|known| known.reason.clone()),
             evidence: failure.evidence,
             wanted: failure.wanted,
+            templates: finding.templates.iter().cloned().collect(),
             text,
             detail: failure
                 .stack
@@ -175,6 +179,13 @@ impl ReportedFinding {
             () if !self.minimised => " [not minimised]",
             () => "",
         };
-        format!("{}{mark}", self.title)
+        let templates = match &self.templates[..] {
+            [] => String::new(),
+            [only] => format!(" (under {only})"),
+            [first, others @ ..] => {
+                format!(" (under {first} and {})", plural(others.len(), "other template"))
+            }
+        };
+        format!("{}{templates}{mark}", self.title)
     }
 }

@@ -21,6 +21,8 @@ pub const HEADER_FILE: &str = "search.json";
 pub const REPORT_FILE: &str = "report.html";
 pub const SUMMARY_FILE: &str = "summary.md";
 pub const FINDINGS_DIR: &str = "findings";
+/// Inside the folder of the findings.
+pub const TEMPLATES_DIR: &str = "templates";
 pub const RECORDS_DIR: &str = "records";
 pub const RUNS_DIR: &str = "runs";
 const ATTEMPTS_DIR: &str = "attempts";

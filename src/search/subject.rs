@@ -6,14 +6,16 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use reprolab_core::dialect::Api;
 use reprolab_core::error::InputError;
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::library::LibraryKind;
 use reprolab_core::scenario::{Env, Model, Plan, Scenario, template};
 use reprolab_core::util::files;
 use reprolab_import::shorthand::{self, Folder};
 use reprolab_search::store::Finding;
-use reprolab_search::{Setup, model_key};
+use reprolab_search::{Setup, model_key, template_key};
 use serde_json::{Value, json};
 
+use super::folder::TEMPLATES_DIR;
 use crate::cause::shrink::DraftLoader;
 
 /// The keys of a scenario that a variant may have too.
@@ -38,6 +40,8 @@ pub struct Choice {
     pub has_fixed_args: bool,
     /// The lab's models are used even beside the user's.
     pub uses_small_models: bool,
+    /// Those that need a scripted model are left out where the lab has none. Default: `api`.
+    pub focus: Vec<Focus>,
     /// The server is running already.
     pub is_external: bool,
 }
@@ -48,6 +52,12 @@ pub struct Subject {
     pub loader: DraftLoader,
     /// The lab's own, if they are used.
     pub models: IndexMap<String, Model>,
+    /// The scripted ones by their keys in a plan, each with what a scenario writes for it.
+    pub scripted: IndexMap<String, (Model, Value)>,
+    /// The turn in which engines get each focus.
+    pub focus: Vec<Focus>,
+    /// The names of the chat templates.
+    pub templates: Vec<String>,
     pub has_own_model: bool,
     /// Its one step only carries the headers.
     pub scenario: Scenario,
@@ -88,14 +98,28 @@ impl Subject {
         let plan = load((!has_own_model).then_some("tiny-llama"))?.variants.remove(0);
         let needs_model =
             template::names_in(&(plan.start_commands(), &plan.files, &plan.env)).contains("model");
-        let mut names = plan.lab.hunt.models;
+        let mut names = plan.lab.hunt.models.clone();
         names.extend((names.is_empty() && !has_own_model).then(|| "tiny-llama".into()));
+        if !choice.focus.is_empty() && !choice.focus.contains(&Focus::Api) {
+            names.truncate(1);
+        }
         let (mut models, mut folders) = (IndexMap::new(), Vec::new());
         for name in
             names.iter().filter(|_| needs_model && (!has_own_model || choice.uses_small_models))
         {
             let plan = load(Some(name))?.variants.remove(0);
             models.extend(plan.model.map(|model| (name.clone(), model)));
+            folders.extend(plan.folders);
+        }
+        let (lab, mut scripted) = (&plan.lab.hunt, IndexMap::new());
+        let can_script = needs_model && !choice.is_external && !lab.scripted_models.is_empty();
+        let mut focus = lab.focus.clone();
+        focus.extend(choice.focus.iter().filter(|it| !lab.focus.contains(it)));
+        focus.retain(|it| choice.focus.contains(it) && (*it == Focus::Api || can_script));
+        for name in lab.scripted_models.iter().filter(|_| focus.iter().any(|it| *it != Focus::Api))
+        {
+            let plan = load(Some(name))?.variants.remove(0);
+            scripted.extend(plan.model.map(|model| (model_key(name), (model, json!(name)))));
             folders.extend(plan.folders);
         }
         let mut scenario =
@@ -108,9 +132,30 @@ impl Subject {
         scenario.files.remove(0);
         if choice.has_fixed_args || choice.is_external {
             let lab = &mut scenario.variants[0].lab.hunt;
-            (lab.args, lab.flags) = (Vec::new(), Vec::new());
+            (lab.args, lab.flags, lab.load.flags, lab.templates.flags) = Default::default();
+            (lab.templates.args, lab.templates.parsers) = Default::default();
         }
-        Ok(Self { document, loader, models, has_own_model, scenario })
+        Ok(Self {
+            document,
+            loader,
+            models,
+            scripted,
+            focus,
+            templates: Vec::new(),
+            has_own_model,
+            scenario,
+        })
+    }
+
+    /// `file` lies in the folder `TEMPLATES_DIR` of the findings.
+    pub fn add_template(&mut self, name: &str, file: &Path) {
+        let Some((_, (model, base))) = self.scripted.first() else { return };
+        let written =
+            json!({"extends": base, "chat_template": format!("{TEMPLATES_DIR}/{name}.jinja")});
+        self.scripted.insert(template_key(name), (model.clone().with_chat_template(file), written));
+        self.templates.push(name.into());
+        let folders = &mut self.scenario.variants[0].folders;
+        folders.extend(file.parent().map(Path::to_owned).filter(|it| !folders.contains(it)));
     }
 
     /// With the lab's models among its others, so that they are installed with it.
@@ -118,25 +163,21 @@ impl Subject {
         let mut plan = self.scenario.variants[0].clone();
         plan.models
             .extend(self.models.iter().map(|(name, model)| (model_key(name), model.clone())));
+        plan.models.extend(self.scripted.iter().map(|(key, it)| (key.clone(), it.0.clone())));
         plan
     }
 
     /// Its document, started in this way.
     fn started_as(&self, setup: &Setup) -> serde_json::Map<String, Value> {
         let mut all = self.document.as_object().cloned().unwrap_or_default();
-        all.extend(
-            setup
-                .model
-                .clone()
-                .filter(|it| self.models.contains_key(it))
-                .map(|name| ("model".into(), name.into())),
-        );
+        let scripted = setup.model_key().and_then(|key| Some(self.scripted.get(&key)?.1.clone()));
+        let of_lab = setup.model.clone().filter(|it| self.models.contains_key(it)).map(Value::from);
+        all.extend(scripted.or(of_lab).map(|model| ("model".into(), model)));
         let own = all.get("args").and_then(Value::as_array).cloned().unwrap_or_default();
         let is_plain_number =
             |word: &String| word.parse::<i32>().ok().filter(|it| it.to_string() == *word);
-        let added =
-            self.scenario.variants[0].lab.hunt.args.iter().chain(setup.flags.iter().flatten());
-        let added = added.map(|word| is_plain_number(word).map_or(json!(word), Value::from));
+        let added = setup.args(&self.scenario.variants[0].lab.hunt);
+        let added = added.iter().map(|word| is_plain_number(word).map_or(json!(word), Value::from));
         all.insert("args".into(), added.chain(own).collect());
         all
     }

@@ -5,7 +5,7 @@ use crate::support::Project;
 #[test]
 fn a_short_hunt_finds_known_bugs_and_each_finding_runs() {
     let project = Project::with_shared_cache();
-    let line = "hunt --source conda:llama.cpp=9222 --cases 192 --seed 1 --runtime process --json";
+    let line = "hunt --source conda:llama.cpp=9222 --focus api --cases 192 --seed 1 --runtime process --json";
     let ran = project.reprolab(&Vec::from_iter(line.split(' ')));
     let findings = ran.exits(1).json()["findings"].as_array().unwrap().clone();
     for known in

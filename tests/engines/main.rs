@@ -14,5 +14,6 @@ mod parts;
 mod podman;
 mod remote;
 mod reports;
+mod scripted;
 #[path = "../support/mod.rs"]
 mod support;

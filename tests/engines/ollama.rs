@@ -39,7 +39,8 @@ fn bisect_hunt_and_compare() {
     let found = reprolab(&project, "bisect ollama-minified-schema --versions 0.6.8,0.7.0,0.7.1");
     let found = found.exits(0).json();
     assert_eq!((&found["first_bad"], &found["first_fixed"]), (&json!("0.7.0"), &json!("0.7.1")));
-    let hunted = reprolab(&project, "hunt --source conda:ollama=0.24.0 --cases 100 --seed 1");
+    let hunted =
+        reprolab(&project, "hunt --source conda:ollama=0.24.0 --focus api --cases 100 --seed 1");
     assert_eq!(hunted.exits(1).json()["cases"], 100);
     let line = "compare conda:ollama=0.24.0 conda:ollama=0.24.0 --only numerics";
     assert_eq!(reprolab(&project, line).exits(0).json()["numerics"]["status"], "passed");

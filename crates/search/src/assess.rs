@@ -170,6 +170,10 @@ impl Assessment {
         if all.failures.iter().any(is_end) {
             all.failures.retain(is_end);
         }
+        // A reply that is not the known one may break any other check as well.
+        let wrong = all.failures.iter().filter(|it| it.check == RIGHT_REPLY);
+        let wrong = Vec::from_iter(wrong.map(|it| it.request));
+        all.failures.retain(|it| it.check == RIGHT_REPLY || !wrong.contains(&it.request));
         all
     }
 

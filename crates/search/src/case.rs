@@ -5,6 +5,8 @@
 
 use reprolab_core::dialect::{CHAT_PATH, translate};
 use reprolab_core::scenario::Argv;
+use reprolab_core::scenario::hunt::{Focus, Hunting};
+use reprolab_core::scenario::scripting::{Message, Say};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -18,7 +20,10 @@ const MOST_SHORT: usize = 8;
 pub struct Setup {
     /// 0 is the engine under test, and 1 a comparison's baseline.
     pub engine: usize,
-    /// One of the lab's. None for the plan's own.
+    /// Beside `api`, its model is a scripted one.
+    #[serde(default)]
+    pub focus: Focus,
+    /// One of the lab's, or for `templates` a template's name. None for the plan's own.
     pub model: Option<String>,
     /// From the lab's sets.
     pub flags: Vec<Argv>,
@@ -45,6 +50,57 @@ pub struct CaseRequest {
     /// It leaves the prompt cache aside.
     pub is_uncached: bool,
     pub relation: Option<Relation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<Script>,
+}
+
+/// What a scripted model is made to say.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Script {
+    /// With the text that must come, unless only a schema says that.
+    Text {
+        say: Say,
+        reply: Option<String>,
+    },
+    Turn(Turn),
+}
+
+/// A message, in the words of the setup's chat template. It must be read back.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Turn {
+    pub message: Message,
+    /// Whether the template is rendered with thinking on.
+    pub thinks: bool,
+    /// Decides the ends of its tokens. With 0 the tokenizer does, and with 1 each character is one.
+    pub split: u32,
+    /// Its tools have no descriptions, and say nothing of what is inside a list or an object.
+    pub is_terse: bool,
+}
+
+impl Setup {
+    pub fn template(&self) -> Option<&str> {
+        self.model.as_deref().filter(|_| self.focus == Focus::Templates)
+    }
+
+    /// What a hunt puts before the user's arguments.
+    pub fn args(&self, lab: &Hunting) -> Argv {
+        let parsers = self.template().map(|name| lab.templates.args_for(name));
+        [lab.args.clone(), parsers.unwrap_or_default(), self.flags.concat()].concat()
+    }
+
+    /// The name under which an engine's plan has its model among its `models`.
+    pub fn model_key(&self) -> Option<String> {
+        self.template().map(template_key).or(self.model.as_deref().map(model_key))
+    }
+}
+
+pub fn model_key(name: &str) -> String {
+    format!("hunt.{name}")
+}
+
+pub fn template_key(name: &str) -> String {
+    model_key(&format!("template.{name}"))
 }
 
 /// What a request's reply must agree with.
@@ -157,6 +213,16 @@ impl CaseRequest {
         self.is_uncached || self.relation.as_ref().is_some_and(Relation::is_exact)
     }
 
+    pub fn turn(&self) -> Option<&Turn> {
+        if let Some(Script::Turn(turn)) = &self.script { Some(turn) } else { None }
+    }
+
+    /// The keys that make it more than a plain request.
+    pub fn options(&self) -> impl Iterator<Item = &str> + Clone {
+        const BASIC: [&str; 4] = ["messages", "prompt", "max_tokens", "temperature"];
+        self.body.keys().map(String::as_str).filter(|key| !BASIC.contains(key))
+    }
+
     /// Whether its seed decides its reply.
     pub fn is_sampled(&self) -> bool {
         self.get("seed").is_u64() && *self.get("temperature") != 0
@@ -257,6 +323,15 @@ impl Case {
 
     pub fn is_short(&self) -> bool {
         self.requests().count() <= MOST_SHORT
+    }
+
+    /// Whether it costs little to try it many times, and its result may need that.
+    pub fn needs_tries(&self) -> bool {
+        self.is_timed() && (self.is_short() || self.steps.len() == 1)
+    }
+
+    pub fn focus(&self) -> Focus {
+        self.setups.first().map_or(Focus::Api, |it| it.focus)
     }
 
     pub fn is_concurrent(&self) -> bool {

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use reprolab_core::judge::Status;
+use reprolab_core::scenario::hunt::Focus;
 use serde::{Deserialize, Serialize};
 
 use crate::assess::{Assessment, Class};
+use crate::case::Case;
 use crate::signature::error_class;
 
 /// Messages beyond this many are counted together.
@@ -26,6 +28,12 @@ pub struct Coverage {
     pub routes: BTreeSet<String>,
     /// Cases by their kind. A kind that the engine could be given, and was not, has 0.
     pub kinds: Counts,
+    /// Cases by the focus of their engine.
+    pub focus: BTreeMap<Focus, u64>,
+    /// By name.
+    pub templates: BTreeMap<String, TemplateUse>,
+    /// Why an engine with a scripted model could not be put under load, each with how often.
+    pub not_loaded: Counts,
     /// By check.
     pub oracles: BTreeMap<String, Judged>,
     /// The same on a comparison's baseline.
@@ -56,6 +64,14 @@ pub struct Judged {
     pub undecided: u64,
 }
 
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct TemplateUse {
+    pub cases: u64,
+    pub with_calls: bool,
+    /// Why it was not judged with calls, or not at all.
+    pub reason: Option<String>,
+}
+
 impl Judged {
     pub fn decided(&self) -> u64 {
         self.passed + self.failed
@@ -70,6 +86,13 @@ impl Coverage {
         self.requests += other.requests;
         self.engines += other.engines;
         self.routes.extend(other.routes);
+        other.focus.iter().for_each(|(focus, more)| *self.focus.entry(*focus).or_default() += more);
+        for (name, more) in other.templates {
+            let known = self.templates.entry(name).or_default();
+            (known.cases, known.with_calls) =
+                (known.cases + more.cases, known.with_calls || more.with_calls);
+            known.reason = known.reason.take().or(more.reason).filter(|_| !known.with_calls);
+        }
         self.seconds = self.seconds.max(other.seconds);
         self.own_cpu_seconds += other.own_cpu_seconds;
         let of_engines = self.engine_cpu_seconds.into_iter().chain(other.engine_cpu_seconds);
@@ -90,6 +113,7 @@ impl Coverage {
             (&mut self.refused, other.refused),
             (&mut self.denied, other.denied),
             (&mut self.documented, other.documented),
+            (&mut self.not_loaded, other.not_loaded),
             (&mut self.remarks, other.remarks),
             (&mut self.refused_flags, other.refused_flags),
         ] {
@@ -97,11 +121,16 @@ impl Coverage {
         }
     }
 
-    /// Counts one case, by what each of its setups did.
-    pub(crate) fn add_case(&mut self, kind: &str, assessed: &[Assessment]) {
-        self.cases += 1;
+    /// Counts a case, by what each of its setups did. A burst counts as its requests.
+    pub(crate) fn add_case(&mut self, kind: &str, case: &Case, assessed: &[Assessment]) {
+        let weight = if case.focus() == Focus::Load { case.requests().count() as u64 } else { 1 };
+        self.cases += weight;
         self.requests += assessed[0].requests;
-        count(&mut self.kinds, kind, 1);
+        count(&mut self.kinds, kind, weight);
+        *self.focus.entry(case.focus()).or_default() += weight;
+        if let Some(template) = case.subject().template() {
+            self.templates.entry(template.into()).or_default().cases += 1;
+        }
         for seen in &assessed[0].failures {
             let message = || error_class(&seen.failure.evidence);
             match seen.class {

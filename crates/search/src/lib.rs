@@ -18,13 +18,15 @@ pub mod store;
 #[cfg(test)]
 mod tests;
 mod title;
+mod turns;
 
 pub use assess::{Failing, ReplayResult};
 pub use campaign::{Campaign, Order};
-pub use case::{Case, Relation, Setup};
-pub use coverage::Coverage;
+pub use case::{Case, Relation, Setup, model_key, template_key};
+pub use coverage::{Coverage, TemplateUse};
 pub use generate::{Capabilities, STEERED};
-pub use lower::{Workload, model_key, plan_for};
+pub use lower::{Workload, plan_for};
 pub use runner::{Isolation, Runner};
 pub use signature::Signature;
 pub use title::title;
+pub use turns::Renderer;

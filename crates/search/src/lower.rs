@@ -7,16 +7,19 @@ use indexmap::IndexMap;
 use reprolab_core::dialect::translate::{self, EMBEDDINGS_PATH};
 use reprolab_core::scenario::check::{Peer, ReplyPart};
 use reprolab_core::scenario::request::Composed;
+use reprolab_core::scenario::scripting::{Say, WantedReply};
 use reprolab_core::scenario::step::Load;
 use reprolab_core::scenario::{
     Action, After, Body, Check, Filter, Plan, Predicate, Reference, Request, Step, Subject, Time,
     template,
 };
 use reprolab_core::util::json::map_strings;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::case::{Case, CaseRequest, Relation, Setup};
+use crate::case::{Case, CaseRequest, Relation, Script, Setup, model_key};
+use crate::turns::Written;
 
 /// A tiny model answers in milliseconds, so a hang need not be waited for as long as usual.
 const TINY_TIME_LIMIT: Time = Time(Duration::from_secs(30));
@@ -46,20 +49,14 @@ impl Workload {
     }
 }
 
-/// The name under which an engine's plan has one of the lab's models among its `models`.
-pub fn model_key(name: &str) -> String {
-    format!("hunt.{name}")
-}
-
 /// The variant for the setup at `place` in a case. `base` is the plan of that setup's engine.
 pub fn plan_for(base: &Plan, setup: &Setup, place: usize, workload: &Workload) -> Plan {
     let mut plan = base.clone();
     (plan.name, plan.variant) = (VARIANTS[place].into(), VARIANTS[place].into());
-    plan.args = [base.lab.hunt.args.clone(), setup.flags.concat(), base.args.clone()].concat();
-    if let Some(name) = &setup.model
-        && let Some(model) = base.models.get(&model_key(name))
-    {
-        (plan.model_name, plan.model) = (Some(name.clone()), Some(model.clone()));
+    plan.args = [setup.args(&base.lab.hunt), base.args.clone()].concat();
+    if let Some(model) = setup.model_key().and_then(|key| base.models.get(&key)) {
+        plan.model_name = setup.model.clone().filter(|_| setup.template().is_none());
+        plan.model = Some(model.clone());
         plan.timeouts.shorter_default = Some(TINY_TIME_LIMIT);
     }
     plan.models.retain(|name, _| !name.starts_with(&model_key("")));
@@ -75,6 +72,8 @@ pub struct Lowering<'a> {
     pub served_model: Option<&'a str>,
     /// New for each case on an engine, so that no two share a cache.
     pub salt: &'a str,
+    /// A request's turn, if the setup's template writes it.
+    pub write: &'a dyn Fn(&CaseRequest) -> Option<Written>,
 }
 
 impl Lowering<'_> {
@@ -132,7 +131,10 @@ impl Lowering<'_> {
         }
         body.values_mut().for_each(|value| map_strings(value, &mut template::escape));
         let time = |ms| Time(Duration::from_millis(ms));
+        let (say, reply) = self.script(request).unzip();
         Request {
+            say: say.and_then(|it| escaped(&it)),
+            reply: reply.flatten().and_then(|it| escaped(&it)),
             path: Some(request.path.clone()),
             headers: self.base.requests().flat_map(|(_, it)| it.headers.clone()).collect(),
             body: Body::Composed(Composed { fields: Some(body), ..Composed::default() }),
@@ -141,6 +143,26 @@ impl Lowering<'_> {
             ..Request::default()
         }
     }
+
+    fn script(&self, request: &CaseRequest) -> Option<(Say, Option<WantedReply>)> {
+        if let Script::Text { say, reply } = request.script.as_ref()? {
+            return Some((say.clone(), reply.clone().map(WantedReply::Text)));
+        }
+        let Written { mut pieces, message } = (self.write)(request)?;
+        let begun = request.get("messages").as_array().and_then(|all| all.last());
+        if let Some(begun) = begun.filter(|it| it["role"] == "assistant") {
+            pieces = vec![pieces.concat().strip_prefix(begun["content"].as_str()?)?.into()];
+        }
+        let say = if pieces.len() == 1 { Say::Text(pieces.remove(0)) } else { Say::Pieces(pieces) };
+        Some((say, Some(WantedReply::Message(message))))
+    }
+}
+
+/// So that no text in it is taken for a template of a scenario's.
+fn escaped<T: Serialize + DeserializeOwned>(value: &T) -> Option<T> {
+    let mut json = serde_json::to_value(value).ok()?;
+    map_strings(&mut json, &mut template::escape);
+    serde_json::from_value(json).ok()
 }
 
 pub fn twin_name(name: &str) -> String {

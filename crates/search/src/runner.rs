@@ -13,10 +13,11 @@ use reprolab_core::scenario::check::EVERY_REQUEST;
 use reprolab_core::scenario::{Check, Expect, Plan, Predicate, Scenario, Time};
 
 use crate::assess::Assessment;
-use crate::case::{Case, Setup};
+use crate::case::{Case, CaseRequest, Setup};
 use crate::generate::Capabilities;
 use crate::lower::{Lowering, Workload, plan_for};
 use crate::store::Event;
+use crate::turns::{Turns, Written};
 
 /// More would not fit in a scenario.
 const MOST_IN_HISTORY: usize = 1000;
@@ -56,19 +57,26 @@ pub trait Runner {
     async fn describe(&mut self, engine: usize) -> Capabilities;
 }
 
+type EngineAndModel = (usize, Option<String>);
+
 /// What is known of the engines, whichever runner learnt it.
 pub struct Engines {
     /// The engine under test, and then a comparison's baseline.
     pub plans: Vec<Plan>,
-    /// By engine and model.
-    served_models: RefCell<HashMap<(usize, Option<String>), Option<String>>>,
+    pub turns: Turns,
+    served_models: RefCell<HashMap<EngineAndModel, Option<String>>>,
     /// The shortest so far.
     start_time: Cell<Option<Duration>>,
 }
 
 impl Engines {
     pub fn new(plans: Vec<Plan>) -> Self {
-        Self { plans, served_models: RefCell::default(), start_time: Cell::default() }
+        Self {
+            plans,
+            turns: Turns::default(),
+            served_models: RefCell::default(),
+            start_time: Cell::default(),
+        }
     }
 
     /// For the setup at `place` in the case.
@@ -76,15 +84,32 @@ impl Engines {
         let (setup, names) = (&case.setups[place], self.served_models.borrow());
         let served_model =
             names.get(&(setup.engine, setup.model.clone())).and_then(Option::as_deref);
-        Lowering { base: &self.plans[setup.engine], served_model, salt }.workload(case, place)
+        let write = &|request: &CaseRequest| self.write_turn(setup, request).ok();
+        Lowering { base: &self.plans[setup.engine], served_model, salt, write }
+            .workload(case, place)
+    }
+
+    /// The error says why the setup's template doesn't write the request's turn.
+    pub fn write_turn(&self, setup: &Setup, request: &CaseRequest) -> Result<Written, String> {
+        let model = setup.model_key().and_then(|key| self.plans[setup.engine].models.get(&key));
+        let (file, turn) = model
+            .and_then(|it| it.last_argument())
+            .zip(request.turn())
+            .ok_or("it has no template")?;
+        self.turns.write(file, request.get("tools"), turn)
     }
 
     pub fn start_time(&self) -> Duration {
         self.start_time.get().unwrap_or_default()
     }
 
-    pub fn start_slowly(&self) -> bool {
+    pub fn restart_slowly(&self) -> bool {
         self.start_time() > SLOW_START
+    }
+
+    pub fn start_slowly(&self) -> bool {
+        // A forked start still takes seconds, and each finding costs an ordinary one.
+        self.restart_slowly() || !self.plans[0].lab.fork_server.is_empty()
     }
 }
 
@@ -219,6 +244,13 @@ impl<'a, R: Runner> Session<'a, R> {
         }
         let files = self.runner.run(setup.engine, &plan, isolation, case.stops).await?;
         let record = files.open();
+        tracing::debug!(
+            requests = case.requests().count(),
+            ?isolation,
+            starts = record.starts.len(),
+            deaths = record.deaths.len(),
+            "recorded"
+        );
 
         let (history, start) = (&mut self.histories[setup.engine], record.starts.last());
         if is_whole {

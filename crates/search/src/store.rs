@@ -1,6 +1,6 @@
 //! What a search has seen, as a log of events. Each is written at once, so a kill loses nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::path::Path;
@@ -9,10 +9,11 @@ use anyhow::{Context, Result};
 use reprolab_core::record::{RecordFiles, Secrets};
 use reprolab_core::scenario::Expect;
 use reprolab_core::scenario::built_in::SURVIVES;
+use reprolab_core::scenario::hunt::Focus;
 use serde::{Deserialize, Serialize};
 
 use crate::assess::{Failing, ReplayResult};
-use crate::case::{Case, Setup};
+use crate::case::{Case, CaseRequest, Setup};
 use crate::coverage::Coverage;
 use crate::lower::Workload;
 use crate::signature::Signature;
@@ -82,6 +83,9 @@ pub struct Finding {
     pub is_minimal: bool,
     /// False if it ended a server that the search can't start again.
     pub is_confirmed: bool,
+    /// The chat templates under which it came.
+    #[serde(default)]
+    pub templates: BTreeSet<String>,
 }
 
 /// What came of a known finding's own case.
@@ -174,7 +178,12 @@ impl State {
     /// From the logs of each attempt and each host, in that order.
     pub fn read<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
         let mut state = Self::default();
-        folders.into_iter().try_for_each(|it| each_event(it, |event| Ok(state.apply(event))))?;
+        for folder in folders {
+            each_event(folder, |event| {
+                state.apply(event);
+                Ok(())
+            })?;
+        }
         Ok(state)
     }
 
@@ -187,18 +196,39 @@ impl State {
                 self.coverage.add(*coverage);
             }
             Event::Seen(sighting) => self.sightings.push(*sighting),
-            Event::Explained(id) => self.sightings.retain(|it| it.id != id),
+            Event::Explained(id) => {
+                let explained = Vec::from_iter(self.sightings.extract_if(.., |it| it.id == id));
+                explained.iter().for_each(|it| self.note_template(it));
+            }
+            Event::SeenAgain(sighting) => self.note_template(&sighting),
             Event::NotRepeated(id) => self
                 .sightings
                 .iter_mut()
                 .filter(|it| it.id == id)
                 .for_each(|it| it.was_retried = true),
-            Event::Found(found) if !self.findings.iter().any(|it| it.covers(&found)) => {
-                self.findings.retain(|it| !found.covers(it));
-                self.findings.push(*found);
+            Event::Found(mut found) => {
+                match self.findings.iter_mut().find(|it| it.covers(&found)) {
+                    Some(wider) => wider.templates.append(&mut found.templates),
+                    None => {
+                        let narrower =
+                            Vec::from_iter(self.findings.extract_if(.., |it| found.covers(it)));
+                        found.templates.extend(narrower.into_iter().flat_map(|it| it.templates));
+                        self.findings.push(*found);
+                    }
+                }
             }
             Event::Replayed(replayed) => self.replayed.push(replayed),
-            Event::Found(_) | Event::SeenAgain(_) | Event::Record { .. } => {}
+            Event::Record { .. } => {}
+        }
+    }
+
+    /// Only a failure that one finding alone explains adds its template to that finding.
+    fn note_template(&mut self, sighting: &Sighting) {
+        let Some(template) = sighting.failing.case.subject().template() else { return };
+        let signatures = Signature::before_minimising(&sighting.failing);
+        let all = self.findings.iter_mut().filter(|it| it.explains(sighting, &signatures));
+        if let [only] = &mut Vec::from_iter(all)[..] {
+            only.templates.insert(template.into());
         }
     }
 
@@ -220,14 +250,33 @@ impl State {
         self.sightings.iter().filter(|it| !self.explains(it))
     }
 
+    /// Takes out of a burst the requests with a key that a finding needs, so that it hides no other.
+    /// Without `avoids_all`, that is done only for crashes.
+    pub(crate) fn avoid_findings(&self, burst: &mut Case, avoids_all: bool) {
+        const MOST_KEYS: usize = 3;
+        for Failing { case, seen } in self.findings.iter().map(|it| &it.failing) {
+            let keys = BTreeSet::from_iter(
+                case.requests().flat_map(CaseRequest::options).filter(|it| *it != "stream"),
+            );
+            if let Some(key) = keys.first().filter(|_| keys.len() <= MOST_KEYS)
+                && case.focus() == Focus::Load
+                && (avoids_all || seen.request.is_none())
+            {
+                burst
+                    .steps
+                    .iter_mut()
+                    .for_each(|step| step.retain(|it| !it.body.contains_key(*key)));
+            }
+        }
+        burst.steps.retain(|step| !step.is_empty());
+    }
+
     /// Whether a request of the case has all the options of one that killed an engine by itself.
     pub(crate) fn may_crash_again(&self, case: &Case) -> bool {
-        let is_basic =
-            |key: &str| ["messages", "prompt", "max_tokens", "temperature"].contains(&key);
         let all = self.findings.iter().map(|it| &it.failing);
         let crashes = all.filter(|it| it.seen.check == SURVIVES && it.case.requests().count() == 1);
         crashes.flat_map(|it| it.case.requests()).any(|deadly| {
-            let options: Vec<_> = deadly.body.keys().filter(|key| !is_basic(key)).collect();
+            let options: Vec<_> = deadly.options().collect();
             !options.is_empty()
                 && case.requests().any(|it| options.iter().all(|key| it.body.contains_key(*key)))
         })

@@ -1,13 +1,18 @@
 //! A finding in plain words: what was asked, and what came.
 
+use std::collections::BTreeSet;
+
 use reprolab_core::dialect::CHAT_PATH;
 use reprolab_core::judge::oracle::{Failure, Kind};
 use reprolab_core::scenario::built_in::{STARTS, STATUS_OK, SURVIVES};
+use reprolab_core::scenario::hunt::Focus;
+use reprolab_core::scenario::scripting::Call;
 use reprolab_core::util::text::{clip, plural};
 use serde_json::Value;
 
 use crate::assess::{CaseFailure, Class, Failing};
-use crate::case::{CaseRequest, Relation};
+use crate::case::{CaseRequest, Relation, Turn};
+use crate::generate::turns::{A_MARKER, ROOM};
 use crate::signature::{compares_parts, error_class, schemas_of};
 
 /// They only steer the model to where the fault shows.
@@ -22,14 +27,25 @@ pub fn title(failing: &Failing, model: Option<&str>) -> String {
     let count = case.requests().count();
     let request = failing.request().or(case.requests().last());
     let without_requests = if case.stops { "Stopping the server" } else { "Starting the server" };
-    let mut text =
-        request.map_or(without_requests.into(), |it| asked(it, failing.breaks_structure()));
+    let mut text = match request {
+        Some(request) => request
+            .turn()
+            .map_or_else(|| asked(request, failing.breaks_structure()), |turn| said(request, turn)),
+        None => without_requests.into(),
+    };
     if count > 1 {
         let place = if case.is_concurrent() { "beside" } else { "after" };
         let is_repeat = case
             .requests()
             .all(|it| Some(it.get("prompt")) == request.map(|request| request.get("prompt")));
         text += &match count - 1 {
+            others if setup.focus == Focus::Load && case.is_short() => {
+                let neighbours = case.requests().filter(|it| Some(*it) != request);
+                let keys = BTreeSet::from_iter(neighbours.flat_map(CaseRequest::options));
+                let keys = Vec::from_iter(keys.into_iter().filter(|it| *it != "stream")).join(", ");
+                let with = if keys.is_empty() { "" } else { " with " };
+                format!(", {place} {}{with}{keys},", plural(others, "other request"))
+            }
             1 if is_repeat => format!(", {place} one with the same prompt,"),
             others => format!(", {place} {},", plural(others, "other request")),
         };
@@ -44,6 +60,31 @@ pub fn title(failing: &Failing, model: Option<&str>) -> String {
     let under =
         if under.is_empty() { String::new() } else { format!(" (with {})", under.join(", ")) };
     format!("{text} {}{under}", came(&failing.seen, request))
+}
+
+fn said(request: &CaseRequest, turn: &Turn) -> String {
+    let (message, mut parts) = (&turn.message, Vec::new());
+    let shown = |value: Value| clip(&value.to_string().replace(A_MARKER, "MARKER"), 60);
+    for (name, text) in [("reasoning", &message.reasoning), ("text", &message.content)] {
+        parts.extend(
+            (!text.is_empty()).then(|| format!("the {name} {}", shown(text.clone().into()))),
+        );
+    }
+    let call = |it: &Call| format!("the call {}({})", it.name, shown(it.arguments.clone().into()));
+    parts.extend(message.tool_calls.iter().map(call));
+    let hows = [
+        (request.get("max_tokens").as_u64() < Some(ROOM), "cut off by its limit"),
+        (request.body.contains_key("messages"), "begun by the client"),
+        (request.body.contains_key("response_format"), "under a schema"),
+        (request.body.contains_key("tools") && message.tool_calls.is_empty(), "with tools offered"),
+        (turn.is_terse, "to a tool with a terse schema"),
+        (turn.split > 0, "in small tokens"),
+    ];
+    let hows = String::from_iter(hows.iter().filter(|it| it.0).map(|it| format!(", {}", it.1)));
+    let streamed = if *request.get("stream") == true { "streamed " } else { "" };
+    let route = if request.path == CHAT_PATH { "chat" } else { &request.path };
+    let end = if hows.is_empty() { "" } else { "," };
+    format!("A {streamed}{route} request whose model writes {}{hows}{end}", parts.join(" and "))
 }
 
 fn asked(request: &CaseRequest, is_of_structure: bool) -> String {
@@ -76,7 +117,8 @@ fn asked(request: &CaseRequest, is_of_structure: bool) -> String {
     let is_constrained = !is_of_structure && format["type"] == "json_schema";
     parts.extend(is_constrained.then(|| "a schema".into()));
     parts.extend(request.get("tool_choice").is_object().then(|| "a named `tool_choice`".into()));
-    let is_seeded = request.get("seed").is_u64() && request.body.len() <= 4;
+    let is_seeded =
+        request.get("seed").is_u64() && (request.body.len() <= 4 || request.script.is_some());
     parts.extend(is_seeded.then(|| "a seed".into()));
     let has_no_alternatives =
         *request.get("logprobs") == true && request.get("top_logprobs").is_null();

@@ -48,7 +48,7 @@ fn assert_nothing_is_left(node: &Node) {
 #[test]
 fn limits_a_hunt_and_ctrl_c_on_a_real_node() {
     let real = Project::with_shared_cache();
-    let hunt = "hunt --source conda:llama.cpp=9222 --model tiny-llama --seed 1";
+    let hunt = "hunt --source conda:llama.cpp=9222 --model tiny-llama --focus api --seed 1";
     // Pods have no way out of their network, so this fills the cache for them.
     let words = format!("{hunt} --cases 1 --runtime process --json");
     assert!(real.reprolab(&Vec::from_iter(words.split(' '))).json()["cases"].is_u64());

@@ -298,7 +298,7 @@ fn a_hunt_and_a_comparison_run_on_the_host() {
         let words: Vec<&str> = line.split(' ').chain(["--runtime", "process", "--json"]).collect();
         project.reprolab(&sshd.on(&words))
     };
-    let hunted = on_host("hunt --source conda:llama.cpp=9222 --cases 20");
+    let hunted = on_host("hunt --source conda:llama.cpp=9222 --focus api --cases 20");
     let scenario = hunted.exits(1).says("running on").json()["findings"][0]["scenario"].clone();
     project.reprolab(&["run", scenario.as_str().unwrap(), "--runtime", "process"]).exits(0);
     let compare =

@@ -21,6 +21,7 @@ mod reply;
 mod rerank;
 mod responses;
 pub mod scoring;
+pub mod script;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -6,14 +6,15 @@ use std::rc::Rc;
 use super::VariantView;
 use super::contracts::Contracts;
 use super::oracle::delivery::Delivery;
+use super::oracle::known_reply::{self, KnownReply};
 use super::oracle::{CheckOutcome, Kind, process, stack};
 use super::root_causes::RootCauses;
 use super::scan::fatal_lines;
 use super::tally::{Per, Tally};
-use crate::dialect::Reply;
+use crate::dialect::{Asked, Reply};
 use crate::record::{Exchange, Hang, Observation, Round};
-use crate::scenario::Step;
 use crate::scenario::built_in::*;
+use crate::scenario::{Request, Step, Values};
 
 pub struct BuiltIns<'a> {
     view: VariantView<'a>,
@@ -200,12 +201,42 @@ impl<'a> BuiltIns<'a> {
         outcomes.extend(contract.judge_schema(reply).map(|outcome| (SCHEMA_VALID, outcome)));
         if !contract.asked.is_unusual {
             outcomes.extend(contract.judge(reply));
+            let known = self.judge_known_reply(exchange, &contract.asked, reply);
+            outcomes.extend(known.map(|outcome| (RIGHT_REPLY, outcome)));
             let names_its_id = contract.asked.names_its_id
                 || exchange.headers.keys().any(|name| name.eq_ignore_ascii_case("x-request-id"));
             let unique = self.ids.judge(round, reply).filter(|_| !names_its_id);
             outcomes.extend(unique.map(|outcome| (UNIQUE_IDS, outcome)));
         }
         outcomes
+    }
+
+    fn judge_known_reply(
+        &self,
+        exchange: &Exchange,
+        asked: &Asked,
+        reply: &Reply,
+    ) -> Option<CheckOutcome> {
+        let VariantView { plan, record, .. } = self.view;
+        let request =
+            plan.request(&exchange.name).filter(|it| it.say.is_some() || it.reply.is_some())?;
+        let values = record.scopes.first().map_or_else(Values::default, |it| it.values.clone());
+        let wanted = |request: &Request| values.fill_all(&request.reply.as_ref()?.message()).ok();
+        let neighbours = || {
+            let others = plan.step_of_request(&exchange.name).into_iter().flat_map(Step::requests);
+            let text = |(name, other): (&String, &Request)| {
+                let of_schema = || Some(plan.schemas.get(name)?.to_string());
+                Some((name.clone(), wanted(other).map(|it| it.content).or_else(of_schema)?))
+            };
+            others.filter(|(name, _)| **name != exchange.name).filter_map(text).collect()
+        };
+        let known = KnownReply {
+            asked,
+            say: values.fill_all(&request.say).ok()?,
+            wanted: wanted(request),
+            script_tokens: known_reply::script_tokens(&record.bytes(exchange.body)?),
+        };
+        known.judge(reply, neighbours)
     }
 }
 

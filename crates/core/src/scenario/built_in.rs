@@ -25,6 +25,7 @@ pub const UNIQUE_IDS: &str = "unique-ids";
 pub const TOOL_CHOICE: &str = "tool-choice";
 pub const TOOL_NAMES: &str = "tool-names";
 pub const TOOL_ARGUMENTS: &str = "tool-arguments";
+pub const RIGHT_REPLY: &str = "right-reply";
 pub const OUTPUT_FORMAT: &str = "output-format";
 
 pub const EMPTY_TEXT: &str = "empty-text";
@@ -91,6 +92,7 @@ pub const TABLE: &[BuiltIn] = &[
     optional(TOOL_NAMES, Fails, "calls of the request's own tools"),
     optional(TOOL_ARGUMENTS, Fails, "arguments that follow the tool's schema"),
     optional(OUTPUT_FORMAT, Fails, "text in the format that was asked for"),
+    optional(RIGHT_REPLY, Fails, "the request's `reply`"),
     optional(EMPTY_TEXT, Remark, "text that is not blank"),
     optional(REPEATING_TEXT, Remark, "text that does not end in a loop"),
     optional(GARBAGE_TEXT, Remark, "words, and no control characters"),

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Argv, Env};
+use super::{Argv, Env, is_default};
 use crate::dialect::translate;
 
 /// How `reprolab hunt` varies an engine, and what it may ask of it.
@@ -39,6 +39,16 @@ pub struct Hunting {
     pub documented_errors: Vec<String>,
     /// Words of flags under which a cache may change replies, or all texts may get one vector.
     pub inexact_flags: Vec<String>,
+    /// The turn in which a hunt's engines get each kind of case. Default: `api` alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub focus: Vec<Focus>,
+    /// The names of the models that say what they are told, for `load` and `templates`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scripted_models: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub load: LoadHunting,
+    #[serde(skip_serializing_if = "is_default")]
+    pub templates: TemplateHunting,
     /// Default: 48.
     pub cases_per_engine: Option<NonZeroU32>,
     /// The most engines to run at once, unless `--jobs` says otherwise.
@@ -66,4 +76,61 @@ pub struct FlagSet {
     /// The share of engines that get one of these.
     pub share: f64,
     pub one_of: Vec<Argv>,
+}
+
+/// What a hunt looks at.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Focus {
+    /// What real clients send, on models with random weights.
+    #[default]
+    Api,
+    /// Many requests in flight, each with a known reply.
+    Load,
+    /// Whether what a chat template writes is read back.
+    Templates,
+}
+
+impl std::fmt::Display for Focus {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(out)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LoadHunting {
+    /// In place of the hunt's own.
+    pub flags: Vec<FlagSet>,
+    /// The key of a request that lists the only tokens that may come.
+    pub allowed_tokens: Option<String>,
+    /// Of the hunt's `options`, those that change a reply by design.
+    pub skipped_options: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TemplateHunting {
+    /// A glob of the templates in the engine's source.
+    pub files: Option<String>,
+    /// For a prebuilt engine: by version, a source of that age. The nearest is used.
+    pub sources: IndexMap<String, String>,
+    /// The folder of those sources that holds the engine.
+    pub subdir: Option<String>,
+    /// Given to every engine, after the hunt's own.
+    pub args: Argv,
+    /// In place of the hunt's own, once each template has had an engine with none.
+    pub flags: Vec<FlagSet>,
+    /// By a part of a template's name: the arguments that choose its parsers. The first that fits is used.
+    pub parsers: IndexMap<String, Argv>,
+}
+
+impl TemplateHunting {
+    pub fn args_for(&self, template: &str) -> Argv {
+        let fits = |(part, _): &(&String, _)| template.to_lowercase().contains(&**part);
+        let parsers = self.parsers.iter().find(fits).into_iter().flat_map(|(_, args)| args);
+        self.args.iter().chain(parsers).cloned().collect()
+    }
 }

@@ -100,6 +100,9 @@ pub struct Lab {
     pub keep_on_failure: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub hunt: Hunting,
+    /// A program that starts a search's engines by forking, as `vllm/fork_server.py` does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fork_server: Argv,
     /// Arguments that change only how the engine rounds. They measure the noise floor of `numerics`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rounding_control: Argv,

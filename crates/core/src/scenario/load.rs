@@ -239,6 +239,23 @@ impl Loader {
         Ok(resolved)
     }
 
+    fn model(&mut self, node: &Node) -> Result<Model, InputError> {
+        let model: Model = node.typed()?;
+        let Some(file) = model.chat_template.clone() else { return Ok(model) };
+        let here = node.near("chat_template");
+        if model.convert.is_none() {
+            return Err(here
+                .error("only a model that is generated takes a chat template")
+                .hint("add `extends: scripted`, or give the server the template as an argument"));
+        }
+        let file = file.canonicalize().map_err(|_| {
+            here.error(format!("there is no file {}", file.display()))
+                .hint("its path is relative to this file")
+        })?;
+        self.files.extend(Some(file.clone()).filter(|it| !self.files.contains(it)));
+        Ok(model.with_chat_template(&file))
+    }
+
     fn profiles(
         &mut self,
         lab: &Node,
@@ -324,7 +341,7 @@ impl Loader {
                 &self.resolve(&node, LibraryKind::Models, &vars)?.1,
                 template::CONVERT_NAMES,
             )?;
-            models.insert(name, node.typed()?);
+            models.insert(name, self.model(&node)?);
             model_nodes.push(node);
         }
         let (model_name, model_node) = match model_choice.filter(|_| !has_no_model) {
@@ -334,7 +351,7 @@ impl Loader {
             }
             None => (None, None),
         };
-        let model: Option<Model> = model_node.as_ref().map(Node::typed).transpose()?;
+        let model = model_node.as_ref().map(|node| self.model(node)).transpose()?;
 
         let mut file: ScenarioFile = root.typed()?;
         let own: VariantFile = variant.typed()?;

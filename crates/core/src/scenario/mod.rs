@@ -18,6 +18,7 @@ mod narrow;
 mod plan;
 pub mod request;
 mod scoring;
+pub mod scripting;
 pub mod service;
 mod shorthand;
 pub mod shutdown;

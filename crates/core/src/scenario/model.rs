@@ -1,6 +1,7 @@
 //! Models: where the weights come from.
 
 use std::fmt;
+use std::path::Path;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -35,9 +36,26 @@ pub struct Model {
     pub path: Option<FilePath>,
     #[serde(skip_serializing_if = "is_default")]
     pub convert: Option<Convert>,
+    /// For a scripted model, in place of its own. It becomes the last argument of `convert`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub chat_template: Option<FilePath>,
     /// Of the resulting model.
     #[serde(skip_serializing_if = "is_default")]
     pub sha256: Option<String>,
+}
+
+impl Model {
+    /// As an argument, the template keys the cache and travels with a record like any named file.
+    pub fn with_chat_template(mut self, file: &Path) -> Self {
+        let last = self.convert.as_mut().and_then(|it| it.run.last_mut());
+        last.into_iter().for_each(|command| command.push(file.to_string_lossy().into_owned()));
+        Self { chat_template: None, ..self }
+    }
+
+    /// The template that `with_chat_template` gave it.
+    pub fn last_argument(&self) -> Option<&String> {
+        self.convert.as_ref()?.run.last()?.last()
+    }
 }
 
 impl fmt::Display for Model {

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::scripting::{Say, WantedReply};
 use super::yaml::by_shape;
 use super::{Env, FilePath, Rate, Time, syntax};
 use crate::dialect::{self, Asked, CHAT_PATH, Dialect};
@@ -20,6 +21,8 @@ pub struct Request {
     pub method: Option<String>,
     pub headers: Env,
     pub body: Body,
+    pub say: Option<Say>,
+    pub reply: Option<WantedReply>,
     pub count: Option<NonZeroU32>,
     pub after: Option<After>,
     pub jitter: Option<Time>,

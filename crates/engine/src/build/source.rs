@@ -10,6 +10,7 @@ use reprolab_core::util::{digest, files, locks};
 
 use super::download::Download;
 use super::{JobRunner, archive, cache, download, git, pip};
+use crate::runtime::lease::Lease;
 
 pub struct Tree {
     /// A commit, or the SHA-256 of the archive or of the files.
@@ -138,4 +139,32 @@ async fn fetch_archive(jobs: &JobRunner, source: &Source) -> Result<cache::Entry
         archive::unpack(jobs, &file, source.subdir(), &dir.join("tree")).await
     })
     .await
+}
+
+/// The names and contents of the unpatched tree's files that fit a glob.
+pub async fn read_matching(
+    jobs: &JobRunner,
+    source: &Source,
+    pattern: &str,
+) -> Result<Vec<(String, Vec<u8>)>> {
+    let read = |root: &Path| {
+        let pattern = format!("{}/{pattern}", glob::Pattern::escape(&root.to_string_lossy()));
+        let named = |file: PathBuf| {
+            Ok((
+                file.file_name().unwrap_or_default().to_string_lossy().into(),
+                std::fs::read(file)?,
+            ))
+        };
+        glob::glob(&pattern)?.map(|file| named(file?)).collect()
+    };
+    match source {
+        Source::Path { path, subdir } => read(&path.join(subdir.as_deref().unwrap_or_default())),
+        Source::Git { .. } => {
+            let (tree, mut lease) = (identify(jobs, source).await?, Lease::new()?);
+            let copy = lease.folder()?.join("tree");
+            let all = copy_tree(jobs, source, &tree, &copy).await.and_then(|()| read(&copy));
+            lease.release().await.and(all)
+        }
+        _ => read(&fetch_archive(jobs, source).await?.dir.join("tree")),
+    }
 }

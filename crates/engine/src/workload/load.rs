@@ -4,17 +4,20 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use indexmap::IndexMap;
+use reprolab_core::dialect::script::NotScripted;
+use reprolab_core::error::LabError;
 use reprolab_core::record::{Ending, Purpose};
 use reprolab_core::scenario::{After, Request, Shutdown};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::Prompts;
+use super::reference::{Unanswered, scorer};
 use super::saved::Saved;
 use crate::engine::{HttpRequest, LiveEngine, Outgoing, Timeouts};
 
@@ -66,15 +69,11 @@ impl SendRound<'_> {
     /// Returns whether the engine was signalled to stop.
     pub async fn run(&self) -> Result<bool> {
         // Composed first, so that requests that are meant to leave together do.
-        let fixed = |request: &Request| {
-            request
-                .prompt_tokens()
-                .is_none()
-                .then(|| HttpRequest::compose(request, self.engine.model.as_deref(), None))
-                .transpose()
+        let fixed = async |request: &Request| match request.prompt_tokens() {
+            None => self.compose(request, None).await.map(Some),
+            Some(_) => Ok(None),
         };
-        let composed: Vec<Option<HttpRequest>> =
-            self.requests.values().map(fixed).collect::<Result<_>>()?;
+        let composed = try_join_all(self.requests.values().map(fixed)).await?;
         let state = InProgress {
             began: Instant::now(),
             first_tokens: self
@@ -98,6 +97,25 @@ impl SendRound<'_> {
             self.engine.shut_down(shutdown).await
         };
         Ok(tokio::try_join!(requests, stop)?.1)
+    }
+
+    async fn compose(&self, request: &Request, seeded: Option<&str>) -> Result<HttpRequest> {
+        let mut composed = HttpRequest::compose(request, self.engine.model.as_deref(), seeded)?;
+        let Some(say) = &request.say else { return Ok(composed) };
+        let body = serde_json::from_slice(&composed.body).unwrap_or_default();
+        match Box::pin(scorer(self.engine).scripted(&composed.path, &body, say)).await {
+            Ok(body) => composed.body = body.to_string().into(),
+            // The request itself then shows what is wrong with the engine, or is not judged.
+            Err(error) if error.is::<Unanswered>() => {}
+            Err(error) if error.is::<NotScripted>() => {
+                bail!(LabError::new(
+                    error.to_string(),
+                    "set `model: scripted`, or `scripted-hf` for vLLM"
+                ))
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(composed)
     }
 
     async fn copies(
@@ -155,7 +173,7 @@ impl SendRound<'_> {
             None => {
                 let text =
                     request.seeded().map(|it| self.prompts.text(name, it, ordinal)).transpose()?;
-                &HttpRequest::compose(request, self.engine.model.as_deref(), text.as_deref())?
+                &self.compose(request, text.as_deref()).await?
             }
         };
         if let Some(jitter) = request.jitter {

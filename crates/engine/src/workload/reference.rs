@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use reprolab_core::dialect::scoring::{Caller, Scorer};
 use reprolab_core::progress::Progress;
 use reprolab_core::record::{Entry, Purpose, Writer};
@@ -48,6 +48,11 @@ pub fn scorer(engine: &LiveEngine) -> Scorer<'_, LiveEngine> {
     Scorer { api: engine.plan().lab.api, caller: engine, model: engine.model.as_deref() }
 }
 
+/// The engine failed a question of the tool's own.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unanswered(String);
+
 impl Caller for LiveEngine {
     async fn post(&self, path: &str, body: Value) -> Result<Value> {
         let sending = Outgoing {
@@ -60,15 +65,19 @@ impl Caller for LiveEngine {
         };
         let observed = self.send(sending, || ()).await?;
         let ending = &observed.exchange.ending;
-        let status =
-            observed.exchange.status.ok_or_else(|| anyhow!("{path} gave no reply: {ending:?}"))?;
+        let status = observed
+            .exchange
+            .status
+            .ok_or_else(|| Unanswered(format!("{path} gave no reply: {ending:?}")))?;
         let text = String::from_utf8_lossy(&observed.bytes);
         ensure!(
             status == 200,
-            "{path} answered {status}: {}",
-            reprolab_core::util::text::clip(&text, 200)
+            Unanswered(format!(
+                "{path} answered {status}: {}",
+                reprolab_core::util::text::clip(&text, 200)
+            ))
         );
-        serde_json::from_str(&text).with_context(|| format!("{path} gave no JSON"))
+        serde_json::from_str(&text).with_context(|| Unanswered(format!("{path} gave no JSON")))
     }
 }
 

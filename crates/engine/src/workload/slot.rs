@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use reprolab_core::progress::Progress;
 use reprolab_core::record::{Entry, RecordFiles, Secrets, Writer};
-use reprolab_core::scenario::Plan;
+use reprolab_core::scenario::{Argv, Plan};
 
 use super::{Prompts, measure_prompts, run_steps, solo};
-use crate::engine::{Installation, LiveEngine, Role};
+use crate::engine::{Installation, Kind, LiveEngine, Role};
 use crate::runtime::lease::Lease;
 
 pub struct EngineSlot {
@@ -89,6 +89,19 @@ impl EngineSlot {
         engine.record_into(&next)?;
         done.flush()?;
         Ok(RecordFiles::read(&done.dir, self.facts.clone())?)
+    }
+
+    /// Makes this slot's server the lab's `fork_server`. Returns what goes before the command of an
+    /// engine that is to be forked from it.
+    pub async fn start_fork_server(&mut self, plan: &Plan) -> Result<Argv> {
+        let program = &plan.lab.fork_server;
+        ensure!(!program.is_empty() && matches!(self.base.kind, Kind::Managed), "there is none");
+        let mut plan = Plan { args: Vec::new(), steps: Vec::new(), ..plan.clone() };
+        plan.lab.serve = [&program[..], &["listen".into(), "{{ port }}".into()]].concat();
+        plan.env.extend(plan.lab.hunt.env.clone());
+        self.run(&plan, 0, true, false).await?;
+        let folder = self.running().context("it did not start")?.values.fill("{{ state }}");
+        Ok([&program[..], &["run".into(), folder]].concat())
     }
 
     /// Just as `reprolab run` does it, beside the slot's own server.

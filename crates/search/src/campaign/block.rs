@@ -7,18 +7,22 @@ use fastrand::Rng;
 use reprolab_core::dialect::translate;
 use reprolab_core::error::LabError;
 use reprolab_core::scenario::built_in::STARTS;
+use reprolab_core::scenario::hunt::Focus;
+use reprolab_core::util::text::clip;
 
+use super::Campaign;
 use super::sightings::Pending;
-use super::{Campaign, LASTING_EVERY, is_lasting};
 use crate::assess::{Assessment, Class};
 use crate::case::{Case, CaseRequest, Setup};
 use crate::coverage::{self, Coverage};
-use crate::generate::{self, Capabilities, Generator};
+use crate::generate::{Capabilities, Drawn, Generator};
 use crate::runner::{Isolation, Runner, Session, Trial, do_nothing};
 use crate::store::Event;
 
 /// A server may turn a few requests away by chance.
 const PROBES: u32 = 10;
+/// There are dozens of templates, so each engine gets no more turns than this.
+const MOST_TURNS: u64 = 48;
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
 impl Campaign<'_> {
@@ -31,16 +35,7 @@ impl Campaign<'_> {
     ) -> Result<()> {
         let (order, plan) = (self.order, &self.engines.plans[0]);
         let (lab, is_slow) = (&plan.lab.hunt, self.engines.start_slowly());
-        let drawn = match is_lasting(number) {
-            true => self.own_setup(),
-            false => generate::setup(
-                order.seed,
-                number - number / LASTING_EVERY,
-                lab,
-                &order.models,
-                &plan.args,
-            ),
-        };
+        let (drawn, (focus, index)) = (self.setup_of(number), order.place_of(number));
         let keeps_server = lasting.is_some() || is_slow || self.is_external;
         if is_slow && lasting.is_none() && own.running().first().is_some_and(|it| *it != drawn) {
             self.stop_and_investigate(own, None).await?;
@@ -50,40 +45,58 @@ impl Campaign<'_> {
         let session = lasting.as_deref_mut().unwrap_or(own);
         let isolation = if keeps_server { Isolation::Shared } else { Isolation::Fresh };
         let setups = self.start(session, &drawn, isolation, &mut counts, &mut pending).await?;
-        let capabilities = self.probe(session, &setups, &mut pending).await?;
+        let capabilities = match setups.first() {
+            None => Capabilities { focus, ..Capabilities::default() },
+            Some(_) if focus == Focus::Api => self.probe(session, &setups, &mut pending).await?,
+            Some(setup) => {
+                Box::pin(self.try_controls(session, setup, &mut counts, &mut pending)).await?
+            }
+        };
         tracing::debug!(number, ?setups, "block");
         counts.routes.extend(capabilities.routes.iter().cloned());
 
         let rng =
             Rng::with_seed(order.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(number))
                 .fork();
-        if number == 0 {
+        if (focus, index) == (Focus::Api, 0) {
             let kinds = Generator::new(rng.clone(), lab, &capabilities, 0).kinds();
             counts.kinds.extend(kinds.into_iter().map(|kind| (kind.into(), 0)));
         }
         // The user's model may be too slow to get through every kind, so the next block does too.
-        let earlier = number.saturating_sub(order.has_own_model.into()) * lab.cases_per_engine();
-        let mut generator = Generator::new(rng, lab, &capabilities, earlier);
+        let earlier = index.saturating_sub(order.has_own_model.into()) * lab.cases_per_engine();
+        let generator = Generator::new(rng, lab, &capabilities, earlier);
         let (mut done, mut saved) =
             (order.earlier.done.get(&number).copied().unwrap_or(0), Instant::now());
-        let all = std::iter::from_fn(|| generator.case()).take(self.size_of(number) as usize);
-        let mut cases = all.skip(done as usize).map(|(kind, case)| (kind, case.on(&setups)));
+        let size = match focus {
+            Focus::Load if capabilities.routes.is_empty() => 0,
+            Focus::Templates => self.size_of(number).min(MOST_TURNS),
+            _ => self.size_of(number),
+        };
+        let (mut skipped, done_earlier) = (0, done);
+        let mut cases = generator.block(size).skip_while(|it| {
+            skipped += it.weight;
+            skipped <= done_earlier
+        });
         // Where the two servers don't fit together, each gets the whole block in its turn.
         let at_once = if self.is_exclusive && self.is_comparison() { usize::MAX } else { 1 };
         while self.goes_on() {
             let mut batch = Vec::from_iter(cases.by_ref().take(at_once));
             if batch.is_empty() {
+                done = self.size_of(number);
                 break;
             }
-            let drawn = batch.len();
-            batch.retain(|(_, case)| !(is_slow && self.store.borrow().state.may_crash_again(case)));
-            done += (drawn - batch.len()) as u64;
+            batch.retain_mut(|Drawn { case, weight, .. }| {
+                case.setups = setups.clone();
+                let is_sent = self.prepare(case, done);
+                done += if is_sent { 0 } else { *weight };
+                is_sent
+            });
             let trials = self.run_batch(lasting.as_deref_mut().unwrap_or(own), &batch).await?;
             let before = pending.len();
-            for ((kind, case), trial) in batch.iter().zip(trials) {
-                counts.add_case(kind, &trial.assessed);
+            for (Drawn { kind, case, weight }, trial) in batch.iter().zip(trials) {
+                counts.add_case(kind, case, &trial.assessed);
                 counts.own_cases += u64::from(self.is_own(case.subject()));
-                done += 1;
+                done += weight;
                 pending.extend(self.sight(case, trial)?);
             }
             if pending.len() > before || saved.elapsed() > SAVE_EVERY {
@@ -101,6 +114,21 @@ impl Campaign<'_> {
         self.investigate_all(own, pending).await
     }
 
+    /// Keeps a case from running into what was found already. Returns whether any of it is left to send.
+    fn prepare(&self, case: &mut Case, done: u64) -> bool {
+        let (state, is_slow) = (&self.store.borrow().state, self.engines.start_slowly());
+        match case.focus() {
+            Focus::Api => !(is_slow && state.may_crash_again(case)),
+            Focus::Load => {
+                state.avoid_findings(case, is_slow || done == 0);
+                !case.steps.is_empty()
+            }
+            Focus::Templates => {
+                case.requests().all(|it| self.engines.write_turn(case.subject(), it).is_ok())
+            }
+        }
+    }
+
     fn save(&self, block: u64, done: u64, counts: &mut Coverage) -> Result<()> {
         let coverage = Box::new(Coverage { seconds: self.seconds(), ..std::mem::take(counts) });
         let store = &mut self.store.borrow_mut();
@@ -114,18 +142,18 @@ impl Campaign<'_> {
     async fn run_batch<R: Runner>(
         &self,
         session: &mut Session<'_, R>,
-        batch: &[(&str, Case)],
+        batch: &[Drawn],
     ) -> Result<Vec<Trial>> {
         let half = self.end.map(|end| end - end.saturating_duration_since(Instant::now()) / 2);
         let mut all = Vec::new();
-        for (_, case) in batch {
+        for Drawn { case, .. } in batch {
             all.push(vec![session.record(case, 0, Isolation::Shared, &do_nothing).await?]);
             if half.is_some_and(|half| Instant::now() > half) {
                 break;
             }
         }
         let mut trials = Vec::new();
-        for ((_, case), mut recorded) in batch.iter().zip(all) {
+        for (Drawn { case, .. }, mut recorded) in batch.iter().zip(all) {
             for place in 1..case.setups.len() {
                 recorded.push(session.record(case, place, Isolation::Shared, &do_nothing).await?);
             }
@@ -135,6 +163,7 @@ impl Campaign<'_> {
     }
 
     /// Leaves out the flags and models that an engine won't start with, and returns what is left.
+    /// Nothing is left if it refuses a scripted model.
     async fn start<R: Runner>(
         &self,
         session: &mut Session<'_, R>,
@@ -159,6 +188,19 @@ impl Campaign<'_> {
             let mut less = setups[place].clone();
             let refused = match refused_flag(&less, &why) {
                 Some(index) => less.flags.remove(index).join(" "),
+                None if less.focus != Focus::Api => {
+                    let why = clip(
+                        &format!("the engine {}", why.lines().next().unwrap_or_default()),
+                        160,
+                    );
+                    match less.template() {
+                        Some(name) => {
+                            counts.templates.entry(name.into()).or_default().reason = Some(why)
+                        }
+                        None => coverage::count(&mut counts.not_loaded, &why, 1),
+                    }
+                    return Ok(Vec::new());
+                }
                 None if less.model == self.own_setup().model => {
                     bail!("the engine doesn't start: {why}")
                 }

@@ -3,6 +3,8 @@
 //! A block's number and the seed decide its setup and its cases, whichever job or host takes it.
 
 mod block;
+mod controls;
+mod schedule;
 mod sightings;
 
 use std::cell::{Cell, RefCell};
@@ -13,6 +15,7 @@ use anyhow::Result;
 use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use reprolab_core::progress::Progress;
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::{Plan, Time};
 use serde::{Deserialize, Serialize};
 
@@ -23,9 +26,7 @@ use crate::known::Known;
 use crate::runner::{Engines, Isolation, Runner, Session};
 use crate::signature::Symptom;
 use crate::store::{State, Store};
-
-/// One block in so many has the user's own setup, on a server that lives for the whole search.
-const LASTING_EVERY: u64 = 4;
+use crate::turns::Renderer;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Order {
@@ -39,6 +40,10 @@ pub struct Order {
     pub models: Vec<String>,
     /// The plan's model is the user's, and is used beside those.
     pub has_own_model: bool,
+    /// The turn in which blocks get each focus. With none, all are `api`.
+    pub focus: Vec<Focus>,
+    pub scripted_models: Vec<String>,
+    pub templates: Vec<String>,
     /// Their cases are tried first.
     pub known: Vec<Known>,
     pub earlier: State,
@@ -106,15 +111,27 @@ impl<'a> Campaign<'a> {
         }
     }
 
+    pub fn render_with(&mut self, renderer: Renderer) {
+        self.engines.turns.renderer = Some(renderer);
+    }
+
     /// Each of `runners` is a job. `lasting` keeps the server that lives for the whole search.
     pub async fn run<R: Runner>(&self, runners: &mut [R], lasting: Option<&mut R>) -> Result<()> {
         let mut jobs = Vec::from_iter(runners.iter_mut().map(|it| Session::new(it, &self.engines)));
         let mut lasting = lasting.map(|it| Session::new(it, &self.engines));
-        let first = Case::default().on(&self.on_each_engine(&self.own_setup())[..1]);
-        lasting.as_mut().unwrap_or(&mut jobs[0]).run(&first, Isolation::Shared).await?;
+        let first = Case::default().on(&[self.setup_of(0)]);
+        lasting = lasting.filter(|_| self.order.has_focus(Focus::Api));
+        let is_lasting = self.order.is_lasting(0);
+        lasting
+            .as_mut()
+            .filter(|_| is_lasting)
+            .unwrap_or(&mut jobs[0])
+            .run(&first, Isolation::Shared)
+            .await?;
         // Such engines are large too, so the one that has started becomes a job's.
         if let Some(started) =
             lasting.take_if(|_| self.engines.start_slowly() && !self.order.has_own_model)
+            && is_lasting
         {
             jobs[0] = started;
         }
@@ -152,7 +169,7 @@ impl<'a> Campaign<'a> {
         let next_block =
             || self.take_block(!shared.has_lasting || shared.lasting.borrow().is_some());
         while let Some(number) = next_block() {
-            let mut taken = shared.lasting.borrow_mut().take_if(|_| is_lasting(number));
+            let mut taken = shared.lasting.borrow_mut().take_if(|_| self.order.is_lasting(number));
             self.run_block(number, own, taken.as_mut()).await?;
             if taken.is_some() {
                 shared.lasting.replace(taken);
@@ -181,13 +198,13 @@ impl<'a> Campaign<'a> {
             let from = self.next[usize::from(lasting)].get();
             let to = from
                 + self.order.earlier.done.len() as u64
-                + LASTING_EVERY * self.order.parts.max(1);
-            (from..=to).filter(|it| is_lasting(*it) == lasting).find(is_left)
+                + self.order.period() * self.order.parts.max(1);
+            (from..=to).filter(|it| self.order.is_lasting(*it) == lasting).find(is_left)
         };
         let lowest =
             first_left(false).into_iter().chain(first_left(true).filter(|_| may_be_lasting)).min();
         let number = lowest.filter(|_| self.goes_on())?;
-        self.next[usize::from(is_lasting(number))].set(number + 1);
+        self.next[usize::from(self.order.is_lasting(number))].set(number + 1);
         Some(number)
     }
 
@@ -209,7 +226,9 @@ impl<'a> Campaign<'a> {
     }
 
     pub(crate) fn is_own(&self, setup: &Setup) -> bool {
-        setup.flags.is_empty() && (setup.model.is_none() || !self.order.has_own_model)
+        setup.focus == Focus::Api
+            && setup.flags.is_empty()
+            && (setup.model.is_none() || !self.order.has_own_model)
     }
 
     pub(crate) fn is_comparison(&self) -> bool {
@@ -219,8 +238,4 @@ impl<'a> Campaign<'a> {
     fn on_each_engine(&self, setup: &Setup) -> Vec<Setup> {
         (0..self.engines.plans.len()).map(|engine| Setup { engine, ..setup.clone() }).collect()
     }
-}
-
-fn is_lasting(block: u64) -> bool {
-    block.is_multiple_of(LASTING_EVERY)
 }

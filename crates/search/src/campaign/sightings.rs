@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
+use reprolab_core::scenario::built_in::RIGHT_REPLY;
 
 use super::Campaign;
 use crate::assess::{Class, Failing, ReplayResult};
@@ -99,7 +100,10 @@ impl Campaign<'_> {
         session: &mut Session<'_, R>,
         mut all: Vec<Pending>,
     ) -> Result<()> {
-        all.sort_by_key(|it| !it.sighting.can_decide());
+        // A wrong token says the most about its cause.
+        all.sort_by_key(|it| {
+            (!it.sighting.can_decide(), it.sighting.failing.seen.check != RIGHT_REPLY)
+        });
         let mut all = std::collections::VecDeque::from(all);
         while !self.is_over.get() && !all.is_empty() {
             // What another job finds out about the same symptom may explain a failure.

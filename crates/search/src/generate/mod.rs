@@ -2,11 +2,13 @@
 //!
 //! Every request is well-formed, has a limit on its tokens, and can be said on its route.
 
+mod bursts;
 mod load;
 mod material;
 mod plain;
 pub mod schemas;
 mod structured;
+pub mod turns;
 
 use std::collections::HashMap;
 
@@ -14,12 +16,13 @@ use fastrand::Rng;
 use reprolab_core::dialect::CHAT_PATH;
 use reprolab_core::dialect::translate::{EMBEDDINGS_PATH, GENERATING, RERANK_PATH};
 use reprolab_core::scenario::Argv;
-use reprolab_core::scenario::hunt::{FlagSet, Hunting};
+use reprolab_core::scenario::hunt::{FlagSet, Focus, Hunting};
 use serde_json::{Value, json};
 
+pub use self::bursts::control as load_control;
 use self::material::{PHRASES, WORDS};
 pub use self::plain::option_values;
-use super::case::{Case, CaseRequest, Setup};
+use super::case::{Case, CaseRequest};
 
 /// Their tokens are looked up, so that a `logit_bias` can favour them.
 pub const STEERED: [&str; 9] =
@@ -45,6 +48,11 @@ pub struct Capabilities {
     pub is_inexact: bool,
     /// Its cases run on a second engine too.
     pub has_reference: bool,
+    pub focus: Focus,
+    /// Of a request, as its lab lists them.
+    pub ignored_keys: Vec<String>,
+    /// For `templates`: the ways of asking in which the plainest turns were read back.
+    pub modes: Vec<turns::Mode>,
 }
 
 pub struct Generator<'a> {
@@ -55,6 +63,13 @@ pub struct Generator<'a> {
     deck: Vec<usize>,
     /// Likewise, each value of each option.
     options: Vec<(String, Value)>,
+}
+
+pub struct Drawn {
+    pub kind: &'static str,
+    pub case: Case,
+    /// As how many cases it counts.
+    pub weight: u64,
 }
 
 type Make = fn(&mut Generator) -> Option<Case>;
@@ -87,13 +102,12 @@ fn pick<T: Clone>(rng: &mut Rng, all: &[T]) -> T {
     all[rng.usize(..all.len())].clone()
 }
 
-/// A set is left out if `own` has one of its flags.
-pub fn setup(seed: u64, number: u64, lab: &Hunting, models: &[String], own: &Argv) -> Setup {
-    let model = models.get(number as usize % models.len().max(1)).cloned();
+/// The flags of the engine with this number. A set is left out if `own` has one of its flags.
+pub fn flags(seed: u64, number: u64, sets: &[FlagSet], own: &Argv) -> Vec<Argv> {
     let is_own = |word: &String| {
         word.starts_with('-') && own.iter().any(|it| it.split('=').next() == Some(word))
     };
-    let free = lab.flags.iter().filter(|set| !set.one_of.iter().flatten().any(is_own));
+    let free = sets.iter().filter(|set| !set.one_of.iter().flatten().any(is_own));
     let mut rng = Rng::with_seed(seed.wrapping_add(number / BLOCK).rotate_left(32) ^ seed).fork();
     let mut drawn = |set: &FlagSet| {
         let mut places = Vec::from_iter(0..BLOCK);
@@ -101,7 +115,7 @@ pub fn setup(seed: u64, number: u64, lab: &Hunting, models: &[String], own: &Arg
         let place = (places[(number % BLOCK) as usize] as f64 + rng.f64()) / BLOCK as f64;
         set.one_of.get((place / set.share * set.one_of.len() as f64) as usize).cloned()
     };
-    Setup { engine: 0, model, flags: free.filter_map(&mut drawn).collect() }
+    free.filter_map(&mut drawn).collect()
 }
 
 impl<'a> Generator<'a> {
@@ -127,6 +141,24 @@ impl<'a> Generator<'a> {
             }
             let (name, _, make) = KINDS[self.deck.pop()?];
             Some((name, self.of_kind(make)?))
+        })
+    }
+
+    /// The cases of one engine, until they count as `size`. Each request of a burst is a case.
+    pub fn block(mut self, size: u64) -> impl Iterator<Item = Drawn> {
+        let mut left = size;
+        std::iter::from_fn(move || {
+            let (kind, case, weight) = match self.capabilities.focus {
+                _ if left == 0 => return None,
+                Focus::Api => self.case().map(|(kind, case)| (kind, case, 1))?,
+                Focus::Load => {
+                    let count = self.pick(&[16, 24, 32, 48]).min(left);
+                    ("requests under load", bursts::burst(&mut self, count), count)
+                }
+                Focus::Templates => ("turns of a template", self.of_kind(turns::turn)?, 1),
+            };
+            left -= weight;
+            Some(Drawn { kind, case, weight })
         })
     }
 

@@ -5,6 +5,7 @@ use reprolab_core::dialect::translate::{self, SLOTS_PATH};
 
 use super::*;
 use crate::assess::Failing;
+use crate::case::Setup;
 use crate::minimise::case::cuts;
 use crate::signature::schemas_of;
 
@@ -57,5 +58,27 @@ fn every_request_and_every_cut_of_it_is_well_formed_and_bounded() {
         let failing = Failing { case: case.on(&[Setup::default()]), seen: Default::default() };
         cuts(&failing, routes.into(), None)
             .for_each(|it| it.candidate.requests().for_each(assert_well_formed));
+    }
+}
+
+#[test]
+fn scripted_cases_and_their_cuts_can_be_sent_and_a_burst_counts_as_its_requests() {
+    let lab = Hunting::default();
+    let mode =
+        turns::Mode { route: CHAT_PATH.into(), thinks: true, has_calls: true, has_reasoning: true };
+    for focus in [Focus::Load, Focus::Templates] {
+        let routes = GENERATING.map(str::to_owned).to_vec();
+        let capabilities =
+            Capabilities { focus, routes, modes: vec![mode.clone()], ..Capabilities::default() };
+        let all =
+            Vec::from_iter(Generator::new(Rng::with_seed(1), &lab, &capabilities, 0).block(60));
+        assert_eq!(all.iter().map(|it| it.case.requests().count()).sum::<usize>(), 60);
+        for Drawn { case, .. } in all {
+            let case = case.on(&[Setup { focus, ..Setup::default() }]);
+            let failing = Failing { case, seen: Default::default() };
+            for cut in cuts(&failing, Vec::new(), None) {
+                assert!(cut.candidate.requests().all(|it| it.can_be_sent() && it.script.is_some()));
+            }
+        }
     }
 }

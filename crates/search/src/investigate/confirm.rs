@@ -7,7 +7,8 @@ use reprolab_core::judge::Verdict;
 use reprolab_core::judge::oracle::Kind;
 use reprolab_core::scenario::built_in::{SCHEMA_VALID, STATUS_OK, STREAM_INTACT, SURVIVES};
 use reprolab_core::scenario::expect::{ExpectedFailure, Failing as Checks};
-use reprolab_core::scenario::{Action, Expect, Rounds};
+use reprolab_core::scenario::hunt::Focus;
+use reprolab_core::scenario::{Action, Expect, Rounds, Step};
 use reprolab_core::util::digest;
 use serde_json::Value;
 
@@ -38,23 +39,31 @@ impl<R: Runner> Investigation<'_, '_, R> {
     ) -> Result<Option<Signature>> {
         let case =
             failing.case.comparing_only(failing.seen.request.filter(|_| failing.is_of_relation()));
-        let (is_timed, is_slow) = (case.is_timed() && case.is_short(), self.is_slow());
-        let repeat = |workload: &mut Workload| match &mut workload.steps[..] {
-            _ if !is_timed => {}
-            // Each repeat would be a slow start, and so is each round after a crash.
-            [step, ..] if is_slow && failing.case.steps.len() == 1 => {
-                let rounds = if failing.seen.check == SURVIVES { REPEATS / 2 } else { REPEATS };
-                if let Action::Send(load) = &mut step.action {
-                    load.rounds = NonZeroU32::new(rounds).map(Rounds::Count);
-                }
+        let (is_timed, is_slow) = (case.needs_tries(), self.is_slow());
+        // Each repeat would be a slow start, and so is each round after a crash.
+        let has_rounds = is_timed && is_slow && failing.case.steps.len() == 1;
+        let repeat = |workload: &mut Workload, rounds: u32| match &mut workload.steps[..] {
+            [Step { action: Action::Send(load), .. }, ..] if has_rounds => {
+                load.rounds = NonZeroU32::new(rounds).map(Rounds::Count)
             }
-            _ => workload.repeat = REPEATS,
+            _ if is_timed => workload.repeat = REPEATS,
+            _ => {}
         };
-        let trial = self.session.run_with(&case, Isolation::Whole, repeat).await?;
         let is_same = |it: &Failing| {
             it.is_like(failing) || (it.seen.check == failing.seen.check && it.is_of_relation())
         };
-        let Some(again) = trial.assessed[0].failing(&case).find(is_same) else { return Ok(None) };
+        let is_costly = has_rounds && failing.seen.check == SURVIVES;
+        let (tries, mut shown) = (if is_costly { &[1, REPEATS / 2][..] } else { &[REPEATS] }, None);
+        for rounds in tries {
+            let trial =
+                self.session.run_with(&case, Isolation::Whole, |it| repeat(it, *rounds)).await?;
+            let again = trial.assessed[0].failing(&case).find(is_same);
+            shown = again.map(|again| (trial, again));
+            if shown.is_some() {
+                break;
+            }
+        }
+        let Some((trial, again)) = shown else { return Ok(None) };
         let failed = trial.result(&Expect::default()).failed;
         let mut others = Vec::from_iter(failed.iter().map(|it| &*it.check));
         // At another moment, the same fault may break a reply in another way.
@@ -65,6 +74,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
             return Ok(None);
         }
         let mut workload = trial.recorded[0].workload.clone();
+        repeat(&mut workload, tries[tries.len() - 1]);
         if workload.repeat > 1 && result.rate.hits * 2 < result.rate.trials {
             workload.repeat = REPEATS_IF_RARE;
         }
@@ -117,11 +127,11 @@ impl<R: Runner> Investigation<'_, '_, R> {
         expect: Expect,
     ) -> Finding {
         let setup = failing.case.subject();
-        let model = setup
-            .model
-            .as_deref()
-            .or(Some("your model"))
-            .filter(|_| setup.model != self.campaign.plainest_model());
+        let model =
+            setup.model.as_deref().or(Some("your model")).filter(|_| {
+                setup.model != self.campaign.plainest_model() && setup.focus == Focus::Api
+            });
+        let templates = setup.template().map(String::from).into_iter().collect();
         Finding {
             id: format!("{}-{:.6}", failing.seen.check, digest::of_bytes(signature.to_string())),
             title: title(&failing, model),
@@ -134,6 +144,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
             with_own_setup: None,
             is_minimal: false,
             is_confirmed: false,
+            templates,
         }
     }
 
@@ -155,6 +166,9 @@ impl<R: Runner> Investigation<'_, '_, R> {
     /// says which of them matter.
     async fn signature_of(&mut self, failing: &Failing, sides: Sides) -> Result<Signature> {
         let (mut signature, case) = (Signature::of(failing), &failing.case);
+        if case.focus() != Focus::Api {
+            return Ok(signature);
+        }
         let (pool, mut trials) =
             (option_values(&self.campaign.engines.plans[0].lab.hunt), Vec::new());
         let index = failing.seen.request.unwrap_or(case.requests().count().saturating_sub(1));

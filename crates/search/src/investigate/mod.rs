@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use reprolab_core::scenario::built_in::SURVIVES;
+use reprolab_core::scenario::hunt::Focus;
 
 use crate::assess::{Class, Failing, ReplayResult};
 use crate::campaign::Campaign;
@@ -63,10 +64,17 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         }
         let Some((smallest, is_minimal)) = self.minimise(&sighting).await? else { return Ok(true) };
         // With slow starts the flags were not minimised, so they are first left out all at once.
-        let plain = Setup { model: campaign.plainest_model(), ..Setup::default() };
-        let bare = Failing { case: smallest.case.started_like(&plain), ..smallest.clone() };
-        let bare =
-            Some((bare, is_minimal)).filter(|it| self.is_slow() && it.0.case != smallest.case);
+        let plain = match smallest.case.subject() {
+            setup if setup.focus != Focus::Api => Setup { flags: Vec::new(), ..setup.clone() },
+            _ => Setup { model: campaign.plainest_model(), ..Setup::default() },
+        };
+        let (plain, mut bare) = (smallest.case.started_like(&plain), None);
+        if self.is_slow() && plain != smallest.case {
+            bare = self
+                .shows_somehow(&smallest, &plain, Isolation::Shared)
+                .await?
+                .map(|it| (it, is_minimal));
+        }
         let whole = Some((again.clone(), false)).filter(|it| it.0.case != smallest.case);
         for (failing, is_minimal) in bare.into_iter().chain([(smallest, is_minimal)]).chain(whole) {
             let sides = match sides.filter(|_| failing.case == again.case) {
@@ -91,7 +99,7 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
 
     /// A new engine, where that costs little.
     fn fresh(&self) -> Isolation {
-        if self.is_slow() { Isolation::Shared } else { Isolation::Fresh }
+        if self.campaign.engines.restart_slowly() { Isolation::Shared } else { Isolation::Fresh }
     }
 
     /// The failure on a new engine: alone, after the last few cases, or after all that its server had.
@@ -106,14 +114,14 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         let mut cases = vec![after(&[], 1), after(recent, 1), after(history, 1), after(history, 2)];
         cases.dedup();
         for case in cases {
-            let tries = if first.case.is_timed() && case.is_short() { TIMED_TRIES } else { 1 };
+            let tries = if first.case.is_timed() && case.needs_tries() { TIMED_TRIES } else { 1 };
             let (mut hits, mut shown) = (0, None);
             for _ in 0..tries {
                 let again = self.shows(first, &case, self.fresh()).await?;
                 (hits, shown) = (hits + u32::from(again.is_some()), again.or(shown));
                 // Each crash would cost a start.
-                if hits > 0 && self.is_slow() {
-                    hits = tries / 2;
+                if hits > 0 && self.is_slow() && first.seen.request.is_none() {
+                    hits = tries;
                     break;
                 }
             }
@@ -128,7 +136,9 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
     /// Returns the smallest that fails and whether that is the end, or None if a finding explains it.
     async fn minimise(&mut self, sighting: &Sighting) -> Result<Option<(Failing, bool)>> {
         let (campaign, now) = (self.campaign, Instant::now());
-        let own_end = now + TIME_LIMIT.max(campaign.engines.start_time() * 2);
+        let is_costly = self.is_slow() && sighting.failing.case.focus() == Focus::Load;
+        let limit = if is_costly { 2 * TIME_LIMIT } else { TIME_LIMIT };
+        let own_end = now + limit.max(campaign.engines.start_time() * 2);
         let end = campaign.end.map_or(own_end, |end| own_end.min(end.max(now) + GRACE));
         let routes = Vec::from_iter(campaign.store.borrow().state.coverage.routes.iter().cloned());
         let plainest = Some(campaign.plainest_model()).filter(|_| !self.is_slow());
@@ -136,7 +146,9 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
             (Minimiser::new(Some(end)), 0, false);
         let test = async |best: &Failing, cut: minimise::Cut<Case>| {
             // What one request leaves behind must not stand in for another that was cut.
-            let is_stateful = best.case.steps.len() > 1 || best.seen.request.is_none();
+            let is_burst = best.case.focus() == Focus::Load && best.case.steps.len() == 1;
+            let is_stateful =
+                !is_burst && (best.case.steps.len() > 1 || best.seen.request.is_none());
             fresh_tries += u32::from(is_stateful);
             if fresh_tries > MOST_FRESH_TRIES {
                 return Ok(Tried::Enough(best.clone()));
@@ -145,6 +157,13 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
             let Some(failing) = self.shows_somehow(best, &cut.candidate, isolation).await? else {
                 return Ok(Tried::Passes);
             };
+            // Most cuts of a burst pass, so only one that fails is worth a new engine.
+            let may_be_left_over = is_burst && failing.seen.request.is_some();
+            if may_be_left_over
+                && self.shows_somehow(best, &cut.candidate, self.fresh()).await?.is_none()
+            {
+                return Ok(Tried::Passes);
+            }
             if sighting.other_side == Some(ReplayResult::Passes)
                 && self.on_other_side(&failing, isolation).await? != sighting.other_side
             {
@@ -171,13 +190,16 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         case: &Case,
         isolation: Isolation,
     ) -> Result<Option<Failing>> {
-        let is_sampled = like.breaks_structure() && case.requests().all(|it| it.is_sampled());
+        let is_sampled = case.focus() == Focus::Api
+            && like.breaks_structure()
+            && case.requests().all(|it| it.is_sampled());
         let resampled = (1..3).filter(|_| is_sampled).filter_map(|seed| case.resampled(seed));
-        let tries = if case.is_timed() && case.is_short() { self.attempts } else { 1 };
+        let tries = if case.needs_tries() { self.attempts } else { 1 };
         for (attempt, case) in
             std::iter::repeat_n(case.clone(), tries as usize).chain(resampled).enumerate()
         {
-            let isolation = if attempt == 0 { isolation } else { Isolation::Shared };
+            let is_new = attempt == 0 || case.focus() == Focus::Load;
+            let isolation = if is_new { isolation } else { Isolation::Shared };
             if let Some(again) = self.shows(like, &case, isolation).await? {
                 return Ok(Some(again));
             }
@@ -192,6 +214,11 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         case: &Case,
         isolation: Isolation,
     ) -> Result<Option<Failing>> {
+        let setup = case.subject();
+        let mut turns = case.requests().filter(|it| it.turn().is_some());
+        if turns.any(|it| self.campaign.engines.write_turn(setup, it).is_err()) {
+            return Ok(None);
+        }
         let trial = self.session.run(case, isolation).await?;
         let state = &self.campaign.store.borrow().state;
         // A history has failures of its own, which are no sign of this one.

@@ -1,6 +1,7 @@
 //! Tries a known finding's own case. Only one that is tried and passes has gone.
 
 use anyhow::Result;
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::stats::trials_to_rule_out;
 
 use super::Investigation;
@@ -19,10 +20,12 @@ impl<R: Runner> Investigation<'_, '_, R> {
     pub async fn replay(&mut self, known: &Known) -> Result<()> {
         let Some(mut failing) = known.failing.clone() else { return Ok(()) };
         let (campaign, setup) = (self.campaign, failing.case.subject().clone());
-        let model = setup
-            .model
-            .filter(|it| campaign.order.models.contains(it))
-            .or(campaign.plainest_model());
+        let has_model =
+            setup.model_key().is_some_and(|it| campaign.engines.plans[0].models.contains_key(&it));
+        if !has_model && setup.focus != Focus::Api {
+            return Ok(());
+        }
+        let model = setup.model.clone().filter(|_| has_model).or(campaign.plainest_model());
         failing.case.setups = vec![Setup { engine: 0, model, ..setup }];
         let is_sampled = failing.request().is_some_and(|it| it.is_sampled());
         let tries =

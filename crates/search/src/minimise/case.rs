@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use reprolab_core::dialect::translate::{COMPLETIONS_PATH, GENERATING};
 use reprolab_core::dialect::{self, CHAT_PATH};
+use reprolab_core::scenario::hunt::Focus;
 use serde_json::{Value, json};
 
-use super::{Cut, Cuts, chunks};
+use super::{Cut, Cuts, chunks, scripted};
 use crate::assess::Failing;
 use crate::case::{Case, CaseRequest, Relation, Setup};
 use crate::generate::schemas;
@@ -34,12 +35,24 @@ pub fn cuts(
 ) -> Cuts<'_, Case> {
     let (setup, mut setups) = (case.subject(), Vec::new());
     if let Some(model) = plainest {
-        setups.push(Setup { model, ..setup.clone() });
+        setups.extend((setup.focus == Focus::Api).then(|| Setup { model, ..setup.clone() }));
         for gone in chunks(setup.flags.len()) {
             setups.push(Setup { flags: less(&setup.flags, gone), ..setup.clone() });
         }
     }
     let of_setup = setups.into_iter().map(|setup| case.started_like(&setup));
+    if setup.focus != Focus::Api {
+        let mut all = if case.steps.len() > 1 { of_steps(case) } else { Vec::new() };
+        if setup.focus == Focus::Load {
+            all.extend(scripted::of_burst(case, seen.request));
+        } else if let [request] = Vec::from_iter(case.requests())[..] {
+            all.extend(
+                scripted::of_turn(request).into_iter().map(|it| case.replacing(0, Some(it))),
+            );
+        }
+        let all = all.into_iter().chain(of_setup);
+        return Box::new(all.filter(move |simpler| simpler != case).map(Cut::from));
+    }
     let requests = case.requests().enumerate().filter(|_| case.is_short());
     let of_content = requests.flat_map(move |(index, request)| {
         let simpler = of_request(request, &routes).into_iter().filter(is_well_formed);
@@ -56,8 +69,14 @@ pub fn cuts(
     Box::new(all.filter(move |simpler| simpler != case).map(Cut::from))
 }
 
-fn less<T: Clone>(all: &[T], gone: Range<usize>) -> Vec<T> {
+pub(super) fn less<T: Clone>(all: &[T], gone: Range<usize>) -> Vec<T> {
     [&all[..gone.start], &all[gone.end..]].concat()
+}
+
+fn of_steps(case: &Case) -> Vec<Case> {
+    let count = case.steps.len();
+    let is_coarse = |gone: &Range<usize>| (count / FINEST_SHARE..count).contains(&gone.len());
+    chunks(count).filter(is_coarse).map(|gone| case.with_steps(less(&case.steps, gone))).collect()
 }
 
 /// `failing` is the request that the failure is about, if it is about one.
@@ -70,11 +89,7 @@ fn of_load(case: &Case, failing: Option<usize>) -> Vec<Case> {
     }
     let alone = case.requests().nth(failing.unwrap_or(count - 1));
     all.extend(alone.map(|request| case.with_steps(vec![vec![undelayed(request)]])));
-    let is_coarse =
-        |gone: &Range<usize>| (steps.len() / FINEST_SHARE..steps.len()).contains(&gone.len());
-    all.extend(
-        chunks(steps.len()).filter(is_coarse).map(|gone| case.with_steps(less(steps, gone))),
-    );
+    all.extend(of_steps(case));
     if case.is_concurrent() {
         all.push(case.with_steps(case.requests().map(|it| vec![undelayed(it)]).collect()));
     }

@@ -5,6 +5,7 @@
 pub mod scenario;
 
 pub(crate) mod case;
+mod scripted;
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;

@@ -220,7 +220,8 @@ pub fn of_keys(request: &CaseRequest) -> impl Iterator<Item = Condition> {
     ];
     let is_unset = matches!(request.relation, Some(Relation::Unset(_)));
     let matters = move |(key, _): &(&String, &Value)| {
-        !is_unset && !PLAIN.contains(&key.as_str()) && !(*key == "seed" && request.is_sampled())
+        let only_steers = *key == "seed" && request.is_sampled();
+        !is_unset && !PLAIN.contains(&key.as_str()) && !only_steers
     };
     request.body.iter().filter(matters).map(|(key, value)| Condition::key(key, [value.clone()]))
 }

@@ -4,6 +4,7 @@
 //! identifiers, and what is shown to people is in `title`.
 
 mod conditions;
+mod scripted;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use reprolab_core::judge::oracle::contract::NO_REQUIRED_CALL;
 use reprolab_core::scenario::built_in::{
     SCHEMA_VALID, STARTS, STATUS_OK, SURVIVES, TOOL_ARGUMENTS,
 };
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::util::text::clip;
 use serde::{Deserialize, Serialize};
 
@@ -124,8 +126,11 @@ impl Signature {
     /// With the very values of its keys, and with no word of its model.
     pub fn of(failing: &Failing) -> Self {
         let case = &failing.case;
+        // What one request shows by itself is the same finding, whichever focus found it.
+        let is_plain = case.focus() == Focus::Api
+            || (case.focus() == Focus::Load && case.requests().count() == 1);
         let is_structural =
-            case.is_short() && (failing.breaks_structure() || failing.drops_grammar());
+            is_plain && case.is_short() && (failing.breaks_structure() || failing.drops_grammar());
         let symptom =
             if is_structural { Symptom::BrokenStructure } else { Symptom::of(&failing.seen) };
         let mut all = BTreeSet::new();
@@ -136,7 +141,9 @@ impl Signature {
             case.subject().flags.iter().filter_map(|flag| Some(Condition::from(&**flag.first()?))),
         );
         let mut features = Vec::from_iter((case.steps.len() > 1).then_some(Feature::After));
-        if let Some(request) =
+        if !is_plain {
+            all.extend(scripted::conditions(case));
+        } else if let Some(request) =
             failing.request().or(case.requests().last()).filter(|_| case.is_short())
         {
             all.extend(conditions::of_request(request));
@@ -156,7 +163,7 @@ impl Signature {
     }
 
     /// The signatures that a failure may be minimised to. In an engine's life it came after others.
-    pub fn before_minimising(failing: &Failing) -> [Self; 2] {
+    pub fn before_minimising(failing: &Failing) -> Vec<Self> {
         let mut own = Self::of(failing);
         let streams = failing.case.requests().any(|request| *request.get("stream") == true);
         let features = [Feature::After].into_iter().chain(streams.then_some(Feature::Stream));
@@ -167,7 +174,15 @@ impl Signature {
         if own.symptom == Symptom::BrokenStructure {
             unstructured.conditions.insert(Condition::Feature(Feature::Schema));
         }
+        let is_burst = failing.case.focus() == Focus::Load && failing.case.requests().count() > 1;
+        let alone = failing.request().filter(|_| is_burst).map(|request| Failing {
+            case: failing.case.with_steps(vec![vec![request.clone()]]),
+            seen: CaseFailure { request: Some(0), ..failing.seen.clone() },
+        });
         [unstructured, own]
+            .into_iter()
+            .chain(alone.iter().flat_map(Self::before_minimising))
+            .collect()
     }
 
     /// Whether `other` is this, or this with conditions that it doesn't need.
@@ -234,7 +249,11 @@ impl From<String> for Signature {
 
 /// The start of an error's message, before any part that quotes the request or the reply.
 pub fn error_class(evidence: &str) -> String {
-    let message = error_message(evidence);
+    let mut message = error_message(evidence);
+    // A traceback begins with a line break, and ends in its cause.
+    if message.starts_with(r"\n") {
+        message = message.rsplit_once("Error: ").map_or(message, |(_, cause)| cause);
+    }
     let is_quoting =
         |(at, c): &(usize, char)| "\"\\\n".contains(*c) || (":({['".contains(*c) && *at >= 20);
     let end = message.char_indices().find(is_quoting).map_or(message.len(), |(at, _)| at);

@@ -7,6 +7,7 @@ pub mod compare;
 pub mod contract;
 pub mod delivery;
 pub mod drift;
+pub mod known_reply;
 pub mod numerics;
 mod outcome;
 pub mod partial_json;

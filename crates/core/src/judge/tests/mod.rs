@@ -1,4 +1,5 @@
 mod contracts;
+mod known_replies;
 mod made_up;
 mod oracles;
 mod replies;

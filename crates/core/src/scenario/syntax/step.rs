@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::scenario::request::{After, Body, Composed, FormField, Prompt, Statuses};
+use crate::scenario::scripting::{Say, WantedReply};
 use crate::scenario::step::{Action, Load, Probe, Rounds};
 use crate::scenario::{self as typed, Argv, Env, FilePath, Rate, Shutdown, Time, is_default};
 
@@ -138,6 +139,12 @@ pub struct Request {
     /// A raw request's body, as multipart form data.
     #[serde(skip_serializing_if = "is_default")]
     pub form: IndexMap<String, FormField>,
+    /// What a scripted model writes in answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub say: Option<Say>,
+    /// The text or the message that must come.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reply: Option<WantedReply>,
     /// Copies in each round.
     #[serde(skip_serializing_if = "is_default")]
     pub count: Option<NonZeroU32>,
@@ -183,6 +190,8 @@ impl From<Request> for typed::Request {
             path: request.path,
             method: request.method,
             headers: request.headers,
+            say: request.say,
+            reply: request.reply,
             count: request.count,
             after: request.after,
             jitter: request.jitter,
@@ -202,6 +211,8 @@ impl From<typed::Request> for Request {
             path: request.path,
             method: request.method,
             headers: request.headers,
+            say: request.say,
+            reply: request.reply,
             count: request.count,
             after: request.after,
             jitter: request.jitter,

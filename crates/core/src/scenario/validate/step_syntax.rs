@@ -107,6 +107,21 @@ fn request(request: &Request, node: &Node) -> Checked {
         })?;
     }
     let mergeable = request.body.as_ref().is_none_or(|body| body.is_object());
+    if let Some(say) = &request.say {
+        let here = node.near("say");
+        require(
+            mergeable && request.body_file.is_none() && request.form.is_empty(),
+            here,
+            "this body is sent as it is, so no script can be put into it",
+            "write `body` as a map",
+        )?;
+        require(
+            !say.is_narrow() || say.text().is_ascii(),
+            here,
+            "only ASCII can be said narrowly",
+            "write `say: TEXT`",
+        )?;
+    }
     match &request.path {
         Some(path) => {
             require(
