@@ -31,10 +31,10 @@ fn reply(server: Server, path: &str, body: &Value, number: u32) -> (u16, Value) 
     let lacks = ["stream", "tools", "response_format", "logprobs", "stop", "n"];
     let is_asked = |key: &&str| !(body[key].is_null() || body[key] == false);
     let limit = body["max_completion_tokens"].as_u64().or(body["max_tokens"].as_u64());
+    if path != "/v1/chat/completions" || lacks.iter().any(is_asked) || limit == Some(0) {
+        return (400, json!({"error": {"message": "not implemented"}}));
+    }
     match server(body, number) {
-        _ if path != "/v1/chat/completions" || lacks.iter().any(is_asked) || limit == Some(0) => {
-            (400, json!({"error": {"message": "not implemented"}}))
-        }
         (200, text) => {
             let message = json!({"role": "assistant", "content": text});
             let choice = json!({"index": 0, "message": message, "finish_reason": "stop"});
