@@ -15,11 +15,12 @@ compare:
   numerics_model: smollm2-135m-f16
   args: [-c, 2048, -np, 4]
   one_thread: [-t, 1]
+  one_thread_env: {MKL_NUM_THREADS: 1, OPENBLAS_NUM_THREADS: 1}
 hunt:
   models: [tiny-llama, tiny-llama-wide, tiny-gemma3, tiny-lfm2]
   args: [-t, 1, --jinja]
-  # At each abort, ggml would run gdb for seconds.
-  env: {GGML_NO_BACKTRACE: 1}
+  # At each abort, ggml would run gdb for seconds. In older builds, BLAS ignores -t.
+  env: {GGML_NO_BACKTRACE: 1, MKL_NUM_THREADS: 1, OPENBLAS_NUM_THREADS: 1}
   flags:
     - {share: 0.9, one_of: [[-c, 256], [-c, 512], [-c, 1024], [-c, 2048]]}
     - {share: 0.7, one_of: [[-np, 1], [-np, 2], [-np, 4]]}

@@ -117,8 +117,7 @@ impl<'a> Sides<'a> {
         model: fn(&Lab) -> &Option<String>,
     ) -> Result<Scenario> {
         let mut scenario = Scenario { name: name.into(), ..Scenario::default() };
-        let sets_threads =
-            [0, 1].iter().any(|side| self.plan(*side).env.keys().any(|it| it.ends_with("THREADS")));
+        let sets_threads = [0, 1].iter().any(|side| sets_threads(self.plan(*side)));
         for (side, subject) in self.subjects.iter().enumerate() {
             let lab = &self.plan(side).lab;
             let mut own = match model(lab)
@@ -134,9 +133,9 @@ impl<'a> Sides<'a> {
                 }
             };
             let mut plan = own.variants.remove(0);
-            // The user's own flags come later, and so win. Their environment would not.
             if !sets_threads {
                 plan.args.splice(..0, lab.compare.one_thread.clone());
+                plan.env.extend(lab.compare.one_thread_env.clone());
             }
             (plan.scenario, plan.name, plan.variant) =
                 (name.into(), NAMES[side].into(), NAMES[side].into());
@@ -194,6 +193,16 @@ impl<'a> Sides<'a> {
         let start = ["reprolab", "bisect", &scenario.to_string_lossy()].map(String::from);
         Some(shell_line(&[&start[..], &flags].concat()))
     }
+}
+
+/// Whether the user has chosen other threads than the lab's one.
+fn sets_threads(plan: &Plan) -> bool {
+    let Some(one) = Some(&plan.lab.compare.one_thread).filter(|it| !it.is_empty()) else {
+        return false;
+    };
+    let mut given = plan.args.windows(one.len());
+    given.any(|it| it[0] == one[0] && it != &one[..])
+        || plan.env.keys().any(|it| it.ends_with("THREADS"))
 }
 
 impl Ran {

@@ -198,4 +198,7 @@ pub struct Comparing {
     /// They make the engine compute on one thread, so that both sides can be timed on one core.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub one_thread: Argv,
+    /// The same for the libraries that it uses.
+    #[serde(skip_serializing_if = "Env::is_empty")]
+    pub one_thread_env: Env,
 }

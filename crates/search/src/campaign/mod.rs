@@ -9,7 +9,7 @@ mod sightings;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::TryFutureExt;
@@ -62,6 +62,8 @@ pub struct Campaign<'a> {
     /// A server that can't be started again has died, or a job has failed.
     pub(crate) is_over: Cell<bool>,
     began: Instant,
+    /// On failures that can't decide a comparison.
+    spent_aside: Cell<Duration>,
     part: u64,
     /// The first block that no job has taken: of the others, and of the lasting ones.
     next: [Cell<u64>; 2],
@@ -92,7 +94,7 @@ impl<'a> Campaign<'a> {
         progress: &'a Progress,
     ) -> Self {
         let began = Instant::now();
-        let spent = std::time::Duration::from_secs_f64(order.earlier.coverage.seconds);
+        let spent = Duration::from_secs_f64(order.earlier.coverage.seconds);
         Self {
             store: RefCell::new(store),
             is_external: false,
@@ -103,6 +105,7 @@ impl<'a> Campaign<'a> {
             progress,
             is_over: Cell::new(false),
             began,
+            spent_aside: Cell::default(),
             part,
             next: Default::default(),
             in_hand: RefCell::default(),

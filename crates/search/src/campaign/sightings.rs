@@ -1,7 +1,7 @@
 //! Which failures of a trial are news. Each is stored at once, and then looked into.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use reprolab_core::scenario::built_in::RIGHT_REPLY;
@@ -16,6 +16,9 @@ use crate::store::{Event, Sighting};
 
 /// A symptom that did not come again this often is then looked into more and more rarely.
 const MISSES: u32 = 3;
+
+/// Within a budget, this share of one job's time goes into failures that can't decide a comparison.
+const ASIDE: f64 = 0.3;
 
 pub struct Pending {
     pub sighting: Sighting,
@@ -94,6 +97,17 @@ impl Campaign<'_> {
         }
     }
 
+    /// Whether to look into a failure that can't decide a comparison.
+    fn has_time_for(&self, sighting: &Sighting) -> bool {
+        let findings = &self.store.borrow().state.findings;
+        // It may show that a finding which seems new is one of both engines.
+        let mut doubtful = findings.iter().filter(|it| it.may_be_chance && it.engine() == 0);
+        let may_explain = sighting.failing.case.subject().engine == 0
+            && doubtful.any(|it| it.failing.is_like(&sighting.failing));
+        let is_cheap = self.spent_aside.get() < self.began.elapsed().mul_f64(ASIDE);
+        self.goes_on() && (self.end.is_none() || is_cheap || may_explain)
+    }
+
     /// Those that only the engine under test has come first, since they decide a comparison.
     pub(super) async fn investigate_all<R: Runner>(
         &self,
@@ -117,14 +131,18 @@ impl Campaign<'_> {
             if self.store.borrow().state.explains(&next.sighting) {
                 self.store.borrow_mut().write(Event::Explained(id))?;
                 continue;
-            } else if !next.sighting.can_decide() && !self.goes_on() {
+            } else if !next.sighting.can_decide() && !self.has_time_for(&next.sighting) {
                 continue;
             }
             let misses = self.misses.borrow().get(&symptom).copied().unwrap_or(0);
             self.in_hand.borrow_mut().insert(symptom.clone());
+            let began = Instant::now();
             let is_explained = (misses < MISSES || misses.is_power_of_two())
                 && Box::pin(Investigation::new(self, session).run(&next.sighting, &next.history))
                     .await?;
+            if !next.sighting.can_decide() {
+                self.spent_aside.update(|spent| spent + began.elapsed());
+            }
             tracing::debug!(%symptom, is_explained, "investigated");
             self.in_hand.borrow_mut().remove(&symptom);
             self.misses.borrow_mut().insert(symptom, if is_explained { 0 } else { misses + 1 });
