@@ -139,7 +139,16 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         let is_costly = self.is_slow() && sighting.failing.case.focus() == Focus::Load;
         let limit = if is_costly { 2 * TIME_LIMIT } else { TIME_LIMIT };
         let own_end = now + limit.max(campaign.engines.start_time() * 2);
-        let end = campaign.end.map_or(own_end, |end| own_end.min(end.max(now) + GRACE));
+        let last = campaign.end.zip(campaign.order.budget).map(|(end, budget)| {
+            match campaign.is_comparison() {
+                // A comparison is cut off soon after its end, and the finding must be confirmed by then.
+                true => {
+                    now + (end.saturating_duration_since(now) / 4).max(GRACE.min(budget.0 / 30))
+                }
+                false => end.max(now) + GRACE,
+            }
+        });
+        let end = last.map_or(own_end, |last| own_end.min(last));
         let routes = Vec::from_iter(campaign.store.borrow().state.coverage.routes.iter().cloned());
         let plainest = Some(campaign.plainest_model()).filter(|_| !self.is_slow());
         let (mut minimiser, mut fresh_tries, mut is_explained) =
