@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use reprolab_core::judge::{self, Verdicts};
 use reprolab_core::record::{Integrity, Record};
-use reprolab_core::scenario::Scenario;
+use reprolab_core::scenario::{Scenario, built_in};
 use tempfile::TempDir;
 
 use super::archive::{self, Checked, refusal};
@@ -82,7 +82,13 @@ fn require_consistent(
     let stored: serde_json::Value = serde_json::from_slice(stored).unwrap_or_default();
     for (index, (claim, result)) in manifest.verdicts.iter().zip(&verdicts.results).enumerate() {
         let (variant, judged) = (&claim.variant, Claim::of(result));
-        if manifest.judge == judge::REVISION && *claim != judged {
+        let listed = stored["results"][index]["checks"].as_array();
+        let is_new = |check: &str| {
+            built_in::find(check).is_some()
+                && listed.is_some_and(|all| all.iter().all(|it| it["check"] != check))
+        };
+        let had_fewer_checks = result.failed.iter().any(|it| is_new(&it.check));
+        if manifest.judge == judge::REVISION && !had_fewer_checks && *claim != judged {
             return Err(format!(
                 "it says that `{variant}` is {claim}, and its record gives {judged}"
             ));

@@ -77,7 +77,9 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         }
         let whole = Some((again.clone(), false)).filter(|it| it.0.case != smallest.case);
         for (failing, is_minimal) in bare.into_iter().chain([(smallest, is_minimal)]).chain(whole) {
-            let sides = match sides.filter(|_| failing.case == again.case) {
+            // Each cut was tried on the other side, and a history takes long to try many times.
+            let is_settled = failing.case == again.case || !failing.case.is_short();
+            let sides = match sides.filter(|_| is_settled) {
                 Some(known) => known,
                 None => self.compare_sides(&failing).await?,
             };
