@@ -34,7 +34,8 @@ pub fn title(failing: &Failing, model: Option<&str>) -> String {
         None => without_requests.into(),
     };
     if count > 1 {
-        let place = if case.is_concurrent() { "beside" } else { "after" };
+        let is_history = case.steps.len() > 1 && !case.is_short();
+        let place = if case.is_concurrent() && !is_history { "beside" } else { "after" };
         let is_repeat = case
             .requests()
             .all(|it| Some(it.get("prompt")) == request.map(|request| request.get("prompt")));
