@@ -101,9 +101,16 @@ impl Timer<'_> {
             for group in sides.chunks_mut(if self.are_exclusive { 1 } else { 2 }) {
                 self.start(group).await?;
                 let ready = Instant::now();
-                for round in 0..rounds {
+                let mut round = 0;
+                // The very first engines go on until it is known how many rounds are enough.
+                let is_first = self.timed.is_empty();
+                while round < rounds
+                    || (is_first && ready.elapsed() < LEAST_WORK && round < MOST_ROUNDS)
+                {
                     self.time_round(group, pair, round).await?;
+                    round += 1;
                 }
+                rounds = round;
                 worked += ready.elapsed();
                 all(group.iter_mut().map(|side| side.slot.kill())).await?;
             }
