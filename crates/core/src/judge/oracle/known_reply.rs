@@ -55,7 +55,10 @@ impl KnownReply<'_> {
                 self.script_tokens.zip(self.asked.max_tokens).is_some_and(|(all, most)| most > all);
             let is_at_limit =
                 self.asked.max_tokens.is_some() && reply.tokens() >= self.asked.max_tokens;
-            let is_cut = !has_room && (is_at_limit || choice.was_cut_off());
+            // A stream that is cut off inside a call may say neither that nor its count of tokens.
+            let must_be_cut =
+                !is_verbatim && self.script_tokens.and(self.asked.max_tokens).is_some();
+            let is_cut = !has_room && (is_at_limit || choice.was_cut_off() || must_be_cut);
             let outcome = match is_cut && !is_verbatim {
                 true => beginning(choice, wanted),
                 false => self.whole(choice, wanted, is_cut),
