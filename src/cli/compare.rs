@@ -199,10 +199,7 @@ fn render(comparison: &Comparison) -> String {
         }
     }
     out += &format!("\n{}", output::conditions(&comparison.conditions));
-    for record in comparison.not_confirmed.iter().filter_map(|it| it.record.as_ref()).take(3) {
-        let record = printable(&record.to_string_lossy());
-        out += &format!("record of a failure that was not confirmed: {record}\n");
-    }
+    out += &output::unconfirmed_records(&comparison.not_confirmed);
     let report = comparison.output.join(REPORT_FILE);
     format!("{out}report: {}\n", printable(&report.to_string_lossy()))
 }

@@ -232,14 +232,7 @@ fn render(result: &HuntResult) -> String {
         )
         .ok();
     }
-    for record in result.not_confirmed.iter().filter_map(|it| it.record.as_ref()).take(3) {
-        writeln!(
-            out,
-            "record of a failure that was not confirmed: {}",
-            printable(&record.to_string_lossy())
-        )
-        .ok();
-    }
+    out += &output::unconfirmed_records(&result.not_confirmed);
     if !result.finished {
         writeln!(out, "to go on: {}", printable(&result.resume)).ok();
     }

@@ -162,3 +162,13 @@ pub fn conditions(conditions: &crate::search::Conditions) -> String {
     };
     conditions.lines(1).into_iter().map(line).collect()
 }
+
+/// Where the first few failures that were not confirmed are recorded.
+pub fn unconfirmed_records(all: &[crate::search::Unconfirmed]) -> String {
+    let mut out = String::new();
+    for record in all.iter().filter_map(|it| it.record.as_ref()).take(3) {
+        let path = reprolab_core::util::text::printable(&record.to_string_lossy());
+        out += &format!("record of a failure that was not confirmed: {path}\n");
+    }
+    out
+}

@@ -23,6 +23,7 @@ const BYTES: Axis = Axis { is_logarithmic: false, limit: None, label: |count| by
 
 fn render(page: minijinja::Value) -> Result<String> {
     let mut templates = html::templates()?;
+    templates.add_template("conditions.html", include_str!("../search/conditions.html"))?;
     templates.add_template("compare.html", include_str!("page.html"))?;
     Ok(templates.get_template("compare.html")?.render(page)?)
 }

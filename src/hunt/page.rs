@@ -9,6 +9,7 @@ use super::HuntResult;
 
 pub fn render(result: &HuntResult) -> Result<String> {
     let mut templates = html::templates()?;
+    templates.add_template("conditions.html", include_str!("../search/conditions.html"))?;
     templates.add_template("hunt.html", include_str!("page.html"))?;
     let texts: Vec<_> = result.findings.iter().map(|it| [&it.detail, &it.text]).collect();
     let page = context! {
