@@ -19,8 +19,8 @@ use crate::generate::{Capabilities, Drawn, Generator};
 use crate::runner::{Isolation, Runner, Session, Trial, do_nothing};
 use crate::store::Event;
 
-/// A server may turn a few requests away by chance.
-const PROBES: u32 = 10;
+/// A server that turns nine requests in ten away must not be taken for one that answers none.
+const PROBES: u32 = 50;
 /// There are dozens of templates, so each engine gets no more turns than this.
 const MOST_TURNS: u64 = 48;
 const SAVE_EVERY: Duration = Duration::from_secs(1);
