@@ -127,12 +127,19 @@ def serve(connection):
         connection.sendall(f"HTTP/1.0 {status} -\r\nContent-Type: {kind}\r\n\r\n{text}".encode())
 
 
+def crash_when_stopped():
+    signal.sigwait({signal.SIGTERM})
+    signal.raise_signal(signal.SIGSEGV)
+
+
 if has("crash-at-start", conditions()):
     signal.raise_signal(signal.SIGSEGV)
 if has("no-start", conditions()):
     sys.exit("unknown architecture")
 if has("crash-at-stop", conditions()):
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGSEGV))
+    # A handler would crash wherever the main thread is, with another stack each time.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    threading.Thread(target=crash_when_stopped).start()
 threading.excepthook = lambda _: None
 listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
 while True:
