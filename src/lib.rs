@@ -11,6 +11,7 @@ mod doctor;
 pub mod fuzzing;
 mod hunt;
 mod local;
+mod miniature;
 mod remote;
 mod run;
 mod search;

@@ -10,6 +10,7 @@ worker_tag: '^\[ *(\d+)\] '
 ignored_formats: [duration, email, hostname, idn-email, idn-hostname, ipv4, ipv6, iri, iri-reference,
                   json-pointer, regex, relative-json-pointer, uri, uri-reference, uri-template]
 rounding_control: [--rope-freq-scale, 1.000001]
+learner: [python3, "{{ here }}/../models/tiny", learn, llama.cpp, "{{ prefix }}"]
 compare:
   model: smollm2-135m-q8
   numerics_model: smollm2-135m-f16
@@ -42,7 +43,7 @@ hunt:
     - {share: 0.8, one_of: [[--slot-save-path, "{{ state }}/"]]}
     - share: 0.15
       one_of: [[--embeddings, --pooling, mean], [--embeddings, --pooling, cls], [--embeddings, --pooling, last]]
-  focus: [api, api, api, api, templates, templates, load, templates]
+  focus: [api, architectures, templates, api, load, architectures, api, templates, architectures, api]
   scripted_models: [scripted, scripted, scripted-wide]
   load:
     flags:
@@ -56,7 +57,31 @@ hunt:
       - share: 0.3
         one_of: [[-md, "{{ model }}"], [--spec-type, draft-simple, -md, "{{ model }}"], [--spec-type, ngram-simple]]
       - {share: 0.15, one_of: [[--backend-sampling]]}
+      - {share: 0.3, one_of: [[--lora, $ADAPTER]]}
+    with_adapter: {lora: [{id: 0, scale: 1}]}
+    without_adapter: {lora: [{id: 0, scale: 0}]}
     skipped_options: [ignore_eos]
+  architectures:
+    model: generated
+    plainest: llama
+    args: [-c, 1024]
+    exact: [-fa, "off", -ctk, f32, -ctv, f32]
+    flags:
+      - {share: 0.9, one_of: [[-np, 2], [-np, 2], [-np, 4]]}
+      - {share: 0.3, one_of: [[--kv-unified]]}
+      - {share: 0.4, one_of: [[-ub, 8], [-b, 32, -ub, 16]]}
+      - {share: 1, one_of: [[--slot-save-path, "{{ state }}/"]]}
+    rounding:
+      - {share: 0.5, one_of: [[-fa, "on"], [-fa, "on"], [-fa, "off"]]}
+      - {share: 0.8, one_of: [[-ctk, q8_0], [-ctk, q8_0, -ctv, q8_0], [-ctk, q4_0]]}
+    embeddings:
+      - {share: 1, one_of: [[--embeddings, --pooling, mean], [--embeddings, --pooling, last]]}
+      - {share: 0.8, one_of: [[-np, 2]]}
+    shift: [--context-shift, --swa-full, -c, 512]
+    overflow: {n_keep: $KEEP, n_discard: $DROP}
+    reuse: {n_cache_reuse: 8}
+    logprobs: $.choices[-1].logprobs.content[$STEP]..logprob
+    probe: [python3, "{{ here }}/probe.py", "{{ prefix }}", "{{ model }}"]
   templates:
     files: models/templates/*.jinja
     # llama-cpp-python's releases hold llama.cpp of about these builds.

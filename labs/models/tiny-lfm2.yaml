@@ -1,4 +1,4 @@
 about: A random LFM2 (convolutions beside attention) with heads of 32. It has a tokenizer, and a template with tools.
 convert:
-  run: [[python3, "{{ here }}/tiny-chat", lfm2, 32, "{{ output }}"]]
+  run: [[python3, "{{ here }}/tiny", lfm2, 32, "{{ output }}"]]
   output: tiny-lfm2.gguf

@@ -1,4 +1,4 @@
 about: A random Llama with heads of 64, as safetensors for vLLM. It has a tokenizer, and a template with tools.
 convert:
-  run: [[python3, "{{ here }}/tiny-chat", safetensors, 64, "{{ output }}"]]
+  run: [[python3, "{{ here }}/tiny", safetensors, 64, "{{ output }}"]]
   output: tiny-llama-hf

@@ -12,10 +12,13 @@ CPPFLAGS := -DVLLM_CPU_EXTENSION -DVLLM_NUMA_DISABLED -DPy_LIMITED_API=3 \
 	-isystem $(TOOLS)/include/torch/csrc/api/include -isystem $(wildcard $(TOOLS)/include/python3.*)
 LDLIBS := -L$(TOOLS)/lib -Wl,-rpath,$(TOOLS)/lib -ltorch -ltorch_cpu -lc10
 
-OBJECTS := cpu_attn.o bindings.o activation.o layernorm.o pos_encoding.o spec_decode_utils.o utils.o
+OBJECTS := $(shell $(PYTHON) $(SCRIPTS)/trim.py $(SOURCE) $(HEAD_SIZES))
+ifneq ($(.SHELLSTATUS),0)
+$(error this source's kernels are not laid out as trim.py expects)
+endif
 
 .DELETE_ON_ERROR:
-.PHONY: install always
+.PHONY: install
 
 install: _C.abi3.so
 	$(PYTHON) $(SCRIPTS)/install.py $(SOURCE) $< $(PREFIX)
@@ -28,11 +31,5 @@ _C.abi3.so: $(OBJECTS)
 
 bindings.o: bindings.cpp
 	$(CXX) $(CPPFLAGS) $(CXXFLAGS) -c $< -o $@
-
-cpu_attn.o: cpu_attn_dispatch_generated.h
-
-# trim.py leaves an unchanged file alone, so running it every time rebuilds nothing.
-bindings.cpp cpu_attn_dispatch_generated.h &: always
-	$(PYTHON) $(SCRIPTS)/trim.py $(CPU) $(HEAD_SIZES)
 
 -include $(OBJECTS:.o=.d)

@@ -3,7 +3,10 @@
 import argparse
 import hashlib
 import py_compile
+import re
 import shutil
+import subprocess
+import sys
 from importlib.util import cache_from_source
 from pathlib import Path
 
@@ -30,6 +33,17 @@ def install_bytecode(module: Path, name: Path) -> None:
     shutil.copyfile(cached, target)
 
 
+def install_triton(source: Path, prefix: Path) -> None:
+    """From 0.34 on, vLLM starts on x86 only with Triton's CPU fork, which no package index has."""
+    if "requires Triton" not in (source / "vllm/platforms/cpu.py").read_text():
+        return
+    lines = (source / "requirements/cpu.txt").read_text().splitlines()
+    wheels = [line for line in lines if line.startswith("triton ")]
+    pip = [sys.executable, "-s", "-m", "pip", "install", "--no-deps", "--retries", "1"]
+    if subprocess.run([*pip, "--target", str(prefix), *wheels], check=False).returncode:
+        sys.exit("this vLLM needs the triton-cpu wheel of requirements/cpu.txt; 0.33 is the last without")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path)
@@ -37,10 +51,14 @@ def main() -> None:
     parser.add_argument("prefix", type=Path)
     args = parser.parse_args()
 
+    install_triton(args.source, args.prefix)
     package = args.prefix / "vllm"
     shutil.copytree(args.source / "vllm", package)
     # vLLM reads its version and its plugins from the source distribution's metadata.
     shutil.copytree(args.source / "vllm.egg-info", args.prefix / "vllm.egg-info")
+    # Before 0.28, vLLM knows that it is a build for the CPU only by its version.
+    metadata = args.prefix / "vllm.egg-info/PKG-INFO"
+    metadata.write_bytes(re.sub(rb"(?m)^(Version: [^+\s]+)$", rb"\1+cpu", metadata.read_bytes()))
     for module in sorted(package.rglob("*.py")):
         install_bytecode(module, module.relative_to(args.prefix))
 

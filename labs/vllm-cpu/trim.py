@@ -1,4 +1,4 @@
-"""Write the two generated inputs of the trimmed kernel build into the current folder."""
+"""Write the generated inputs of the trimmed kernel build here, and print its objects' names."""
 
 import argparse
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 
 # Operators whose kernels the Makefile leaves out: oneDNN, MoE, MLA and state-space models.
 OMITTED = re.compile("dnn|int8_quant|moe|mla|gated_delta|gating|mamba|conv1d|selective_state")
+OMITTED_FILES = re.compile("dnn|moe|mla|mamba|sgl-kernels|torch_bindings")
 REGISTRATION = re.compile(r'ops\.(?:def|impl)\(\s*"(?P<name>\w+).*?\);\n', re.DOTALL)
 
 
@@ -27,21 +28,32 @@ def attention_dispatch(cpu: Path, head_sizes: list[int]) -> str:
     return str(generator["generate_header_file"]())
 
 
+def objects(source: Path) -> list[str]:
+    """Return those of vLLM's own list for AVX2 that are not omitted."""
+    recipe = (source / "cmake/cpu_extension.cmake").read_text()
+    listed = re.findall(r"set\(VLLM_EXT_SRC_AVX2\s(.*?)\)", recipe, re.DOTALL)[0]
+    names = re.findall(r'"csrc/cpu/(\S+)\.cpp"', listed)
+    # Attention takes the longest, so it starts first.
+    names.sort(key=lambda name: name != "cpu_attn")
+    return [f"{name}.o" for name in names if not OMITTED_FILES.search(name)] + ["bindings.o"]
+
+
 def write_if_changed(path: Path, text: str) -> None:
+    """An unchanged file keeps its time, so that make rebuilds nothing."""
     if not path.exists() or path.read_text() != text:
         path.write_text(text)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cpu", type=Path, help="vLLM's csrc/cpu folder")
+    parser.add_argument("source", type=Path)
     parser.add_argument("head_sizes", type=int, nargs="+")
     args = parser.parse_args()
-    write_if_changed(Path("bindings.cpp"), bindings(args.cpu))
-    write_if_changed(
-        Path("cpu_attn_dispatch_generated.h"),
-        attention_dispatch(args.cpu, args.head_sizes),
-    )
+    cpu = args.source / "csrc/cpu"
+    write_if_changed(Path("bindings.cpp"), bindings(cpu))
+    dispatch = attention_dispatch(cpu, args.head_sizes)
+    write_if_changed(Path("cpu_attn_dispatch_generated.h"), dispatch)
+    print(*objects(args.source))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ hunt:
     - share: 0.7
       one_of: [[--max-num-batched-tokens, 64, --long-prefill-token-threshold, 16, --max-num-seqs, 8]]
     - {share: 0.3, one_of: [[--no-enable-prefix-caching]]}
-  focus: [load, api, templates]
+  focus: [load, api, templates, architectures]
   scripted_models: ["{{ scripted_model }}"]
   load:
     flags:
@@ -41,8 +41,24 @@ hunt:
       - {share: 0.6, one_of: [[--no-enable-prefix-caching]]}
       # So few blocks force preemption and eviction.
       - {share: 0.3, one_of: [[--max-model-len, 1024, --num-gpu-blocks-override, 20]]}
+      - {share: 0.3, one_of: [[--enable-lora, --max-lora-rank, 8, --lora-modules, flipped=$ADAPTER]]}
+      - share: 0.3
+        one_of: [[--speculative-config, '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}']]
+    with_adapter: {model: flipped}
     allowed_tokens: allowed_token_ids
     skipped_options: [ignore_eos]
+  architectures:
+    model: generated-hf
+    plainest: LlamaForCausalLM
+    args: [--max-model-len, 512, --block-size, 32, --enable-prompt-tokens-details]
+    exact: [--dtype, float32]
+    flags:
+      - {share: 0.6, one_of: [[--max-num-seqs, 4, --max-num-batched-tokens, 32, --long-prefill-token-threshold, 12]]}
+    rounding:
+      - {share: 1, one_of: [[--dtype, bfloat16]]}
+    body: {return_tokens_as_token_ids: true}
+    logprobs: $.choices[-1].logprobs.top_logprobs[$STEP].*
+    cache_block: 32
   templates:
     files: examples/tool_chat_template_*.jinja
     sources: {"0.30.0": pypi:vllm==0.30.0}

@@ -8,7 +8,7 @@ const JOBS: [(&str, &[&str]); 3] = [
     ("Gate a release", &["compare", "hunt", "runs"]),
     (
         "Reproduce a report",
-        &["new", "record", "check", "run", "shrink", "bisect", "locate", "diff"],
+        &["new", "record", "check", "run", "shrink", "miniature", "bisect", "locate", "diff"],
     ),
     ("Hand over evidence", &["report", "bundle", "verify", "replay", "judge"]),
 ];

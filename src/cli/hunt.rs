@@ -54,12 +54,15 @@ pub struct Args {
     /// Send this with every request, like 'Authorization: Bearer {{ secret.KEY }}'
     #[arg(long, value_name = "NAME: VALUE", value_parser = header)]
     header: Vec<(String, String)>,
-    /// What to look at: api, load or templates [default: all that the lab has]
+    /// What to look at: api, load, templates or architectures [default: all that the lab has]
     #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = focus)]
     focus: Vec<Focus>,
     /// A chat template, or a folder of them (repeatable) [default: your model's, or the source's]
     #[arg(long, value_name = "FILE|DIR")]
     template: Vec<PathBuf>,
+    /// Only these architectures [default: your model's, or all that the build knows]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    arch: Vec<String>,
     /// Stop after this many cases
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     cases: Option<u64>,
@@ -79,7 +82,7 @@ pub struct Args {
 }
 
 fn focus(text: &str) -> Result<Focus, &'static str> {
-    serde_json::from_value(text.into()).map_err(|_| "write api, load or templates")
+    serde_json::from_value(text.into()).map_err(|_| "write api, load, templates or architectures")
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
@@ -93,10 +96,8 @@ pub fn main(args: Args) -> Outcome {
     let mut executor = args.execution.executor()?;
     executor.options.url = args.url;
     let mut named = args.focus.clone();
-    named.extend(
-        (!args.template.is_empty() && !named.contains(&Focus::Templates))
-            .then_some(Focus::Templates),
-    );
+    let implied = [(Focus::Templates, args.template.len()), (Focus::Architectures, args.arch.len())];
+    named.extend(implied.iter().filter(|it| it.1 > 0 && !args.focus.contains(&it.0)).map(|it| it.0));
     let options = hunt::Options {
         focus: named.clone(),
         templates: args.template,
@@ -114,11 +115,8 @@ pub fn main(args: Args) -> Outcome {
         model: args.model,
         args: args.searching.args,
         headers: args.header.into_iter().collect(),
-        focus: if args.focus.is_empty() {
-            vec![Focus::Api, Focus::Load, Focus::Templates]
-        } else {
-            named
-        },
+        focus: if args.focus.is_empty() && args.arch.is_empty() { Focus::ALL.into() } else { named },
+        architectures: args.arch,
         has_fixed_args: args.searching.fixed_args,
         is_external: executor.options.url.is_some(),
         ..Choice::default()
@@ -217,6 +215,11 @@ fn render(result: &HuntResult) -> String {
             coverage.templates.len()
         )
         .ok();
+    }
+    if !coverage.architectures.is_empty() {
+        let judged = coverage.architectures.values().filter(|it| it.is_judged()).count();
+        let all = coverage.architectures.len();
+        writeln!(out, "architectures: {judged} of {all} judged; the report has their grid").ok();
     }
     out += &output::conditions(&result.conditions);
     let idle = coverage.oracles.iter().filter(|(_, judged)| judged.passed + judged.failed == 0);

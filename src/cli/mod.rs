@@ -15,6 +15,7 @@ mod hunt;
 mod judge;
 mod list;
 mod locate;
+mod miniature;
 mod new;
 mod output;
 mod patches_only;
@@ -91,6 +92,8 @@ enum Command {
     Locate(locate::Args),
     /// Cut a scenario down to what it takes to show its failure
     Shrink(shrink::Args),
+    /// Write a model of a few megabytes with the structure and the template of a real one
+    Miniature(miniature::Args),
     /// Print the JSON Schema of scenario files, for editors
     Schema(schema::Args),
     /// Print completions for a shell
@@ -136,6 +139,7 @@ pub fn main() -> ExitCode {
         Command::Bisect(args) => bisect::main(args),
         Command::Locate(args) => locate::main(args),
         Command::Shrink(args) => shrink::main(args),
+        Command::Miniature(args) => miniature::main(args),
         Command::Schema(args) => schema::main(args),
         Command::Completions(args) => completions::main(args),
         Command::Agent(args) => agent::main(args),

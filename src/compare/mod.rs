@@ -29,7 +29,7 @@ use self::result::{LeftOut, Measured};
 use self::sides::Sides;
 use crate::remote::Target;
 use crate::run::Executor;
-use crate::search::folder::{Command, Folder, Output, REPORT_FILE, SUMMARY_FILE};
+use crate::search::folder::{Command, FINDINGS_DIR, Folder, Output, REPORT_FILE, SUMMARY_FILE};
 use crate::search::{Choice, Subject};
 
 /// The most of behaviour's time that the user's own scenarios get.
@@ -61,11 +61,14 @@ pub async fn compare(
     progress: &Progress,
 ) -> Result<Comparison> {
     let mut folder = Folder::open(&options.output, Command::Compare)?;
-    let subjects = sides::subjects(options, &folder)?;
+    let mut subjects = sides::subjects(options, &folder)?;
     executor.preflight(&subjects.1.each_ref().map(|it| &it.scenario.variants[0]))?;
     require_one_pod(&subjects.1, options, executor)?;
     let names = sides::names(&subjects);
     folder.begin(names.join(" → "))?;
+    for subject in subjects.1.iter_mut().filter(|_| options.parts.contains(&Part::Behaviour)) {
+        crate::miniature::add_to(subject, &folder.path.join(FINDINGS_DIR), progress).await?;
+    }
     let sides = Sides::new(subjects, &folder, executor, options.budget, progress);
     let mut comparison = Comparison::new(names, executor.options.seed, &folder);
     match measure(&sides, options, &mut comparison).await {

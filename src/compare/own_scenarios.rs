@@ -177,9 +177,8 @@ impl Own {
             reason: known.and_then(|it| it.reason.clone()),
             evidence: failure.evidence.clone(),
             wanted: failure.wanted.clone(),
-            templates: Vec::new(),
             text,
-            detail: String::new(),
+            ..ReportedFinding::default()
         })
     }
 

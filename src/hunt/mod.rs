@@ -1,5 +1,6 @@
 //! `hunt`: a search on one engine.
 
+mod nodes;
 mod page;
 mod result;
 mod templates;
@@ -14,7 +15,7 @@ use reprolab_core::scenario::Time;
 use reprolab_core::scenario::built_in::{self, EXEC_OK, RIGHT_REPLY, STARTS, STOPS, WITHIN_MEMORY};
 use reprolab_core::scenario::hunt::Focus;
 use reprolab_search::known::Known;
-use reprolab_search::{Relation, ReplayResult, TemplateUse};
+use reprolab_search::{ArchitectureUse, Relation, ReplayResult, TemplateUse};
 pub use result::HuntResult;
 
 use self::result::Gone;
@@ -47,12 +48,10 @@ pub async fn hunt(
     let findings = folder.path.join(FINDINGS_DIR);
     let mut subject = Subject::new(choice, &findings)?;
     if let Some(focus) = options.focus.iter().find(|it| !subject.focus.contains(it)) {
-        let error = InputError::new(format!(
-            "--focus {focus} needs an engine that can be started on a scripted model"
-        ));
-        return Err(error
-            .hint("leave out --url, and use a lab that has `hunt.scripted_models`")
-            .into());
+        let key = if *focus == Focus::Architectures { "architectures" } else { "scripted_models" };
+        let problem = format!("--focus {focus} needs an engine that can be started on our own models");
+        let hint = format!("leave out --url, and use a lab that has `hunt.{key}`");
+        return Err(InputError::new(problem).hint(hint).into());
     }
     executor.preflight(&[&subject.scenario.variants[0]])?;
     let name = describe(&subject.scenario.variants[0]);
@@ -73,6 +72,7 @@ pub async fn hunt(
             }
         }
     }
+    crate::miniature::add_to(&mut subject, &findings, progress).await?;
     let plan = &subject.scenario.variants[0];
     let Options { cases, budget, jobs, .. } = *options;
     let search = Search {
@@ -100,8 +100,16 @@ pub async fn hunt(
             TemplateUse { reason: Some("the hunt ended first".into()), ..TemplateUse::default() };
         coverage.templates.entry(name.clone()).or_insert(unreached);
     }
+    for (name, used) in &mut coverage.architectures {
+        used.conclude(state.findings.iter().any(|it| it.architectures.contains(name)));
+    }
     let mut doubts = searched.doubts();
-    let is_unjudged = |it: &&Focus| !coverage.focus.contains_key(it);
+    let is_unjudged = |it: &&Focus| match it {
+        Focus::Architectures => !coverage.architectures.values().any(ArchitectureUse::is_judged),
+        focus => !coverage.focus.contains_key(focus),
+    };
+    let named = choice.architectures.iter().filter_map(|it| coverage.architectures.get_key_value(it));
+    doubts.extend(named.filter_map(|(name, it)| Some(format!("{name} was not judged: {}", it.reason.as_ref()?))));
     doubts.extend(
         options.focus.iter().filter(is_unjudged).map(|it| format!("no case of `{it}` was judged")),
     );
@@ -129,7 +137,7 @@ pub async fn hunt(
         seed: executor.options.seed,
         started: folder.header.started,
         output: folder.path.clone(),
-        findings: searched.findings.iter().map(|it| it.1.clone()).collect(),
+        findings: nodes::located(&searched.findings, &folder, executor, progress).await,
         gone: options.known.iter().filter(|known| !is_found(known)).map(missing).collect(),
         doubts,
         unconfirmed: Default::default(),

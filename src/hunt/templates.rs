@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use reprolab_core::error::InputError;
 use reprolab_core::progress::Progress;
-use reprolab_core::scenario::{Plan, Source, library, source_of_word};
+use reprolab_core::scenario::{Plan, Source, source_of_word};
 use reprolab_core::util::{files, text};
-use reprolab_engine::build::{JobRunner, model, source};
-use reprolab_engine::runtime::Job;
+use reprolab_engine::build::{JobRunner, source};
 
+use crate::miniature::Miniature;
 use crate::search::Subject;
 use crate::search::folder::TEMPLATES_DIR;
 
@@ -48,12 +48,8 @@ pub fn read_given(paths: &[PathBuf]) -> Result<Templates, InputError> {
 /// That of the user's model, or else those of the engine's source.
 pub async fn find(subject: &Subject, progress: &Progress) -> Result<Templates> {
     let (plan, jobs) = (&subject.scenario.variants[0], JobRunner::without_log(progress)?);
-    if let Some(own) = plan.model.as_ref().filter(|_| subject.has_own_model) {
-        let found = model::obtain(&jobs, plan, own).await?;
-        let script = library::embedded()?.join("labs/models/tiny-chat/template_of.py");
-        let template = jobs
-            .run(&Job::of([Path::new("python3"), Path::new("-B"), &script, &found.path]))
-            .await?;
+    if subject.has_own_model {
+        let template = Miniature::of_plan(plan, progress).await?.template;
         anyhow::ensure!(!template.is_empty(), "your model has no chat template");
         return Ok(vec![("your-model".into(), template.into())]);
     }

@@ -3,16 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use reprolab_core::error::LabError;
 use reprolab_core::progress::Progress;
 use reprolab_core::record::{Entry, Host, Placement, Writer};
-use reprolab_core::scenario::{Plan, Values};
+use reprolab_core::scenario::{Model, Plan, Values};
 use reprolab_core::util::files;
 use reprolab_engine::build::engine::{self, Engine, Toolchain};
+use reprolab_engine::build::learner::Learner;
 use reprolab_engine::build::{JobRunner, model, overlay, tools};
 use reprolab_engine::engine::{Installation, Kind, StateFolders};
 use reprolab_engine::runtime::docker::{self, DockerRuntime};
 use reprolab_engine::runtime::{self, Job, Mount, Pod, ProcessRuntime, Runtime, Spec, devices};
+use reprolab_search::model_key;
 
 use super::Options;
 
@@ -64,6 +67,7 @@ pub async fn install(
         allow_unenforced_limits: options.allow_unenforced_limits,
         facts: parts.facts,
         devices: parts.devices,
+        learner: parts.learner,
         _held: Rc::new(parts.held),
         state: Rc::new(StateFolders::new(plan)?),
     }))
@@ -74,6 +78,7 @@ pub async fn install(
 struct Parts {
     docker: Option<DockerRuntime>,
     devices: Rc<devices::Claim>,
+    learner: Option<Rc<Learner>>,
     spec: Spec,
     values: Values,
     facts: Vec<Entry>,
@@ -112,15 +117,20 @@ impl Parts {
         if plan.lab.build.is_some() && !plan.is_prebuilt() && !options.allow_unenforced_limits {
             try_limits(plan, runtime_of(choice.docker.as_ref())).await?;
         }
-        let model = match &plan.model {
-            Some(model) => Some(model::obtain(jobs, plan, model).await?),
-            None => None,
-        };
-        let mut others = Vec::new();
-        for (name, model) in &plan.models {
-            others.push((name, model::obtain(jobs, plan, model).await?));
+        let own = plan.model.iter().map(|model| (None, model));
+        let all = own.chain(plan.models.iter().map(|(name, model)| (Some(name), model)));
+        let (to_learn, ready): (Vec<_>, Vec<_>) = all.partition(|it| it.1.recipe_to_learn().is_some());
+        let mut models = Vec::new();
+        for (name, model) in ready {
+            models.push((name, model::obtain(jobs, plan, model).await?));
         }
         let (engine, docker) = obtain_engine(jobs, plan, choice.docker.as_ref()).await?;
+        self.learner = Learner::new(plan, &engine).map(Rc::new);
+        // A search makes its own as it needs them.
+        let is_of_search = |name: Option<&String>| name.is_some_and(|it| it.starts_with(&model_key("")));
+        for (name, model) in to_learn.into_iter().filter(|it| !is_of_search(it.0)) {
+            models.push((name, self.learn_and_make(jobs, plan, model).await?));
+        }
         let claim = match beside
             .filter(|it| it.plan.lab.needs.iter().any(|kind| plan.lab.needs.contains(kind)))
         {
@@ -139,13 +149,13 @@ impl Parts {
         if plan.source.is_some() || engine.facts.image.is_some() {
             self.facts.push(Entry::Built(Box::new(engine.facts.clone())));
         }
-        if let Some(model) = &model {
-            self.facts.push(Entry::Model(model.facts.clone()));
-            self.offer_model("model", model);
-        }
-        for (name, model) in others {
-            self.facts.push(Entry::OtherModel(name.clone(), model.facts.clone()));
-            self.offer_model(&format!("models.{name}"), &model);
+        for (name, model) in models {
+            let facts = model.facts.clone();
+            self.facts.push(match name {
+                Some(name) => Entry::OtherModel(name.clone(), facts),
+                None => Entry::Model(facts),
+            });
+            self.offer_model(&name.map_or("model".into(), |it| format!("models.{it}")), &model);
             self.held.push(Box::new(model));
         }
         if let Some(tools) = &engine.tools {
@@ -170,8 +180,26 @@ impl Parts {
         self.spec.fixed_addresses = options.fixed_addresses;
         self.docker = docker;
         self.devices = claim;
-        self.held.push(Box::new((model, engine)));
+        self.held.push(Box::new(engine));
         Ok(())
+    }
+
+    async fn learn_and_make(
+        &self,
+        jobs: &JobRunner,
+        plan: &Plan,
+        model: &Model,
+    ) -> Result<model::ModelFiles> {
+        let learner = self.learner.as_ref().context(LabError::new(
+            "the model's recipe has no `tensors`, and this engine can't be asked for them",
+            "`reprolab miniature` writes a whole recipe with another engine",
+        ))?;
+        let wanted = model.recipe.clone().unwrap_or_default();
+        let recipe = Some(jobs.progress.unless_stopped(learner.complete(&wanted)).await?);
+        let whole = Model { recipe: recipe.clone(), ..model.clone() };
+        let mut made = model::obtain(jobs, plan, &whole).await?;
+        made.facts.recipe = recipe;
+        Ok(made)
     }
 }
 

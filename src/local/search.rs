@@ -12,14 +12,17 @@ use reprolab_core::dialect::translate;
 use reprolab_core::error::LabError;
 use reprolab_core::progress::Progress;
 use reprolab_core::record::{Entry, RecordFiles, Writer};
+use reprolab_core::scenario::model::Recipe;
 use reprolab_core::scenario::{Argv, Plan, Time};
 use reprolab_core::util::digest;
 use reprolab_engine::build::JobRunner;
+use reprolab_engine::build::learner::Learner;
 use reprolab_engine::engine::{HttpRequest, Installation, Kind};
 use reprolab_engine::workload::{self, EngineSlot};
 use reprolab_search::store::{Event, Store};
 use reprolab_search::{Campaign, Capabilities, Coverage, Isolation, Order, Runner, STEERED};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct SearchJob {
@@ -32,11 +35,12 @@ pub struct SearchJob {
     pub deadline: Option<Time>,
 }
 
-/// A slot for each engine.
+/// A slot for each engine, and on a device one more for the CPU.
 struct Slots {
     slots: Vec<EngineSlot>,
     /// For each engine: what goes before its command, to have it forked.
     forking: Vec<Argv>,
+    learner: Option<Rc<Learner>>,
     is_exclusive: bool,
     is_external: bool,
 }
@@ -49,7 +53,10 @@ impl Runner for Slots {
         isolation: Isolation,
         stops: bool,
     ) -> Result<RecordFiles> {
-        for (index, slot) in self.slots.iter_mut().enumerate().filter(|_| self.is_exclusive) {
+        // The CPU's slot has no command to fork with, and leaves the device free.
+        let forking = self.forking.get(engine);
+        let on_device = self.slots.iter_mut().take(self.forking.len()).enumerate();
+        for (index, slot) in on_device.filter(|_| self.is_exclusive && forking.is_some()) {
             if index != engine || isolation == Isolation::Whole {
                 slot.kill().await?;
             }
@@ -59,8 +66,8 @@ impl Runner for Slots {
             return Box::pin(slot.run_whole(plan, 0)).await;
         }
         let mut plan = Cow::Borrowed(plan);
-        if !self.forking[engine].is_empty() {
-            plan.to_mut().lab.serve.splice(..0, self.forking[engine].clone());
+        if let Some(forking) = forking.filter(|it| !it.is_empty()) {
+            plan.to_mut().lab.serve.splice(..0, forking.clone());
         }
         Box::pin(slot.run(&plan, 0, isolation == Isolation::Fresh && !self.is_external, stops))
             .await
@@ -92,6 +99,13 @@ impl Runner for Slots {
             }
         }
         found
+    }
+
+    async fn learn(&self, question: &Recipe) -> Result<Value> {
+        match &self.learner {
+            Some(learner) => learner.ask(question).await,
+            None => Ok(json!({"refused": "the engine's files can't be seen from the host"})),
+        }
     }
 }
 
@@ -148,9 +162,11 @@ pub async fn run(
     // The user's model may be slow enough to keep one job to itself.
     let keeps_one_busy = has_lasting && order.has_own_model && !order.models.is_empty();
     let count = (jobs(&engines[0], job) as usize).max(1 + usize::from(keeps_one_busy));
+    let on_cpu = Some(&engines[0]).filter(|it| !it.plan.lab.backend.on_cpu.is_empty());
     let new_runner = |_| {
         Ok(Slots {
-            slots: engines.iter().map(new_slot).collect::<Result<_>>()?,
+            slots: engines.iter().chain(on_cpu).map(new_slot).collect::<Result<_>>()?,
+            learner: engines[0].learner.clone(),
             forking: forking.clone(),
             is_exclusive,
             is_external,

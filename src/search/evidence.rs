@@ -22,7 +22,7 @@ use crate::unwritten;
 const MOST_RECORDS: usize = 20;
 
 /// The field names are those of `--json`.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct ReportedFinding {
     pub signature: String,
     pub check: String,
@@ -41,6 +41,11 @@ pub struct ReportedFinding {
     pub wanted: Option<String>,
     /// The chat templates under which it came.
     pub templates: Vec<String>,
+    pub architectures: Vec<String>,
+    /// For a generated model: whether real ones have what it needs.
+    pub real_models: Option<String>,
+    /// For a device: where its graph first differs from the CPU's.
+    pub node: Option<String>,
     #[serde(skip)]
     pub text: String,
     #[serde(skip)]
@@ -161,6 +166,9 @@ impl Search<'_> {
             evidence: failure.evidence,
             wanted: failure.wanted,
             templates: finding.templates.iter().cloned().collect(),
+            architectures: finding.architectures.iter().cloned().collect(),
+            real_models: finding.real_models.clone(),
+            node: None,
             text,
             detail: failure
                 .stack
@@ -179,13 +187,14 @@ impl ReportedFinding {
             () if !self.minimised => " [not minimised]",
             () => "",
         };
-        let templates = match &self.templates[..] {
+        let listed = |names: &[String], word: &str, what: &str| match names {
             [] => String::new(),
-            [only] => format!(" (under {only})"),
-            [first, others @ ..] => {
-                format!(" (under {first} and {})", plural(others.len(), "other template"))
-            }
+            [_] | [_, _] | [_, _, _] => format!(" ({word} {})", names.join(", ")),
+            [first, others @ ..] => format!(" ({word} {first} and {})", plural(others.len(), what)),
         };
-        format!("{}{templates}{mark}", self.title)
+        let templates = listed(&self.templates, "under", "other template");
+        let architectures = listed(&self.architectures, "on", "other architecture");
+        let node = self.node.as_ref().map(|it| format!(", first at {it}")).unwrap_or_default();
+        format!("{}{node}{templates}{architectures}{mark}", self.title)
     }
 }

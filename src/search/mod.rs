@@ -80,11 +80,12 @@ impl Search<'_> {
             cases: self.cases,
             budget: self.budget,
             parts,
-            models: subject.models.keys().cloned().collect(),
+            models: subject.small_models(),
             has_own_model: subject.has_own_model,
             focus: subject.focus.clone(),
             scripted_models: plans[0].lab.hunt.scripted_models.clone(),
             templates: subject.templates.clone(),
+            architectures: subject.architectures.clone(),
             // A comparison asks the baseline, and needs no earlier case to say what has gone.
             known: self.known.iter().filter(|_| !is_comparison).cloned().collect(),
             earlier: folder::read_state(&self.folder.path)?,

@@ -8,11 +8,12 @@ use reprolab_core::dialect::Api;
 use reprolab_core::error::InputError;
 use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::library::LibraryKind;
-use reprolab_core::scenario::{Env, Model, Plan, Scenario, template};
+use reprolab_core::scenario::model::Recipe;
+use reprolab_core::scenario::{Argv, Env, Model, Plan, Scenario, template};
 use reprolab_core::util::files;
 use reprolab_import::shorthand::{self, Folder};
 use reprolab_search::store::Finding;
-use reprolab_search::{Setup, model_key, template_key};
+use reprolab_search::{GENERATED, MINIATURE, Setup, model_key, template_key};
 use serde_json::{Value, json};
 
 use super::folder::TEMPLATES_DIR;
@@ -42,6 +43,7 @@ pub struct Choice {
     pub uses_small_models: bool,
     /// Those that need a scripted model are left out where the lab has none. Default: `api`.
     pub focus: Vec<Focus>,
+    pub architectures: Vec<String>,
     /// The server is running already.
     pub is_external: bool,
 }
@@ -52,12 +54,14 @@ pub struct Subject {
     pub loader: DraftLoader,
     /// The lab's own, if they are used.
     pub models: IndexMap<String, Model>,
-    /// The scripted ones by their keys in a plan, each with what a scenario writes for it.
-    pub scripted: IndexMap<String, (Model, Value)>,
+    /// The scripted and generated ones by their keys in a plan, each with what a scenario writes for it.
+    pub special: IndexMap<String, (Model, Value)>,
     /// The turn in which engines get each focus.
     pub focus: Vec<Focus>,
     /// The names of the chat templates.
     pub templates: Vec<String>,
+    /// With none, all that the engine knows.
+    pub architectures: Vec<String>,
     pub has_own_model: bool,
     /// Its one step only carries the headers.
     pub scenario: Scenario,
@@ -111,15 +115,27 @@ impl Subject {
             models.extend(plan.model.map(|model| (name.clone(), model)));
             folders.extend(plan.folders);
         }
-        let (lab, mut scripted) = (&plan.lab.hunt, IndexMap::new());
-        let can_script = needs_model && !choice.is_external && !lab.scripted_models.is_empty();
+        let (lab, mut special) = (&plan.lab.hunt, IndexMap::new());
+        let can_choose_model = needs_model && !choice.is_external;
+        let generated = lab.architectures.model.as_ref().filter(|_| !plan.lab.learner.is_empty());
         let mut focus = lab.focus.clone();
         focus.extend(choice.focus.iter().filter(|it| !lab.focus.contains(it)));
-        focus.retain(|it| choice.focus.contains(it) && (*it == Focus::Api || can_script));
-        for name in lab.scripted_models.iter().filter(|_| focus.iter().any(|it| *it != Focus::Api))
-        {
-            let plan = load(Some(name))?.variants.remove(0);
-            scripted.extend(plan.model.map(|model| (model_key(name), (model, json!(name)))));
+        focus.retain(|it| choice.focus.contains(it));
+        focus.retain(|it| match it {
+            Focus::Api => true,
+            Focus::Load | Focus::Templates => can_choose_model && !lab.scripted_models.is_empty(),
+            Focus::Architectures => can_choose_model && generated.is_some(),
+        });
+        let mut wanted = Vec::from_iter(generated.filter(|_| can_choose_model).map(|it| (GENERATED.to_owned(), it.clone())));
+        for name in lab.scripted_models.iter().filter(|_| focus.contains(&Focus::Load) || focus.contains(&Focus::Templates)) {
+            let flags = lab.load.flags.iter().flat_map(|it| it.one_of.clone()).collect();
+            let companions = Setup { model: Some(name.clone()), flags, ..Setup::default() }.companions();
+            let names = [name.clone()].into_iter().chain(companions.into_iter().map(|it| it.1));
+            wanted.extend(names.map(|it| (it.clone(), it)));
+        }
+        for (key, name) in wanted {
+            let plan = load(Some(&name))?.variants.remove(0);
+            special.extend(plan.model.map(|model| (model_key(&key), (model, json!(name)))));
             folders.extend(plan.folders);
         }
         let mut scenario =
@@ -134,12 +150,17 @@ impl Subject {
             let lab = &mut scenario.variants[0].lab.hunt;
             (lab.args, lab.flags, lab.load.flags, lab.templates.flags) = Default::default();
             (lab.templates.args, lab.templates.parsers) = Default::default();
+            let own = &mut lab.architectures;
+            (own.args, own.exact, own.shift) = Default::default();
+            (own.flags, own.rounding, own.embeddings) = Default::default();
+            scenario.variants[0].lab.backend.flags.clear();
         }
         Ok(Self {
             document,
             loader,
             models,
-            scripted,
+            special,
+            architectures: choice.architectures.clone(),
             focus,
             templates: Vec::new(),
             has_own_model,
@@ -149,13 +170,34 @@ impl Subject {
 
     /// `file` lies in the folder `TEMPLATES_DIR` of the findings.
     pub fn add_template(&mut self, name: &str, file: &Path) {
-        let Some((_, (model, base))) = self.scripted.first() else { return };
-        let written =
-            json!({"extends": base, "chat_template": format!("{TEMPLATES_DIR}/{name}.jinja")});
-        self.scripted.insert(template_key(name), (model.clone().with_chat_template(file), written));
+        let scripted = self.scenario.variants[0].lab.hunt.scripted_models.first().cloned();
+        self.derive(&scripted.unwrap_or_default(), template_key(name), Some(file), None);
         self.templates.push(name.into());
-        let folders = &mut self.scenario.variants[0].folders;
-        folders.extend(file.parent().map(Path::to_owned).filter(|it| !folders.contains(it)));
+    }
+
+    /// It is used beside the user's own model, and in place of the lab's architectures.
+    pub fn add_miniature(&mut self, recipe: Recipe, template: Option<&Path>) {
+        self.derive(GENERATED, model_key(MINIATURE), template, Some(recipe));
+        self.architectures.extend(self.architectures.is_empty().then(|| MINIATURE.into()));
+    }
+
+    fn derive(&mut self, base: &str, key: String, template: Option<&Path>, recipe: Option<Recipe>) {
+        let Some((model, name)) = self.special.get(&model_key(base)) else { return };
+        let (mut model, mut written) = (Model { recipe, ..model.clone() }, json!({"extends": name}));
+        if let Some(file) = template {
+            model = model.with_chat_template(file);
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            written["chat_template"] = format!("{TEMPLATES_DIR}/{name}").into();
+            let folders = &mut self.scenario.variants[0].folders;
+            folders.extend(file.parent().map(Path::to_owned).filter(|it| !folders.contains(it)));
+        }
+        self.special.insert(key, (model, written));
+    }
+
+    /// The names of the models for `api`, the plainest first.
+    pub fn small_models(&self) -> Vec<String> {
+        let miniature = self.special.contains_key(&model_key(MINIATURE)).then(|| MINIATURE.into());
+        self.models.keys().cloned().chain(miniature).collect()
     }
 
     /// With the lab's models among its others, so that they are installed with it.
@@ -163,35 +205,52 @@ impl Subject {
         let mut plan = self.scenario.variants[0].clone();
         plan.models
             .extend(self.models.iter().map(|(name, model)| (model_key(name), model.clone())));
-        plan.models.extend(self.scripted.iter().map(|(key, it)| (key.clone(), it.0.clone())));
+        plan.models.extend(self.special.iter().map(|(key, it)| (key.clone(), it.0.clone())));
         plan
     }
 
     /// Its document, started in this way.
-    fn started_as(&self, setup: &Setup) -> serde_json::Map<String, Value> {
-        let mut all = self.document.as_object().cloned().unwrap_or_default();
-        let scripted = setup.model_key().and_then(|key| Some(self.scripted.get(&key)?.1.clone()));
+    fn started_as(&self, setup: &Setup, recipe: Option<&Recipe>) -> serde_json::Map<String, Value> {
+        let (mut all, lab) = (self.document.clone(), &self.scenario.variants[0].lab);
+        let special = setup.model_key().and_then(|key| Some(self.special.get(&key)?.1.clone()));
         let of_lab = setup.model.clone().filter(|it| self.models.contains_key(it)).map(Value::from);
-        all.extend(scripted.or(of_lab).map(|model| ("model".into(), model)));
-        let own = all.get("args").and_then(Value::as_array).cloned().unwrap_or_default();
-        let is_plain_number =
-            |word: &String| word.parse::<i32>().ok().filter(|it| it.to_string() == *word);
-        let added = setup.args(&self.scenario.variants[0].lab.hunt);
-        let added = added.iter().map(|word| is_plain_number(word).map_or(json!(word), Value::from));
-        all.insert("args".into(), added.chain(own).collect());
-        all
+        special.or(of_lab).into_iter().for_each(|model| all["model"] = model);
+        if let Some(recipe) = recipe {
+            all["model"] = extending(all["model"].take());
+            all["model"]["recipe"] = json!(recipe);
+        }
+        setup.companions().into_iter().for_each(|(part, name)| all["models"][part] = name.into());
+        setup.env().into_iter().for_each(|(name, value)| all["env"][name] = value.into());
+        // The lab's proof that its device was used can't hold on the CPU.
+        for (name, _) in lab.checks.iter().filter(|it| setup.on_cpu && it.1.trigger) {
+            all["lab"] = extending(all["lab"].take());
+            all["lab"]["checks"][name] = Value::Null;
+        }
+        let written = |words: Argv| {
+            let as_number = |word: &str| word.parse::<i32>().ok().filter(|it| it.to_string() == word);
+            Vec::from_iter(words.iter().map(|word| as_number(word).map_or(json!(word), Value::from)))
+        };
+        let own = all["args"].as_array().cloned().unwrap_or_default();
+        all["args"] = [written(setup.args(lab)), own, written(setup.last_args(lab))].concat().into();
+        all.as_object().cloned().unwrap_or_default()
     }
+}
+
+/// A lab or a model as a map, to which keys can be added.
+fn extending(named: Value) -> Value {
+    if named.is_string() { json!({"extends": named}) } else { named }
 }
 
 /// The scenario that shows a finding. `subjects` are by engine.
 pub fn document_of(finding: &Finding, subjects: &[&Subject]) -> Result<Value> {
     let setups = &finding.failing.case.setups;
-    let mut sides = Vec::from_iter(setups.iter().map(|it| subjects[it.engine].started_as(it)));
+    let mut sides = Vec::from_iter(setups.iter().map(|it| subjects[it.engine].started_as(it, finding.workload.recipe.as_ref())));
     let mut variants = json!({"found": {"expect": finding.expect}});
     let mut workload = finding.workload.as_written()?;
     if let [subject, reference] = &mut sides[..] {
+        let differing = Vec::from_iter(OF_A_VARIANT.iter().filter(|key| subject.get(**key) != reference.get(**key)));
         let own_keys = |side: &mut serde_json::Map<_, _>| {
-            Value::from_iter(OF_A_VARIANT.iter().filter_map(|key| side.shift_remove_entry(*key)))
+            Value::from_iter(differing.iter().filter_map(|key| side.shift_remove_entry(**key)))
         };
         variants = json!({"reference": own_keys(reference), "found": own_keys(subject)});
         variants["found"]["expect"] = json!(finding.expect);

@@ -6,9 +6,11 @@ use reprolab_core::judge::{Failure, Judged, Status};
 use reprolab_core::record::{Exit, Observation, VariantRecord};
 use reprolab_core::scenario::Plan;
 use reprolab_core::scenario::built_in::*;
+use reprolab_core::scenario::hunt::Focus;
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Case, CaseRequest};
+use crate::generated::Likeness;
 use crate::lower::{Workload, twin_name};
 use crate::signature::Symptom;
 
@@ -104,6 +106,11 @@ impl Failing {
         relation.is_some_and(|it| it.check() == self.seen.check)
     }
 
+    /// What its request's logprobs were compared with, if that is what failed.
+    pub fn likeness(&self) -> Option<&Likeness> {
+        self.request().filter(|_| self.is_of_relation())?.likeness()
+    }
+
     /// Whether the two may be one fault, in whatever cases they came.
     pub fn is_like(&self, other: &Self) -> bool {
         Symptom::of(&self.seen) == Symptom::of(&other.seen)
@@ -135,7 +142,12 @@ impl Assessment {
                 all.statuses.push((relation.check().into(), index, Status::Unobserved));
             }
         }
-        for Judged { mut check, request: name, is_remark, outcome } in outcomes {
+        // These cases are about a model's numbers, and the API's faults are left to others.
+        let is_wanted = |it: &Judged| {
+            case.focus() != Focus::Architectures
+                || ![USAGE_VALID, FINISH_REASON, RESULT_COUNT].contains(&&*it.check) && !it.is_remark
+        };
+        for Judged { mut check, request: name, is_remark, outcome } in outcomes.into_iter().filter(is_wanted) {
             let index = name.as_ref().and_then(|name| workload.origins.get(name).copied());
             let request = index.and_then(|index| case.requests().nth(index));
             let relation = request.and_then(|it| it.relation.as_ref());
@@ -153,7 +165,13 @@ impl Assessment {
                 }
                 _ => false,
             };
+            let least_cached = relation.and(request).and_then(|it| Some(it.likeness()?.least_cached));
+            let has_missed_cache = || {
+                let all = name.iter().flat_map(|name| observed(name));
+                least_cached > all.map(|it| it.reply().cached_tokens().unwrap_or(0)).min()
+            };
             let status = match outcome {
+                CheckOutcome::Passed if least_cached.is_some() && has_missed_cache() => Status::Unobserved,
                 CheckOutcome::Passed => Status::Passed,
                 CheckOutcome::Failed(failure) if !is_open() => {
                     let seen = describe(plan, record, &check, *failure, is_remark);

@@ -4,11 +4,14 @@
 //! that both stay alike while the case is minimised.
 
 use reprolab_core::dialect::{CHAT_PATH, translate};
-use reprolab_core::scenario::Argv;
-use reprolab_core::scenario::hunt::{Focus, Hunting};
+use reprolab_core::scenario::{Argv, Env, Lab};
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::scripting::{Message, Say};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use crate::generate::tokens;
+use crate::generated::{GENERATED, Generated, Likeness, MINIATURE};
 
 pub type Body = Map<String, Value>;
 
@@ -20,13 +23,17 @@ const MOST_SHORT: usize = 8;
 pub struct Setup {
     /// 0 is the engine under test, and 1 a comparison's baseline.
     pub engine: usize,
-    /// Beside `api`, its model is a scripted one.
     #[serde(default)]
     pub focus: Focus,
-    /// One of the lab's, or for `templates` a template's name. None for the plan's own.
+    /// One of the lab's, or the name of a template or an architecture. None for the plan's own.
     pub model: Option<String>,
     /// From the lab's sets.
     pub flags: Vec<Argv>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generated: Option<Generated>,
+    /// The lab has a device, and this engine leaves it aside.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_cpu: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -37,6 +44,12 @@ pub struct Case {
     pub steps: Vec<Vec<CaseRequest>>,
     /// The engine is then asked to end.
     pub stops: bool,
+    /// The engine is started again before the last step, and keeps its files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restarts: bool,
+    /// For the lab's probe, which makes them into the engine's library.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -83,16 +96,62 @@ impl Setup {
         self.model.as_deref().filter(|_| self.focus == Focus::Templates)
     }
 
+    pub fn architecture(&self) -> Option<&str> {
+        self.model.as_deref().filter(|_| self.focus == Focus::Architectures)
+    }
+
     /// What a hunt puts before the user's arguments.
-    pub fn args(&self, lab: &Hunting) -> Argv {
-        let parsers = self.template().map(|name| lab.templates.args_for(name));
-        [lab.args.clone(), parsers.unwrap_or_default(), self.flags.concat()].concat()
+    pub fn args(&self, lab: &Lab) -> Argv {
+        let of_focus = match self.template() {
+            Some(name) => lab.hunt.templates.args_for(name),
+            None if self.architecture().is_some() => lab.hunt.architectures.args.clone(),
+            None => Vec::new(),
+        };
+        let flags = self.flags.iter().filter(|it| variable_in(it).is_none()).flatten();
+        let filled = |word: &String| match companion_in(word) {
+            Some(name) => word.replace(&format!("${name}"), &format!("{{{{ models.{} }}}}", name.to_lowercase())),
+            None => word.clone(),
+        };
+        [lab.hunt.args.clone(), of_focus, flags.map(filled).collect()].concat()
+    }
+
+    /// What goes after the user's arguments, which may choose the device.
+    pub fn last_args(&self, lab: &Lab) -> Argv {
+        if self.on_cpu { lab.backend.on_cpu.clone() } else { Vec::new() }
+    }
+
+    pub fn env(&self) -> Env {
+        self.flags.iter().filter_map(|it| variable_in(it)).collect()
+    }
+
+    /// The models that its flags name beside its own: each as a scenario calls it, and as the lab does.
+    pub fn companions(&self) -> Vec<(String, String)> {
+        let names = self.flags.iter().flatten().filter_map(|it| companion_in(it));
+        let model = self.model.as_deref().unwrap_or_default();
+        names.map(str::to_lowercase).map(|it| (it.clone(), format!("{model}-{it}"))).collect()
     }
 
     /// The name under which an engine's plan has its model among its `models`.
     pub fn model_key(&self) -> Option<String> {
-        self.template().map(template_key).or(self.model.as_deref().map(model_key))
+        let name = self.model.as_deref()?;
+        Some(match self.focus {
+            Focus::Templates => template_key(name),
+            Focus::Architectures if name != MINIATURE => model_key(GENERATED),
+            _ => model_key(name),
+        })
     }
+}
+
+/// A flag like `NAME=value` is a variable of the environment.
+fn variable_in(flag: &[String]) -> Option<(String, String)> {
+    let (name, value) = flag.first().filter(|it| !it.starts_with('-'))?.split_once('=')?;
+    Some((name.into(), value.into()))
+}
+
+/// With the model `scripted`, `$ADAPTER` stands for the model `scripted-adapter`.
+fn companion_in(word: &str) -> Option<&str> {
+    let name = word.rsplit_once('$')?.1.split(|it: char| !it.is_ascii_uppercase()).next()?;
+    Some(name).filter(|it| !it.is_empty())
 }
 
 pub fn model_key(name: &str) -> String {
@@ -123,7 +182,10 @@ pub enum Relation {
     Alone,
     /// The same on the case's second setup.
     Reference,
+    Logprobs(Likeness),
 }
+
+pub const SAME_LOGPROBS: &str = "same-logprobs";
 
 impl Relation {
     /// Those within one engine.
@@ -148,12 +210,23 @@ impl Relation {
             Self::Fresh => "cached-like-fresh",
             Self::Alone => "together-like-alone",
             Self::Reference => "vectors-like-baseline",
+            Self::Logprobs(_) => SAME_LOGPROBS,
         }
     }
 
-    /// Whether the other request is a step of the same scenario, and must give the very same.
+    /// Whether the other request must give the very same.
     pub fn is_exact(&self) -> bool {
-        !matches!(self, Self::Fresh | Self::Alone | Self::Reference)
+        !matches!(self, Self::Fresh | Self::Alone | Self::Reference | Self::Logprobs(_))
+    }
+
+    /// Whether the other request is a step of the same scenario.
+    pub fn has_twin(&self) -> bool {
+        self.is_exact() || matches!(self, Self::Logprobs(it) if !it.is_across)
+    }
+
+    /// Whether it compares the case's two setups.
+    pub fn is_across(&self) -> bool {
+        matches!(self, Self::Reference | Self::Logprobs(Likeness { is_across: true, .. }))
     }
 }
 
@@ -192,7 +265,8 @@ impl CaseRequest {
         let mut plain =
             Self { is_uncached: true, ..Self::new(&self.path, self.body.clone().into()) };
         match self.relation.as_ref()? {
-            Relation::Reference => return None,
+            Relation::Reference | Relation::Logprobs(Likeness { is_across: true, .. }) => return None,
+            Relation::Logprobs(likeness) => return Some(tokens::read_afresh(self, likeness)),
             Relation::Again | Relation::Fresh | Relation::Alone => {}
             Relation::Whole => plain = plain.without(&["stream", "stream_options"]),
             Relation::Unset(keys) => plain.body.retain(|key, _| !keys.contains(key)),
@@ -211,6 +285,10 @@ impl CaseRequest {
     /// A request that is compared exactly always leaves the prompt cache aside.
     pub fn skips_cache(&self) -> bool {
         self.is_uncached || self.relation.as_ref().is_some_and(Relation::is_exact)
+    }
+
+    pub fn likeness(&self) -> Option<&Likeness> {
+        if let Some(Relation::Logprobs(likeness)) = &self.relation { Some(likeness) } else { None }
     }
 
     pub fn turn(&self) -> Option<&Turn> {
@@ -256,12 +334,12 @@ impl Case {
     }
 
     pub fn with_steps(&self, steps: Vec<Vec<CaseRequest>>) -> Self {
-        Self { setups: self.setups.clone(), steps, stops: self.stops }
+        Self { setups: self.setups.clone(), steps, calls: self.calls.clone(), ..*self }
     }
 
     /// The same engines, started in this way.
     pub fn started_like(&self, like: &Setup) -> Self {
-        let setups = self.setups.iter().map(|it| Setup { engine: it.engine, ..like.clone() });
+        let setups = self.setups.iter().map(|it| Setup { engine: it.engine, on_cpu: it.on_cpu, ..like.clone() });
         self.clone().on(&Vec::from_iter(setups))
     }
 
@@ -332,6 +410,11 @@ impl Case {
 
     pub fn focus(&self) -> Focus {
         self.setups.first().map_or(Focus::Api, |it| it.focus)
+    }
+
+    /// As how many cases it counts. Each request of a burst is one.
+    pub fn weight(&self, focus: Focus) -> u64 {
+        if focus == Focus::Load { self.requests().count() as u64 } else { 1 }
     }
 
     pub fn is_concurrent(&self) -> bool {

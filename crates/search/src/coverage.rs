@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use reprolab_core::judge::Status;
 use reprolab_core::scenario::hunt::Focus;
+use reprolab_core::util::text::clip;
 use serde::{Deserialize, Serialize};
 
 use crate::assess::{Assessment, Class};
-use crate::case::Case;
+use crate::case::{Case, Setup};
+use crate::grid::{ArchitectureUse, Cell};
 use crate::signature::error_class;
 
 /// Messages beyond this many are counted together.
@@ -32,6 +34,8 @@ pub struct Coverage {
     pub focus: BTreeMap<Focus, u64>,
     /// By name.
     pub templates: BTreeMap<String, TemplateUse>,
+    /// By name.
+    pub architectures: BTreeMap<String, ArchitectureUse>,
     /// Why an engine with a scripted model could not be put under load, each with how often.
     pub not_loaded: Counts,
     /// By check.
@@ -93,6 +97,9 @@ impl Coverage {
                 (known.cases + more.cases, known.with_calls || more.with_calls);
             known.reason = known.reason.take().or(more.reason).filter(|_| !known.with_calls);
         }
+        for (name, more) in other.architectures {
+            self.architectures.entry(name).or_default().add(more);
+        }
         self.seconds = self.seconds.max(other.seconds);
         self.own_cpu_seconds += other.own_cpu_seconds;
         let of_engines = self.engine_cpu_seconds.into_iter().chain(other.engine_cpu_seconds);
@@ -121,15 +128,39 @@ impl Coverage {
         }
     }
 
+    /// For what comes before an architecture's cases.
+    pub(crate) fn add_failures(&mut self, architecture: &str, feature: &str, side: &Assessment) {
+        let used = self.architectures.entry(architecture.into()).or_default();
+        Some(Cell::of(side)).filter(|it| *it >= Cell::Wrong).inspect(|it| used.note(feature, *it));
+    }
+
+    /// The engine would not start on the scripted or generated model of this setup.
+    pub(crate) fn note_unusable(&mut self, setup: &Setup, evidence: &str) {
+        let mut lines = evidence.lines();
+        let first = lines.next().unwrap_or_default();
+        let cause = lines.rfind(|it| it.contains("rror")).map(|it| format!(": {}", it.trim()));
+        let why = clip(&format!("the engine {first}{}", cause.unwrap_or_default()), 200);
+        match (setup.template(), setup.architecture()) {
+            (Some(name), _) => self.templates.entry(name.into()).or_default().reason = Some(why),
+            (_, Some(name)) => self.architectures.entry(name.into()).or_default().reason = Some(why),
+            _ => count(&mut self.not_loaded, &why, 1),
+        }
+    }
+
     /// Counts a case, by what each of its setups did. A burst counts as its requests.
     pub(crate) fn add_case(&mut self, kind: &str, case: &Case, assessed: &[Assessment]) {
-        let weight = if case.focus() == Focus::Load { case.requests().count() as u64 } else { 1 };
+        let weight = case.weight(case.focus());
         self.cases += weight;
         self.requests += assessed[0].requests;
         count(&mut self.kinds, kind, weight);
         *self.focus.entry(case.focus()).or_default() += weight;
         if let Some(template) = case.subject().template() {
             self.templates.entry(template.into()).or_default().cases += 1;
+        }
+        if let Some(name) = case.subject().architecture() {
+            let is_varied = case.subject().generated.as_ref().is_some_and(|it| !it.variations.is_empty());
+            let used = self.architectures.entry(name.into()).or_default();
+            used.note(if is_varied { "variations" } else { kind }, Cell::of(&assessed[0]));
         }
         for seen in &assessed[0].failures {
             let message = || error_class(&seen.failure.evidence);

@@ -8,9 +8,11 @@ use reprolab_core::dialect::translate::{self, EMBEDDINGS_PATH};
 use reprolab_core::scenario::check::{Peer, ReplyPart};
 use reprolab_core::scenario::request::Composed;
 use reprolab_core::scenario::scripting::{Say, WantedReply};
-use reprolab_core::scenario::step::Load;
+use reprolab_core::scenario::hunt::Hunting;
+use reprolab_core::scenario::model::Recipe;
+use reprolab_core::scenario::step::{Load, Probe};
 use reprolab_core::scenario::{
-    Action, After, Body, Check, Filter, Plan, Predicate, Reference, Request, Step, Subject, Time,
+    Action, After, Body, Check, Env, Filter, Model, Plan, Predicate, Reference, Request, Step, Subject, Time,
     template,
 };
 use reprolab_core::util::json::map_strings;
@@ -23,6 +25,7 @@ use crate::turns::Written;
 
 /// A tiny model answers in milliseconds, so a hang need not be waited for as long as usual.
 const TINY_TIME_LIMIT: Time = Time(Duration::from_secs(30));
+const LAST_VECTOR: &str = "$.data[-1].embedding";
 /// By the place of their setups in a case.
 const VARIANTS: [&str; 2] = ["found", "reference"];
 
@@ -32,6 +35,9 @@ pub struct Workload {
     pub steps: Vec<Step>,
     pub checks: IndexMap<String, Check>,
     pub repeat: u32,
+    /// Of its setup's model, if that is generated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<Recipe>,
     /// By a request's name: the request of the case that it stems from.
     #[serde(skip)]
     pub origins: HashMap<String, usize>,
@@ -41,7 +47,7 @@ impl Workload {
     /// As the keys of a scenario's file.
     pub fn as_written(&self) -> serde_json::Result<serde_json::Map<String, Value>> {
         let mut all: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(self)?)?;
-        all.retain(|key, _| key != "repeat" || self.repeat > 1);
+        all.retain(|key, _| key != "recipe" && (key != "repeat" || self.repeat > 1));
         // Each has the name that its place would give it.
         let steps = all["steps"].as_array_mut().into_iter().flatten();
         steps.filter_map(Value::as_object_mut).for_each(|step| drop(step.shift_remove("name")));
@@ -53,13 +59,18 @@ impl Workload {
 pub fn plan_for(base: &Plan, setup: &Setup, place: usize, workload: &Workload) -> Plan {
     let mut plan = base.clone();
     (plan.name, plan.variant) = (VARIANTS[place].into(), VARIANTS[place].into());
-    plan.args = [setup.args(&base.lab.hunt), base.args.clone()].concat();
+    plan.args = [setup.args(&base.lab), base.args.clone(), setup.last_args(&base.lab)].concat();
+    plan.env.extend(setup.env());
+    plan.lab.checks.retain(|_, check| !(setup.on_cpu && check.trigger));
     if let Some(model) = setup.model_key().and_then(|key| base.models.get(&key)) {
-        plan.model_name = setup.model.clone().filter(|_| setup.template().is_none());
-        plan.model = Some(model.clone());
+        let is_named = setup.template().is_none() && workload.recipe.is_none();
+        plan.model_name = setup.model.clone().filter(|_| is_named);
+        plan.model = Some(Model { recipe: workload.recipe.clone().or(model.recipe.clone()), ..model.clone() });
         plan.timeouts.shorter_default = Some(TINY_TIME_LIMIT);
     }
     plan.models.retain(|name, _| !name.starts_with(&model_key("")));
+    let installed = |(part, name): (_, String)| Some((part, base.models.get(&model_key(&name))?.clone()));
+    plan.models.extend(setup.companions().into_iter().filter_map(installed));
     (plan.checks, plan.repeat) = (workload.checks.clone(), workload.repeat);
     plan.set_steps(workload.steps.clone());
     plan
@@ -94,35 +105,44 @@ impl Lowering<'_> {
                 together.extend([lower(name.clone(), request)]);
                 let has_reference = place == 0 && case.setups.len() > 1;
                 let Some(relation) = &request.relation else { continue };
-                if let Some(other) = request.other().filter(|_| relation.is_exact()) {
+                if let Some(other) = request.other().filter(|_| relation.has_twin()) {
                     // Where the cache can't be left aside, both must meet it in the same state.
                     if lab.salt.is_none() && lab.uncached.is_empty() {
                         sends.push([lower(format!("{name}-warm-up"), &other)].into());
                     }
                     after.push([lower(twin_name(&name), &other)].into());
-                } else if *relation == Relation::Reference && !has_reference {
+                } else if relation.is_across() && !has_reference {
                     continue;
                 }
                 let mut title = relation.check().to_owned();
                 if checks.contains_key(&title) {
                     title += &format!("-{}", index + 1);
                 }
-                checks.insert(title, check(&name, request, relation));
+                checks.insert(title, check(lab, &name, request, relation));
             }
             sends.extend([together].into_iter().chain(after));
         }
-        let step = |(number, requests)| Step {
-            name: format!("step-{number}"),
-            variants: Vec::new(),
-            action: Action::Send(Load { requests, ..Load::default() }),
-        };
-        Workload { steps: (1..).zip(sends).map(step).collect(), checks, repeat: 1, origins }
+        let send = |requests| Action::Send(Load { requests, ..Load::default() });
+        let mut actions = Vec::from_iter(sends.into_iter().map(send));
+        if case.restarts && !actions.is_empty() {
+            actions.insert(actions.len() - 1, Action::Restart);
+        }
+        if !case.calls.is_empty() {
+            let argv = [&lab.architectures.probe[..], &case.calls].concat();
+            actions.push(Action::Exec(Probe { argv, env: Env::new(), rounds: None, timeout: None }));
+        }
+        let step =
+            |(number, action)| Step { name: format!("step-{number}"), variants: Vec::new(), action };
+        let steps = (1..).zip(actions).map(step).collect();
+        Workload { steps, checks, repeat: 1, recipe: None, origins }
     }
 
     fn request(&self, name: &str, request: &CaseRequest) -> Request {
         let lab = &self.base.lab.hunt;
         let mut body = translate::from_chat(&request.path, &request.body).unwrap_or_default();
-        body.extend(self.served_model.map(|name| ("model".into(), name.into())));
+        if let Some(name) = self.served_model {
+            body.entry("model").or_insert(name.into());
+        }
         if request.skips_cache() && translate::GENERATING.contains(&&*request.path) {
             body.extend(lab.uncached.clone());
             body.extend(
@@ -169,16 +189,32 @@ pub fn twin_name(name: &str) -> String {
     format!("{name}-twin")
 }
 
-fn check(name: &str, request: &CaseRequest, relation: &Relation) -> Check {
-    const LAST_VECTOR: &str = "$.data[-1].embedding";
+/// A JSONPath to the numbers that a request's `Likeness` is about.
+pub fn compared_numbers(lab: &Hunting, request: &CaseRequest) -> String {
+    match request.get("max_tokens").as_u64() {
+        Some(count) => lab.architectures.logprobs.replace("$STEP", &(count.max(1) - 1).to_string()),
+        None => LAST_VECTOR.into(),
+    }
+}
+
+fn check(lab: &Hunting, name: &str, request: &CaseRequest, relation: &Relation) -> Check {
+    let numbers = compared_numbers(lab, request);
+    let of_twin = request.likeness().and(request.other()).map(|it| compared_numbers(lab, &it));
     let peer = |peer| Reference::Peer { peer, margin: None };
     let reference = match relation {
         // Batching and caching move likelihoods a little, so such replies are re-scored.
         Relation::Fresh | Relation::Alone => Reference::Solo { exact: false, margin: None },
-        Relation::Reference => peer(Peer { variant: Some(VARIANTS[1].into()), ..Peer::default() }),
-        _ => peer(Peer { request: Some(twin_name(name)), ..Peer::default() }),
+        _ if relation.is_across() => {
+            peer(Peer { variant: Some(VARIANTS[1].into()), ..Peer::default() })
+        }
+        _ => peer(Peer {
+            request: Some(twin_name(name)),
+            json: of_twin.filter(|it| *it != numbers),
+            ..Peer::default()
+        }),
     };
     let (path, within, cosine) = match relation {
+        Relation::Logprobs(likeness) => (Some(&*numbers), Some(likeness.within), None),
         Relation::Reference => (Some(LAST_VECTOR), None, Some(0.95)),
         Relation::Single if request.path == EMBEDDINGS_PATH => {
             (Some(LAST_VECTOR), Some(0.02), None)

@@ -5,16 +5,20 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use reprolab_core::dialect::Api;
 use reprolab_core::judge::{self, VariantResult};
 use reprolab_core::record::{RecordFiles, VariantRecord};
 use reprolab_core::scenario::check::EVERY_REQUEST;
+use reprolab_core::scenario::model::Recipe;
 use reprolab_core::scenario::{Check, Expect, Plan, Predicate, Scenario, Time};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::assess::Assessment;
 use crate::case::{Case, CaseRequest, Setup};
 use crate::generate::Capabilities;
+use crate::generated::{Generated, Learnt, Survey};
 use crate::lower::{Lowering, Workload, plan_for};
 use crate::store::Event;
 use crate::turns::{Turns, Written};
@@ -55,6 +59,9 @@ pub trait Runner {
 
     /// Asks the running server for its context size and its tokens.
     async fn describe(&mut self, engine: usize) -> Capabilities;
+
+    /// Asks the learner of the engine under test.
+    async fn learn(&self, question: &Recipe) -> Result<Value>;
 }
 
 type EngineAndModel = (usize, Option<String>);
@@ -65,6 +72,8 @@ pub struct Engines {
     pub plans: Vec<Plan>,
     pub turns: Turns,
     served_models: RefCell<HashMap<EngineAndModel, Option<String>>>,
+    /// By the question that the learner was asked. An error is its reason to refuse.
+    learnt: RefCell<HashMap<String, Result<Rc<Learnt>, String>>>,
     /// The shortest so far.
     start_time: Cell<Option<Duration>>,
 }
@@ -75,6 +84,7 @@ impl Engines {
             plans,
             turns: Turns::default(),
             served_models: RefCell::default(),
+            learnt: RefCell::default(),
             start_time: Cell::default(),
         }
     }
@@ -85,8 +95,36 @@ impl Engines {
         let served_model =
             names.get(&(setup.engine, setup.model.clone())).and_then(Option::as_deref);
         let write = &|request: &CaseRequest| self.write_turn(setup, request).ok();
-        Lowering { base: &self.plans[setup.engine], served_model, salt, write }
-            .workload(case, place)
+        let lowering = Lowering { base: &self.plans[setup.engine], served_model, salt, write };
+        Workload { recipe: self.recipe_of(setup), ..lowering.workload(case, place) }
+    }
+
+    /// What the learner is asked for a setup's model. None if that is not made from a recipe.
+    fn question_for(&self, setup: &Setup) -> Option<Recipe> {
+        let model = self.plans[setup.engine].models.get(&setup.model_key()?)?;
+        let mut question = model.recipe_to_learn()?.clone();
+        if let Some(generated) = setup.generated.as_ref().filter(|_| question.is_empty()) {
+            question.insert("architecture".into(), json!(setup.model));
+            question.insert("variations".into(), json!(generated.variations));
+            question.insert("rounds".into(), generated.rounds.into());
+        }
+        Some(question)
+    }
+
+    fn recipe_of(&self, setup: &Setup) -> Option<Recipe> {
+        let question = json!(self.question_for(setup)?).to_string();
+        let mut recipe = self.learnt.borrow().get(&question)?.as_ref().ok()?.recipe.clone();
+        if let Some(Generated { seed, only_layer, rounds, .. }) = setup.generated {
+            recipe.extend((seed > 0).then(|| ("seed".into(), seed.into())));
+            recipe.extend(only_layer.map(|layer| ("only_layer".into(), layer.into())));
+            recipe.retain(|key, _| rounds || key != "weights");
+        }
+        Some(recipe)
+    }
+
+    /// Which of a runner's servers has this setup.
+    fn slot_of(&self, setup: &Setup) -> usize {
+        if setup.on_cpu { self.plans.len() } else { setup.engine }
     }
 
     /// The error says why the setup's template doesn't write the request's turn.
@@ -161,7 +199,8 @@ impl Trial {
 pub struct Session<'a, R> {
     runner: &'a mut R,
     engines: &'a Engines,
-    histories: [VecDeque<Rc<Case>>; 2],
+    /// By slot.
+    histories: [VecDeque<Rc<Case>>; 3],
 }
 
 impl<'a, R: Runner> Session<'a, R> {
@@ -171,22 +210,43 @@ impl<'a, R: Runner> Session<'a, R> {
 
     /// The setups of its servers that are up.
     pub fn running(&self) -> Vec<Setup> {
-        let last = |engine: usize| {
-            self.histories[engine].back()?.setups.iter().find(|it| it.engine == engine)
+        let last = |slot: usize| {
+            let setups = &self.histories[slot].back()?.setups;
+            setups.iter().find(|it| self.engines.slot_of(it) == slot && self.runner.is_up(slot))
         };
-        (0..self.histories.len())
-            .filter_map(last)
-            .filter(|it| self.runner.is_up(it.engine))
-            .cloned()
-            .collect()
+        (0..self.histories.len()).filter_map(last).cloned().collect()
+    }
+
+    /// The inner error says why the engine's architectures can't be told.
+    pub async fn survey(&self) -> Result<Result<Survey, String>> {
+        self.runner.learn(&Recipe::new()).await.and_then(answer_or_refusal)
+    }
+
+    /// None if the setup's model has no recipe. The inner error says why none can be made.
+    pub async fn learn(&self, setup: &Setup) -> Result<Option<Result<Rc<Learnt>, String>>> {
+        let Some(question) = self.engines.question_for(setup) else { return Ok(None) };
+        let key = json!(question).to_string();
+        if !self.engines.learnt.borrow().contains_key(&key) {
+            let answer = answer_or_refusal(self.runner.learn(&question).await?)?;
+            self.engines.learnt.borrow_mut().insert(key.clone(), answer.map(Rc::new));
+        }
+        Ok(self.engines.learnt.borrow().get(&key).cloned())
+    }
+
+    /// Whether the case's model can be made, and its turns written.
+    pub async fn can_run(&self, case: &Case) -> Result<bool> {
+        let mut turns = case.requests().filter(|it| it.turn().is_some());
+        Ok(turns.all(|it| self.engines.write_turn(case.subject(), it).is_ok())
+            && !matches!(self.learn(case.subject()).await?, Some(Err(_))))
     }
 
     /// With the smallest context of these servers.
     pub async fn describe(&mut self, setups: &[Setup]) -> Capabilities {
         let mut all = Capabilities::default();
         for setup in setups {
-            if self.runner.is_up(setup.engine) {
-                let own = self.runner.describe(setup.engine).await;
+            let slot = self.engines.slot_of(setup);
+            if self.runner.is_up(slot) {
+                let own = self.runner.describe(slot).await;
                 all = Capabilities {
                     context: all.context.into_iter().chain(own.context).min(),
                     ..own
@@ -224,6 +284,9 @@ impl<'a, R: Runner> Session<'a, R> {
     ) -> Result<Recorded> {
         let (setup, engines) = (&case.setups[place], self.engines);
         let (base, key) = (&engines.plans[setup.engine], (setup.engine, setup.model.clone()));
+        if let Some(Err(why)) = self.learn(setup).await? {
+            anyhow::bail!("the model {} can't be made: {why}", key.1.unwrap_or_default());
+        }
         if !case.steps.is_empty() && !engines.served_models.borrow().contains_key(&key) {
             let start = Case::default().on(&case.setups);
             let started =
@@ -242,7 +305,8 @@ impl<'a, R: Runner> Session<'a, R> {
         if !is_whole {
             for_part_of_a_life(&mut plan);
         }
-        let files = self.runner.run(setup.engine, &plan, isolation, case.stops).await?;
+        let slot = engines.slot_of(setup);
+        let files = self.runner.run(slot, &plan, isolation, case.stops).await?;
         let record = files.open();
         tracing::debug!(
             requests = case.requests().count(),
@@ -252,7 +316,7 @@ impl<'a, R: Runner> Session<'a, R> {
             "recorded"
         );
 
-        let (history, start) = (&mut self.histories[setup.engine], record.starts.last());
+        let (history, start) = (&mut self.histories[slot], record.starts.last());
         if is_whole {
             return Ok(Recorded { workload, files, history: Vec::new(), plan, record });
         } else if let Some(start) = start {
@@ -260,7 +324,7 @@ impl<'a, R: Runner> Session<'a, R> {
             let time = start.ready.map(|at| Duration::from_micros(at.saturating_sub(start.at)));
             engines.start_time.update(|least| least.into_iter().chain(time).min());
         }
-        if let Some(name) = self.runner.served_model(setup.engine) {
+        if let Some(name) = self.runner.served_model(slot) {
             // A name that is this machine's path would be wrong elsewhere, and such servers need none.
             let is_needed = base.lab.api != Api::LlamaCpp && !name.starts_with('/');
             engines.served_models.borrow_mut().insert(key, is_needed.then_some(name));
@@ -272,6 +336,13 @@ impl<'a, R: Runner> Session<'a, R> {
         history.drain(..history.len().saturating_sub(MOST_IN_HISTORY));
         Ok(Recorded { workload, files, history: earlier, plan, record })
     }
+}
+
+fn answer_or_refusal<T: DeserializeOwned>(answer: Value) -> Result<Result<T, String>> {
+    Ok(match answer["refused"].as_str() {
+        Some(why) => Err(why.into()),
+        None => Ok(serde_json::from_value(answer).context("the lab's learner makes no sense")?),
+    })
 }
 
 pub fn do_nothing(_: &mut Workload) {}

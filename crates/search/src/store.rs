@@ -86,6 +86,11 @@ pub struct Finding {
     /// The chat templates under which it came.
     #[serde(default)]
     pub templates: BTreeSet<String>,
+    #[serde(default)]
+    pub architectures: BTreeSet<String>,
+    /// For a generated model: whether real ones have what it needs.
+    #[serde(default)]
+    pub real_models: Option<String>,
 }
 
 /// What came of a known finding's own case.
@@ -134,12 +139,17 @@ impl Finding {
         self.other_side.is_some_and(ReplayResult::is_failure)
     }
 
-    fn covers(&self, other: &Self) -> bool {
+    pub(crate) fn covers(&self, other: &Self) -> bool {
         let side = |it: &Self| (it.engine(), it.is_shared(), it.other_side.is_some());
         side(self) == side(other)
             && self.signature.covers(&other.signature)
             && self.with_own_setup >= other.with_own_setup
             && self.may_be_chance <= other.may_be_chance
+    }
+
+    fn take_models_of(&mut self, other: &mut Self) {
+        self.templates.append(&mut other.templates);
+        self.architectures.append(&mut other.architectures);
     }
 
     /// Whether a sighting is this fault again.
@@ -158,7 +168,11 @@ impl Finding {
         // A fault of wear explains nothing that comes early in an engine's life.
         let case = &self.failing.case;
         let is_old_enough = case.is_short() || sighting.age * 2 >= case.requests().count();
-        let is_covered = signatures.iter().any(|it| self.signature.covers(it));
+        // Numbers that differ in one architecture say nothing of their cause in another.
+        let is_of_some = case.subject().generated.as_ref().is_some_and(|it| !it.traits.is_empty());
+        let is_elsewhere = sighting.failing.case.subject().architecture().is_none_or(|it| !self.architectures.contains(it));
+        let is_covered = signatures.iter().any(|it| self.signature.covers(it))
+            && !(self.failing.likeness().is_some() && is_of_some && is_elsewhere);
         is_same_side && is_old_enough && (is_covered || self.has_frames_of(&sighting.failing))
     }
 
@@ -198,9 +212,9 @@ impl State {
             Event::Seen(sighting) => self.sightings.push(*sighting),
             Event::Explained(id) => {
                 let explained = Vec::from_iter(self.sightings.extract_if(.., |it| it.id == id));
-                explained.iter().for_each(|it| self.note_template(it));
+                explained.iter().for_each(|it| self.note_model(it));
             }
-            Event::SeenAgain(sighting) => self.note_template(&sighting),
+            Event::SeenAgain(sighting) => self.note_model(&sighting),
             Event::NotRepeated(id) => self
                 .sightings
                 .iter_mut()
@@ -208,11 +222,11 @@ impl State {
                 .for_each(|it| it.was_retried = true),
             Event::Found(mut found) => {
                 match self.findings.iter_mut().find(|it| it.covers(&found)) {
-                    Some(wider) => wider.templates.append(&mut found.templates),
+                    Some(wider) => wider.take_models_of(&mut found),
                     None => {
                         let narrower =
                             Vec::from_iter(self.findings.extract_if(.., |it| found.covers(it)));
-                        found.templates.extend(narrower.into_iter().flat_map(|it| it.templates));
+                        narrower.into_iter().for_each(|mut it| found.take_models_of(&mut it));
                         self.findings.push(*found);
                     }
                 }
@@ -222,13 +236,17 @@ impl State {
         }
     }
 
-    /// Only a failure that one finding alone explains adds its template to that finding.
-    fn note_template(&mut self, sighting: &Sighting) {
-        let Some(template) = sighting.failing.case.subject().template() else { return };
+    /// Only a failure that one finding alone explains adds its template or architecture to that finding.
+    fn note_model(&mut self, sighting: &Sighting) {
+        let setup = sighting.failing.case.subject();
+        if setup.template().or(setup.architecture()).is_none() {
+            return;
+        }
         let signatures = Signature::before_minimising(&sighting.failing);
         let all = self.findings.iter_mut().filter(|it| it.explains(sighting, &signatures));
         if let [only] = &mut Vec::from_iter(all)[..] {
-            only.templates.insert(template.into());
+            only.templates.extend(setup.template().map(String::from));
+            only.architectures.extend(setup.architecture().map(String::from));
         }
     }
 

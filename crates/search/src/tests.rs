@@ -101,6 +101,10 @@ impl Runner for InMemory {
     async fn describe(&mut self, _: usize) -> Capabilities {
         Capabilities::default()
     }
+
+    async fn learn(&self, _: &scenario::model::Recipe) -> anyhow::Result<Value> {
+        Ok(json!({"refused": "it has no models"}))
+    }
 }
 
 fn load(mut document: Value) -> Scenario {

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use reprolab_core::dialect::CHAT_PATH;
+use reprolab_core::dialect::translate::EMBEDDINGS_PATH;
 use reprolab_core::judge::oracle::{Failure, Kind};
-use reprolab_core::scenario::built_in::{STARTS, STATUS_OK, SURVIVES};
+use reprolab_core::scenario::built_in::{EXEC_OK, STARTS, STATUS_OK, SURVIVES};
 use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::scripting::Call;
 use reprolab_core::util::text::{clip, plural};
@@ -13,6 +14,7 @@ use serde_json::Value;
 use crate::assess::{CaseFailure, Class, Failing};
 use crate::case::{CaseRequest, Relation, Turn};
 use crate::generate::turns::{A_MARKER, ROOM};
+use crate::generated::Way;
 use crate::signature::{compares_parts, error_class, schemas_of};
 
 /// They only steer the model to where the fault shows.
@@ -28,12 +30,14 @@ pub fn title(failing: &Failing, model: Option<&str>) -> String {
     let request = failing.request().or(case.requests().last());
     let without_requests = if case.stops { "Stopping the server" } else { "Starting the server" };
     let mut text = match request {
+        _ if !case.calls.is_empty() => format!("Calling the library with {}", case.calls.join(", ")),
+        Some(request) if setup.focus == Focus::Architectures => of_tokens(failing, request),
         Some(request) => request
             .turn()
             .map_or_else(|| asked(request, failing.breaks_structure()), |turn| said(request, turn)),
         None => without_requests.into(),
     };
-    if count > 1 {
+    if count > 1 && setup.focus != Focus::Architectures {
         let is_history = case.steps.len() > 1 && !case.is_short();
         let place = if case.is_concurrent() && !is_history { "beside" } else { "after" };
         let is_repeat = case
@@ -51,16 +55,35 @@ pub fn title(failing: &Failing, model: Option<&str>) -> String {
             others => format!(", {place} {},", plural(others, "other request")),
         };
     }
-    let flags = setup
-        .flags
+    let flags = setup.flags[failing.needed_flags()..]
         .concat()
         .join(" ")
         .replace("{{ model }}", "MODEL")
         .replace("{{ state }}", "DIR");
-    let under: Vec<&str> = [&*flags].into_iter().chain(model).filter(|it| !it.is_empty()).collect();
+    let variations = setup.generated.iter().flat_map(|it| &it.variations).map(String::as_str);
+    let under: Vec<&str> = variations.chain([&*flags]).chain(model).filter(|it| !it.is_empty()).collect();
     let under =
         if under.is_empty() { String::new() } else { format!(" (with {})", under.join(", ")) };
     format!("{text} {}{under}", came(&failing.seen, request))
+}
+
+fn of_tokens(failing: &Failing, request: &CaseRequest) -> String {
+    let what = if request.path == EMBEDDINGS_PATH { "An embedding" } else { "A completion" };
+    let shifts = failing.case.requests().any(|it| it.options().any(|key| key.contains("discard") || key.contains("reuse")));
+    let how = match failing.case.requests().find_map(CaseRequest::likeness).map(|it| it.way) {
+        Some(Way::Plain) => "",
+        Some(Way::InPieces) => " whose prompt came in two pieces",
+        Some(Way::Rewound) => " after the cache was rewound",
+        Some(Way::Repeated) => " of the same prompt a second time",
+        Some(Way::Beside) => " beside another prompt",
+        Some(Way::Restored) => " from a slot that was saved and restored",
+        Some(Way::Shifted) => " after the cache was shifted",
+        Some(Way::Restarted) => " after a restart",
+        None if shifts => " that shifts the cache",
+        None if failing.case.steps.len() > 1 => " after another",
+        None => "",
+    };
+    format!("{what}{how}")
 }
 
 fn said(request: &CaseRequest, turn: &Turn) -> String {
@@ -189,6 +212,17 @@ fn came(seen: &CaseFailure, request: Option<&CaseRequest>) -> String {
                 top.unwrap_or_default()
             )
         }
+        (None, Kind::Exit) if seen.check == EXEC_OK => {
+            let top = seen.failure.stack.as_ref().and_then(|it| Some(format!(" in {}", it.top(1).first()?)));
+            let said = seen.failure.evidence.lines().nth(1).filter(|_| top.is_none()).map(|it| format!(": {it}"));
+            format!("ends with {}{}", evidence.trim_start_matches("killed by "), top.or(said).unwrap_or_default())
+        }
+        (Some(Relation::Logprobs(likeness)), _) => {
+            let other = if likeness.is_across { "on the reference" } else { "the same tokens read afresh" };
+            let gap = evidence.split_once(" by up to ").and_then(|it| it.1.split(':').next()?.parse::<f64>().ok());
+            let gap = gap.map(|it| format!(", by {it:.3}")).unwrap_or_default();
+            format!("gets other numbers than {other}{gap}")
+        }
         (Some(relation), _) => {
             let other = match relation {
                 Relation::Whole => "without the stream",
@@ -198,7 +232,7 @@ fn came(seen: &CaseFailure, request: Option<&CaseRequest>) -> String {
                 Relation::Single => "for its last input alone",
                 Relation::Fresh => "with no cache",
                 Relation::Alone => "on an idle server",
-                Relation::Reference => "on the baseline",
+                Relation::Reference | Relation::Logprobs(_) => "on the baseline",
             };
             let what = if signature.detail == "finish reason" { "finish reason" } else { "reply" };
             format!("gets another {what} than {other}")

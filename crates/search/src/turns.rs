@@ -12,7 +12,7 @@ use crate::case::Turn;
 /// A case is lowered several times in a row, and seldom later.
 const MOST_KEPT: usize = 256;
 
-/// Answers one line of JSON with another, as `labs/models/tiny-chat/turns.py` does.
+/// Answers one line of JSON with another, as `labs/models/tiny/turns.py` does.
 pub type Renderer = Box<dyn Fn(&str) -> std::io::Result<String>>;
 
 #[derive(Clone, Deserialize)]

@@ -31,6 +31,7 @@ use self::trials::Trials;
 use self::variants::ShrinkVariants;
 use super::ChosenVariant;
 use super::runner::Runner;
+use crate::miniature::{self, Miniature};
 use crate::run::Executor;
 
 pub struct ShrinkOptions {
@@ -230,6 +231,7 @@ impl Shrinker<'_> {
 
     /// Returns whether it came to its end.
     async fn shrink_workload(&mut self) -> Result<bool> {
+        Box::pin(self.try_miniature()).await?;
         // A cut may make room for one of an earlier stage, so it ends when all stages in a row find
         // none.
         let stages = [Stage::Load, Stage::Content, Stage::Engine];
@@ -243,6 +245,30 @@ impl Shrinker<'_> {
             settled = if self.best == before { settled + 1 } else { 1 };
         }
         Ok(!minimiser.is_out_of_time())
+    }
+
+    /// With a tiny model every later try is quick, and anyone can run what is left.
+    async fn try_miniature(&mut self) -> Result<()> {
+        let scenario = self.drafts.load(&self.best)??;
+        let plan = ChosenVariant::named(&scenario, &self.chosen.failing).plan().clone();
+        let base = plan.lab.hunt.architectures.model.as_ref();
+        let Some(base) = base.filter(|_| !miniature::is_generated(&plan) && !self.best["model"].is_null()) else {
+            return Ok(());
+        };
+        let made = Miniature::of_plan(&plan, &self.trials.runner.progress).await;
+        let file = self.request.output.with_extension("jinja");
+        let Some(made) = made.ok().filter(|it| it.refused.is_none() && !file.exists()) else {
+            return Ok(());
+        };
+        let (template, mut document) = (made.write_template(file)?, self.best.clone());
+        document["model"] = made.written(base, template.as_deref());
+        // The engine may refuse to make it, which is no reason to stop.
+        let fails = match self.confirm(document).await {
+            Err(error) if error.is::<Interrupted>() => return Err(error),
+            confirmed => confirmed.unwrap_or(false),
+        };
+        self.note(format!("a miniature of the model: {}", if fails { "still fails" } else { "no" }));
+        Ok(template.filter(|_| !fails).map(std::fs::remove_file).transpose().map(drop)?)
     }
 
     async fn stage(&mut self, minimiser: &mut Minimiser, stage: Stage) -> Result<()> {

@@ -199,6 +199,12 @@ impl Reply {
         self.usage?.completion.filter(|count| *count >= 0.0).map(|count| count as u64)
     }
 
+    /// Of the prompt: those that came from a cache.
+    pub fn cached_tokens(&self) -> Option<u64> {
+        let timed = || self.json()?["timings"]["cache_n"].as_u64();
+        self.usage.and_then(|it| it.cached).map(|count| count as u64).or_else(timed)
+    }
+
     /// As the engine counted them; else the events that carried one.
     pub fn tokens(&self) -> Option<u64> {
         let timed = || self.json()?["timings"]["predicted_n"].as_u64();

@@ -2,7 +2,7 @@
 //!
 //! The user's text becomes `PAD cells… text PAD… dial`. The dial holds the distance from the prompt's
 //! last token back to the first cell, so the engine is asked how it tokenizes the rest.
-//! labs/models/tiny-chat/scripted_vocabulary.py has these tokens.
+//! labs/models/tiny/scripted_vocabulary.py has these tokens.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};

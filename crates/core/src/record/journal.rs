@@ -135,6 +135,9 @@ pub struct ModelFacts {
     pub commit: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
+    /// As the engine completed it, where the scenario's had no tensors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<crate::scenario::model::Recipe>,
 }
 
 /// A request, or else the round's probe, that needs a saved value which never came.

@@ -151,6 +151,12 @@ impl Pattern {
     }
 }
 
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
 impl TryFrom<String> for Pattern {
     type Error = regex::Error;
 

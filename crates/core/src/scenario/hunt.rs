@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::device::Pattern;
 use super::{Argv, Env, is_default};
 use crate::dialect::translate;
 
@@ -49,6 +50,8 @@ pub struct Hunting {
     pub load: LoadHunting,
     #[serde(skip_serializing_if = "is_default")]
     pub templates: TemplateHunting,
+    #[serde(skip_serializing_if = "is_default")]
+    pub architectures: ArchitectureHunting,
     /// Default: 48.
     pub cases_per_engine: Option<NonZeroU32>,
     /// The most engines to run at once, unless `--jobs` says otherwise.
@@ -79,9 +82,8 @@ pub struct FlagSet {
 }
 
 /// What a hunt looks at.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Focus {
     /// What real clients send, on models with random weights.
@@ -91,6 +93,12 @@ pub enum Focus {
     Load,
     /// Whether what a chat template writes is read back.
     Templates,
+    /// Whether the same tokens get the same logprobs, on a tiny model of each architecture.
+    Architectures,
+}
+
+impl Focus {
+    pub const ALL: [Self; 4] = [Self::Api, Self::Load, Self::Templates, Self::Architectures];
 }
 
 impl std::fmt::Display for Focus {
@@ -108,6 +116,12 @@ pub struct LoadHunting {
     pub allowed_tokens: Option<String>,
     /// Of the hunt's `options`, those that change a reply by design.
     pub skipped_options: Vec<String>,
+    /// The keys with which a request uses the adapter of an engine whose flags name `$ADAPTER`.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub with_adapter: Map<String, Value>,
+    /// The keys that the other requests to that engine have.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub without_adapter: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -133,4 +147,50 @@ impl TemplateHunting {
         let parsers = self.parsers.iter().find(fits).into_iter().flat_map(|(_, args)| args);
         self.args.iter().chain(parsers).cloned().collect()
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ArchitectureHunting {
+    /// The name of the model that takes a recipe.
+    pub model: Option<String>,
+    /// A fault that this architecture has too is taken for one of them all.
+    pub plainest: String,
+    /// Given to every engine, after the hunt's own.
+    pub args: Argv,
+    /// They make the engine round as little as it can.
+    pub exact: Argv,
+    /// Sets that change no result.
+    pub flags: Vec<FlagSet>,
+    /// Sets that change how the engine rounds. They take the place of `exact`.
+    pub rounding: Vec<FlagSet>,
+    /// In place of `flags`, for an engine that gives embeddings.
+    pub embeddings: Vec<FlagSet>,
+    /// With these the engine shifts its cache.
+    pub shift: Argv,
+    /// The keys that make a full context keep its first `$KEEP` tokens and drop the next `$DROP`.
+    pub overflow: Map<String, Value>,
+    /// The keys that make it move cached tokens to where a new prompt has them.
+    pub reuse: Map<String, Value>,
+    /// Keys that every request for logprobs has.
+    pub body: Map<String, Value>,
+    /// A JSONPath to the logprobs of the token number `$STEP` in a completion's last choice.
+    pub logprobs: String,
+    /// The cache is used only in whole blocks of so many tokens.
+    pub cache_block: u64,
+    /// A program that makes the calls that follow it into the engine's library.
+    pub probe: Argv,
+}
+
+/// What a hunt needs to compare a device with the CPU.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Backend {
+    /// With these the same build computes on the CPU.
+    pub on_cpu: Argv,
+    /// Sets for the device alone, such as those that split its graph. A word `NAME=value` is a variable.
+    pub flags: Vec<FlagSet>,
+    /// A regex for the line of the log that says that a part of the graph was left to the CPU.
+    #[schemars(with = "Option<String>")]
+    pub falls_back: Option<Pattern>,
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::device::Pattern;
-use super::hunt::Hunting;
+use super::hunt::{Backend, Hunting};
 use super::yaml::by_shape;
 use super::{Check, Timeouts, is_default, syntax};
 use crate::dialect::{Api, HEALTH_PATH};
@@ -103,6 +103,11 @@ pub struct Lab {
     /// A program that starts a search's engines by forking, as `vllm/fork_server.py` does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fork_server: Argv,
+    /// A program that completes the recipes of generated models, as `models/tiny/learn.py` does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub learner: Argv,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backend: Backend,
     /// Arguments that change only how the engine rounds. They measure the noise floor of `numerics`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rounding_control: Argv,

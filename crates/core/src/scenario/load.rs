@@ -241,6 +241,12 @@ impl Loader {
 
     fn model(&mut self, node: &Node) -> Result<Model, InputError> {
         let model: Model = node.typed()?;
+        if model.recipe.is_some() && model.convert.is_none() {
+            return Err(node
+                .near("recipe")
+                .error("only a model that is generated takes a recipe")
+                .hint("add `extends: generated`, or for vLLM `extends: generated-hf`"));
+        }
         let Some(file) = model.chat_template.clone() else { return Ok(model) };
         let here = node.near("chat_template");
         if model.convert.is_none() {

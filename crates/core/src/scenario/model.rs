@@ -6,8 +6,12 @@ use std::path::Path;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::{Argv, FilePath, Tools, is_default};
+use super::{Argv, FilePath, Tools, is_default, template};
+
+/// Only the generator and a lab's `learner` read it.
+pub type Recipe = Map<String, Value>;
 
 /// A model: from `hf`, `url` or `path`, or made by `convert`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -39,6 +43,9 @@ pub struct Model {
     /// For a scripted model, in place of its own. It becomes the last argument of `convert`.
     #[serde(skip_serializing_if = "is_default")]
     pub chat_template: Option<FilePath>,
+    /// For a generated model: its `architecture`, and any `keys`, `weights`, `seed` and `tensors`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recipe: Option<Recipe>,
     /// Of the resulting model.
     #[serde(skip_serializing_if = "is_default")]
     pub sha256: Option<String>,
@@ -52,6 +59,19 @@ impl Model {
         Self { chat_template: None, ..self }
     }
 
+    /// Its recipe, if the engine must still say which tensors that takes.
+    pub fn recipe_to_learn(&self) -> Option<&Recipe> {
+        self.recipe.as_ref().filter(|recipe| !recipe.contains_key("tensors"))
+    }
+
+    /// Those of `convert`. The recipe is the last argument.
+    pub fn commands(&self) -> Vec<Argv> {
+        let mut all = self.convert.as_ref().map(|it| it.run.clone()).unwrap_or_default();
+        let recipe = self.recipe.clone().map(|it| template::escape(&Value::from(it).to_string()));
+        all.last_mut().into_iter().for_each(|command| command.extend(recipe.clone()));
+        all
+    }
+
     /// The template that `with_chat_template` gave it.
     pub fn last_argument(&self) -> Option<&String> {
         self.convert.as_ref()?.run.last()?.last()
@@ -60,6 +80,9 @@ impl Model {
 
 impl fmt::Display for Model {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(name) = self.recipe.as_ref().and_then(|it| it.get("architecture")?.as_str()) {
+            return write!(out, "a tiny {name} with random weights");
+        }
         let path = self.path.as_ref().map(|path| path.display().to_string());
         let origin = self.hf.as_ref().or(self.url.as_ref()).or(path.as_ref());
         out.write_str(origin.map_or("generated", String::as_str))?;

@@ -55,6 +55,18 @@ pub async fn to_memory(url: &str, bearer: Option<&str>) -> Result<Vec<u8>> {
     persistently(once, || 0).await
 }
 
+/// No more than the first `most` bytes, even from a server that knows no ranges.
+pub async fn beginning(url: &str, bearer: Option<&str>, most: usize) -> Result<Vec<u8>> {
+    let asked = request(Method::GET, url, bearer)?.header(RANGE, format!("bytes=0-{}", most - 1));
+    let (mut response, mut bytes) = (checked(asked.send().await?)?, Vec::new());
+    while bytes.len() < most
+        && let Some(chunk) = response.chunk().await?
+    {
+        bytes.extend(chunk);
+    }
+    Ok(bytes)
+}
+
 /// It goes on from what `to` has already. A file with the wrong sum is removed.
 pub async fn to_file(progress: &Progress, download: Download<'_>, to: &Path) -> Result<()> {
     let name = files::name_in_url(download.url);

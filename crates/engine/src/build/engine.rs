@@ -1,7 +1,7 @@
 //! From a source and its patches to an engine in the cache.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use reprolab_core::progress::Interrupted;
@@ -39,6 +39,7 @@ pub async fn obtain(jobs: &JobRunner, plan: &Plan, toolchain: &Toolchain<'_>) ->
     let began = Instant::now();
     let mut engine = Engine::default();
     engine.facts.patches = patch::digests(&plan.patches)?;
+    engine.facts.source = plan.source.as_ref().map(Source::to_string).unwrap_or_default();
     match &plan.source {
         Some(source) if !source.is_prebuilt() => {
             compiled(jobs, plan, source, toolchain, &mut engine).await?
@@ -55,7 +56,6 @@ pub async fn obtain(jobs: &JobRunner, plan: &Plan, toolchain: &Toolchain<'_>) ->
             }
         }
     }
-    engine.facts.source = plan.source.as_ref().map(Source::to_string).unwrap_or_default();
     engine.facts.digest = engine.prefix.as_ref().map(cache::Entry::digest);
     engine.facts.cached = engine.prefix.as_ref().is_none_or(|prefix| prefix.cached);
     engine.facts.seconds = began.elapsed().as_secs_f64();
@@ -68,13 +68,18 @@ async fn prebuilt(
     build: Option<&str>,
     engine: &mut Engine,
 ) -> Result<()> {
+    let is_newest = !spec.contains(['=', '<', '>', ' ']);
     let spec = match build {
+        Some(build) if is_newest => format!("{spec}=*={build}"),
         Some(build) if spec.replace("==", "=").matches('=').count() == 1 => {
             format!("{spec}={build}")
         }
         _ => spec.to_owned(),
     };
-    let key = digest::of_json(&(&spec, std::env::consts::ARCH));
+    // Which version is the newest is asked once a day.
+    let day = SystemTime::UNIX_EPOCH.elapsed()?.as_secs() / 86_400;
+    let wanted = if is_newest { format!("{spec} on day {day}") } else { spec.clone() };
+    let key = digest::of_json(&(wanted, std::env::consts::ARCH));
     let prefix = cache::entry(&jobs.progress, "engines", &key, async |dir| {
         conda::create(jobs, dir, std::slice::from_ref(&spec)).await
     })
@@ -83,6 +88,9 @@ async fn prebuilt(
     let name = spec.split('=').next();
     let own = packages.iter().find(|(package, _)| package.split('=').next() == name);
     engine.facts.source_digest = own.map(|(_, sum)| sum.clone()).unwrap_or_default();
+    if let Some((named, _)) = own.and_then(|it| it.0.rsplit_once('=')).filter(|_| is_newest) {
+        engine.facts.source = Source::Conda(named.into()).to_string();
+    }
     engine.facts.packages = packages.into_iter().map(|(package, _)| package).collect();
     engine.facts.key = Some(key);
     engine.prefix = Some(prefix);

@@ -208,9 +208,7 @@ impl Snapshot {
         sha256: Option<&str>,
         to: &Path,
     ) -> Result<()> {
-        let revision = self.commit.as_ref().unwrap_or(&self.revision).replace('/', "%2F");
-        let (url, token) =
-            (format!("{}/{}/resolve/{revision}/{name}", endpoint(), self.repository), token());
+        let (url, token) = (self.url_of(name), token());
         let download = Download { url: &url, sha256, bearer: token.as_deref() };
         let shared = self
             .commit
@@ -230,6 +228,15 @@ impl Snapshot {
         std::fs::create_dir_all(to.parent().unwrap_or(to))?;
         (std::fs::hard_link(&stored, to).or_else(|_| std::fs::copy(&stored, to).map(drop)))
             .with_context(|| format!("can't copy {}", stored.display()))
+    }
+
+    fn url_of(&self, name: &str) -> String {
+        let revision = self.commit.as_ref().unwrap_or(&self.revision).replace('/', "%2F");
+        format!("{}/{}/resolve/{revision}/{name}", endpoint(), self.repository)
+    }
+
+    pub async fn beginning_of(&self, name: &str, most: usize) -> Result<Vec<u8>> {
+        download::beginning(&self.url_of(name), token().as_deref(), most).await
     }
 
     /// A file's content lies in `blobs` under its tag, and each commit that has it links there.

@@ -86,34 +86,38 @@ async fn converted(
     convert: &Convert,
 ) -> Result<ModelFiles> {
     let local = model.path.as_deref().map(on_disk).transpose()?.map(|found| found.facts.sha256);
-    let key = plan.fingerprint(&(
-        &model.hf, &model.rev, &model.file, &model.files, &model.url, local, convert, &model.quant,
-    ));
-    let entry = cache::entry(&jobs.progress, "models", &key, async |dir| {
-        let input = original(jobs, model).await?;
-        let tools =
-            tools::obtain(jobs, plan, &convert.tools.clone().unwrap_or_default(), None).await?;
-        jobs.progress.activity(format!("making {}", convert.output));
-        let (scratch, output) = (cache::scratch(dir)?, dir.join(&convert.output));
-        let values = Values::default()
-            .with("input", input.as_ref().map(|input| input.path.clone()).unwrap_or_default())
-            .with("output", &output)
-            .with("tools", &tools.dir)
-            .with("jobs", super::parallelism());
-        let job = Job {
-            commands: values.fill_all(&convert.run)?,
-            cwd: scratch.0.clone(),
-            ..Job::default()
-        };
-        jobs.run(
-            &job.with("PYTHONPATH", tools.dir.join("pip")).with("PYTHONDONTWRITEBYTECODE", "1"),
-        )
-        .await?;
-        ensure!(output.exists(), "`convert` did not write {}", convert.output);
-        Ok(())
-    })
-    .await?;
+    let Model { hf, rev, file, files, url, quant, recipe, .. } = model;
+    let key = plan.fingerprint(&(hf, rev, file, files, url, local, convert, quant, recipe));
+    let make = async |dir: &Path| convert_into(jobs, plan, model, dir).await.map(drop);
+    let entry = cache::entry(&jobs.progress, "models", &key, make).await?;
     Ok(ModelFiles::cached(entry, Some(&convert.output)))
+}
+
+/// Makes a model outside the cache, for a search that makes hundreds and needs each only briefly.
+pub async fn make_in(jobs: &JobRunner, plan: &Plan, model: &Model, dir: &Path) -> Result<ModelFiles> {
+    let path = convert_into(jobs, plan, model, dir).await?;
+    let mut made = on_disk(&path)?;
+    made.facts.origin = model.to_string();
+    Ok(made)
+}
+
+async fn convert_into(jobs: &JobRunner, plan: &Plan, model: &Model, dir: &Path) -> Result<PathBuf> {
+    let convert = model.convert.as_ref().context("the model has no `convert`")?;
+    let input = original(jobs, model).await?;
+    let tools = tools::obtain(jobs, plan, &convert.tools.clone().unwrap_or_default(), None).await?;
+    jobs.progress.activity(format!("making {}", convert.output));
+    let (scratch, output) = (cache::scratch(dir)?, dir.join(&convert.output));
+    let values = Values::default()
+        .with("input", input.as_ref().map(|input| input.path.clone()).unwrap_or_default())
+        .with("output", &output)
+        .with("tools", &tools.dir)
+        .with("jobs", super::parallelism());
+    let commands = values.fill_all(&model.commands())?;
+    let job = Job { commands, cwd: scratch.0.clone(), ..Job::default() };
+    jobs.run(&job.with("PYTHONPATH", tools.dir.join("pip")).with("PYTHONDONTWRITEBYTECODE", "1"))
+        .await?;
+    ensure!(output.exists(), "`convert` did not write {}", convert.output);
+    Ok(output)
 }
 
 async fn original(jobs: &JobRunner, model: &Model) -> Result<Option<ModelFiles>> {

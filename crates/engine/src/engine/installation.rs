@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use reprolab_core::record::Entry;
-use reprolab_core::scenario::{Plan, Values};
+use reprolab_core::scenario::{Model, Plan, Values};
 use reqwest::Url;
 
+use crate::build::learner::Learner;
 use crate::runtime::lease::Lease;
 use crate::runtime::{Pod, Runtime, Spec};
 use crate::stacks::Stacks;
@@ -50,30 +51,39 @@ pub struct Installation {
     /// What a record says about the host, the build and the model.
     pub facts: Vec<Entry>,
     pub devices: Rc<Claim>,
+    pub learner: Option<Rc<Learner>>,
     /// Cache entries, which stay locked for as long as this lives.
     pub _held: Rc<Vec<Box<dyn Any>>>,
     pub state: Rc<StateFolders>,
 }
 
 impl Installation {
-    /// For a plan that differs only in how the same build is started and used. Its model must be
-    /// this one's, or one of its `models`.
+    /// For a plan that differs only in how the same build is started and used. A model that is
+    /// neither this one's nor one of its `models` is left to the caller.
     pub fn for_plan(&self, plan: &Plan) -> Self {
         let mut changed = Self { plan: plan.clone(), ..self.clone() };
-        let named = self.plan.models.iter().find(|(_, it)| Some(*it) == plan.model.as_ref());
-        let named = named.map(|(name, _)| name);
-        if let Some(path) = named.and_then(|name| self.values.0.get(&format!("models.{name}"))) {
-            changed.values.set("model", path);
-        }
-        let fact = |fact: &Entry| match fact {
-            Entry::Model(_) if named.is_some() => None,
-            Entry::OtherModel(name, facts) if Some(name) == named => {
-                Some(Entry::Model(facts.clone()))
-            }
-            Entry::OtherModel(name, _) if !plan.models.contains_key(name) => None,
-            other => Some(other.clone()),
+        let is_new = plan.model != self.plan.model;
+        changed.facts.retain(|it| match it {
+            Entry::Model(_) => !is_new,
+            other => !matches!(other, Entry::OtherModel(..)),
+        });
+        let installed = |model: &Model| {
+            let name = self.plan.models.iter().find(|it| it.1 == model)?.0;
+            let facts = self.facts.iter().find_map(|fact| match fact {
+                Entry::OtherModel(other, facts) if other == name => Some(facts.clone()),
+                _ => None,
+            });
+            self.values.0.get(&format!("models.{name}")).zip(facts)
         };
-        changed.facts = self.facts.iter().filter_map(fact).collect();
+        if let Some((path, facts)) = plan.model.as_ref().filter(|_| is_new).and_then(installed) {
+            changed.values.set("model", path);
+            changed.facts.push(Entry::Model(facts));
+        }
+        for (name, model) in &plan.models {
+            let Some((path, facts)) = installed(model) else { continue };
+            changed.values.set(&format!("models.{name}"), path);
+            changed.facts.push(Entry::OtherModel(name.clone(), facts));
+        }
         changed
     }
 

@@ -4,6 +4,7 @@ mod capture;
 pub mod cgroup;
 mod descendants;
 pub mod devices;
+mod dialogue;
 pub mod docker;
 pub(crate) mod docker_api;
 mod job;
@@ -19,6 +20,7 @@ mod select;
 
 pub use capture::Capture;
 pub use descendants::{Descendants, EndedProcess};
+pub use dialogue::Dialogue;
 pub use job::{FailedCommand, Job};
 pub use pod::Pod;
 pub use process::ProcessRuntime;

@@ -1,5 +1,6 @@
 //! Runs many plans on one server, each into a record of its own. `hunt`, `compare` and `shrink` do.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -7,11 +8,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use reprolab_core::progress::Progress;
 use reprolab_core::record::{Entry, RecordFiles, Secrets, Writer};
-use reprolab_core::scenario::{Argv, Plan};
+use reprolab_core::scenario::{Argv, Model, Plan};
+use reprolab_core::util::files;
 
 use super::{Prompts, measure_prompts, run_steps, solo};
+use crate::build::JobRunner;
+use crate::build::model::{self, ModelFiles};
 use crate::engine::{Installation, Kind, LiveEngine, Role};
+use crate::runtime::Mount;
 use crate::runtime::lease::Lease;
+
+const MADE_DIR: &str = "models";
+const MOST_MADE: usize = 3;
 
 pub struct EngineSlot {
     base: Installation,
@@ -22,6 +30,8 @@ pub struct EngineSlot {
     engine: Option<LiveEngine>,
     /// Of the server that was started last.
     facts: Vec<Entry>,
+    /// The last few that were made from recipes.
+    made: VecDeque<(Model, ModelFiles)>,
     records: u64,
     quickest_start: Option<Duration>,
 }
@@ -30,11 +40,15 @@ impl EngineSlot {
     /// It has state of its own, so several may run beside `base`. The caller must `close` it.
     pub fn new(base: &Installation, secrets: &Secrets, progress: &Progress) -> Result<Self> {
         let mut lease = Lease::new()?;
+        let (mut base, scratch) = (base.beside()?, lease.folder()?);
+        std::fs::create_dir(scratch.join(MADE_DIR))?;
+        base.spec.mounts.push(Mount::read_only(&scratch.join(MADE_DIR)));
         Ok(Self {
-            base: base.beside()?,
+            base,
             secrets: secrets.clone(),
             progress: Progress::new(|_| (), progress.cancel.clone()),
-            scratch: lease.folder()?,
+            scratch,
+            made: VecDeque::new(),
             lease,
             engine: None,
             facts: Vec::new(),
@@ -72,7 +86,8 @@ impl EngineSlot {
         stops: bool,
     ) -> Result<RecordFiles> {
         let fits = |engine: &LiveEngine| {
-            (&engine.plan().args, &engine.plan().model) == (&plan.args, &plan.model)
+            let own = engine.plan();
+            (&own.args, &own.env, &own.model) == (&plan.args, &plan.env, &plan.model)
         };
         if is_fresh || !self.running().is_some_and(fits) {
             self.reopen(plan).await?;
@@ -106,7 +121,7 @@ impl EngineSlot {
 
     /// Just as `reprolab run` does it, beside the slot's own server.
     pub async fn run_whole(&mut self, plan: &Plan, seed: u64) -> Result<RecordFiles> {
-        let installation = Installation { has_quick_rounds: false, ..self.base.for_plan(plan) };
+        let installation = Installation { has_quick_rounds: false, ..self.install(plan).await? };
         let installation = Rc::new(installation.beside()?);
         let record = self.record_in("whole")?;
         let ran = super::run(&installation, seed, &record, &self.progress).await;
@@ -114,8 +129,33 @@ impl EngineSlot {
         Ok(RecordFiles::read(&record.dir, installation.facts.clone())?)
     }
 
-    async fn reopen(&mut self, plan: &Plan) -> Result<()> {
+    /// Makes the plan's model, if that has a recipe and was not installed.
+    async fn install(&mut self, plan: &Plan) -> Result<Installation> {
         let mut installation = self.base.for_plan(plan);
+        let is_missing = installation.facts.iter().all(|it| !matches!(it, Entry::Model(_)));
+        let Some(wanted) = plan.model.as_ref().filter(|it| is_missing && it.recipe.is_some()) else {
+            return Ok(installation);
+        };
+        let made = match self.made.iter().position(|it| it.0 == *wanted) {
+            Some(at) => self.made.remove(at).context("it was just found")?,
+            None => {
+                let dir = self.scratch.join(MADE_DIR).join(format!("{:x}", fastrand::u64(..)));
+                std::fs::create_dir(&dir)?;
+                let jobs = JobRunner::without_log(&self.progress)?;
+                (wanted.clone(), Box::pin(model::make_in(&jobs, plan, wanted, &dir)).await?)
+            }
+        };
+        installation.values.set("model", &made.1.path);
+        installation.facts.push(Entry::Model(made.1.facts.clone()));
+        self.made.push_front(made);
+        for (_, old) in self.made.split_off(self.made.len().min(MOST_MADE)) {
+            old.path.parent().map(files::remove).transpose()?;
+        }
+        Ok(installation)
+    }
+
+    async fn reopen(&mut self, plan: &Plan) -> Result<()> {
+        let mut installation = self.install(plan).await?;
         // They have the key that the tool's own questions need.
         installation.plan.steps = self.base.plan.steps.clone();
         if installation.has_quick_rounds {

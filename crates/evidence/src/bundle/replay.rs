@@ -85,6 +85,7 @@ fn pin_models(plan: &mut Plan, variant: &VariantRecord) {
     for (model, facts) in plan.model.as_mut().zip(variant.model.as_ref()).into_iter().chain(others)
     {
         model.rev = facts.commit.clone().or(model.rev.take());
+        model.recipe = facts.recipe.clone().or(model.recipe.take());
     }
 }
 

@@ -8,7 +8,6 @@ use reprolab_core::dialect::translate;
 use reprolab_core::error::LabError;
 use reprolab_core::scenario::built_in::STARTS;
 use reprolab_core::scenario::hunt::Focus;
-use reprolab_core::util::text::clip;
 
 use super::Campaign;
 use super::sightings::Pending;
@@ -21,8 +20,6 @@ use crate::store::Event;
 
 /// A server that turns nine requests in ten away must not be taken for one that answers none.
 const PROBES: u32 = 50;
-/// There are dozens of templates, so each engine gets no more turns than this.
-const MOST_TURNS: u64 = 48;
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
 impl Campaign<'_> {
@@ -35,19 +32,26 @@ impl Campaign<'_> {
     ) -> Result<()> {
         let (order, plan) = (self.order, &self.engines.plans[0]);
         let (lab, is_slow) = (&plan.lab.hunt, self.engines.start_slowly());
-        let (drawn, (focus, index)) = (self.setup_of(number), order.place_of(number));
-        let keeps_server = lasting.is_some() || is_slow || self.is_external;
-        if is_slow && lasting.is_none() && own.running().first().is_some_and(|it| *it != drawn) {
-            self.stop_and_investigate(own, None).await?;
-        }
+        let (focus, index) = order.place_of(number);
         let (mut pending, mut counts) =
             (Vec::new(), Coverage { engines: 1, ..Coverage::default() });
+        let drawn = match focus {
+            Focus::Architectures => Box::pin(self.generated_setups(own, index, &mut counts)).await?,
+            _ => self.on_each_engine(&self.setup_of(number)),
+        };
+        let keeps_server = lasting.is_some() || is_slow || self.is_external;
+        if is_slow && lasting.is_none() && own.running().first().is_some_and(|it| Some(it) != drawn.first()) {
+            self.stop_and_investigate(own, None).await?;
+        }
         let session = lasting.as_deref_mut().unwrap_or(own);
         let isolation = if keeps_server { Isolation::Shared } else { Isolation::Fresh };
-        let setups = self.start(session, &drawn, isolation, &mut counts, &mut pending).await?;
+        let setups = Box::pin(self.start(session, drawn, isolation, &mut counts, &mut pending)).await?;
         let capabilities = match setups.first() {
             None => Capabilities { focus, ..Capabilities::default() },
             Some(_) if focus == Focus::Api => self.probe(session, &setups, &mut pending).await?,
+            Some(_) if focus == Focus::Architectures => {
+                Box::pin(self.calibrate(session, &setups, &mut counts, &mut pending)).await?
+            }
             Some(setup) => {
                 Box::pin(self.try_controls(session, setup, &mut counts, &mut pending)).await?
             }
@@ -69,12 +73,11 @@ impl Campaign<'_> {
             (order.earlier.done.get(&number).copied().unwrap_or(0), Instant::now());
         let size = match focus {
             Focus::Load if capabilities.routes.is_empty() => 0,
-            Focus::Templates => self.size_of(number).min(MOST_TURNS),
             _ => self.size_of(number),
         };
         let (mut skipped, done_earlier) = (0, done);
         let mut cases = generator.block(size).skip_while(|it| {
-            skipped += it.weight;
+            skipped += it.case.weight(focus);
             skipped <= done_earlier
         });
         // Where the two servers don't fit together, each gets the whole block in its turn.
@@ -85,18 +88,17 @@ impl Campaign<'_> {
                 done = self.size_of(number);
                 break;
             }
-            batch.retain_mut(|Drawn { case, weight, .. }| {
+            batch.retain_mut(|Drawn { case, .. }| {
                 case.setups = setups.clone();
-                let is_sent = self.prepare(case, done);
-                done += if is_sent { 0 } else { *weight };
-                is_sent
+                let is_first = done == 0;
+                done += case.weight(focus);
+                self.prepare(case, is_first)
             });
             let trials = self.run_batch(lasting.as_deref_mut().unwrap_or(own), &batch).await?;
             let before = pending.len();
-            for (Drawn { kind, case, weight }, trial) in batch.iter().zip(trials) {
+            for (Drawn { kind, case }, trial) in batch.iter().zip(trials) {
                 counts.add_case(kind, case, &trial.assessed);
                 counts.own_cases += u64::from(self.is_own(case.subject()));
-                done += weight;
                 pending.extend(self.sight(case, trial)?);
             }
             if pending.len() > before || saved.elapsed() > SAVE_EVERY {
@@ -115,12 +117,13 @@ impl Campaign<'_> {
     }
 
     /// Keeps a case from running into what was found already. Returns whether any of it is left to send.
-    fn prepare(&self, case: &mut Case, done: u64) -> bool {
+    fn prepare(&self, case: &mut Case, is_first: bool) -> bool {
         let (state, is_slow) = (&self.store.borrow().state, self.engines.start_slowly());
         match case.focus() {
+            Focus::Architectures => true,
             Focus::Api => !(is_slow && state.may_crash_again(case)),
             Focus::Load => {
-                state.avoid_findings(case, is_slow || done == 0);
+                state.avoid_findings(case, is_slow || is_first);
                 !case.steps.is_empty()
             }
             Focus::Templates => {
@@ -129,7 +132,7 @@ impl Campaign<'_> {
         }
     }
 
-    fn save(&self, block: u64, done: u64, counts: &mut Coverage) -> Result<()> {
+    pub(super) fn save(&self, block: u64, done: u64, counts: &mut Coverage) -> Result<()> {
         let coverage = Box::new(Coverage { seconds: self.seconds(), ..std::mem::take(counts) });
         let store = &mut self.store.borrow_mut();
         store.write(Event::Progress { block, done, coverage })?;
@@ -167,13 +170,12 @@ impl Campaign<'_> {
     async fn start<R: Runner>(
         &self,
         session: &mut Session<'_, R>,
-        drawn: &Setup,
+        mut setups: Vec<Setup>,
         mut isolation: Isolation,
         counts: &mut Coverage,
         pending: &mut Vec<Pending>,
     ) -> Result<Vec<Setup>> {
-        let mut setups = self.on_each_engine(drawn);
-        loop {
+        while !setups.is_empty() {
             let case = Case::default().on(&setups);
             let trial =
                 session.run(&case, std::mem::replace(&mut isolation, Isolation::Shared)).await?;
@@ -183,22 +185,16 @@ impl Campaign<'_> {
                     side.failures.iter().find(|it| it.check == STARTS)?.failure.evidence.clone(),
                 ))
             });
+            let is_placed = failed.is_some() || self.note_placement(&setups[0], &trial.recorded[0], counts);
+            let side = &trial.assessed[0];
+            setups[0].architecture().inspect(|name| counts.add_failures(name, "start", side));
             pending.extend(self.sight(&case, trial)?);
-            let Some((place, why)) = failed else { return Ok(setups) };
+            let Some((place, why)) = failed else { return Ok(if is_placed { setups } else { Vec::new() }) };
             let mut less = setups[place].clone();
             let refused = match refused_flag(&less, &why) {
                 Some(index) => less.flags.remove(index).join(" "),
                 None if less.focus != Focus::Api => {
-                    let why = clip(
-                        &format!("the engine {}", why.lines().next().unwrap_or_default()),
-                        160,
-                    );
-                    match less.template() {
-                        Some(name) => {
-                            counts.templates.entry(name.into()).or_default().reason = Some(why)
-                        }
-                        None => coverage::count(&mut counts.not_loaded, &why, 1),
-                    }
+                    counts.note_unusable(&less, &why);
                     return Ok(Vec::new());
                 }
                 None if less.model == self.own_setup().model => {
@@ -212,11 +208,12 @@ impl Campaign<'_> {
             // What only the baseline refuses is new in the engine under test, and is searched too.
             setups[place..]
                 .iter_mut()
-                .for_each(|it| *it = Setup { engine: it.engine, ..less.clone() });
+                .for_each(|it| *it = Setup { engine: it.engine, on_cpu: it.on_cpu, ..less.clone() });
             if place == 0 {
                 coverage::count(&mut counts.refused_flags, &refused, 1);
             }
         }
+        Ok(setups)
     }
 
     /// A route counts if any of the engines answers it, so that one which is lost shows.
@@ -292,5 +289,7 @@ fn refused_flag(setup: &Setup, complaint: &str) -> Option<usize> {
     let named = words.find_map(|word| {
         setup.flags.iter().position(|flag| flag.first().is_some_and(|it| it == word))
     });
-    named.or(setup.flags.len().checked_sub(1))
+    // Without these, the engine's cases would make no sense.
+    let needed = setup.generated.as_ref().map_or(0, |it| it.needed_flags);
+    named.or(setup.flags.len().checked_sub(1)).filter(|at| *at >= needed)
 }

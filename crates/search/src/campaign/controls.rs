@@ -15,7 +15,7 @@ use super::sightings::Pending;
 use crate::case::{Case, CaseRequest, Setup};
 use crate::coverage::{self, Coverage};
 use crate::generate::turns::{self, Mode};
-use crate::generate::{Capabilities, load_control};
+use crate::generate::{Capabilities, adapter_control, load_control};
 use crate::runner::{Isolation, Runner, Session};
 
 impl Campaign<'_> {
@@ -41,11 +41,15 @@ impl Campaign<'_> {
             anyhow::Ok(why.is_none())
         };
         let Some(template) = setup.template() else {
+            let names_adapter = !setup.companions().is_empty();
             for route in GENERATING.iter().filter(|it| routes.contains(it)) {
-                found.routes.extend(
-                    passes(load_control(route), Some(route)).await?.then(|| (*route).into()),
-                );
+                let mut control = load_control(route);
+                control.body.extend(lab.hunt.load.without_adapter.clone().into_iter().filter(|_| names_adapter));
+                if control.can_be_sent() && passes(control, Some(route)).await? {
+                    found.routes.push((*route).into());
+                }
             }
+            found.has_adapter = names_adapter && passes(adapter_control(&lab.hunt), None).await?;
             if found.routes.is_empty() {
                 coverage::count(&mut counts.not_loaded, &reason.unwrap_or_default(), 1);
             }

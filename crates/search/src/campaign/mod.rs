@@ -2,12 +2,13 @@
 //!
 //! A block's number and the seed decide its setup and its cases, whichever job or host takes it.
 
+mod architectures;
 mod block;
 mod controls;
 mod schedule;
 mod sightings;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
@@ -19,8 +20,10 @@ use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::{Plan, Time};
 use serde::{Deserialize, Serialize};
 
+use self::schedule::Turns;
 use self::sightings::Pending;
 use crate::case::{Case, Setup};
+use crate::generated::{MINIATURE, Survey};
 use crate::investigate::Investigation;
 use crate::known::Known;
 use crate::runner::{Engines, Isolation, Runner, Session};
@@ -44,6 +47,8 @@ pub struct Order {
     pub focus: Vec<Focus>,
     pub scripted_models: Vec<String>,
     pub templates: Vec<String>,
+    /// With none, all that the engine knows.
+    pub architectures: Vec<String>,
     /// Their cases are tried first.
     pub known: Vec<Known>,
     pub earlier: State,
@@ -61,12 +66,13 @@ pub struct Campaign<'a> {
     pub(crate) progress: &'a Progress,
     /// A server that can't be started again has died, or a job has failed.
     pub(crate) is_over: Cell<bool>,
+    lacks_miniature: Cell<bool>,
     began: Instant,
     /// On failures that can't decide a comparison.
     spent_aside: Cell<Duration>,
     part: u64,
-    /// The first block that no job has taken: of the others, and of the lasting ones.
-    next: [Cell<u64>; 2],
+    pub(crate) survey: OnceCell<Survey>,
+    pub(crate) turns: RefCell<Turns>,
     /// The symptoms that a job is looking into.
     in_hand: RefCell<HashSet<Symptom>>,
     /// By symptom: how often it did not come again.
@@ -104,10 +110,12 @@ impl<'a> Campaign<'a> {
             end: order.budget.and_then(|budget| began.checked_add(budget.0.saturating_sub(spent))),
             progress,
             is_over: Cell::new(false),
+            lacks_miniature: Cell::new(false),
             began,
             spent_aside: Cell::default(),
             part,
-            next: Default::default(),
+            survey: OnceCell::new(),
+            turns: RefCell::default(),
             in_hand: RefCell::default(),
             misses: RefCell::default(),
             remarks: RefCell::default(),
@@ -122,6 +130,10 @@ impl<'a> Campaign<'a> {
     pub async fn run<R: Runner>(&self, runners: &mut [R], lasting: Option<&mut R>) -> Result<()> {
         let mut jobs = Vec::from_iter(runners.iter_mut().map(|it| Session::new(it, &self.engines)));
         let mut lasting = lasting.map(|it| Session::new(it, &self.engines));
+        if let Some(Err(why)) = jobs[0].learn(&self.setup_with(Some(MINIATURE.into()))).await? {
+            self.progress.note(format!("your model has no miniature: {why}"));
+            self.lacks_miniature.set(true);
+        }
         let first = Case::default().on(&[self.setup_of(0)]);
         lasting = lasting.filter(|_| self.order.has_focus(Focus::Api));
         let is_lasting = self.order.is_lasting(0);
@@ -137,6 +149,9 @@ impl<'a> Campaign<'a> {
             && is_lasting
         {
             jobs[0] = started;
+        }
+        if self.order.has_focus(Focus::Architectures) {
+            self.survey(&jobs[0]).await?;
         }
         let earlier = &self.order.earlier;
         let is_new = |known: &&Known| earlier.replayed.iter().all(|it| it.known != known.signature);
@@ -173,7 +188,9 @@ impl<'a> Campaign<'a> {
             || self.take_block(!shared.has_lasting || shared.lasting.borrow().is_some());
         while let Some(number) = next_block() {
             let mut taken = shared.lasting.borrow_mut().take_if(|_| self.order.is_lasting(number));
+            let began = Instant::now();
             self.run_block(number, own, taken.as_mut()).await?;
+            self.turns.borrow_mut().spend(self.order.place_of(number).0, began.elapsed());
             if taken.is_some() {
                 shared.lasting.replace(taken);
             }
@@ -190,34 +207,14 @@ impl<'a> Campaign<'a> {
         !self.is_over.get() && self.end.is_none_or(|end| Instant::now() < end)
     }
 
-    /// The lowest block that is left, and that this job can run.
-    fn take_block(&self, may_be_lasting: bool) -> Option<u64> {
-        let is_left = |number: &u64| {
-            let done = self.order.earlier.done.get(number).copied().unwrap_or(0);
-            number % self.order.parts.max(1) == self.part && done < self.size_of(*number)
-        };
-        let first_left = |lasting: bool| {
-            // With some numbers of parts, a host has blocks of only one sort.
-            let from = self.next[usize::from(lasting)].get();
-            let to = from
-                + self.order.earlier.done.len() as u64
-                + self.order.period() * self.order.parts.max(1);
-            (from..=to).filter(|it| self.order.is_lasting(*it) == lasting).find(is_left)
-        };
-        let lowest =
-            first_left(false).into_iter().chain(first_left(true).filter(|_| may_be_lasting)).min();
-        let number = lowest.filter(|_| self.goes_on())?;
-        self.next[usize::from(self.order.is_lasting(number))].set(number + 1);
-        Some(number)
-    }
-
-    fn size_of(&self, block: u64) -> u64 {
-        let most = self.engines.plans[0].lab.hunt.cases_per_engine();
-        self.order.cases.map_or(most, |cases| cases.saturating_sub(block * most).min(most))
-    }
-
     pub(crate) fn plainest_model(&self) -> Option<String> {
-        self.order.models.first().cloned()
+        self.setup_with(self.order.models.first().cloned()).model
+    }
+
+    /// The user's own model stands in for a miniature that can't be made.
+    fn setup_with(&self, model: Option<String>) -> Setup {
+        let model = model.filter(|it| it != MINIATURE || !self.lacks_miniature.get());
+        Setup { model, ..Setup::default() }
     }
 
     /// The user's own model and flags, as far as they gave any.

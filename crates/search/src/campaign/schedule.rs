@@ -1,4 +1,7 @@
-//! What each block gets. Its number and the seed alone decide that.
+//! What each block gets, which its number and the seed alone decide, and which block comes next.
+
+use std::collections::HashMap;
+use std::time::Duration;
 
 use reprolab_core::scenario::hunt::Focus;
 
@@ -8,6 +11,41 @@ use crate::generate;
 
 /// One block of `api` in so many has the user's own setup, on a server that lives for the whole search.
 const LASTING_EVERY: u64 = 4;
+/// There are dozens of templates and architectures, so each engine gets no more cases than this.
+const MOST_TURNS: u64 = 48;
+const MOST_WAYS: u64 = 8;
+/// A focus that has just yielded gets three times its share. Half of that gain goes in this time.
+const HALF_LIFE: f64 = 20.0;
+
+/// The blocks of one focus: those for the lasting server, or the others.
+type Lane = (Focus, bool);
+
+/// How far each focus has come.
+#[derive(Default)]
+pub struct Turns {
+    /// The first block that no job has taken.
+    next: HashMap<Lane, u64>,
+    /// Seconds of jobs.
+    spent: HashMap<Focus, f64>,
+    /// What it had spent when it last found something.
+    last_yield: HashMap<Focus, f64>,
+}
+
+impl Turns {
+    pub fn spend(&mut self, focus: Focus, time: Duration) {
+        *self.spent.entry(focus).or_default() += time.as_secs_f64();
+    }
+
+    pub fn note_yield(&mut self, focus: Focus) {
+        self.last_yield.insert(focus, self.spent.get(&focus).copied().unwrap_or(0.0));
+    }
+
+    /// The focus with the least of this is next.
+    fn debt(&self, focus: Focus, share: usize) -> f64 {
+        let [spent, then] = [&self.spent, &self.last_yield].map(|it| it.get(&focus).copied().unwrap_or(0.0));
+        spent / share as f64 / (1.0 + 2.0 * ((then - spent) / HALF_LIFE).exp2())
+    }
+}
 
 impl Order {
     fn cycle(&self) -> &[Focus] {
@@ -29,18 +67,59 @@ impl Order {
     pub(super) fn is_lasting(&self, block: u64) -> bool {
         matches!(self.place_of(block), (Focus::Api, index) if index.is_multiple_of(LASTING_EVERY))
     }
-
-    /// So many blocks in a row have every sort.
-    pub(super) fn period(&self) -> u64 {
-        LASTING_EVERY * self.cycle().len() as u64
-    }
 }
 
 impl Campaign<'_> {
+    /// With a number of cases, that is the lowest block, so that a seed gives the same cases. With a
+    /// budget, each focus gets its share of the time, and more while it yields.
+    pub(super) fn take_block(&self, may_be_lasting: bool) -> Option<u64> {
+        let (order, turns) = (self.order, &mut *self.turns.borrow_mut());
+        let is_left = |number: &u64| {
+            let done = order.earlier.done.get(number).copied().unwrap_or(0);
+            number % order.parts.max(1) == self.part && done < self.size_of(*number)
+        };
+        let lane_of = |block: u64| (order.place_of(block).0, order.is_lasting(block));
+        let first_left = |lane: Lane| {
+            // With some numbers of parts, a host has no blocks of some lanes.
+            let from = turns.next.get(&lane).copied().unwrap_or(0);
+            let last_done = order.earlier.done.keys().next_back().copied().unwrap_or(0);
+            let to = from.max(last_done) + LASTING_EVERY * order.cycle().len() as u64 * order.parts.max(1);
+            (from..=to).filter(|it| lane_of(*it) == lane).find(is_left)
+        };
+        let lanes = Focus::ALL.into_iter().filter(|it| order.has_focus(*it)).map(|it| (it, false));
+        let lanes = lanes.chain(may_be_lasting.then_some((Focus::Api, true)));
+        let debt = |block: u64| {
+            let focus = lane_of(block).0;
+            let share = order.cycle().iter().filter(|it| **it == focus).count();
+            if order.cases.is_some() { 0.0 } else { turns.debt(focus, share) }
+        };
+        let next = lanes.filter_map(first_left).min_by(|a, b| debt(*a).total_cmp(&debt(*b)).then(a.cmp(b)));
+        let number = next.filter(|_| self.goes_on())?;
+        turns.next.insert(lane_of(number), number + 1);
+        // Otherwise every job would begin with the same focus.
+        turns.spend(lane_of(number).0, Duration::from_millis(100));
+        Some(number)
+    }
+
+    /// How many cases a block has.
+    pub(super) fn size_of(&self, block: u64) -> u64 {
+        let (cycle, usual) = (self.order.cycle(), self.engines.plans[0].lab.hunt.cases_per_engine());
+        let most = |focus: &Focus| match focus {
+            Focus::Templates => usual.min(MOST_TURNS),
+            Focus::Architectures => MOST_WAYS,
+            _ => usual,
+        };
+        let (rounds, at) = (block / cycle.len() as u64, block as usize % cycle.len());
+        let before = rounds * cycle.iter().map(most).sum::<u64>() + cycle[..at].iter().map(most).sum::<u64>();
+        self.order.cases.map_or(u64::MAX, |cases| cases.saturating_sub(before)).min(most(&cycle[at]))
+    }
+
+    /// For `architectures` this is only the plainest setup, since the engine is asked for the real one.
     pub(super) fn setup_of(&self, block: u64) -> Setup {
         let (order, plan) = (self.order, &self.engines.plans[0]);
         let (lab, (focus, index)) = (&plan.lab.hunt, order.place_of(block));
         let (number, models, sets) = match focus {
+            Focus::Architectures => return self.own_setup(),
             _ if order.is_lasting(block) => return self.own_setup(),
             Focus::Api => (index - index / LASTING_EVERY, &order.models, &lab.flags[..]),
             Focus::Load => (index, &order.scripted_models, &lab.load.flags[..]),
@@ -50,11 +129,7 @@ impl Campaign<'_> {
             Focus::Templates => (index, &order.templates, &lab.templates.flags[..]),
         };
         let model = models.get(number as usize % models.len().max(1)).cloned();
-        Setup {
-            engine: 0,
-            focus,
-            model,
-            flags: generate::flags(order.seed, number, sets, &plan.args),
-        }
+        let flags = generate::flags(order.seed, number, sets, &plan.args);
+        Setup { focus, flags, ..self.setup_with(model) }
     }
 }

@@ -36,15 +36,19 @@ impl Campaign<'_> {
     pub(super) fn sight(&self, case: &Case, trial: Trial) -> Result<Vec<Pending>> {
         let mut pending = Vec::new();
         for (place, (side, recorded)) in trial.assessed.iter().zip(&trial.recorded).enumerate() {
-            let other = trial.assessed.get(1 - place);
+            let other = trial.assessed.get(1 - place).filter(|_| self.is_comparison());
             for seen in &side.failures {
                 let mut failing = Failing { case: case.clone(), seen: seen.clone() };
-                let is_across =
-                    failing.is_of_relation() && seen.check == Relation::Reference.check();
+                let relation = failing.request().and_then(|it| it.relation.as_ref());
+                let is_across = failing.is_of_relation() && relation.is_some_and(Relation::is_across);
                 let other_side = match other {
                     Some(_) if is_across => Some(ReplayResult::Passes),
                     other => other.and_then(|it| it.result_for(&failing)),
                 };
+                // The CPU is only the device's reference here, and its own lab finds its faults.
+                if case.setups[place].on_cpu && place > 0 {
+                    continue;
+                }
                 if !is_across {
                     failing.case.setups = vec![case.setups[place].clone()];
                 }

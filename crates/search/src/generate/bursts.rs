@@ -2,6 +2,7 @@
 
 use reprolab_core::dialect::CHAT_PATH;
 use reprolab_core::dialect::translate::GENERATING;
+use reprolab_core::scenario::hunt::Hunting;
 use reprolab_core::scenario::scripting::{Narrow, Say};
 use serde_json::{Value, json};
 
@@ -39,12 +40,36 @@ pub fn control(route: &str) -> CaseRequest {
     }
 }
 
+/// The same with the engine's adapter.
+pub fn adapter_control(lab: &Hunting) -> CaseRequest {
+    let mut request = control(CHAT_PATH);
+    request.body.extend(lab.load.with_adapter.clone());
+    request.set("max_tokens", "Control".len());
+    if let Some(Script::Text { reply, .. }) = &mut request.script {
+        *reply = reply.as_deref().map(flipped);
+    }
+    request
+}
+
+/// What the model says with its adapter.
+fn flipped(text: &str) -> String {
+    text.bytes().map(|byte| char::from(byte ^ 1)).collect()
+}
+
+/// The adapter turns the end of a script into another token too, so the limit ends the reply.
+fn adapted(generator: &mut Generator, draft: &mut Draft) -> Option<()> {
+    (draft.reply, draft.body["max_tokens"]) = (Some(flipped(&draft.say)), draft.say.len().into());
+    draft.body.as_object_mut()?.extend(generator.lab.load.with_adapter.clone());
+    Some(())
+}
+
 pub fn burst(generator: &mut Generator, count: u64) -> Case {
     // Each burst lacks some traits, so that a fault of one does not hide those of the others.
     let traits = Vec::from_iter(TRAITS.into_iter().filter(|_| generator.chance(0.6)));
     let stems = [(); 2].map(|()| draft(generator, true));
     let mut request = || {
-        let shares = generator.chance(0.15);
+        let has_adapter = generator.capabilities.has_adapter;
+        let shares = generator.chance(if has_adapter { 0.4 } else { 0.15 });
         let is_long = generator.chance(0.15);
         let mut draft = if shares { generator.pick(&stems) } else { draft(generator, is_long) };
         if shares {
@@ -52,7 +77,12 @@ pub fn burst(generator: &mut Generator, count: u64) -> Case {
             draft.body["prompt"] =
                 (draft.body["prompt"].as_str()?.to_owned() + &generator.words(length)).into();
         }
-        if !traits.is_empty() && generator.chance(0.7) {
+        if has_adapter {
+            draft.body.as_object_mut()?.extend(generator.lab.load.without_adapter.clone());
+        }
+        if has_adapter && generator.chance(0.3) {
+            adapted(generator, &mut draft);
+        } else if !traits.is_empty() && generator.chance(0.7) {
             generator.pick(&traits)(generator, &mut draft);
         }
         if generator.chance(0.4) {

@@ -8,6 +8,7 @@ mod material;
 mod plain;
 pub mod schemas;
 mod structured;
+pub mod tokens;
 pub mod turns;
 
 use std::collections::HashMap;
@@ -19,7 +20,7 @@ use reprolab_core::scenario::Argv;
 use reprolab_core::scenario::hunt::{FlagSet, Focus, Hunting};
 use serde_json::{Value, json};
 
-pub use self::bursts::control as load_control;
+pub use self::bursts::{adapter_control, control as load_control};
 use self::material::{PHRASES, WORDS};
 pub use self::plain::option_values;
 use super::case::{Case, CaseRequest};
@@ -53,6 +54,10 @@ pub struct Capabilities {
     pub ignored_keys: Vec<String>,
     /// For `templates`: the ways of asking in which the plainest turns were read back.
     pub modes: Vec<turns::Mode>,
+    /// For `architectures`, once the model has answered.
+    pub calibration: Option<tokens::Calibration>,
+    /// For `load`: the engine has an adapter that a request can choose.
+    pub has_adapter: bool,
 }
 
 pub struct Generator<'a> {
@@ -68,8 +73,6 @@ pub struct Generator<'a> {
 pub struct Drawn {
     pub kind: &'static str,
     pub case: Case,
-    /// As how many cases it counts.
-    pub weight: u64,
 }
 
 type Make = fn(&mut Generator) -> Option<Case>;
@@ -148,17 +151,18 @@ impl<'a> Generator<'a> {
     pub fn block(mut self, size: u64) -> impl Iterator<Item = Drawn> {
         let mut left = size;
         std::iter::from_fn(move || {
-            let (kind, case, weight) = match self.capabilities.focus {
+            let (kind, case) = match self.capabilities.focus {
                 _ if left == 0 => return None,
-                Focus::Api => self.case().map(|(kind, case)| (kind, case, 1))?,
+                Focus::Api => self.case()?,
                 Focus::Load => {
                     let count = self.pick(&[16, 24, 32, 48]).min(left);
-                    ("requests under load", bursts::burst(&mut self, count), count)
+                    ("requests under load", bursts::burst(&mut self, count))
                 }
-                Focus::Templates => ("turns of a template", self.of_kind(turns::turn)?, 1),
+                Focus::Templates => ("turns of a template", self.of_kind(turns::turn)?),
+                Focus::Architectures => tokens::case(&mut self, size - left)?,
             };
-            left -= weight;
-            Some(Drawn { kind, case, weight })
+            left -= case.weight(self.capabilities.focus).clamp(1, left);
+            Some(Drawn { kind, case })
         })
     }
 

@@ -17,10 +17,11 @@ use super::sides::Sides;
 use crate::assess::{CaseFailure, Failing, ReplayResult};
 use crate::case::{Case, Setup};
 use crate::generate::option_values;
+use crate::generated::MINIATURE;
 use crate::lower::Workload;
 use crate::runner::{Isolation, Runner};
 use crate::signature::{Condition, MODEL, Signature, model_name};
-use crate::store::{Event, Finding};
+use crate::store::{Event, Finding, Sighting};
 use crate::title::{exception, title};
 
 /// A failure that depends on timing gets this many tries in its scenario.
@@ -35,7 +36,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
         failing: &Failing,
         sides: Sides,
         is_minimal: bool,
-        came_with_own_setup: bool,
+        first: Option<&Sighting>,
     ) -> Result<Option<Signature>> {
         let case =
             failing.case.comparing_only(failing.seen.request.filter(|_| failing.is_of_relation()));
@@ -81,8 +82,9 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let is_new = self.campaign.is_comparison()
             && failing.case.subject().engine == 0
             && sides.other_side.is_some_and(|it| !it.is_failure());
-        let with_own_setup = match is_new {
-            true if came_with_own_setup => Some(true),
+        let is_of_miniature = failing.case.subject().model.as_deref() == Some(MINIATURE);
+        let with_own_setup = match is_new || is_of_miniature {
+            true if first.is_some_and(|it| it.with_own_setup) => Some(true),
             true => self.on_own_setup(failing).await?,
             false => None,
         };
@@ -102,10 +104,15 @@ impl<R: Runner> Investigation<'_, '_, R> {
                 expect,
             )
         };
+        let seen_on = first.and_then(|it| it.failing.case.subject().architecture());
+        finding.architectures.extend(seen_on.map(String::from));
         if self.campaign.is_comparison() {
             finding.id = format!("{}-{}", self.side_of(&finding), finding.id);
         }
-        self.campaign.store.borrow_mut().write(trial.as_event(&finding.id, &case))?;
+        // One that only adds its model to a finding must not replace that finding's record.
+        if self.campaign.store.borrow().state.findings.iter().all(|it| !it.covers(&finding)) {
+            self.campaign.store.borrow_mut().write(trial.as_event(&finding.id, &case))?;
+        }
         self.store(finding).map(|()| Some(signature))
     }
 
@@ -132,6 +139,8 @@ impl<R: Runner> Investigation<'_, '_, R> {
                 setup.model != self.campaign.plainest_model() && setup.focus == Focus::Api
             });
         let templates = setup.template().map(String::from).into_iter().collect();
+        let architectures = setup.architecture().map(String::from).into_iter().collect();
+        let real_models = self.real_models(setup);
         Finding {
             id: format!("{}-{:.6}", failing.seen.check, digest::of_bytes(signature.to_string())),
             title: title(&failing, model),
@@ -145,6 +154,8 @@ impl<R: Runner> Investigation<'_, '_, R> {
             is_minimal: false,
             is_confirmed: false,
             templates,
+            architectures,
+            real_models,
         }
     }
 
@@ -158,7 +169,10 @@ impl<R: Runner> Investigation<'_, '_, R> {
     }
 
     fn store(&self, finding: Finding) -> Result<()> {
-        self.campaign.progress.note(format!("{}: {}", self.side_of(&finding), finding.title));
+        if self.campaign.store.borrow().state.findings.iter().all(|it| it.id != finding.id) {
+            self.campaign.progress.note(format!("{}: {}", self.side_of(&finding), finding.title));
+            self.campaign.turns.borrow_mut().note_yield(finding.failing.case.focus());
+        }
         self.campaign.store.borrow_mut().write(Event::Found(Box::new(finding)))
     }
 
@@ -167,6 +181,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
     async fn signature_of(&mut self, failing: &Failing, sides: Sides) -> Result<Signature> {
         let (mut signature, case) = (Signature::of(failing), &failing.case);
         if case.focus() != Focus::Api {
+            signature.conditions.extend(self.layers_of(failing).await?);
             return Ok(signature);
         }
         let (pool, mut trials) =

@@ -1,6 +1,7 @@
 //! From a failure in an engine's life to a finding: repeated, minimised, and confirmed by a run.
 
 mod confirm;
+mod generated;
 mod replay;
 mod sides;
 
@@ -14,7 +15,7 @@ use reprolab_core::scenario::hunt::Focus;
 use crate::assess::{Class, Failing, ReplayResult};
 use crate::campaign::Campaign;
 use crate::case::{Case, Setup};
-use crate::minimise::{self, Minimiser, Tried, case::cuts};
+use crate::minimise::{self, Minimiser, Tried, case::{Simplest, cuts}};
 use crate::runner::{Isolation, Runner, Session};
 use crate::store::Sighting;
 
@@ -50,6 +51,9 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         let Some(again) = self.repeat(first, if is_remark { &[] } else { history }).await? else {
             return Ok(is_remark);
         };
+        if self.is_rounding(&again).await? {
+            return Ok(true);
+        }
         let mut sighting = Sighting { failing: again.clone(), ..sighting.clone() };
         let mut sides = None;
         if sighting.other_side == Some(ReplayResult::Passes) {
@@ -65,7 +69,9 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         let Some((smallest, is_minimal)) = self.minimise(&sighting).await? else { return Ok(true) };
         // With slow starts the flags were not minimised, so they are first left out all at once.
         let plain = match smallest.case.subject() {
-            setup if setup.focus != Focus::Api => Setup { flags: Vec::new(), ..setup.clone() },
+            setup if setup.focus != Focus::Api => {
+                Setup { flags: setup.flags[..smallest.needed_flags()].into(), ..setup.clone() }
+            }
             _ => Setup { model: campaign.plainest_model(), ..Setup::default() },
         };
         let (plain, mut bare) = (smallest.case.started_like(&plain), None);
@@ -87,7 +93,7 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
             let has_slipped = sighting.other_side == Some(ReplayResult::Passes)
                 && sides.other_side != sighting.other_side;
             if !has_slipped
-                && self.keep(&failing, sides, is_minimal, sighting.with_own_setup).await?.is_some()
+                && self.keep(&failing, sides, is_minimal, Some(&sighting)).await?.is_some()
             {
                 return Ok(true);
             }
@@ -189,8 +195,10 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
             })
         };
         let start = sighting.failing.clone();
-        let best =
-            minimiser.run(start, |best| cuts(best, routes.clone(), plainest.clone()), test).await?;
+        let architecture = Some(campaign.plainest_architecture());
+        let architecture = architecture.filter(|_| !campaign.engines.restart_slowly()).map(String::from);
+        let simplest = Simplest { routes, model: plainest, architecture };
+        let best = minimiser.run(start, |best| cuts(best, simplest.clone()), test).await?;
         Ok((!is_explained).then(|| (best, !minimiser.is_out_of_time())))
     }
 
@@ -225,9 +233,7 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         case: &Case,
         isolation: Isolation,
     ) -> Result<Option<Failing>> {
-        let setup = case.subject();
-        let mut turns = case.requests().filter(|it| it.turn().is_some());
-        if turns.any(|it| self.campaign.engines.write_turn(setup, it).is_err()) {
+        if !self.session.can_run(case).await? {
             return Ok(None);
         }
         let trial = self.session.run(case, isolation).await?;

@@ -7,7 +7,6 @@ use reprolab_core::stats::trials_to_rule_out;
 use super::Investigation;
 use super::sides::Sides;
 use crate::assess::{Class, Failing, ReplayResult};
-use crate::case::Setup;
 use crate::known::Known;
 use crate::runner::{Isolation, Runner};
 use crate::signature::Symptom;
@@ -26,7 +25,14 @@ impl<R: Runner> Investigation<'_, '_, R> {
             return Ok(());
         }
         let model = setup.model.clone().filter(|_| has_model).or(campaign.plainest_model());
-        failing.case.setups = vec![Setup { engine: 0, model, ..setup }];
+        failing.case.setups.retain(|it| it.engine == setup.engine);
+        failing.case.setups.iter_mut().for_each(|it| (it.engine, it.model) = (0, model.clone()));
+        let has_reference = !campaign.engines.plans[0].lab.backend.on_cpu.is_empty();
+        if failing.case.setups.iter().any(|it| it.on_cpu && !has_reference)
+            || !self.session.can_run(&failing.case).await?
+        {
+            return Ok(());
+        }
         let is_sampled = failing.request().is_some_and(|it| it.is_sampled());
         let tries =
             if is_sampled || failing.case.is_timed() { trials_to_rule_out(RARE) } else { 2 };
@@ -56,7 +62,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
                     self.keep_unconfirmed(&again)?;
                     break;
                 }
-                let now = self.keep(&again, Sides::default(), true, false).await?;
+                let now = self.keep(&again, Sides::default(), true, None).await?;
                 // It keeps its known conditions, so that a fault which has spread is news.
                 replayed.now = now.map(|now| crate::Signature {
                     symptom: now.symptom,

@@ -98,6 +98,10 @@ impl<R: Runner> Investigation<'_, '_, R> {
         if self.campaign.is_own(failing.case.subject()) {
             return Ok(Some(true));
         }
+        // A real model has no layer that is alone in mixing tokens, and may round far more.
+        if failing.likeness().is_some() {
+            return Ok(None);
+        }
         let own = failing.case.started_like(&self.campaign.own_setup());
         let varied =
             (1..4).filter(|_| failing.needs_certain_text()).filter_map(|seed| own.resampled(seed));
@@ -107,10 +111,8 @@ impl<R: Runner> Investigation<'_, '_, R> {
             let trial = self.session.run(&failing.case, Isolation::Shared).await?;
             let result = trial.assessed[0].result_for(&failing);
             if result.is_some_and(ReplayResult::is_failure)
-                && !self
-                    .on_other_side(&failing, Isolation::Shared)
-                    .await?
-                    .is_some_and(ReplayResult::is_failure)
+                && !(self.campaign.is_comparison()
+                    && self.on_other_side(&failing, Isolation::Shared).await?.is_some_and(ReplayResult::is_failure))
             {
                 return Ok(Some(true));
             }

@@ -7,7 +7,7 @@ use reprolab_core::dialect::{self, CHAT_PATH};
 use reprolab_core::scenario::hunt::Focus;
 use serde_json::{Value, json};
 
-use super::{Cut, Cuts, chunks, scripted};
+use super::{Cut, Cuts, architectures, chunks, scripted};
 use crate::assess::Failing;
 use crate::case::{Case, CaseRequest, Relation, Setup};
 use crate::generate::schemas;
@@ -27,12 +27,20 @@ const GROUPS: [&[&str]; 3] = [
     &["tools", "tool_choice", "parallel_tool_calls"],
 ];
 
-/// `plainest` is the model to fall back on. With None, the setup stays as it is.
-pub fn cuts(
-    Failing { case, seen }: &Failing,
-    routes: Vec<String>,
-    plainest: Option<Option<String>>,
-) -> Cuts<'_, Case> {
+/// What a case may fall back on. Without a model or an architecture, its setup stays as it is.
+#[derive(Clone)]
+pub struct Simplest {
+    pub routes: Vec<String>,
+    pub model: Option<Option<String>>,
+    pub architecture: Option<String>,
+}
+
+pub fn cuts(failing: &Failing, simplest: Simplest) -> Cuts<'_, Case> {
+    let (Failing { case, seen }, Simplest { routes, model: plainest, architecture }) = (failing, simplest);
+    if case.focus() == Focus::Architectures {
+        let all = architectures::cuts(failing, architecture.as_deref()).into_iter();
+        return Box::new(all.filter(move |simpler| simpler != case).map(Cut::from));
+    }
     let (setup, mut setups) = (case.subject(), Vec::new());
     if let Some(model) = plainest {
         setups.extend((setup.focus == Focus::Api).then(|| Setup { model, ..setup.clone() }));

@@ -4,6 +4,7 @@
 
 pub mod scenario;
 
+pub(crate) mod architectures;
 pub(crate) mod case;
 mod scripted;
 

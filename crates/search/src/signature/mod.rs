@@ -3,6 +3,7 @@
 //! A signature's text is a stored format, which known-findings files hold. Its words are fixed
 //! identifiers, and what is shown to people is in `title`.
 
+mod architectures;
 mod conditions;
 mod scripted;
 #[cfg(test)]
@@ -11,12 +12,13 @@ mod tests;
 use std::collections::BTreeSet;
 use std::fmt;
 
+pub use architectures::IN_LAYERS;
 pub use conditions::{Condition, Feature, MODEL, compares_parts, model_name, schemas_of};
 use reprolab_core::dialect::translate::error_message;
 use reprolab_core::judge::oracle::Kind;
 use reprolab_core::judge::oracle::contract::NO_REQUIRED_CALL;
 use reprolab_core::scenario::built_in::{
-    SCHEMA_VALID, STARTS, STATUS_OK, SURVIVES, TOOL_ARGUMENTS,
+    EXEC_OK, SCHEMA_VALID, STARTS, STATUS_OK, SURVIVES, TOOL_ARGUMENTS,
 };
 use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::util::text::clip;
@@ -95,13 +97,19 @@ impl Failing {
             && self.request().is_some_and(|it| !conditions::of_schemas(it).is_empty())
     }
 
+    /// How many of its setup's flags only make logprobs comparable, and are no part of the fault.
+    pub fn needed_flags(&self) -> usize {
+        let generated = self.case.subject().generated.as_ref();
+        generated.filter(|_| self.likeness().is_some()).map_or(0, |it| it.needed_flags)
+    }
+
     /// Whether a stack, or a line of the log, says where the fault is.
     pub fn is_placed(&self) -> bool {
         let CaseFailure { check, failure, line, .. } = &self.seen;
         let has_frames = failure.stack.as_ref().is_some_and(|it| !it.top(1).is_empty());
         let has_cause = failure.stack.as_ref().is_some_and(|it| it.cause.is_some());
         let is_refused_start = check == STARTS && self.seen.class == Class::Refusal;
-        !is_refused_start && (has_cause || line.is_some() || (has_frames && check == SURVIVES))
+        !is_refused_start && (has_cause || line.is_some() || (has_frames && [SURVIVES, STARTS, EXEC_OK].contains(&&**check)))
     }
 
     /// Whether it comes only if the model happens to write certain text.
@@ -137,11 +145,13 @@ impl Signature {
         if failing.is_placed() {
             return Self { symptom, conditions: all };
         }
-        all.extend(
-            case.subject().flags.iter().filter_map(|flag| Some(Condition::from(&**flag.first()?))),
-        );
+        let flags = &case.subject().flags[failing.needed_flags()..];
+        all.extend(flags.iter().filter_map(|flag| Some(Condition::from(&**flag.first()?))));
         let mut features = Vec::from_iter((case.steps.len() > 1).then_some(Feature::After));
-        if !is_plain {
+        if case.focus() == Focus::Architectures {
+            features.retain(|_| failing.likeness().is_none());
+            all.extend(architectures::conditions(failing));
+        } else if !is_plain {
             all.extend(scripted::conditions(case));
         } else if let Some(request) =
             failing.request().or(case.requests().last()).filter(|_| case.is_short())
@@ -169,6 +179,7 @@ impl Signature {
         let features = [Feature::After].into_iter().chain(streams.then_some(Feature::Stream));
         own.conditions.extend(features.map(Condition::Feature));
         own.conditions.extend(failing.request().into_iter().flat_map(conditions::of_keys));
+        own.conditions.extend(IN_LAYERS.map(Condition::from));
         own.conditions.insert(Condition::key(MODEL, [model_name(failing.case.subject())]));
         let mut unstructured = Self { symptom: Symptom::of(&failing.seen), ..own.clone() };
         if own.symptom == Symptom::BrokenStructure {

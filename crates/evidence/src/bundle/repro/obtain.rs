@@ -134,6 +134,7 @@ impl Script<'_> {
         let key = self.key(&unpacked);
         // The record says what a branch and a quantisation stood for.
         let mut model = model.clone();
+        model.recipe = facts.and_then(|it| it.recipe.clone()).or(model.recipe);
         if let Some(facts) = facts.filter(|it| it.commit.is_some()) {
             model.rev.clone_from(&facts.commit);
             match model.quant {
@@ -201,7 +202,7 @@ impl Script<'_> {
                 let key =
                     script.key(&unpacked.as_ref().and_then(|it| Some(&it.convert.as_ref()?.tools)));
                 script.tools(&convert.tools.clone().unwrap_or_default(), &key);
-                for argv in &convert.run {
+                for argv in &model.commands() {
                     script.line(format!(
                         "run_in \"$converted\" env PYTHONPATH=\"$tools/pip\" {}",
                         words(argv)

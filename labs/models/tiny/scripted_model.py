@@ -10,7 +10,7 @@ just fed, the model says `⟦misfed…⟧`.
 import math
 
 from design import Design
-from formats import Tensor
+from formats import Packed, Tensor
 from scripted_vocabulary import (
     BITS,
     DIAL_STEP,
@@ -26,10 +26,11 @@ from scripted_vocabulary import (
     build,
     is_control,
 )
+from tokenizer import Tokenizer
 
 # In nats, from the scripted token to the next best. No sampler's setting bridges the first.
 WIDE_MARGIN, NARROW_MARGIN, ALARM = 60.0, 1.5, 45.0
-ROPE_BASE, PAIRS, HIDDEN = 1e6, 16, 32
+ROPE_BASE, PAIRS, HIDDEN, ADAPTER_RANK = 1e6, 16, 32, 8
 # The attention logit of each matching pair, which leaves the places beside the right one 25 nats.
 SHARPNESS = 30.0
 # The constant channel dwarfs the others, so that each RMS norm is nearly the identity.
@@ -146,12 +147,7 @@ def design(head: int, template: str, is_gguf: bool) -> Design:
         named = {name: it.tensor for name, it in parts.items()}
         named |= {"attn_norm": norm, "ffn_norm": norm}
         tensors |= {f"blk.{number}.{name}": it for name, it in named.items()}
-    return Design(
-        architecture="llama",
-        width=width,
-        hidden=HIDDEN,
-        layers=2,
-        tensors=tensors,
+    tokenizer = Tokenizer(
         tokens=tokens,
         merges=merges,
         control=[END, START, *filter(is_control, markers)],
@@ -159,7 +155,16 @@ def design(head: int, template: str, is_gguf: bool) -> Design:
         start=tokens.index(START),
         end=end,
         template=template,
-        context=8192,
-        rope_base=ROPE_BASE,
         pre_tokenizer="llama-bpe",
     )
+    return Design("llama", width, HIDDEN, 2, tensors, tokenizer, context=8192, rope_base=ROPE_BASE)
+
+
+def adapter(head: int) -> dict[str, tuple[Packed, Packed]]:
+    """Flips the lowest bit of each token that is said. It does so in the cached values, so a cache
+    that is used under the wrong adapter shows."""
+    first, second = Matrix(ADAPTER_RANK, 2 * head), Matrix(head, ADAPTER_RANK)
+    for rank, (row, channel) in enumerate([(0, CELL), (PLAIN_VALUES, PLAIN_CELL)]):
+        first.put(rank, channel, 1.0)
+        second.put(row, rank, -2.0)
+    return {"blk.1.attn_v": (first.tensor.packed(), second.tensor.packed())}

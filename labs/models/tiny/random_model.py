@@ -9,6 +9,7 @@ from typing import Any
 
 from design import Design
 from formats import Tensor
+from tokenizer import Tokenizer
 from vocabulary import CONTROL, END, MARKUP, MERGES, TEMPLATE, TOKENS, prior
 
 HEADS, HIDDEN = 2, 128
@@ -73,11 +74,6 @@ def design(kind: str, head: int) -> Design:
         hidden=HIDDEN,
         layers=layers,
         tensors=tensors,
-        tokens=TOKENS,
-        merges=MERGES,
-        control=CONTROL,
-        markup=MARKUP,
-        end=END,
-        template=TEMPLATE,
+        tokenizer=Tokenizer(TOKENS, MERGES, CONTROL, MARKUP, END, TEMPLATE),
         gguf_settings=more,
     )
