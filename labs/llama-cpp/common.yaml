@@ -77,7 +77,8 @@ hunt:
     embeddings:
       - {share: 1, one_of: [[--embeddings, --pooling, mean], [--embeddings, --pooling, last]]}
       - {share: 0.8, one_of: [[-np, 2]]}
-    shift: [--context-shift, --swa-full, -c, 512]
+    # No flag that may be cut is to change how much a slot holds.
+    shift: [--context-shift, --swa-full, -c, 256, -np, 1]
     overflow: {n_keep: $KEEP, n_discard: $DROP}
     reuse: {n_cache_reuse: 8}
     logprobs: $.choices[-1].logprobs.content[$STEP]..logprob
@@ -122,6 +123,6 @@ hunt:
   schema_forms: [{type: json_object}, {type: json_schema}]
   # From grammars/README.md.
   unsupported_keywords: [multipleOf, uniqueItems, number.minimum, number.maximum, not]
-  documented_errors: [too large to process. increase the physical batch size]
+  documented_errors: [too large to process. increase the physical batch size, does not support multimodal]
   # The first shifts cached keys. With the second, a causal model's vector is that of its first token.
   inexact_flags: [--cache-reuse, cls]

@@ -135,6 +135,8 @@ def preload_sanitizer(library: Path) -> None:
 def main(prefix: str, model: str, *calls: str) -> None:
     library, rounds = min(Path(prefix).glob("*/libllama.so")), []
     preload_sanitizer(library)
+    # At an abort, ggml would run gdb for seconds.
+    os.environ["GGML_NO_BACKTRACE"] = "1"
     for filler in (0x5A, 0xC3):
         libc.mallopt(M_PERTURB, filler)
         engine = Engine(library, model)

@@ -184,7 +184,7 @@ impl Assessment {
             all.statuses.push((check, index, status));
         }
         // What an engine did as it went down is no fault of its own.
-        let is_end = |it: &CaseFailure| [STARTS, SURVIVES, WITHIN_MEMORY].contains(&&*it.check);
+        let is_end = |it: &CaseFailure| [STARTS, SURVIVES, WITHIN_MEMORY, EXEC_OK].contains(&&*it.check);
         if all.failures.iter().any(is_end) {
             all.failures.retain(is_end);
         }
@@ -258,7 +258,7 @@ fn describe(
         _ if check == STARTS && !has_crashed => Class::Refusal,
         Some(401 | 403 | 429) => Class::Denial,
         Some(300..=499 | 501) => Class::Refusal,
-        _ if check == STATUS_OK && is_documented() => Class::Documented,
+        _ if [STATUS_OK, EXEC_OK].contains(&check) && is_documented() => Class::Documented,
         _ => Class::Fault,
     };
     let of_worker = || record.process_ends.last().and_then(|it| Some((it.exit?, true)));

@@ -90,15 +90,21 @@ impl Campaign<'_> {
         let (round, place) = ((index - varied_before) / names.len() as u64, (index - varied_before) as usize % names.len());
         let mut wanted = Generated { seed: (round / 3) as u32, rounds: self.always_rounds(), ..Generated::default() };
         wanted.aspect = [Aspect::Generation, Aspect::Shift, Aspect::Embeddings][round as usize % 3];
-        if is_varied {
+        // A device's second round is for its split graphs.
+        if self.has_device() && round % 6 == 1 {
+            wanted.aspect = Aspect::Generation;
+        }
+        if is_varied && varied_before % 4 == 3 && !self.has_device() {
+            wanted.aspect = Aspect::Embeddings;
+        } else if is_varied {
             // Each variation meets both aspects, with and without rounding, before any does twice.
             let (weights, shapes): (Vec<_>, Vec<_>) = variations.iter().partition(|it| it.1.rounds);
-            let turn = varied_before / shapes.len().max(1) as u64;
-            wanted.aspect = if turn.is_multiple_of(2) && !self.has_device() { Aspect::Shift } else { Aspect::Generation };
-            wanted.rounds |= turn % 4 == 0 || turn % 4 == 3;
-            let shape = shapes.get(varied_before as usize % shapes.len().max(1)).copied();
+            let number = if self.has_device() { varied_before } else { varied_before - varied_before / 4 };
+            let (turn, shape) = (number / shapes.len().max(1) as u64, number as usize % shapes.len().max(1));
+            wanted.aspect = if turn % 4 < 2 && !self.has_device() { Aspect::Shift } else { Aspect::Generation };
+            wanted.rounds |= turn % 2 == 1;
             let weights = rng.choice(weights).filter(|_| wanted.rounds && rng.f64() < 0.7);
-            wanted.variations = shape.into_iter().chain(weights).map(|it| it.0.clone()).collect();
+            wanted.variations = shapes.get(shape).copied().into_iter().chain(weights).map(|it| it.0.clone()).collect();
         }
         for draw in 1..=if is_varied { MOST_DRAWS } else { 1 } {
             let name = &names[if is_varied { rng.usize(..names.len()) } else { place }];
@@ -119,6 +125,7 @@ impl Campaign<'_> {
             generated.aspect = match generated.aspect {
                 _ if learnt.memory == Memory::None => Aspect::Embeddings,
                 Aspect::Shift if !can_shift && is_varied && draw < MOST_DRAWS && !lab.shift.is_empty() => continue,
+                Aspect::Shift if !can_shift && !is_varied && !self.has_device() && !lab.embeddings.is_empty() => Aspect::Embeddings,
                 Aspect::Shift if !can_shift => Aspect::Generation,
                 Aspect::Embeddings if lab.embeddings.is_empty() => Aspect::Generation,
                 aspect => aspect,
