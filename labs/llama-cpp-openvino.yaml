@@ -57,7 +57,8 @@ backend:
   # A graph that a device takes whole has two splits, since the CPU looks the tokens up.
   falls_back: 'graph splits = ([3-9]|\d\d+)'
   flags:
-    - {share: 0.6, one_of: [[--cpu-moe, --no-host], [--cpu-moe, --no-host], [--n-cpu-moe, 2], [-ngl, 2], [--no-kv-offload]]}
+    - {share: 0.6, one_of: [[--cpu-moe, --no-host], [--n-cpu-moe, 2, --no-host], [--cpu-moe, --no-host], [--cpu-moe]]}
+    - {share: 0.2, one_of: [[-ngl, 2], [--no-kv-offload]]}
     - {share: 0.5, one_of: [[GGML_OPENVINO_COMPILED_MODEL_CACHE_DIR=blobs]]}
 checks:
   # OPENVINO0 may name whichever device the backend got, so proof takes both triggers. Its own

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 fn main() {
     build_preloaded("src/stacks/handler.c", "reprolab-stacks.so");
     build_preloaded("src/trace/watcher.c", "reprolab-trace.so");
+    build_preloaded("src/lines/breakpoints.c", "reprolab-lines.so");
 }
 
 /// The library is linked against empty stand-ins for the C library, so that it asks for no symbol

@@ -43,7 +43,7 @@ hunt:
     - {share: 0.8, one_of: [[--slot-save-path, "{{ state }}/"]]}
     - share: 0.15
       one_of: [[--embeddings, --pooling, mean], [--embeddings, --pooling, cls], [--embeddings, --pooling, last]]
-  focus: [api, architectures, templates, api, load, architectures, api, templates, architectures, api]
+  focus: [api, architectures, templates, features, api, limits, load, architectures, api, templates, architectures, api]
   scripted_models: [scripted, scripted, scripted-wide]
   load:
     flags:
@@ -54,8 +54,8 @@ hunt:
       - {share: 0.2, one_of: [[-ctk, q8_0], [-ctk, q8_0, -ctv, q8_0]]}
       - {share: 0.4, one_of: [[--cache-ram, 0], [--cache-ram, 1]]}
       - {share: 0.1, one_of: [[--no-cont-batching]]}
-      - share: 0.3
-        one_of: [[-md, "{{ model }}"], [--spec-type, draft-simple, -md, "{{ model }}"], [--spec-type, ngram-simple]]
+      - share: 0.4
+        one_of: [[-md, "{{ model }}"], [--spec-type, draft-simple, -md, "{{ model }}"], [--spec-type, $ANY]]
       - {share: 0.15, one_of: [[--backend-sampling]]}
       - {share: 0.3, one_of: [[--lora, $ADAPTER]]}
     with_adapter: {lora: [{id: 0, scale: 1}]}
@@ -99,6 +99,107 @@ hunt:
     flags:
       - {share: 0.3, one_of: [[--reasoning-format, deepseek], [--reasoning-format, none]]}
       - {share: 0.3, one_of: [[--reasoning-budget, 0], [--reasoning, "on"], [--reasoning, "off"]]}
+  memory_max: 2G
+  error_lines: '^(?:[\d.]+ E |parse: )(.*)'
+  learn:
+    help: [--help]
+    defaults: /props /default_generation_settings/params
+    # Files, the network, tools, the scheduler and the log; and what ends the program or was removed.
+    never: >-
+      (?x) \b(FILE|FNAME|PATH|URL|HOST|PORT)\b | download | internet | proxy | \btools?\b | \bagents?\b | \bmcp\b
+      | \brpc\b | ssl | \bcors\b | socket | \bui\b | priority | affinity | placement | \bnuma\b | mlock | threads
+      | \bpolling | direct-?io | --log- | verbos | timeout | --models- | --offline | \bexit\b | --version | --license
+      | --cache-list | --completion-bash | removed | DEPRECATED | --sleep-
+    harmless: >-
+      (?ix) token | cache | batch | sampl | context | \bctx | slot | rope | yarn | draft | ngram | prompt | attention
+      | penal | temperature | probabilit | mirostat | layer | expert | tensor | weight | pooling | embedding | template
+      | reasoning | thinking | assistant | warmup | seed | checkpoint | top- | parser
+    by_design: >-
+      (?x) ^--(predict | ignore-eos | special | embedding | rerank | pooling | embd-normalize | no-jinja | skip-chat-parsing
+      | no-prefill-assistant | reasoning.*) $ | ^(post_sampling_probs | n_probs) $
+    asks_for_work: ^(n_predict|n_cmpl|n)$
+  code:
+    files: ^(src|common|tools/server|tools/mtmd|ggml/src)/.*\.(c|cpp|h|hpp|cu|cuh|comp)$
+    reached_by:
+      architectures: ^(ggml/|src/(models/|llama-(kv|memory|graph|model|batch|context|hparams|arch)))
+      templates: chat|jinja|pars
+      api: ^tools/server/|sampl|grammar|schema
+      features: mtmd|speculative|ngram|adapter|server-models
+      load: server-(context|queue|task)|speculative|adapter
+  samples:
+    - {path: /tokenize, body: {content: $TEXT, with_pieces: true}}
+    - {path: /detokenize, body: {tokens: [300, 301]}}
+    - {path: /apply-template, body: {messages: [{role: user, content: $TEXT}]}}
+    - {path: /v1/messages/count_tokens, body: {messages: [{role: user, content: $TEXT}]}}
+    - path: /completion
+      body: {prompt: $TEXT, n_predict: 2, id_slot: 0, n_indent: 0, n_cache_reuse: 0, dry_sequence_breakers: [":"], dry_multiplier: 0.5}
+  features:
+    drafts:
+      one_of:
+        - [--spec-type, draft-simple, -md, "{{ model }}", --draft-p-min, 0]
+        - [--spec-type, $ANY]
+        - [-md, "{{ model }}", --draft-p-min, 0]
+      # A text that repeats itself lets every kind of drafter guess.
+      samples: [[{path: /completion, body: {prompt: Go., n_predict: 160, temperature: 0, grammar: 'root ::= " one two three four five"+', ignore_eos: true}}]]
+      work: $.timings.draft_n
+    prompt cache:
+      one_of: [[--cache-prompt]]
+      samples:
+        - - {path: /completion, body: {prompt: "Some words that are the same each time, and then $TEXT", n_predict: 2}}
+      work: $.timings.cache_n
+    adapters:
+      one_of: [[--lora, $ADAPTER], [--lora, $ADAPTER, --lora-init-without-apply]]
+      keys: [{lora: [{id: 0, scale: 1}]}, {lora: [{id: 0, scale: 0}]}, {lora: [{id: 0, scale: 0.5}]}]
+      samples: [[{body: {prompt: $TEXT, max_tokens: 4, lora: [{id: 0, scale: 1}]}}]]
+    images:
+      model: tiny-gemma3
+      one_of: [[--mmproj, $PROJECTOR]]
+      samples:
+        - - &image
+            body:
+              max_tokens: 4
+              messages: [{role: user, content: [{type: text, text: $TEXT}, {type: image_url, image_url: {url: "data:image/x-portable-pixmap;base64,$IMAGE"}}]}]
+        - [*image, {<<: *image, is_beside: true}, {body: {prompt: $TEXT, max_tokens: 4}, is_beside: true}]
+    audio:
+      one_of: [[--mmproj, $LISTENER, -c, 4096, -np, 1]]
+      samples:
+        - - body:
+              max_tokens: 4
+              messages: [{role: user, content: [{type: text, text: $TEXT}, {type: input_audio, input_audio: {format: wav, data: $AUDIO}}]}]
+    infill:
+      one_of:
+        - [--override-kv, "tokenizer.ggml.fim_pre_token_id=int:0,tokenizer.ggml.fim_suf_token_id=int:1,tokenizer.ggml.fim_mid_token_id=int:2"]
+      samples:
+        - - {path: /infill, body: {input_prefix: $TEXT, input_suffix: $TEXT, n_predict: 4}}
+        - - {path: /infill, body: {input_prefix: "", input_suffix: "", input_extra: [{filename: a, text: $TEXT}], prompt: $TEXT, n_indent: 2, n_predict: 4}}
+    sleep:
+      one_of: [[--sleep-idle-seconds, 1]]
+      samples:
+        - [{body: {prompt: $TEXT, max_tokens: 4}}, {body: {prompt: $TEXT, max_tokens: 4}, after: 2200ms}]
+    cancelling:
+      # With one slot and no end to its context, a request that went on would keep the next waiting.
+      one_of: [[--context-shift, -np, 1, -c, 256]]
+      samples:
+        - - {body: {prompt: $TEXT, max_tokens: 10000000, ignore_eos: true, temperature: 0, stream: true}, disconnect: 50ms}
+          - {body: {prompt: $TEXT, max_tokens: 2}}
+        - - {body: {prompt: $TEXT, max_tokens: 10000000, ignore_eos: true, temperature: 0}, disconnect: 50ms}
+          - {body: {prompt: $TEXT, max_tokens: 2}}
+    router:
+      one_of: [[--models-preset, models.ini], [--models-preset, models.ini, --models-max, 1]]
+      env: {LLAMA_CACHE: "{{ state }}"}
+      files:
+        models.ini: |
+          [*]
+          stop-timeout = 1
+          context-shift = true
+          [first]
+          model = {{ model }}
+          [second]
+          model = {{ model }}
+      keys: [{model: first}, {model: first}, {model: first}, {model: second}]
+      samples:
+        - - {body: {model: first, prompt: $TEXT, max_tokens: 12000, ignore_eos: true, temperature: 0, stream: true}}
+          - {body: {model: second, prompt: $TEXT, max_tokens: 2}, after: 300ms, is_beside: true}
   routes: [/v1/chat/completions, /v1/completions, /completion, /v1/messages, /v1/responses,
            /v1/embeddings, /v1/rerank, /slots]
   options:

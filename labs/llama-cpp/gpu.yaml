@@ -10,7 +10,8 @@ backend:
   # A graph that a device takes whole has two splits, since the CPU looks the tokens up.
   falls_back: 'graph splits = ([3-9]|\d\d+)'
   flags:
-    - {share: 0.6, one_of: [[--cpu-moe, --no-host], [--cpu-moe, --no-host], [--n-cpu-moe, 2], [-ngl, 2], [--no-kv-offload]]}
+    - {share: 0.6, one_of: [[--cpu-moe, --no-host], [--n-cpu-moe, 2, --no-host], [--cpu-moe, --no-host], [--cpu-moe]]}
+    - {share: 0.2, one_of: [[-ngl, 2], [--no-kv-offload]]}
 checks:
   # With no device, llama.cpp goes on with the CPU, and may still say that it "offloaded" every layer.
   device-used: {log: '{{ backend }}\d+ (model )?buffer size = +(0\.0[1-9]|0\.[1-9]|[1-9])', at_least: 1, trigger: true}

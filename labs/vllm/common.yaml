@@ -29,7 +29,7 @@ hunt:
     - share: 0.7
       one_of: [[--max-num-batched-tokens, 64, --long-prefill-token-threshold, 16, --max-num-seqs, 8]]
     - {share: 0.3, one_of: [[--no-enable-prefix-caching]]}
-  focus: [load, api, templates, architectures]
+  focus: [load, api, templates, limits, architectures, features]
   scripted_models: ["{{ scripted_model }}"]
   load:
     flags:
@@ -84,6 +84,37 @@ hunt:
       phi4: [--tool-call-parser, phi4_mini_json]
       coder: [--tool-call-parser, qwen3_coder]
       qwen3: [--reasoning-parser, qwen3]
+  memory_max: 8G
+  error_lines: ' ERROR .*\] (\w+(?:Error|Exception): .*)'
+  learn:
+    help: [--help=all]
+    openapi: /openapi.json
+    # Files, the network, other hosts and processes, code from elsewhere, and the log.
+    never: >-
+      (?ix) path | \bfiles?\b | \bdir | url | host | port | download | remote | ssl | middleware | plugin | _cls | -cls | class
+      | parallel | distributed | ray\b | nnodes | node-rank | socket | \buds\b | headless | grpc | \blog | trace | offload | swap
+      | gpu-memory | numa | \bcors\b | transfer | load_lora | scale_elastic | sleep | wake | pause | rpc | reset | profile | invocations
+    harmless: (?ix) token | cache | batch | sampl | context | rope | prefill | attention | logprob | schedul | seq | block | stream
+    by_design: >-
+      (?x) ^(echo | use_beam_search | prompt_logprobs | add_generation_prompt | continue_final_message | logprob_token_ids
+      | allowed_token_ids | stop_token_ids | n) $ | ^--(logprobs-mode | skip-tokenizer-init | tokens-only | return-tokens-as-token-ids) $
+    asks_for_work: ^(min_tokens|n)$
+  code:
+    files: ^vllm/.*\.py$
+    reached_by:
+      architectures: /models?/|/layers/|/attention/
+      templates: parser|reasoning
+      load: ^vllm/v1/
+      api: /entrypoints/|sampling
+  features:
+    adapters:
+      one_of: [[--enable-lora, --max-lora-rank, 8, --lora-modules, noisy=$ADAPTER]]
+      keys: [{model: noisy}, {model: model}]
+      samples: [[{body: {model: noisy, prompt: $TEXT, max_tokens: 4}}]]
+    prompt cache:
+      one_of: [[--enable-prefix-caching, --block-size, 32, --enable-prompt-tokens-details]]
+      samples: [[{body: {prompt: "Some words that are the same each time, and enough of them to fill a block. $TEXT", max_tokens: 2}}]]
+      work: $.usage.prompt_tokens_details.cached_tokens
   routes: [/v1/chat/completions, /v1/completions, /v1/messages, /v1/responses, /v1/embeddings, /v1/rerank]
   options:
     top_k: [1, 40, -1, 100000]

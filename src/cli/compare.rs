@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use console::style;
 use reprolab_core::error::InputError;
 use reprolab_core::judge::Status;
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::{Plan, Scenario, Setting};
 use reprolab_core::util::text::{clip, printable, suggest};
 use reprolab_evidence::report::terminal;
@@ -88,12 +89,18 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 
 pub fn main(args: Args) -> Outcome {
     let executor = args.execution.executor()?;
+    if args.searching.focus.contains(&Focus::Templates) {
+        let error = InputError::new("a comparison has no cases of `templates`");
+        return Err(error.hint("hunt on the baseline, and give its folder as --known to a hunt on the candidate").into());
+    }
     let shared = Choice {
         lab: args.lab.clone(),
         model: args.model.clone(),
         args: args.searching.args.clone(),
         has_fixed_args: args.searching.fixed_args,
         uses_small_models: true,
+        focus: args.searching.focus.clone(),
+        memory_max: args.searching.memory_max,
         ..Choice::default()
     };
     let of_source = |source: &String, patches: &[PathBuf]| Choice {
@@ -198,7 +205,7 @@ fn render(comparison: &Comparison) -> String {
             out += &format!("  … and {} more\n", list.len() - MAX_SHOWN);
         }
     }
-    out += &format!("\n{}", output::conditions(&comparison.conditions));
+    out += &format!("\n{}", output::changed_lines(comparison.changed_lines.as_ref()) + &output::conditions(&comparison.conditions));
     out += &output::unconfirmed_records(&comparison.not_confirmed);
     let report = comparison.output.join(REPORT_FILE);
     format!("{out}report: {}\n", printable(&report.to_string_lossy()))

@@ -6,7 +6,8 @@ use clap::{Args, ValueEnum};
 use reprolab_core::error::InputError;
 use reprolab_core::record::{Record, written_keys};
 use reprolab_core::scenario::Plan;
-use reprolab_core::scenario::{self, RuntimeKind, Scenario, Setting, library};
+use reprolab_core::scenario::{self, RuntimeKind, Scenario, Setting, Size, library};
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::util::text::suggest;
 use reprolab_engine::runtime::Preferences;
 use reprolab_search::known::Known;
@@ -171,6 +172,12 @@ pub struct Searching {
     /// Start the engine with your arguments alone, and none of the lab's flags
     #[arg(long)]
     pub fixed_args: bool,
+    /// What to look at: api, load, templates, architectures, features or limits [default: all that suit]
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = focus)]
+    pub focus: Vec<Focus>,
+    /// An engine is killed above this [default: the lab's for its tiny models; else 80% of the host's]
+    #[arg(long, value_name = "SIZE")]
+    pub memory_max: Option<Size>,
     /// The folder of an earlier hunt or comparison, or a file of accepted findings (repeatable)
     #[arg(long, value_name = "PATH")]
     known: Vec<PathBuf>,
@@ -183,6 +190,11 @@ pub struct Searching {
     /// Arguments for the server
     #[arg(last = true, value_name = "ARGS")]
     pub args: Vec<String>,
+}
+
+fn focus(text: &str) -> Result<Focus, String> {
+    let all = Focus::ALL.map(|it| it.to_string()).join(", ");
+    serde_json::from_value(text.into()).map_err(|_| format!("write some of {all}"))
 }
 
 impl Searching {

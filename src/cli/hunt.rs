@@ -54,9 +54,6 @@ pub struct Args {
     /// Send this with every request, like 'Authorization: Bearer {{ secret.KEY }}'
     #[arg(long, value_name = "NAME: VALUE", value_parser = header)]
     header: Vec<(String, String)>,
-    /// What to look at: api, load, templates or architectures [default: all that the lab has]
-    #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = focus)]
-    focus: Vec<Focus>,
     /// A chat template, or a folder of them (repeatable) [default: your model's, or the source's]
     #[arg(long, value_name = "FILE|DIR")]
     template: Vec<PathBuf>,
@@ -81,10 +78,6 @@ pub struct Args {
     pub searching: Searching,
 }
 
-fn focus(text: &str) -> Result<Focus, &'static str> {
-    serde_json::from_value(text.into()).map_err(|_| "write api, load, templates or architectures")
-}
-
 fn header(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once(':').ok_or("write it as 'NAME: VALUE'")?;
     Ok((name.trim().into(), value.trim().into()))
@@ -95,9 +88,9 @@ pub fn main(args: Args) -> Outcome {
     let scenario = args.scenario.as_ref().map(|path| one_variant(path, &args)).transpose()?;
     let mut executor = args.execution.executor()?;
     executor.options.url = args.url;
-    let mut named = args.focus.clone();
+    let mut named = args.searching.focus.clone();
     let implied = [(Focus::Templates, args.template.len()), (Focus::Architectures, args.arch.len())];
-    named.extend(implied.iter().filter(|it| it.1 > 0 && !args.focus.contains(&it.0)).map(|it| it.0));
+    named.extend(implied.iter().filter(|it| it.1 > 0 && !args.searching.focus.contains(&it.0)).map(|it| it.0));
     let options = hunt::Options {
         focus: named.clone(),
         templates: args.template,
@@ -107,6 +100,8 @@ pub fn main(args: Args) -> Outcome {
         known: args.searching.known()?,
         output: args.searching.output(&args.execution.artifacts, "hunt"),
     };
+    // Nothing caps the memory of someone else's server.
+    let unasked = Focus::ALL.into_iter().filter(|it| *it != Focus::Limits || executor.options.url.is_none()).collect();
     let choice = Choice {
         scenario,
         lab: args.lab,
@@ -115,7 +110,8 @@ pub fn main(args: Args) -> Outcome {
         model: args.model,
         args: args.searching.args,
         headers: args.header.into_iter().collect(),
-        focus: if args.focus.is_empty() && args.arch.is_empty() { Focus::ALL.into() } else { named },
+        focus: if args.searching.focus.is_empty() && args.arch.is_empty() { unasked } else { named },
+        memory_max: args.searching.memory_max,
         architectures: args.arch,
         has_fixed_args: args.searching.fixed_args,
         is_external: executor.options.url.is_some(),
@@ -221,6 +217,18 @@ fn render(result: &HuntResult) -> String {
         let all = coverage.architectures.len();
         writeln!(out, "architectures: {judged} of {all} judged; the report has their grid").ok();
     }
+    let idle = Vec::from_iter(coverage.features.iter().filter(|it| it.1.worked == 0).map(|it| &**it.0));
+    if !idle.is_empty() {
+        writeln!(out, "features that were not seen to work: {}", printable(&idle.join(", "))).ok();
+    }
+    if let (tried @ 1.., never) = (coverage.surface.tried.len(), coverage.surface.never_tried.len()) {
+        writeln!(out, "flags, keys and routes: {tried} of {} tried; the report lists the others", tried + never).ok();
+    }
+    if let total @ 1.. = result.lines.values().map(|it| it.total).sum::<usize>() {
+        let reached: usize = result.lines.values().map(|it| it.reached).sum();
+        writeln!(out, "lines: {reached} of {total} ran ({}%)", 100 * reached / total).ok();
+    }
+    out += &output::changed_lines(result.changed_lines.as_ref());
     out += &output::conditions(&result.conditions);
     let idle = coverage.oracles.iter().filter(|(_, judged)| judged.passed + judged.failed == 0);
     let idle: Vec<&str> = idle.map(|(check, _)| &**check).collect();

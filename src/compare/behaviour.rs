@@ -46,6 +46,7 @@ pub async fn compare(
     comparison.doubts.extend(searched.doubts().into_iter().chain(searched.skipped.clone()));
     comparison.doubts.extend(gaps(coverage, options.cases));
     comparison.coverage = Some(coverage.clone());
+    comparison.changed_lines = searched.state.lines.changed();
     comparison.not_confirmed = searched.unconfirmed;
     for (found, finding) in searched.findings {
         let other_side = match found.other_side {

@@ -58,6 +58,8 @@ pub struct Comparison {
     /// On the baseline and on the candidate, which get the same.
     pub cases: [u64; 2],
     pub coverage: Option<Coverage>,
+    /// Where the candidate was built from source.
+    pub changed_lines: Option<reprolab_search::ChangedLines>,
     /// Why finding no new failure is not to be trusted.
     pub doubts: Vec<String>,
     pub numerics: Measured<numerics::Figures>,
@@ -154,6 +156,7 @@ impl Comparison {
             accepted: Vec::new(),
             not_confirmed: Vec::new(),
             coverage: None,
+            changed_lines: None,
             fixed: Vec::new(),
             shared: Vec::new(),
             untried: Vec::new(),

@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use reprolab_core::judge::{self, Judged, VariantResult, Verdict};
 use reprolab_core::progress::{Interrupted, Progress};
 use reprolab_core::record::VariantRecord;
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::source::Revision;
 use reprolab_core::scenario::{Lab, Plan, Scenario, Source};
 use reprolab_core::util::text::shell_line;
@@ -51,6 +52,12 @@ pub type Loaded = ([Choice; 2], [Subject; 2]);
 
 pub fn subjects(options: &Options, output: &Folder) -> Result<Loaded> {
     let (mut choices, folder) = (options.choices.clone(), output.path.join(FINDINGS_DIR));
+    let plan = Subject::new(&choices[1], &folder)?.scenario.variants.remove(0);
+    // A change to a source may lie below the API, where only the other kinds of case reach.
+    if !plan.is_prebuilt() && plan.lab.hunt.code.files.is_some() && choices[1].focus.is_empty() {
+        let all = [Focus::Api, Focus::Architectures, Focus::Features, Focus::Load];
+        choices.iter_mut().for_each(|it| it.focus = all.into());
+    }
     let [baseline, candidate] = choices.each_mut().map(|choice| {
         let subject = Subject::new(choice, &folder)?;
         let plan = &subject.scenario.variants[0];

@@ -48,9 +48,9 @@ pub async fn hunt(
     let findings = folder.path.join(FINDINGS_DIR);
     let mut subject = Subject::new(choice, &findings)?;
     if let Some(focus) = options.focus.iter().find(|it| !subject.focus.contains(it)) {
-        let key = if *focus == Focus::Architectures { "architectures" } else { "scripted_models" };
+        let key = if matches!(focus, Focus::Load | Focus::Templates) { "scripted_models".into() } else { focus.to_string() };
         let problem = format!("--focus {focus} needs an engine that can be started on our own models");
-        let hint = format!("leave out --url, and use a lab that has `hunt.{key}`");
+        let hint = format!("leave out --url and --fixed-args, and use a lab that has `hunt.{key}`");
         return Err(InputError::new(problem).hint(hint).into());
     }
     executor.preflight(&[&subject.scenario.variants[0]])?;
@@ -143,6 +143,8 @@ pub async fn hunt(
         unconfirmed: Default::default(),
         not_confirmed: searched.unconfirmed,
         unanswered_routes: routes.filter(|it| has_api && !coverage.routes.contains(it)).collect(),
+        lines: state.lines.by_file(),
+        changed_lines: state.lines.changed(),
         coverage,
         finished: searched.is_finished,
         resume: folder.resume_command(),

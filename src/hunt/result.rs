@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use reprolab_core::util::text::plural;
-use reprolab_search::Coverage;
+use reprolab_search::{ChangedLines, Coverage, LineCount};
 use serde::Serialize;
 
 use crate::search::{Conditions, ReportedFinding, Unconfirmed};
@@ -27,6 +27,9 @@ pub struct HuntResult {
     /// The same, counted by symptom.
     pub unconfirmed: BTreeMap<String, u64>,
     pub unanswered_routes: Vec<String>,
+    /// By file, for an engine that was built from source.
+    pub lines: BTreeMap<String, LineCount>,
+    pub changed_lines: Option<ChangedLines>,
     #[serde(flatten)]
     pub coverage: Coverage,
     /// False if an interrupt or a failure of the lab ended it.

@@ -68,6 +68,8 @@ pub async fn install(
         facts: parts.facts,
         devices: parts.devices,
         learner: parts.learner,
+        prefix: parts.prefix,
+        line_watch: None,
         _held: Rc::new(parts.held),
         state: Rc::new(StateFolders::new(plan)?),
     }))
@@ -79,6 +81,7 @@ struct Parts {
     docker: Option<DockerRuntime>,
     devices: Rc<devices::Claim>,
     learner: Option<Rc<Learner>>,
+    prefix: Option<PathBuf>,
     spec: Spec,
     values: Values,
     facts: Vec<Entry>,
@@ -126,6 +129,7 @@ impl Parts {
         }
         let (engine, docker) = obtain_engine(jobs, plan, choice.docker.as_ref()).await?;
         self.learner = Learner::new(plan, &engine).map(Rc::new);
+        self.prefix = engine.prefix.as_ref().map(|it| it.dir.clone());
         // A search makes its own as it needs them.
         let is_of_search = |name: Option<&String>| name.is_some_and(|it| it.starts_with(&model_key("")));
         for (name, model) in to_learn.into_iter().filter(|it| !is_of_search(it.0)) {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,13 +12,16 @@ use nix::sys::time::TimeValLike;
 use reprolab_core::dialect::translate;
 use reprolab_core::error::LabError;
 use reprolab_core::progress::Progress;
-use reprolab_core::record::{Entry, RecordFiles, Writer};
+use reprolab_core::record::{Entry, Host, RecordFiles, Writer};
 use reprolab_core::scenario::model::Recipe;
-use reprolab_core::scenario::{Argv, Plan, Time};
+use reprolab_core::scenario::{Argv, Limits, Plan, RuntimeKind, Size, Time};
 use reprolab_core::util::digest;
 use reprolab_engine::build::JobRunner;
 use reprolab_engine::build::learner::Learner;
 use reprolab_engine::engine::{HttpRequest, Installation, Kind};
+use reprolab_engine::lines::Lines;
+use reprolab_engine::runtime::lease::Lease;
+use reprolab_engine::runtime::{Pod, Spec};
 use reprolab_engine::workload::{self, EngineSlot};
 use reprolab_search::store::{Event, Store};
 use reprolab_search::{Campaign, Capabilities, Coverage, Isolation, Order, Runner, STEERED};
@@ -101,6 +105,10 @@ impl Runner for Slots {
         found
     }
 
+    fn take_reached(&mut self, engine: usize) -> Result<Vec<u32>> {
+        self.slots[engine].take_reached()
+    }
+
     async fn learn(&self, question: &Recipe) -> Result<Value> {
         match &self.learner {
             Some(learner) => learner.ask(question).await,
@@ -145,15 +153,26 @@ pub async fn run(
     let is_exclusive = engines.iter().any(|it| it.must_run_alone());
     (campaign.is_external, campaign.is_exclusive) = (is_external, is_exclusive);
 
-    let bounded = progress.child();
+    campaign.is_sandboxed = engines[0].facts.iter().any(|it| {
+        matches!(it, Entry::Placed(placed) if placed.runtime == Some(RuntimeKind::Docker))
+    }) || Pod::this().is_some();
+    let (bounded, mut lease) = (progress.child(), Lease::new()?);
+    let lines = watched_lines(engines, lease.folder()?, record, progress).await?;
+    lines.iter().for_each(|it| campaign.measure(it.source.clone()));
+    let cap = memory_cap(&engines[0], progress).await?;
     let new_slot = |engine: &Rc<Installation>| {
-        let quick = Installation { has_quick_rounds: true, ..Installation::clone(engine) };
-        EngineSlot::new(&quick, &record.secrets, &bounded)
+        let mut quick = Installation { has_quick_rounds: true, ..Installation::clone(engine) };
+        quick.spec.limits.memory_max = quick.spec.limits.memory_max.or(cap);
+        let mut slot = EngineSlot::new(&quick, &record.secrets, &bounded)?;
+        let is_under_test = Rc::ptr_eq(engine, &engines[0]);
+        lines.iter().filter(|_| is_under_test).try_for_each(|it| slot.watch_lines(it))?;
+        anyhow::Ok(slot)
     };
     let (mut fork_servers, mut forking) = (Vec::new(), Vec::new());
     for engine in engines {
         let mut slot = new_slot(engine)?;
         let started = slot.start_fork_server(&engine.plan).await;
+        campaign.note_reached(&slot.take_reached()?);
         fork_servers.push(slot);
         // Without one, engines start in the ordinary way.
         forking.push(started.unwrap_or_default());
@@ -183,6 +202,7 @@ pub async fn run(
     for slot in runners.into_iter().flat_map(|runner| runner.slots).chain(fork_servers) {
         result = result.and(slot.close().await);
     }
+    result = result.and(lease.release().await).and(campaign.store_reached());
     let of_engines = engines.iter().filter_map(|it| it.cpu_time.get()).reduce(|a, b| a + b);
     let coverage = Box::new(Coverage {
         seconds: campaign.seconds(),
@@ -191,6 +211,39 @@ pub async fn run(
         ..Coverage::default()
     });
     result.and(campaign.store.into_inner().write(Event::Progress { block: 0, done: 0, coverage }))
+}
+
+/// A search goes on without them, and then says that it can't tell what a change did.
+async fn watched_lines(
+    engines: &[Rc<Installation>],
+    folder: PathBuf,
+    record: &Writer,
+    progress: &Progress,
+) -> Result<Option<Rc<Lines>>> {
+    let Some(prefix) = &engines[0].prefix else { return Ok(None) };
+    let (jobs, plans) = (JobRunner::new(&record.build_log, progress), (engines.get(1).map(|it| &it.plan), &engines[0].plan));
+    match Box::pin(Lines::prepare(&jobs, plans, prefix, folder)).await {
+        Err(error) if !progress.cancel.is_cancelled() => {
+            progress.note(format!("the lines that it reaches can't be measured: {error:#}"));
+            Ok(None)
+        }
+        prepared => Ok(prepared?.map(Rc::new)),
+    }
+}
+
+/// For an engine whose scenario sets none. A default must not keep a search from running.
+async fn memory_cap(engine: &Installation, progress: &Progress) -> Result<Option<Size>> {
+    if matches!(engine.kind, Kind::External(_)) || engine.spec.limits.memory_max.is_some() {
+        return Ok(None);
+    }
+    let most_of_host = Size((Host::this().memory / 5 * 4) >> 20 << 20);
+    let cap = Some(engine.plan.lab.hunt.memory_max.unwrap_or(most_of_host));
+    let limits = Limits { memory_max: cap, ..Limits::default() };
+    let sandbox = engine.runtime.sandbox(&Spec { limits, ..Spec::default() }).await?;
+    let unenforced = sandbox.unenforced().get("memory_max").cloned();
+    sandbox.destroy().await?;
+    unenforced.iter().for_each(|why| progress.note(format!("warning: the engines have no memory cap: {why}")));
+    Ok(cap.filter(|_| unenforced.is_none()))
 }
 
 fn identity(engines: &[Rc<Installation>]) -> String {

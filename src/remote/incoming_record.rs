@@ -112,7 +112,7 @@ pub fn run_out_of_memory(
     };
     let entries = [
         Entry::Scope(Scope { watches_memory: true, limits, ..Scope::default() }),
-        Entry::OomKill(OomKill { round: 0, at: 0, count: 1 }),
+        Entry::OomKill(OomKill { round: 0, at: 0, count: 1, is_ours: false }),
         Entry::Round(round),
     ];
     replace(dir, facts.iter().cloned().chain(entries), secrets)

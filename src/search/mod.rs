@@ -14,7 +14,8 @@ pub use conditions::Conditions;
 pub use evidence::{ReportedFinding, Unconfirmed};
 use reprolab_core::progress::Progress;
 use reprolab_core::record::{Integrity, VariantRecord};
-use reprolab_core::scenario::built_in::STATUS_OK;
+use reprolab_core::scenario::built_in::{RESPONSIVE, STATUS_OK};
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::{Plan, Scenario, Time};
 use reprolab_core::util::text::plural;
 use reprolab_search::known::Known;
@@ -82,6 +83,7 @@ impl Search<'_> {
             parts,
             models: subject.small_models(),
             has_own_model: subject.has_own_model,
+            has_fixed_args: subject.has_fixed_args,
             focus: subject.focus.clone(),
             scripted_models: plans[0].lab.hunt.scripted_models.clone(),
             templates: subject.templates.clone(),
@@ -136,7 +138,9 @@ impl Searched {
         let Coverage { oracles, refused, denied, requests, .. } = &self.state.coverage;
         let [refused, denied] = [refused, denied].map(|all| all.values().sum::<u64>());
         let mut all = Vec::new();
-        if oracles.get(STATUS_OK).is_none_or(|judged| judged.decided() == 0)
+        let is_judged = |check| oracles.get(check).is_some_and(|judged| judged.decided() > 0);
+        let has_only_extremes = self.state.coverage.focus.keys().eq([&Focus::Limits]);
+        if !is_judged(if has_only_extremes { RESPONSIVE } else { STATUS_OK })
             && self.findings.is_empty()
         {
             all.push("no reply was judged".into());
@@ -144,6 +148,10 @@ impl Searched {
             all.push(format!("{} got 401, 403 or 429", plural(denied, "request")));
         } else if refused * 3 > requests * 2 && *requests >= 10 {
             all.push(format!("{refused} of {requests} requests were refused"));
+        }
+        if let Some(changed) = self.state.lines.changed().filter(|it| it.count.reached == 0) {
+            let first = changed.not_reached.first().cloned().unwrap_or_default();
+            all.push(format!("no case ran a line of the change, such as {first}"));
         }
         if let Some(first) = self.unconfirmed.first() {
             let count = plural(self.unconfirmed.len(), "failure");

@@ -6,10 +6,11 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use reprolab_core::dialect::Api;
 use reprolab_core::error::InputError;
+use reprolab_core::scenario::built_in::WITHIN_MEMORY;
 use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::library::LibraryKind;
 use reprolab_core::scenario::model::Recipe;
-use reprolab_core::scenario::{Argv, Env, Model, Plan, Scenario, template};
+use reprolab_core::scenario::{Argv, Env, Model, Plan, Scenario, Size, template};
 use reprolab_core::util::files;
 use reprolab_import::shorthand::{self, Folder};
 use reprolab_search::store::Finding;
@@ -44,6 +45,8 @@ pub struct Choice {
     /// Those that need a scripted model are left out where the lab has none. Default: `api`.
     pub focus: Vec<Focus>,
     pub architectures: Vec<String>,
+    /// For each engine.
+    pub memory_max: Option<Size>,
     /// The server is running already.
     pub is_external: bool,
 }
@@ -63,6 +66,7 @@ pub struct Subject {
     /// With none, all that the engine knows.
     pub architectures: Vec<String>,
     pub has_own_model: bool,
+    pub has_fixed_args: bool,
     /// Its one step only carries the headers.
     pub scenario: Scenario,
 }
@@ -104,7 +108,7 @@ impl Subject {
             template::names_in(&(plan.start_commands(), &plan.files, &plan.env)).contains("model");
         let mut names = plan.lab.hunt.models.clone();
         names.extend((names.is_empty() && !has_own_model).then(|| "tiny-llama".into()));
-        if !choice.focus.is_empty() && !choice.focus.contains(&Focus::Api) {
+        if !choice.focus.is_empty() && !choice.focus.iter().any(|it| [Focus::Api, Focus::Features].contains(it)) {
             names.truncate(1);
         }
         let (mut models, mut folders) = (IndexMap::new(), Vec::new());
@@ -122,7 +126,8 @@ impl Subject {
         focus.extend(choice.focus.iter().filter(|it| !lab.focus.contains(it)));
         focus.retain(|it| choice.focus.contains(it));
         focus.retain(|it| match it {
-            Focus::Api => true,
+            Focus::Api | Focus::Limits => true,
+            Focus::Features => !models.is_empty() && can_choose_model && !lab.features.is_empty() && !choice.has_fixed_args,
             Focus::Load | Focus::Templates => can_choose_model && !lab.scripted_models.is_empty(),
             Focus::Architectures => can_choose_model && generated.is_some(),
         });
@@ -132,6 +137,11 @@ impl Subject {
             let companions = Setup { model: Some(name.clone()), flags, ..Setup::default() }.companions();
             let names = [name.clone()].into_iter().chain(companions.into_iter().map(|it| it.1));
             wanted.extend(names.map(|it| (it.clone(), it)));
+        }
+        for feature in lab.features.values().filter(|_| focus.contains(&Focus::Features)) {
+            let model = feature.model.clone().or(names.first().cloned());
+            let companions = Setup { model, flags: feature.one_of.clone(), ..Setup::default() }.companions();
+            wanted.extend(companions.into_iter().map(|it| (it.1.clone(), it.1)));
         }
         for (key, name) in wanted {
             let plan = load(Some(&name))?.variants.remove(0);
@@ -146,6 +156,11 @@ impl Subject {
         own.dedup();
         (scenario.name, scenario.variants[0].scenario) = ("hunt".into(), "hunt".into());
         scenario.files.remove(0);
+        let plan = &mut scenario.variants[0];
+        // The lab's cap fits only its own models, on the CPU.
+        let is_small = !has_own_model && plan.lab.needs.is_empty() && plan.lab.backend.on_cpu.is_empty();
+        plan.lab.hunt.memory_max = choice.memory_max.or(plan.lab.hunt.memory_max.filter(|_| is_small));
+        plan.limits.memory_max.take_if(|_| choice.memory_max.is_some());
         if choice.has_fixed_args || choice.is_external {
             let lab = &mut scenario.variants[0].lab.hunt;
             (lab.args, lab.flags, lab.load.flags, lab.templates.flags) = Default::default();
@@ -164,6 +179,7 @@ impl Subject {
             focus,
             templates: Vec::new(),
             has_own_model,
+            has_fixed_args: choice.has_fixed_args || choice.is_external,
             scenario,
         })
     }
@@ -220,7 +236,8 @@ impl Subject {
             all["model"]["recipe"] = json!(recipe);
         }
         setup.companions().into_iter().for_each(|(part, name)| all["models"][part] = name.into());
-        setup.env().into_iter().for_each(|(name, value)| all["env"][name] = value.into());
+        setup.env(lab).into_iter().for_each(|(name, value)| all["env"][name] = value.into());
+        setup.files(lab).into_iter().for_each(|(name, text)| all["files"][name] = text.into());
         // The lab's proof that its device was used can't hold on the CPU.
         for (name, _) in lab.checks.iter().filter(|it| setup.on_cpu && it.1.trigger) {
             all["lab"] = extending(all["lab"].take());
@@ -260,6 +277,10 @@ pub fn document_of(finding: &Finding, subjects: &[&Subject]) -> Result<Value> {
         ("about".into(), template::escape(&finding.title).into()),
     ]);
     all.extend(sides.swap_remove(0));
+    let cap = subjects[0].scenario.variants[0].lab.hunt.memory_max;
+    if let Some(cap) = cap.filter(|_| finding.failing.seen.check == WITHIN_MEMORY || finding.failing.case.focus() == Focus::Limits) {
+        all.entry("limits").or_insert(json!({}))["memory_max"] = json!(cap);
+    }
     all.extend(workload.shift_remove_entry("repeat"));
     all.insert("variants".into(), variants);
     // Those that the user has switched off stay so.

@@ -82,7 +82,7 @@ fn a_limit_that_cannot_be_enforced_is_an_error_unless_allowed() {
 }
 
 #[test]
-fn with_no_cgroup_access_a_scenario_without_limits_runs_and_leaves_nothing() {
+fn with_no_cgroup_access_memory_is_still_capped_and_nothing_is_left() {
     if lacks_root() {
         return;
     }
@@ -109,9 +109,13 @@ fn with_no_cgroup_access_a_scenario_without_limits_runs_and_leaves_nothing() {
     };
     run(r#"steps: [{exec: [sh, -c, 'setsid sleep 600 >/dev/null 2>&1 & echo $! > {{ here }}/pid']}]"#).verdicts(&["clean"]);
     assert!(!is_alive(project.read("pid").trim()));
-    run("limits: {memory_max: 1G}\nsteps: [{exec: ['true']}]")
+    run("limits: {pids: 64}\nsteps: [{exec: ['true']}]")
         .verdicts(&["error"])
-        .says("memory_max can't be enforced");
+        .says("pids can't be enforced");
+    run("limits: {memory_max: 64M}\nsteps: [{exec: ['true']}]").verdicts(&["clean"]);
+    run("limits: {memory_max: 64M}\nsteps: [{exec: [sh, -c, '(head -c 900M /dev/zero; sleep 9) | tail']}]")
+        .verdicts(&["regressed"])
+        .says("killed for memory");
     run("steps: [{exec: ['true']}]\nchecks: {m: {resource: memory_peak, at_most: 1G}}")
         .verdicts(&["inconclusive"]);
 }

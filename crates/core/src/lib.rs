@@ -3,6 +3,7 @@
 pub mod dialect;
 pub mod error;
 pub mod judge;
+pub mod lines;
 pub mod progress;
 pub mod record;
 pub mod scenario;

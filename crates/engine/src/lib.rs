@@ -2,6 +2,7 @@
 
 pub mod build;
 pub mod engine;
+pub mod lines;
 pub mod runtime;
 mod stacks;
 pub mod trace;

@@ -6,6 +6,7 @@ use reprolab_core::judge::{Failure, Judged, Status};
 use reprolab_core::record::{Exit, Observation, VariantRecord};
 use reprolab_core::scenario::Plan;
 use reprolab_core::scenario::built_in::*;
+use reprolab_core::scenario::device::Pattern;
 use reprolab_core::scenario::hunt::Focus;
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +44,9 @@ pub struct CaseFailure {
     pub end: Option<(Exit, bool)>,
     /// The line of the log that a check forbids.
     pub line: Option<String>,
+    /// For a server error: such a line that came with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logged: Option<String>,
 }
 
 /// A case, and one failure of its subject.
@@ -113,7 +117,8 @@ impl Failing {
 
     /// Whether the two may be one fault, in whatever cases they came.
     pub fn is_like(&self, other: &Self) -> bool {
-        Symptom::of(&self.seen) == Symptom::of(&other.seen)
+        let causes = self.logged_cause().zip(other.logged_cause());
+        (Symptom::of(&self.seen) == Symptom::of(&other.seen) && causes.is_none_or(|(a, b)| a == b))
             || (self.breaks_structure() && other.breaks_structure())
     }
 }
@@ -142,10 +147,13 @@ impl Assessment {
                 all.statuses.push((relation.check().into(), index, Status::Unobserved));
             }
         }
-        // These cases are about a model's numbers, and the API's faults are left to others.
-        let is_wanted = |it: &Judged| {
-            case.focus() != Focus::Architectures
-                || ![USAGE_VALID, FINISH_REASON, RESULT_COUNT].contains(&&*it.check) && !it.is_remark
+        let is_lenient = is_beyond_contracts(case, plan);
+        let is_wanted = |it: &Judged| match case.focus() {
+            // These cases are about a model's numbers, and the API's faults are left to others.
+            Focus::Architectures => ![USAGE_VALID, FINISH_REASON, RESULT_COUNT].contains(&&*it.check) && !it.is_remark,
+            // Any answer to an extreme request will do, as long as it comes cheaply.
+            Focus::Limits => it.request.is_none() || it.check == RESPONSIVE,
+            _ => !is_lenient || it.request.is_none() || [RESPONSIVE, STATUS_OK, STREAM_INTACT].contains(&&*it.check),
         };
         for Judged { mut check, request: name, is_remark, outcome } in outcomes.into_iter().filter(is_wanted) {
             let index = name.as_ref().and_then(|name| workload.origins.get(name).copied());
@@ -187,6 +195,13 @@ impl Assessment {
         let is_end = |it: &CaseFailure| [STARTS, SURVIVES, WITHIN_MEMORY, EXEC_OK].contains(&&*it.check);
         if all.failures.iter().any(is_end) {
             all.failures.retain(is_end);
+        }
+        // A line that the lab forbids tells the cause of a request's error, and is no second fault.
+        let is_error = |it: &CaseFailure| it.check == STATUS_OK && it.class == Class::Fault;
+        if all.failures.iter().any(is_error) {
+            let logged = Vec::from_iter(all.failures.extract_if(.., |it| it.line.is_some()));
+            let first = logged.into_iter().min_by_key(|it| it.failure.log_line).and_then(|it| it.line);
+            all.failures.iter_mut().filter(|it| is_error(it)).for_each(|it| it.logged = first.clone());
         }
         // A reply that is not the known one may break any other check as well.
         let wrong = all.failures.iter().filter(|it| it.check == RIGHT_REPLY);
@@ -239,6 +254,13 @@ impl Assessment {
     }
 }
 
+/// Whether the case has a flag or a key that changes replies by design.
+fn is_beyond_contracts(case: &Case, plan: &Plan) -> bool {
+    let flags = case.setups.iter().flat_map(|it| &it.flags).filter_map(|it| it.first());
+    let mut names = flags.chain(case.requests().flat_map(|it| it.body.keys()));
+    case.focus() == Focus::Api && names.any(|it| Pattern::finds(&plan.lab.hunt.learn.by_design, it))
+}
+
 fn describe(
     plan: &Plan,
     record: &VariantRecord,
@@ -273,7 +295,7 @@ fn describe(
         });
     }
     let (status, end) = (failure.status, end.filter(|_| check == SURVIVES));
-    CaseFailure { check: check.into(), class, failure, request: None, status, end, line }
+    CaseFailure { check: check.into(), class, failure, request: None, status, end, line, logged: None }
 }
 
 /// A stream and a whole reply may each show such an end in their own way.

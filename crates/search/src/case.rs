@@ -5,12 +5,14 @@
 
 use reprolab_core::dialect::{CHAT_PATH, translate};
 use reprolab_core::scenario::{Argv, Env, Lab};
-use reprolab_core::scenario::hunt::Focus;
+use reprolab_core::scenario::hunt::{Feature, Focus};
 use reprolab_core::scenario::scripting::{Message, Say};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::generate::extremes::Extreme;
 use crate::generate::tokens;
+use crate::surface::ANY;
 use crate::generated::{GENERATED, Generated, Likeness, MINIATURE};
 
 pub type Body = Map<String, Value>;
@@ -31,6 +33,9 @@ pub struct Setup {
     pub flags: Vec<Argv>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generated: Option<Generated>,
+    /// The lab's feature that its first flag switches on. Its cases are those of `api`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub feature: Option<String>,
     /// The lab has a device, and this engine leaves it aside.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_cpu: bool,
@@ -65,6 +70,8 @@ pub struct CaseRequest {
     pub relation: Option<Relation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script: Option<Script>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extreme: Option<Extreme>,
 }
 
 /// What a scripted model is made to say.
@@ -96,6 +103,11 @@ impl Setup {
         self.model.as_deref().filter(|_| self.focus == Focus::Templates)
     }
 
+    /// Whether it has one of the lab's random models, or the user's.
+    pub fn is_ordinary(&self) -> bool {
+        matches!(self.focus, Focus::Api | Focus::Limits)
+    }
+
     pub fn architecture(&self) -> Option<&str> {
         self.model.as_deref().filter(|_| self.focus == Focus::Architectures)
     }
@@ -120,8 +132,20 @@ impl Setup {
         if self.on_cpu { lab.backend.on_cpu.clone() } else { Vec::new() }
     }
 
-    pub fn env(&self) -> Env {
-        self.flags.iter().filter_map(|it| variable_in(it)).collect()
+    pub fn env(&self, lab: &Lab) -> Env {
+        let of_feature = self.feature_in(lab).into_iter().flat_map(|it| it.env.clone());
+        of_feature.chain(self.flags.iter().filter_map(|it| variable_in(it))).collect()
+    }
+
+    pub fn files(&self, lab: &Lab) -> Env {
+        self.feature_in(lab).map(|it| it.files.clone()).unwrap_or_default()
+    }
+
+    /// None once its flag was cut.
+    pub fn feature_in<'a>(&self, lab: &'a Lab) -> Option<&'a Feature> {
+        let feature = lab.hunt.features.get(self.feature.as_ref()?)?;
+        let is_on = |own: &Argv| self.flags.first().is_some_and(|it| it.first() == own.first());
+        Some(feature).filter(|it| it.one_of.iter().any(is_on))
     }
 
     /// The models that its flags name beside its own: each as a scenario calls it, and as the lab does.
@@ -151,7 +175,7 @@ fn variable_in(flag: &[String]) -> Option<(String, String)> {
 /// With the model `scripted`, `$ADAPTER` stands for the model `scripted-adapter`.
 fn companion_in(word: &str) -> Option<&str> {
     let name = word.rsplit_once('$')?.1.split(|it: char| !it.is_ascii_uppercase()).next()?;
-    Some(name).filter(|it| !it.is_empty())
+    Some(name).filter(|it| !it.is_empty() && word != ANY)
 }
 
 pub fn model_key(name: &str) -> String {
@@ -183,6 +207,8 @@ pub enum Relation {
     /// The same on the case's second setup.
     Reference,
     Logprobs(Likeness),
+    /// The count at this JSONPath is at least half of what the case's first reply had.
+    StillWorks(String),
 }
 
 pub const SAME_LOGPROBS: &str = "same-logprobs";
@@ -211,12 +237,13 @@ impl Relation {
             Self::Alone => "together-like-alone",
             Self::Reference => "vectors-like-baseline",
             Self::Logprobs(_) => SAME_LOGPROBS,
+            Self::StillWorks(_) => "still-works",
         }
     }
 
     /// Whether the other request must give the very same.
     pub fn is_exact(&self) -> bool {
-        !matches!(self, Self::Fresh | Self::Alone | Self::Reference | Self::Logprobs(_))
+        !matches!(self, Self::Fresh | Self::Alone | Self::Reference | Self::Logprobs(_) | Self::StillWorks(_))
     }
 
     /// Whether the other request is a step of the same scenario.
@@ -266,6 +293,7 @@ impl CaseRequest {
             Self { is_uncached: true, ..Self::new(&self.path, self.body.clone().into()) };
         match self.relation.as_ref()? {
             Relation::Reference | Relation::Logprobs(Likeness { is_across: true, .. }) => return None,
+            Relation::StillWorks(_) => return None,
             Relation::Logprobs(likeness) => return Some(tokens::read_afresh(self, likeness)),
             Relation::Again | Relation::Fresh | Relation::Alone => {}
             Relation::Whole => plain = plain.without(&["stream", "stream_options"]),

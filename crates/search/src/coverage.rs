@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::assess::{Assessment, Class};
 use crate::case::{Case, Setup};
+use crate::generate::features;
 use crate::grid::{ArchitectureUse, Cell};
 use crate::signature::error_class;
+use crate::surface::SurfaceUse;
 
 /// Messages beyond this many are counted together.
 const MAX_MESSAGES: usize = 40;
@@ -36,6 +38,10 @@ pub struct Coverage {
     pub templates: BTreeMap<String, TemplateUse>,
     /// By name.
     pub architectures: BTreeMap<String, ArchitectureUse>,
+    /// By name.
+    pub features: BTreeMap<String, FeatureUse>,
+    /// The flags, keys and routes that the engine has named itself.
+    pub surface: SurfaceUse,
     /// Why an engine with a scripted model could not be put under load, each with how often.
     pub not_loaded: Counts,
     /// By check.
@@ -76,6 +82,13 @@ pub struct TemplateUse {
     pub reason: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct FeatureUse {
+    pub cases: u64,
+    /// The samples in which it did its work.
+    pub worked: u64,
+}
+
 impl Judged {
     pub fn decided(&self) -> u64 {
         self.passed + self.failed
@@ -100,6 +113,11 @@ impl Coverage {
         for (name, more) in other.architectures {
             self.architectures.entry(name).or_default().add(more);
         }
+        for (name, more) in other.features {
+            let known = self.features.entry(name).or_default();
+            (known.cases, known.worked) = (known.cases + more.cases, known.worked + more.worked);
+        }
+        self.surface.add(other.surface);
         self.seconds = self.seconds.max(other.seconds);
         self.own_cpu_seconds += other.own_cpu_seconds;
         let of_engines = self.engine_cpu_seconds.into_iter().chain(other.engine_cpu_seconds);
@@ -148,12 +166,18 @@ impl Coverage {
     }
 
     /// Counts a case, by what each of its setups did. A burst counts as its requests.
-    pub(crate) fn add_case(&mut self, kind: &str, case: &Case, assessed: &[Assessment]) {
-        let weight = case.weight(case.focus());
+    pub(crate) fn add_case(&mut self, focus: Focus, kind: &str, case: &Case, assessed: &[Assessment]) {
+        let weight = case.weight(focus);
         self.cases += weight;
         self.requests += assessed[0].requests;
         count(&mut self.kinds, kind, weight);
-        *self.focus.entry(case.focus()).or_default() += weight;
+        *self.focus.entry(focus).or_default() += weight;
+        if let Some(name) = &case.subject().feature {
+            let (used, side) = (self.features.entry(name.clone()).or_default(), &assessed[0]);
+            let is_open = side.statuses.iter().any(|it| it.0 == "still-works" && it.2 != Status::Passed);
+            used.cases += 1;
+            used.worked += u64::from(kind == features::SAMPLE && side.failures.iter().all(|it| it.class == Class::Remark) && !is_open);
+        }
         if let Some(template) = case.subject().template() {
             self.templates.entry(template.into()).or_default().cases += 1;
         }

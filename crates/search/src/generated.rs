@@ -50,6 +50,8 @@ pub struct Variation {
     /// Which real models have it.
     pub about: String,
     pub rounds: bool,
+    /// How often it is drawn, among those that round.
+    pub share: usize,
 }
 
 /// A learner's answer for one model.
@@ -58,6 +60,7 @@ pub struct Learnt {
     pub recipe: Recipe,
     pub memory: Memory,
     pub positions: String,
+    pub has_experts: bool,
     pub attending_layers: Vec<u32>,
 }
 

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use reprolab_core::dialect::translate::{self, EMBEDDINGS_PATH};
-use reprolab_core::scenario::check::{Peer, ReplyPart};
+use reprolab_core::scenario::check::{Peer, Relative, ReplyPart};
 use reprolab_core::scenario::request::Composed;
 use reprolab_core::scenario::scripting::{Say, WantedReply};
 use reprolab_core::scenario::hunt::Hunting;
 use reprolab_core::scenario::model::Recipe;
 use reprolab_core::scenario::step::{Load, Probe};
 use reprolab_core::scenario::{
-    Action, After, Body, Check, Env, Filter, Model, Plan, Predicate, Reference, Request, Step, Subject, Time,
+    Action, After, Body, Bound, Check, Env, Filter, Model, Plan, Predicate, Reference, Request, Step, Subject, Time,
     template,
 };
 use reprolab_core::util::json::map_strings;
@@ -25,6 +25,8 @@ use crate::turns::Written;
 
 /// A tiny model answers in milliseconds, so a hang need not be waited for as long as usual.
 const TINY_TIME_LIMIT: Time = Time(Duration::from_secs(30));
+/// What a small request may cost on such a model.
+const EXTREME_TIME_LIMIT: Time = Time(Duration::from_secs(10));
 const LAST_VECTOR: &str = "$.data[-1].embedding";
 /// By the place of their setups in a case.
 const VARIANTS: [&str; 2] = ["found", "reference"];
@@ -60,7 +62,12 @@ pub fn plan_for(base: &Plan, setup: &Setup, place: usize, workload: &Workload) -
     let mut plan = base.clone();
     (plan.name, plan.variant) = (VARIANTS[place].into(), VARIANTS[place].into());
     plan.args = [setup.args(&base.lab), base.args.clone(), setup.last_args(&base.lab)].concat();
-    plan.env.extend(setup.env());
+    plan.env.extend(setup.env(&base.lab));
+    plan.files.extend(setup.files(&base.lab));
+    if plan.is_given_no_model() && !base.is_given_no_model() {
+        plan.serve_no_model();
+    }
+    plan.limits.memory_max = plan.limits.memory_max.or(base.lab.hunt.memory_max);
     plan.lab.checks.retain(|_, check| !(setup.on_cpu && check.trigger));
     if let Some(model) = setup.model_key().and_then(|key| base.models.get(&key)) {
         let is_named = setup.template().is_none() && workload.recipe.is_none();
@@ -111,7 +118,7 @@ impl Lowering<'_> {
                         sends.push([lower(format!("{name}-warm-up"), &other)].into());
                     }
                     after.push([lower(twin_name(&name), &other)].into());
-                } else if relation.is_across() && !has_reference {
+                } else if (relation.is_across() && !has_reference) || (matches!(relation, Relation::StillWorks(_)) && index == 0) {
                     continue;
                 }
                 let mut title = relation.check().to_owned();
@@ -122,7 +129,9 @@ impl Lowering<'_> {
             }
             sends.extend([together].into_iter().chain(after));
         }
-        let send = |requests| Action::Send(Load { requests, ..Load::default() });
+        let is_tiny = case.setups[place].model.is_some();
+        let timeout = (is_tiny && case.requests().any(|it| it.extreme.is_some())).then_some(EXTREME_TIME_LIMIT);
+        let send = |requests| Action::Send(Load { requests, timeout, ..Load::default() });
         let mut actions = Vec::from_iter(sends.into_iter().map(send));
         if case.restarts && !actions.is_empty() {
             actions.insert(actions.len() - 1, Action::Restart);
@@ -149,7 +158,9 @@ impl Lowering<'_> {
                 lab.salt.clone().map(|key| (key, Value::from(self.salt.to_owned() + name))),
             );
         }
+        let extreme = request.extreme.as_ref().and_then(|it| it.written_in(body.clone().into()));
         body.values_mut().for_each(|value| map_strings(value, &mut template::escape));
+        let composed = Body::Composed(Composed { fields: Some(body), ..Composed::default() });
         let time = |ms| Time(Duration::from_millis(ms));
         let (say, reply) = self.script(request).unzip();
         Request {
@@ -157,7 +168,7 @@ impl Lowering<'_> {
             reply: reply.flatten().and_then(|it| escaped(&it)),
             path: Some(request.path.clone()),
             headers: self.base.requests().flat_map(|(_, it)| it.headers.clone()).collect(),
-            body: Body::Composed(Composed { fields: Some(body), ..Composed::default() }),
+            body: extreme.map_or(composed, Body::Text),
             after: (request.after_ms > 0).then(|| After::Delay(time(request.after_ms))),
             disconnect: request.hang_up_ms.map(time),
             ..Request::default()
@@ -214,6 +225,7 @@ fn check(lab: &Hunting, name: &str, request: &CaseRequest, relation: &Relation) 
         }),
     };
     let (path, within, cosine) = match relation {
+        Relation::StillWorks(path) => (Some(&**path), None, None),
         Relation::Logprobs(likeness) => (Some(&*numbers), Some(likeness.within), None),
         Relation::Reference => (Some(LAST_VECTOR), None, Some(0.95)),
         Relation::Single if request.path == EMBEDDINGS_PATH => {
@@ -225,10 +237,17 @@ fn check(lab: &Hunting, name: &str, request: &CaseRequest, relation: &Relation) 
         }
         _ => (None, None, None),
     };
+    let predicate = match relation {
+        Relation::StillWorks(_) => {
+            let first = Relative { request: Some("ask-1".into()), times: Some(0.5), variant: None, exec: None };
+            Predicate::AtLeast(Bound::Relative(first))
+        }
+        _ => Predicate::SameAs(reference),
+    };
     Check {
         subject: Subject::Reply { request: name.into(), part: ReplyPart::Default },
         filters: path.map(|path| Filter::Json(path.into())).into_iter().collect(),
-        predicates: vec![Predicate::SameAs(reference)],
+        predicates: vec![predicate],
         within,
         cosine,
         trigger: false,

@@ -20,6 +20,7 @@ use crate::case::{Case, CaseRequest, Setup};
 use crate::generate::Capabilities;
 use crate::generated::{Generated, Learnt, Survey};
 use crate::lower::{Lowering, Workload, plan_for};
+use crate::reach::Reach;
 use crate::store::Event;
 use crate::turns::{Turns, Written};
 
@@ -60,6 +61,9 @@ pub trait Runner {
     /// Asks the running server for its context size and its tokens.
     async fn describe(&mut self, engine: usize) -> Capabilities;
 
+    /// The numbers of the watched lines that its servers have run since it was last asked.
+    fn take_reached(&mut self, engine: usize) -> Result<Vec<u32>>;
+
     /// Asks the learner of the engine under test.
     async fn learn(&self, question: &Recipe) -> Result<Value>;
 }
@@ -71,6 +75,7 @@ pub struct Engines {
     /// The engine under test, and then a comparison's baseline.
     pub plans: Vec<Plan>,
     pub turns: Turns,
+    pub reach: RefCell<Reach>,
     served_models: RefCell<HashMap<EngineAndModel, Option<String>>>,
     /// By the question that the learner was asked. An error is its reason to refuse.
     learnt: RefCell<HashMap<String, Result<Rc<Learnt>, String>>>,
@@ -83,6 +88,7 @@ impl Engines {
         Self {
             plans,
             turns: Turns::default(),
+            reach: RefCell::default(),
             served_models: RefCell::default(),
             learnt: RefCell::default(),
             start_time: Cell::default(),
@@ -157,6 +163,9 @@ pub struct Recorded {
     pub files: RecordFiles,
     /// The cases that its server had before.
     pub history: Vec<Rc<Case>>,
+    /// Lines of the source.
+    pub reached: Vec<u32>,
+    pub has_new_lines: bool,
     plan: Plan,
     record: VariantRecord,
 }
@@ -307,7 +316,8 @@ impl<'a, R: Runner> Session<'a, R> {
         }
         let slot = engines.slot_of(setup);
         let files = self.runner.run(slot, &plan, isolation, case.stops).await?;
-        let record = files.open();
+        let (record, reached) = (files.open(), self.runner.take_reached(slot)?);
+        let has_new_lines = engines.reach.borrow_mut().note(&reached);
         tracing::debug!(
             requests = case.requests().count(),
             ?isolation,
@@ -318,7 +328,7 @@ impl<'a, R: Runner> Session<'a, R> {
 
         let (history, start) = (&mut self.histories[slot], record.starts.last());
         if is_whole {
-            return Ok(Recorded { workload, files, history: Vec::new(), plan, record });
+            return Ok(Recorded { workload, files, history: Vec::new(), reached, has_new_lines, plan, record });
         } else if let Some(start) = start {
             history.clear();
             let time = start.ready.map(|at| Duration::from_micros(at.saturating_sub(start.at)));
@@ -334,7 +344,7 @@ impl<'a, R: Runner> Session<'a, R> {
         let earlier = history.iter().cloned().collect();
         history.push_back(Rc::new(case.clone()));
         history.drain(..history.len().saturating_sub(MOST_IN_HISTORY));
-        Ok(Recorded { workload, files, history: earlier, plan, record })
+        Ok(Recorded { workload, files, history: earlier, reached, has_new_lines, plan, record })
     }
 }
 

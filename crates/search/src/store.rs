@@ -16,6 +16,7 @@ use crate::assess::{Failing, ReplayResult};
 use crate::case::{Case, CaseRequest, Setup};
 use crate::coverage::Coverage;
 use crate::lower::Workload;
+use crate::reach::ReachedLines;
 use crate::signature::Signature;
 
 pub const EVENTS_FILE: &str = "events.jsonl";
@@ -41,6 +42,7 @@ pub enum Event {
     NotRepeated(String),
     Found(Box<Finding>),
     Replayed(Replayed),
+    Reached(ReachedLines),
     /// The evidence of the sighting or finding with this id.
     Record {
         id: String,
@@ -114,6 +116,8 @@ pub struct State {
     /// Those that nothing has explained.
     pub sightings: Vec<Sighting>,
     pub replayed: Vec<Replayed>,
+    #[serde(default)]
+    pub lines: ReachedLines,
 }
 
 impl Sighting {
@@ -232,6 +236,7 @@ impl State {
                 }
             }
             Event::Replayed(replayed) => self.replayed.push(replayed),
+            Event::Reached(lines) => self.lines.add(lines),
             Event::Record { .. } => {}
         }
     }
@@ -287,6 +292,13 @@ impl State {
             }
         }
         burst.steps.retain(|step| !step.is_empty());
+    }
+
+    /// Whether an extreme value in the same place is a finding already. Each costs a start or a wait.
+    pub(crate) fn has_extreme_like(&self, case: &Case) -> bool {
+        let place = |it: &Case| it.requests().find_map(|it| Some(it.extreme.as_ref()?.place()));
+        let known = self.findings.iter().map(|it| &it.failing).chain(self.sightings.iter().map(|it| &it.failing));
+        known.into_iter().any(|it| place(&it.case).is_some_and(|own| Some(own) == place(case)))
     }
 
     /// Whether a request of the case has all the options of one that killed an engine by itself.

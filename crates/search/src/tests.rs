@@ -102,6 +102,10 @@ impl Runner for InMemory {
         Capabilities::default()
     }
 
+    fn take_reached(&mut self, _: usize) -> anyhow::Result<Vec<u32>> {
+        Ok(Vec::new())
+    }
+
     async fn learn(&self, _: &scenario::model::Recipe) -> anyhow::Result<Value> {
         Ok(json!({"refused": "it has no models"}))
     }

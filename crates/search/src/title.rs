@@ -15,7 +15,7 @@ use crate::assess::{CaseFailure, Class, Failing};
 use crate::case::{CaseRequest, Relation, Turn};
 use crate::generate::turns::{A_MARKER, ROOM};
 use crate::generated::Way;
-use crate::signature::{compares_parts, error_class, schemas_of};
+use crate::signature::{Symptom, compares_parts, error_class, schemas_of};
 
 /// They only steer the model to where the fault shows.
 const UNREMARKABLE: [&str; 13] = [
@@ -31,6 +31,11 @@ pub fn title(failing: &Failing, model: Option<&str>) -> String {
     let without_requests = if case.stops { "Stopping the server" } else { "Starting the server" };
     let mut text = match request {
         _ if !case.calls.is_empty() => format!("Calling the library with {}", case.calls.join(", ")),
+        Some(CaseRequest { path, extreme: Some(extreme), .. }) => {
+            let route = if path == CHAT_PATH { "chat" } else { path };
+            let is_value = extreme.parts.len() == 1 && extreme.parts[0].1 == extreme.what;
+            format!("A {route} request whose {} {} {}", extreme.place(), if is_value { "is" } else { "has" }, extreme.what)
+        }
         Some(request) if setup.focus == Focus::Architectures => of_tokens(failing, request),
         Some(request) => request
             .turn()
@@ -199,6 +204,10 @@ fn came(seen: &CaseFailure, request: Option<&CaseRequest>) -> String {
         _ if [SURVIVES, STARTS].contains(&&*seen.check) => {
             let stack = seen.failure.stack.as_ref();
             let top = stack.and_then(|it| Some(format!(" in {}", it.top(1).first()?)));
+            let top = top.or(stack.and_then(|it| Some(format!(", {}", clip(it.cause.as_ref()?, 80)))));
+            if let Symptom::Crash(how) = Symptom::of(seen) && how.starts_with("stack overflow") {
+                return format!("kills the server: {how}");
+            }
             let what = match request {
                 None => "crashes it",
                 Some(_) if seen.end.is_some_and(|(_, is_worker)| is_worker) => {
@@ -212,6 +221,8 @@ fn came(seen: &CaseFailure, request: Option<&CaseRequest>) -> String {
                 top.unwrap_or_default()
             )
         }
+        (Some(Relation::StillWorks(path)), _) => format!("has less than half of the first one's {}", path.rsplit('.').next().unwrap_or(path)),
+        (None, Kind::OutOfMemory) => "makes the server run out of memory".into(),
         (None, Kind::Exit) if seen.check == EXEC_OK => {
             let top = seen.failure.stack.as_ref().and_then(|it| Some(format!(" in {}", it.top(1).first()?)));
             let said = seen.failure.evidence.lines().nth(1).filter(|_| top.is_none()).map(|it| format!(": {it}"));
@@ -232,13 +243,14 @@ fn came(seen: &CaseFailure, request: Option<&CaseRequest>) -> String {
                 Relation::Single => "for its last input alone",
                 Relation::Fresh => "with no cache",
                 Relation::Alone => "on an idle server",
-                Relation::Reference | Relation::Logprobs(_) => "on the baseline",
+                _ => "on the baseline",
             };
             let what = if signature.detail == "finish reason" { "finish reason" } else { "reply" };
             format!("gets another {what} than {other}")
         }
         (None, Kind::HttpStatus | Kind::ErrorInReply) => {
-            format!("gets the server error \"{}\"", error_class(evidence))
+            let logged = seen.logged.as_ref().and_then(|it| it.split_once(" E ")).map(|it| format!(", after {}", clip(it.1.trim(), 70)));
+            format!("gets the server error \"{}\"{}", error_class(evidence), logged.unwrap_or_default())
         }
         (None, Kind::Schema) if signature.detail == "json" => "gets text that is not JSON".into(),
         (None, Kind::Schema) if signature.detail == "beginning" => {

@@ -2,7 +2,7 @@
 
 tiny llama|gemma3|lfm2|safetensors HEAD_SIZE OUTPUT
 tiny scripted|scripted-safetensors HEAD_SIZE OUTPUT [CHAT_TEMPLATE]
-tiny scripted-adapter|scripted-adapter-safetensors HEAD_SIZE OUTPUT
+tiny [scripted-]adapter[-safetensors] HEAD_SIZE OUTPUT
 tiny qwen2|qwen2vl|qwen3moe OUTPUT
 tiny recipe OUTPUT [CHAT_TEMPLATE] RECIPE
 tiny learn llama.cpp|vllm PREFIX
@@ -27,7 +27,8 @@ def chat_model(kind: str, head: int, output: Path, templates: list[str]) -> None
 
     is_gguf = not kind.endswith("safetensors")
     if "adapter" in kind:
-        return design.write_adapter(output, is_gguf, scripted_model.adapter(head))
+        of_model = scripted_model if kind.startswith("scripted") else random_model
+        return design.write_adapter(output, is_gguf, of_model.adapter(head))
     if kind.startswith("scripted"):
         model = scripted_model.design(head, template_in(templates), is_gguf)
     elif templates:

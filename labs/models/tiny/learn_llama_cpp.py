@@ -28,7 +28,7 @@ class Learner:
 
     def survey(self) -> dict[str, Any]:
         variations = {
-            name: {"about": it["about"], "rounds": "weights" in it}
+            name: {"about": it["about"], "rounds": "weights" in it, "share": it.get("share", 1)}
             for name, it in DATA["variations"].items()
         }
         return {"architectures": self.library.architectures(), "variations": variations}
@@ -136,6 +136,7 @@ class Learner:
         if traits["memory"] == "hybrid" and not any(RECURRENT.search(it) for it in shapes):
             raise Refused("this hybrid got no recurrent layer")
         attending = sorted(int(it[1]) for it in map(recipes.MIXES_TOKENS.fullmatch, shapes) if it)
+        traits["has_experts"] = any("_exps" in it for it in shapes)
         return {"recipe": recipe, "attending_layers": attending, **traits}
 
 

@@ -59,7 +59,7 @@ def shrunk(real: dict[str, Any], keeps_head_size: bool) -> dict[str, Any]:
 
 class Learner:
     def survey(self) -> dict[str, Any]:
-        variations = {name: {"about": it["about"], "rounds": False} for name, it in VARIATIONS.items()}
+        variations = {name: {"about": it["about"], "rounds": False, "share": 1} for name, it in VARIATIONS.items()}
         # The others need code from their own repositories.
         names = sorted(set(registry._TEXT_GENERATION_MODELS) & set(dir(transformers)))
         return {"architectures": names, "variations": variations}
@@ -95,5 +95,6 @@ class Learner:
             "recipe": recipe | {key: wanted[key] for key in wanted.keys() & {"seed"}},
             "memory": "hybrid" if is_recurrent else "cache",
             "positions": "RoPE" if whole.get("rope_parameters") else "no RoPE",
+            "has_experts": any("experts" in it for it in shapes),
             "attending_layers": [],
         }

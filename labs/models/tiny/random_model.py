@@ -8,11 +8,11 @@ import random
 from typing import Any
 
 from design import Design
-from formats import Tensor
+from formats import Packed, Tensor
 from tokenizer import Tokenizer
 from vocabulary import CONTROL, END, MARKUP, MERGES, TEMPLATE, TOKENS, prior
 
-HEADS, HIDDEN = 2, 128
+HEADS, HIDDEN, RANK = 2, 128, 8
 # Only `random()` gives the same numbers in every version of Python.
 draw = random.Random(1).random
 
@@ -77,3 +77,9 @@ def design(kind: str, head: int) -> Design:
         tokenizer=Tokenizer(TOKENS, MERGES, CONTROL, MARKUP, END, TEMPLATE),
         gguf_settings=more,
     )
+
+
+def adapter(head: int) -> dict[str, tuple[Packed, Packed]]:
+    """It changes the cached values so much that every reply changes."""
+    halves = [(matrix(RANK, HEADS * head), matrix(head, RANK, 2)) for _ in range(2)]
+    return {f"blk.{at}.attn_v": (a.packed(), b.packed()) for at, (a, b) in enumerate(halves)}

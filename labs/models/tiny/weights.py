@@ -39,6 +39,7 @@ SPECIAL = {
 LOOKED_UP = r"token_embd|position_embd|token_types|embed_tokens|embed_in|embeddings|wte|wpe"
 # Those that real files have in other types than float32.
 MATRICES = r"(attn_(qkv|q|k|v|output)|ffn_(gate|up|down)(_exps|_shexp)?|ssm_(in|out))\.weight$"
+MATRICES += r"|conv1d\.\d\.weight$"
 
 
 def distribution(name: str, shape: tuple[int, ...]) -> tuple[float, float]:

@@ -268,6 +268,9 @@ pub struct OomKill {
     pub round: u32,
     pub at: Micros,
     pub count: u64,
+    /// There was no cgroup, and reprolab killed in the kernel's place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ours: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]

@@ -145,6 +145,10 @@ pub struct Requirement {
 pub struct Pattern(pub Regex);
 
 impl Pattern {
+    pub fn finds(pattern: &Option<Self>, text: &str) -> bool {
+        pattern.as_ref().is_some_and(|it| it.0.is_match(text))
+    }
+
     /// Its first group.
     pub fn capture<'a>(&self, text: &'a str) -> Option<&'a str> {
         Some(self.0.captures(text)?.get(1)?.as_str())

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::device::Pattern;
-use super::{Argv, Env, is_default};
+use super::{Argv, Env, Size, Time, is_default};
 use crate::dialect::translate;
 
 /// How `reprolab hunt` varies an engine, and what it may ask of it.
@@ -52,6 +52,23 @@ pub struct Hunting {
     pub templates: TemplateHunting,
     #[serde(skip_serializing_if = "is_default")]
     pub architectures: ArchitectureHunting,
+    /// By name.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub features: IndexMap<String, Feature>,
+    /// Well-formed requests to the engine's other routes, for `limits` to take to extremes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub samples: Vec<Sample>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub learn: Learning,
+    #[serde(skip_serializing_if = "is_default")]
+    pub code: Code,
+    /// For an engine with one of the lab's own models. Default: most of the host's memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_max: Option<Size>,
+    /// A regex that captures the message in a line of the log that reports an error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub error_lines: Option<Pattern>,
     /// Default: 48.
     pub cases_per_engine: Option<NonZeroU32>,
     /// The most engines to run at once, unless `--jobs` says otherwise.
@@ -95,10 +112,14 @@ pub enum Focus {
     Templates,
     /// Whether the same tokens get the same logprobs, on a tiny model of each architecture.
     Architectures,
+    /// Whether a feature that is on does its work, and breaks nothing else.
+    Features,
+    /// Whether a small request with an extreme value costs great memory or time.
+    Limits,
 }
 
 impl Focus {
-    pub const ALL: [Self; 4] = [Self::Api, Self::Load, Self::Templates, Self::Architectures];
+    pub const ALL: [Self; 6] = [Self::Api, Self::Load, Self::Templates, Self::Architectures, Self::Features, Self::Limits];
 }
 
 impl std::fmt::Display for Focus {
@@ -193,4 +214,70 @@ pub struct Backend {
     /// A regex for the line of the log that says that a part of the graph was left to the CPU.
     #[schemars(with = "Option<String>")]
     pub falls_back: Option<Pattern>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Feature {
+    /// The ways to switch it on. `$ANY` stands for each value that the flag before it takes.
+    pub one_of: Vec<Argv>,
+    /// One of the hunt's `models`. Default: the plainest.
+    pub model: Option<String>,
+    pub files: IndexMap<String, String>,
+    pub env: Env,
+    /// Each request to such an engine gets one of these.
+    pub keys: Vec<Map<String, Value>>,
+    /// Requests that use it, each list in turn.
+    pub samples: Vec<Vec<Sample>>,
+    /// A JSONPath to a count of its work in a sample's reply, which must not dwindle.
+    pub work: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sample {
+    /// Default: the chat route.
+    pub path: Option<String>,
+    /// `$TEXT`, `$IMAGE` and `$AUDIO` stand for generated ones, the last two in base64.
+    pub body: Map<String, Value>,
+    pub after: Option<Time>,
+    pub disconnect: Option<Time>,
+    /// It is sent together with the one before it.
+    pub is_beside: bool,
+}
+
+/// Where a hunt learns an engine's flags and keys, and what it can't learn of them.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Learning {
+    /// With these arguments after it, the lab's `serve` prints its flags.
+    pub help: Argv,
+    /// A route whose reply has each key with its default, and after a space a JSON pointer to those.
+    pub defaults: Option<String>,
+    /// The route of an OpenAPI document.
+    pub openapi: Option<String>,
+    /// A regex. A flag, key or route whose name or help matches it is never tried.
+    #[schemars(with = "Option<String>")]
+    pub never: Option<Pattern>,
+    /// A regex. Outside a container, a flag is tried only if its name or help matches it.
+    #[schemars(with = "Option<String>")]
+    pub harmless: Option<Pattern>,
+    /// A regex for the flags and keys that change replies by design. With one, no reply is judged.
+    #[schemars(with = "Option<String>")]
+    pub by_design: Option<Pattern>,
+    /// A regex for the keys whose large values rightly take long.
+    #[schemars(with = "Option<String>")]
+    pub asks_for_work: Option<Pattern>,
+}
+
+/// The engine's source, for the lines that a hunt reaches.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Code {
+    /// A regex for the paths of the files that count.
+    #[schemars(with = "Option<String>")]
+    pub files: Option<Pattern>,
+    /// For each focus: a regex for the paths of the files that it is the likeliest to reach.
+    #[schemars(with = "IndexMap<Focus, String>")]
+    pub reached_by: IndexMap<Focus, Pattern>,
 }

@@ -438,11 +438,7 @@ impl Loader {
             goldens: BTreeMap::new(),
             folders: folders.into_iter().collect(),
         };
-        let is_given = |name: &String| {
-            plan.env.contains_key(name)
-                || plan.args.iter().any(|it| it.split('=').next() == Some(name))
-        };
-        if has_no_model || plan.lab.no_model_with.iter().any(is_given) {
+        if has_no_model || plan.is_given_no_model() {
             plan.serve_no_model();
         }
         plan.files = std::mem::take(&mut plan.lab.files).into_iter().chain(plan.files).collect();

@@ -235,9 +235,17 @@ impl Plan {
         self.leaf_checks().filter_map(Check::header).map(str::to_lowercase).collect()
     }
 
+    /// Whether it has a flag or a variable with which its lab's server takes no model.
+    pub fn is_given_no_model(&self) -> bool {
+        let is_given = |name: &String| {
+            self.env.contains_key(name) || self.args.iter().any(|it| it.split('=').next() == Some(name))
+        };
+        self.lab.no_model_with.iter().any(is_given)
+    }
+
     /// Takes `{{ model }}` out of the lab's command, with the flag before it, and drops the lab's
     /// files and commands that hand it over.
-    pub(super) fn serve_no_model(&mut self) {
+    pub fn serve_no_model(&mut self) {
         let names_model = |text: &String| text.contains("{{ model }}");
         let dropped = self.lab.files.iter().filter(|(_, text)| names_model(text));
         let dropped: Vec<String> = dropped.map(|(name, _)| name.clone()).collect();

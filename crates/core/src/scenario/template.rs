@@ -157,6 +157,13 @@ impl Vars {
             if let Some((encoding, file)) = attachment(name).filter(|_| later == RUN_NAMES) {
                 return Ok(format!("{{{{ {encoding}:{} }}}}", attached_file(file, place)?));
             }
+            if let Some((count, text)) = repetition(name).filter(|_| later == RUN_NAMES) {
+                *self.expanded_bytes.borrow_mut() += count.saturating_mul(text.len()).min(MAX_EXPANDED_BYTES + 1);
+                if *self.expanded_bytes.borrow() > MAX_EXPANDED_BYTES {
+                    return Err(place.error("repeated text expands past the limit of 64 MiB").hint("use `body_file`"));
+                }
+                return Ok(found[0].to_owned());
+            }
             let is_of_run = secret_name(name).is_some() || self.of_run.contains(name);
             // A key is taken out of a scenario wherever it stands, so its secret may stand anywhere.
             let is_written = secret_name(name).is_some_and(|name| name.starts_with(WRITTEN));
@@ -176,6 +183,12 @@ impl Vars {
             )))
         })
     }
+}
+
+/// The count and the text of a name like `5000 * '('`.
+fn repetition(name: &str) -> Option<(usize, &str)> {
+    let (count, text) = name.split_once('*')?;
+    Some((count.trim().parse().ok()?, text.trim().strip_prefix('\'')?.strip_suffix('\'')?))
 }
 
 /// The encoding and the file of a name like `base64:clip.wav`.
@@ -321,6 +334,11 @@ impl Values {
         for found in TEMPLATE.captures_iter(text) {
             let whole = found.get_match();
             plain += &text[std::mem::replace(&mut done, whole.end())..whole.start()];
+            let repeated = found.get(3).and_then(|name| repetition(name.as_str()));
+            if let Some((count, text)) = repeated.filter(|it| it.0.saturating_mul(it.1.len()) <= MAX_EXPANDED_BYTES) {
+                plain += &text.repeat(count);
+                continue;
+            }
             match found.get(3).and_then(|name| self.0.get(name.as_str())) {
                 Some(value) => out += &(as_text(std::mem::take(&mut plain)) + value),
                 None => plain += found.get(1).or(found.get(2)).unwrap_or(whole).as_str(),

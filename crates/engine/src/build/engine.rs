@@ -177,7 +177,7 @@ async fn tool_inputs(
 }
 
 /// A scratch folder whose `tree` is the source with the patches applied.
-async fn stage(
+pub(crate) async fn stage(
     jobs: &JobRunner,
     plan: &Plan,
     source: &Source,

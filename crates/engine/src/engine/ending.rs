@@ -14,7 +14,6 @@ use super::rounds::{CrashHint, host_oom_kills};
 use super::time_limit::TimeLimit;
 use super::worker_log::WorkerLog;
 use crate::runtime::EndedProcess;
-use crate::runtime::cgroup::Cgroup;
 use crate::stacks::Owner;
 
 /// How long a server that was ready may answer otherwise, as while it drops a cancelled request.
@@ -191,13 +190,14 @@ impl LiveEngine {
         }
         // Without a cgroup, the host's count tells an OOM kill from another SIGKILL.
         if was_killed && self.watch.host_oom_kills.is_some_and(|it| host_oom_kills() > Some(it)) {
-            self.note_end(Entry::OomKill(OomKill { round, at: record.clock.now(), count: 1 }))?;
+            self.note_end(Entry::OomKill(OomKill { round, at: record.clock.now(), count: 1, is_ours: false }))?;
         }
-        let seen = self.cgroup().and_then(Cgroup::oom_kills);
+        let seen = self.oom_kills();
         if seen > self.watch.oom_kills {
             let count = seen.unwrap_or(0) - self.watch.oom_kills.unwrap_or(0);
             self.watch.oom_kills = seen;
-            self.note_end(Entry::OomKill(OomKill { round, at: record.clock.now(), count }))?;
+            let is_ours = self.sandbox.own_memory_kills().is_some_and(|it| it > 0);
+            self.note_end(Entry::OomKill(OomKill { round, at: record.clock.now(), count, is_ours }))?;
         }
         Ok(())
     }

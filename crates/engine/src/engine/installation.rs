@@ -13,6 +13,7 @@ use reprolab_core::scenario::{Model, Plan, Values};
 use reqwest::Url;
 
 use crate::build::learner::Learner;
+use crate::lines::LineWatch;
 use crate::runtime::lease::Lease;
 use crate::runtime::{Pod, Runtime, Spec};
 use crate::stacks::Stacks;
@@ -52,6 +53,10 @@ pub struct Installation {
     pub facts: Vec<Entry>,
     pub devices: Rc<Claim>,
     pub learner: Option<Rc<Learner>>,
+    /// The built or installed engine, as the host sees it.
+    pub prefix: Option<PathBuf>,
+    /// For an engine that only explores.
+    pub line_watch: Option<Rc<LineWatch>>,
     /// Cache entries, which stay locked for as long as this lives.
     pub _held: Rc<Vec<Box<dyn Any>>>,
     pub state: Rc<StateFolders>,

@@ -353,6 +353,9 @@ impl LiveEngine {
         if let Some((stacks, owner)) = self.installation.state.stacks.as_ref().ok().zip(owner) {
             stacks.attach(&mut command, owner);
         }
+        if let Some(watch) = self.installation.line_watch.as_ref().filter(|_| owner.is_some()) {
+            watch.attach(&mut command);
+        }
         let child = self.sandbox.spawn(&command, output).await?;
         self.waits.include(|| self.sandbox.pid_on_host(&child));
         Ok(child)

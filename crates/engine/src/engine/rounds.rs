@@ -75,7 +75,7 @@ impl LiveEngine {
         let mut limits =
             cgroup.as_ref().map(|cgroup| cgroup.limits().entries()).unwrap_or_default();
         limits.retain(|(name, _)| asked.iter().any(|(asked, _)| asked == name));
-        let oom_kills = cgroup.as_ref().and_then(Cgroup::oom_kills);
+        let oom_kills = self.oom_kills();
         self.record.write(Entry::Scope(Scope {
             repeat,
             cgroup_version: cgroup.as_ref().map(|cgroup| cgroup.version as u8),
@@ -180,10 +180,14 @@ impl LiveEngine {
     pub fn end_watching(&mut self) -> Result<()> {
         // A cgroup that has gone took its count of OOM kills with it.
         if std::mem::take(&mut self.watch).oom_kills.is_some() {
-            let still_there = self.cgroup().and_then(Cgroup::oom_kills);
-            still_there.context("the engine's cgroup was removed from outside")?;
+            self.oom_kills().context("the engine's cgroup was removed from outside")?;
         }
         Ok(())
+    }
+
+    pub(super) fn oom_kills(&self) -> Option<u64> {
+        let own = self.sandbox.own_memory_kills().filter(|_| matches!(self.installation.kind, super::Kind::Managed));
+        own.into_iter().chain(self.cgroup().and_then(Cgroup::oom_kills)).reduce(|a, b| a + b)
     }
 
     /// Adds all that has run in its sandbox to the installation's CPU time.

@@ -10,6 +10,7 @@ pub(crate) mod docker_api;
 mod job;
 mod kill;
 pub mod lease;
+mod memory_watch;
 mod pipes;
 mod pod;
 mod port;

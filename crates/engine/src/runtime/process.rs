@@ -1,6 +1,5 @@
 //! The process runtime.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
@@ -8,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -24,6 +23,7 @@ use tokio::sync::{mpsc, watch};
 use super::cgroup::Cgroup;
 use super::kill::{MARK, kill_until_gone, marked};
 use super::lease::{Lease, Resource};
+use super::memory_watch::MemoryWatch;
 use super::pipes::Pipes;
 use super::{Child, Command, Pod, Runtime, Sandbox, Spec, port};
 
@@ -60,7 +60,7 @@ impl Runtime for ProcessRuntime {
             }
         }
         lease.add(Resource::Processes(lease.id.clone()))?;
-        let (cgroup, unenforced) = match self {
+        let (cgroup, mut unenforced) = match self {
             Self::Trusted => (None, BTreeMap::new()),
             Self::Confined if Pod::this().is_some() => {
                 let cgroup = Cgroup::of_process("self");
@@ -82,7 +82,9 @@ impl Runtime for ProcessRuntime {
                 ),
             },
         };
-        let kind = *self;
+        let (kind, sessions) = (*self, Arc::<Mutex<_>>::default());
+        let unmet = spec.limits.memory_max.filter(|_| unenforced.remove("memory_max").is_some());
+        let memory_watch = unmet.map(|it| MemoryWatch::start(it.0, lease.id.clone(), sessions.clone()));
         Ok(Box::new(ProcessSandbox {
             kind,
             lease,
@@ -93,7 +95,8 @@ impl Runtime for ProcessRuntime {
             fixed_addresses: spec.fixed_addresses,
             pause_between_reads: spec.pause_between_reads,
             env,
-            sessions: RefCell::default(),
+            sessions,
+            memory_watch,
         }))
     }
 }
@@ -109,7 +112,8 @@ struct ProcessSandbox {
     pause_between_reads: Duration,
     env: Env,
     /// The children since everything was last killed; each leads a session.
-    sessions: RefCell<Vec<i32>>,
+    sessions: Arc<Mutex<Vec<i32>>>,
+    memory_watch: Option<MemoryWatch>,
 }
 
 impl ProcessSandbox {
@@ -123,10 +127,14 @@ impl ProcessSandbox {
         self.kind == ProcessRuntime::Trusted || Pod::this().is_some()
     }
 
+    fn sessions(&self) -> MutexGuard<'_, Vec<i32>> {
+        self.sessions.lock().unwrap_or_else(|it| it.into_inner())
+    }
+
     fn pids(&self) -> Vec<i32> {
         match self.own_cgroup() {
             Some(cgroup) => cgroup.pids(),
-            None => marked(&self.lease.id, &self.sessions.borrow()),
+            None => marked(&self.lease.id, &self.sessions()),
         }
     }
 
@@ -188,6 +196,10 @@ impl Sandbox for ProcessSandbox {
         &self.unenforced
     }
 
+    fn own_memory_kills(&self) -> Option<u64> {
+        self.memory_watch.as_ref().map(MemoryWatch::kills)
+    }
+
     fn address(&self) -> (&'static str, u16) {
         ("127.0.0.1", self.port)
     }
@@ -214,7 +226,7 @@ impl Sandbox for ProcessSandbox {
         let pid = process.id() as i32;
         // Arguments are left out, since they may hold a secret.
         tracing::debug!(pid, program = command.argv[0], "spawned");
-        self.sessions.borrow_mut().push(pid);
+        self.sessions().push(pid);
         let (stdout, stderr) =
             process.stdout.take().zip(process.stderr.take()).context("both were piped")?;
         let pipes = Arc::new(Pipes::new(stdout.into(), stderr.into(), output)?);
@@ -255,7 +267,7 @@ impl Sandbox for ProcessSandbox {
 
     async fn kill_all(&self) -> Result<()> {
         kill_until_gone(|| self.pids()).await?;
-        self.sessions.borrow_mut().clear();
+        self.sessions().clear();
         Ok(())
     }
 

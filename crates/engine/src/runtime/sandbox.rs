@@ -59,6 +59,16 @@ pub struct Command {
     pub cwd: PathBuf,
 }
 
+impl Command {
+    /// The entry comes before any that the list was given earlier.
+    pub fn prepend(&mut self, list: &'static str, entry: String) {
+        match self.prepended.iter_mut().find(|it| it.0 == list) {
+            Some((_, earlier)) => *earlier = format!("{entry}:{earlier}"),
+            None => self.prepended.push((list, entry)),
+        }
+    }
+}
+
 #[async_trait(?Send)]
 pub trait Runtime {
     async fn sandbox(&self, spec: &Spec) -> Result<Box<dyn Sandbox>>;
@@ -71,6 +81,11 @@ pub trait Sandbox {
 
     /// The limits that are not in force, each with the reason and the remedy.
     fn unenforced(&self) -> &BTreeMap<String, String>;
+
+    /// How often the runtime has killed for memory, if it enforces `memory_max` without the kernel.
+    fn own_memory_kills(&self) -> Option<u64> {
+        None
+    }
 
     fn require_limits(&self) -> Result<()> {
         let Some((name, reason)) = self.unenforced().iter().next() else { return Ok(()) };

@@ -8,6 +8,8 @@ import sys
 SIGNAL, DESCRIPTOR = 59, 1000
 
 faulthandler.register(SIGNAL, DESCRIPTOR, all_threads=True)
+if "REPROLAB_REACHED" in os.environ:
+    __import__("reprolab_lines")
 
 sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 this = sys.modules.pop("sitecustomize")

@@ -15,6 +15,7 @@ use super::{Prompts, measure_prompts, run_steps, solo};
 use crate::build::JobRunner;
 use crate::build::model::{self, ModelFiles};
 use crate::engine::{Installation, Kind, LiveEngine, Role};
+use crate::lines::{LineWatch, Lines};
 use crate::runtime::Mount;
 use crate::runtime::lease::Lease;
 
@@ -55,6 +56,19 @@ impl EngineSlot {
             records: 0,
             quickest_start: None,
         })
+    }
+
+    /// From now on, the engines of `run` note the lines that they reach.
+    pub fn watch_lines(&mut self, lines: &Rc<Lines>) -> Result<()> {
+        let watch = LineWatch::new(lines, self.scratch.join("reached"))?;
+        self.base.spec.mounts.extend(watch.mounts());
+        self.base.line_watch = Some(Rc::new(watch));
+        Ok(())
+    }
+
+    /// Those that have run since it was last asked.
+    pub fn take_reached(&self) -> Result<Vec<u32>> {
+        self.base.line_watch.as_ref().map_or(Ok(Vec::new()), |it| it.take_reached())
     }
 
     pub async fn close(mut self) -> Result<()> {
@@ -121,7 +135,7 @@ impl EngineSlot {
 
     /// Just as `reprolab run` does it, beside the slot's own server.
     pub async fn run_whole(&mut self, plan: &Plan, seed: u64) -> Result<RecordFiles> {
-        let installation = Installation { has_quick_rounds: false, ..self.install(plan).await? };
+        let installation = Installation { has_quick_rounds: false, line_watch: None, ..self.install(plan).await? };
         let installation = Rc::new(installation.beside()?);
         let record = self.record_in("whole")?;
         let ran = super::run(&installation, seed, &record, &self.progress).await;
@@ -156,6 +170,11 @@ impl EngineSlot {
 
     async fn reopen(&mut self, plan: &Plan) -> Result<()> {
         let mut installation = self.install(plan).await?;
+        if let Some(watch) = installation.line_watch.as_ref() {
+            // The server before it must mark nothing more.
+            self.kill().await?;
+            watch.reset()?;
+        }
         // They have the key that the tool's own questions need.
         installation.plan.steps = self.base.plan.steps.clone();
         if installation.has_quick_rounds {

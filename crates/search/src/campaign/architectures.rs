@@ -23,7 +23,7 @@ use crate::runner::{Isolation, Recorded, Runner, Session};
 const VARIED_EVERY: u64 = 4;
 const VARIED_EVERY_ON_A_DEVICE: u64 = 2;
 /// So many architectures are tried for one that takes a variation.
-const MOST_DRAWS: usize = 4;
+const MOST_DRAWS: usize = 6;
 /// The limit of a difference is this many times the noise, but stays between two shares of what
 /// one wrong token does.
 const TIMES_THE_NOISE: f64 = 30.0;
@@ -47,7 +47,8 @@ impl Campaign<'_> {
         }
         if asked.is_empty() {
             Rng::with_seed(self.order.seed).shuffle(&mut survey.architectures);
-            survey.architectures.sort_by_key(|it| it != self.plainest_architecture());
+            let aim = self.engines.reach.borrow().aim(Focus::Architectures);
+            survey.architectures.sort_by_key(|it| (!aim.names(it), it != self.plainest_architecture()));
         } else {
             survey.architectures.clone_from(asked);
         }
@@ -103,7 +104,8 @@ impl Campaign<'_> {
             let (turn, shape) = (number / shapes.len().max(1) as u64, number as usize % shapes.len().max(1));
             wanted.aspect = if turn % 4 < 2 && !self.has_device() { Aspect::Shift } else { Aspect::Generation };
             wanted.rounds |= turn % 2 == 1;
-            let weights = rng.choice(weights).filter(|_| wanted.rounds && rng.f64() < 0.7);
+            let weights = Vec::from_iter(weights.into_iter().flat_map(|it| std::iter::repeat_n(it, it.1.share)));
+            let weights = rng.choice(weights).filter(|_| wanted.rounds && rng.f64() < 0.8);
             wanted.variations = shapes.get(shape).copied().into_iter().chain(weights).map(|it| it.0.clone()).collect();
         }
         for draw in 1..=if is_varied { MOST_DRAWS } else { 1 } {
@@ -120,6 +122,11 @@ impl Campaign<'_> {
                 }
                 _ => continue,
             };
+            // Experts are what is most often left on the CPU.
+            let wants_experts = self.has_device() && is_varied && varied_before.is_multiple_of(2);
+            if wants_experts && !learnt.has_experts && draw < MOST_DRAWS {
+                continue;
+            }
             let lab = &self.engines.plans[0].lab.hunt.architectures;
             let can_shift = learnt.memory == Memory::Cache && !lab.shift.is_empty();
             generated.aspect = match generated.aspect {

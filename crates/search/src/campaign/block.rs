@@ -14,8 +14,9 @@ use super::sightings::Pending;
 use crate::assess::{Assessment, Class};
 use crate::case::{Case, CaseRequest, Setup};
 use crate::coverage::{self, Coverage};
-use crate::generate::{Capabilities, Drawn, Generator};
-use crate::runner::{Isolation, Runner, Session, Trial, do_nothing};
+use crate::generate::{Capabilities, Drawn, Generator, extremes};
+use crate::reach::Example;
+use crate::runner::{Isolation, Recorded, Runner, Session, Trial, do_nothing};
 use crate::store::Event;
 
 /// A server that turns nine requests in ten away must not be taken for one that answers none.
@@ -24,18 +25,23 @@ const SAVE_EVERY: Duration = Duration::from_secs(1);
 
 impl Campaign<'_> {
     /// Failures are looked into on the job's `own` servers, so that they don't end the `lasting` one.
+    /// Returns whether it had a case to send.
     pub(super) async fn run_block<'s, R: Runner>(
         &self,
         number: u64,
         own: &mut Session<'s, R>,
         mut lasting: Option<&mut Session<'s, R>>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (order, plan) = (self.order, &self.engines.plans[0]);
         let (lab, is_slow) = (&plan.lab.hunt, self.engines.start_slowly());
         let (focus, index) = order.place_of(number);
         let (mut pending, mut counts) =
             (Vec::new(), Coverage { engines: 1, ..Coverage::default() });
+        let mut rng = Rng::with_seed(order.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(number));
+        let (rng, mut aiming) = (rng.fork(), rng.fork());
+        let aimed = self.engines.reach.borrow().setups_for(focus, &mut aiming).filter(|_| !order.is_lasting(number));
         let drawn = match focus {
+            _ if aimed.is_some() => aimed.unwrap_or_default(),
             Focus::Architectures => Box::pin(self.generated_setups(own, index, &mut counts)).await?,
             _ => self.on_each_engine(&self.setup_of(number)),
         };
@@ -45,10 +51,10 @@ impl Campaign<'_> {
         }
         let session = lasting.as_deref_mut().unwrap_or(own);
         let isolation = if keeps_server { Isolation::Shared } else { Isolation::Fresh };
-        let setups = Box::pin(self.start(session, drawn, isolation, &mut counts, &mut pending)).await?;
-        let capabilities = match setups.first() {
+        let setups = Box::pin(self.start(session, focus, drawn, isolation, &mut counts, &mut pending)).await?;
+        let mut capabilities = match setups.first() {
             None => Capabilities { focus, ..Capabilities::default() },
-            Some(_) if focus == Focus::Api => self.probe(session, &setups, &mut pending).await?,
+            Some(setup) if setup.is_ordinary() => self.probe(session, &setups, &mut pending).await?,
             Some(_) if focus == Focus::Architectures => {
                 Box::pin(self.calibrate(session, &setups, &mut counts, &mut pending)).await?
             }
@@ -56,12 +62,16 @@ impl Campaign<'_> {
                 Box::pin(self.try_controls(session, setup, &mut counts, &mut pending)).await?
             }
         };
+        (capabilities.focus, capabilities.surface) = (focus, self.surface());
+        capabilities.aim = self.engines.reach.borrow().aim(focus);
+        if focus == Focus::Limits {
+            let generator = &mut Generator::new(rng.clone(), lab, &capabilities, 0);
+            let (all, size) = (self.extremes.get_or_init(|| extremes::all(generator, order.seed)), self.most_cases(focus));
+            capabilities.extremes = all.iter().skip((index * size) as usize).take(size as usize).cloned().collect();
+        }
         tracing::debug!(number, ?setups, "block");
         counts.routes.extend(capabilities.routes.iter().cloned());
 
-        let rng =
-            Rng::with_seed(order.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(number))
-                .fork();
         if (focus, index) == (Focus::Api, 0) {
             let kinds = Generator::new(rng.clone(), lab, &capabilities, 0).kinds();
             counts.kinds.extend(kinds.into_iter().map(|kind| (kind.into(), 0)));
@@ -72,6 +82,7 @@ impl Campaign<'_> {
         let (mut done, mut saved) =
             (order.earlier.done.get(&number).copied().unwrap_or(0), Instant::now());
         let size = match focus {
+            _ if setups.is_empty() => 0,
             Focus::Load if capabilities.routes.is_empty() => 0,
             _ => self.size_of(number),
         };
@@ -82,6 +93,7 @@ impl Campaign<'_> {
         });
         // Where the two servers don't fit together, each gets the whole block in its turn.
         let at_once = if self.is_exclusive && self.is_comparison() { usize::MAX } else { 1 };
+        let mut has_sent = false;
         while self.goes_on() {
             let mut batch = Vec::from_iter(cases.by_ref().take(at_once));
             if batch.is_empty() {
@@ -97,7 +109,10 @@ impl Campaign<'_> {
             let trials = self.run_batch(lasting.as_deref_mut().unwrap_or(own), &batch).await?;
             let before = pending.len();
             for (Drawn { kind, case }, trial) in batch.iter().zip(trials) {
-                counts.add_case(kind, case, &trial.assessed);
+                has_sent = true;
+                counts.add_case(focus, kind, case, &trial.assessed);
+                self.note_tried(case, &mut counts);
+                self.learn_from(focus, case, Some(kind), &trial);
                 counts.own_cases += u64::from(self.is_own(case.subject()));
                 pending.extend(self.sight(case, trial)?);
             }
@@ -113,7 +128,16 @@ impl Campaign<'_> {
         if !keeps_server {
             pending.extend(self.stop(own).await?);
         }
-        self.investigate_all(own, pending).await
+        self.investigate_all(own, pending).await.map(|()| has_sent)
+    }
+
+    /// `kind` is None for a start.
+    fn learn_from(&self, focus: Focus, case: &Case, kind: Option<&'static str>, trial: &Trial) {
+        let Recorded { reached, has_new_lines, .. } = &trial.recorded[0];
+        if !reached.is_empty() {
+            let example = Example { focus, setups: case.setups.clone(), case: kind.map(|it| (it, case.clone())) };
+            self.engines.reach.borrow_mut().learn_from(reached, *has_new_lines, example);
+        }
     }
 
     /// Keeps a case from running into what was found already. Returns whether any of it is left to send.
@@ -121,7 +145,8 @@ impl Campaign<'_> {
         let (state, is_slow) = (&self.store.borrow().state, self.engines.start_slowly());
         match case.focus() {
             Focus::Architectures => true,
-            Focus::Api => !(is_slow && state.may_crash_again(case)),
+            Focus::Limits => !state.has_extreme_like(case),
+            Focus::Api | Focus::Features => !(is_slow && state.may_crash_again(case)),
             Focus::Load => {
                 state.avoid_findings(case, is_slow || is_first);
                 !case.steps.is_empty()
@@ -170,6 +195,7 @@ impl Campaign<'_> {
     async fn start<R: Runner>(
         &self,
         session: &mut Session<'_, R>,
+        focus: Focus,
         mut setups: Vec<Setup>,
         mut isolation: Isolation,
         counts: &mut Coverage,
@@ -186,14 +212,19 @@ impl Campaign<'_> {
                 ))
             });
             let is_placed = failed.is_some() || self.note_placement(&setups[0], &trial.recorded[0], counts);
+            self.learn_from(focus, &case, None, &trial);
             let side = &trial.assessed[0];
             setups[0].architecture().inspect(|name| counts.add_failures(name, "start", side));
             pending.extend(self.sight(&case, trial)?);
             let Some((place, why)) = failed else { return Ok(if is_placed { setups } else { Vec::new() }) };
             let mut less = setups[place].clone();
             let refused = match refused_flag(&less, &why) {
+                Some(0) if less.feature.is_some() => {
+                    coverage::count(&mut counts.refused_flags, &less.flags[0].join(" "), 1);
+                    return Ok(Vec::new());
+                }
                 Some(index) => less.flags.remove(index).join(" "),
-                None if less.focus != Focus::Api => {
+                None if !less.is_ordinary() => {
                     counts.note_unusable(&less, &why);
                     return Ok(Vec::new());
                 }
@@ -234,11 +265,18 @@ impl Campaign<'_> {
                 .is_some_and(|it| (&it.model, &it.flags) == (&setup.model, &setup.flags)),
             ..session.describe(setups).await
         };
-        let routes = lab.routes_or_standard();
-        let least = routes.iter().map(|route| translate::smallest_request(route));
-        let case =
-            Case::in_turn(least.map(|(path, body)| CaseRequest::new(&path, body))).on(setups);
-        for _ in 0..PROBES {
+        capabilities.feature = setup.feature_in(&plan.lab).cloned();
+        let keys = capabilities.feature.iter().flat_map(|it| it.keys.first().cloned()).next().unwrap_or_default();
+        let smallest = |route: &&str| {
+            let (path, body) = translate::smallest_request(route);
+            let mut request = CaseRequest::new(&path, body);
+            request.body.extend(keys.clone());
+            request.can_be_sent().then_some(request)
+        };
+        let mut routes = lab.routes_or_standard();
+        routes.retain(|it| smallest(it).is_some());
+        let case = Case::in_turn(routes.iter().filter_map(smallest)).on(setups);
+        for _ in 0..if setup.flags.is_empty() { PROBES } else { PROBES / 10 } {
             let trial = session.run(&case, Isolation::Shared).await?;
             let answers = |index: usize, side: &Assessment| {
                 let mut own = side.failures.iter().filter(|it| it.request == Some(index));
@@ -254,8 +292,9 @@ impl Campaign<'_> {
                 break;
             }
         }
+        // A flag may leave it nothing to answer, which the plain engine has shown to be no rule.
         ensure!(
-            capabilities.answers_any(),
+            capabilities.answers_any() || !setup.flags.is_empty(),
             LabError::new(
                 "the server refused the smallest request on every route",
                 "if it needs a key, pass --header 'Authorization: Bearer {{ secret.KEY }}'"

@@ -5,16 +5,19 @@
 mod architectures;
 mod block;
 mod controls;
+mod learning;
 mod schedule;
 mod sightings;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::TryFutureExt;
 use futures_util::future::join_all;
+use reprolab_core::lines::SourceLines;
 use reprolab_core::progress::Progress;
 use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::{Plan, Time};
@@ -26,9 +29,11 @@ use crate::case::{Case, Setup};
 use crate::generated::{MINIATURE, Survey};
 use crate::investigate::Investigation;
 use crate::known::Known;
+use crate::reach::Reach;
 use crate::runner::{Engines, Isolation, Runner, Session};
 use crate::signature::Symptom;
-use crate::store::{State, Store};
+use crate::store::{Event, State, Store};
+use crate::surface::Surface;
 use crate::turns::Renderer;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -49,6 +54,8 @@ pub struct Order {
     pub templates: Vec<String>,
     /// With none, all that the engine knows.
     pub architectures: Vec<String>,
+    /// The engine gets none of the flags that it names itself.
+    pub has_fixed_args: bool,
     /// Their cases are tried first.
     pub known: Vec<Known>,
     pub earlier: State,
@@ -60,6 +67,8 @@ pub struct Campaign<'a> {
     pub is_external: bool,
     /// Only one server fits at a time.
     pub is_exclusive: bool,
+    /// The engine runs in a container, where a flag can't harm the host.
+    pub is_sandboxed: bool,
     pub(crate) order: &'a Order,
     pub(crate) engines: Engines,
     pub(crate) end: Option<Instant>,
@@ -72,6 +81,11 @@ pub struct Campaign<'a> {
     spent_aside: Cell<Duration>,
     part: u64,
     pub(crate) survey: OnceCell<Survey>,
+    surface: OnceCell<Rc<Surface>>,
+    /// For `limits`, in their order.
+    extremes: OnceCell<Vec<Case>>,
+    /// Those that come whether or not a feature is on.
+    pub(crate) usual_refusals: RefCell<HashSet<Symptom>>,
     pub(crate) turns: RefCell<Turns>,
     /// The symptoms that a job is looking into.
     in_hand: RefCell<HashSet<Symptom>>,
@@ -105,6 +119,7 @@ impl<'a> Campaign<'a> {
             store: RefCell::new(store),
             is_external: false,
             is_exclusive: false,
+            is_sandboxed: false,
             order,
             engines: Engines::new(plans),
             end: order.budget.and_then(|budget| began.checked_add(budget.0.saturating_sub(spent))),
@@ -115,6 +130,9 @@ impl<'a> Campaign<'a> {
             spent_aside: Cell::default(),
             part,
             survey: OnceCell::new(),
+            surface: OnceCell::new(),
+            extremes: OnceCell::new(),
+            usual_refusals: RefCell::default(),
             turns: RefCell::default(),
             in_hand: RefCell::default(),
             misses: RefCell::default(),
@@ -124,6 +142,25 @@ impl<'a> Campaign<'a> {
 
     pub fn render_with(&mut self, renderer: Renderer) {
         self.engines.turns.renderer = Some(renderer);
+    }
+
+    /// From now on, the runners say which of these lines each case reaches.
+    pub fn measure(&mut self, source: SourceLines) {
+        self.engines.reach.replace(Reach::new(source));
+    }
+
+    /// For lines that ran outside any case.
+    pub fn note_reached(&self, lines: &[u32]) {
+        self.engines.reach.borrow_mut().note(lines);
+    }
+
+    pub fn store_reached(&self) -> Result<()> {
+        let lines = self.engines.reach.borrow().stored();
+        lines.map_or(Ok(()), |it| self.store.borrow_mut().write(Event::Reached(it)))
+    }
+
+    pub(crate) fn surface(&self) -> Rc<Surface> {
+        self.surface.get().cloned().unwrap_or_default()
     }
 
     /// Each of `runners` is a job. `lasting` keeps the server that lives for the whole search.
@@ -137,12 +174,9 @@ impl<'a> Campaign<'a> {
         let first = Case::default().on(&[self.setup_of(0)]);
         lasting = lasting.filter(|_| self.order.has_focus(Focus::Api));
         let is_lasting = self.order.is_lasting(0);
-        lasting
-            .as_mut()
-            .filter(|_| is_lasting)
-            .unwrap_or(&mut jobs[0])
-            .run(&first, Isolation::Shared)
-            .await?;
+        let starter = lasting.as_mut().filter(|_| is_lasting).unwrap_or(&mut jobs[0]);
+        starter.run(&first, Isolation::Shared).await?;
+        Box::pin(self.learn_surface(starter, first.subject())).await?;
         // Such engines are large too, so the one that has started becomes a job's.
         if let Some(started) =
             lasting.take_if(|_| self.engines.start_slowly() && !self.order.has_own_model)
@@ -189,8 +223,8 @@ impl<'a> Campaign<'a> {
         while let Some(number) = next_block() {
             let mut taken = shared.lasting.borrow_mut().take_if(|_| self.order.is_lasting(number));
             let began = Instant::now();
-            self.run_block(number, own, taken.as_mut()).await?;
-            self.turns.borrow_mut().spend(self.order.place_of(number).0, began.elapsed());
+            let sent = self.run_block(number, own, taken.as_mut()).await?;
+            self.turns.borrow_mut().end_block(self.order.place_of(number).0, began.elapsed(), sent);
             if taken.is_some() {
                 shared.lasting.replace(taken);
             }

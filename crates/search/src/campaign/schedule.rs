@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use fastrand::Rng;
 use reprolab_core::scenario::hunt::Focus;
 
 use super::{Campaign, Order};
@@ -14,8 +15,14 @@ const LASTING_EVERY: u64 = 4;
 /// There are dozens of templates and architectures, so each engine gets no more cases than this.
 const MOST_TURNS: u64 = 48;
 const MOST_WAYS: u64 = 8;
+/// Most extremes are refused in a moment, which is far less than a start.
+const LEAST_EXTREMES: u64 = 96;
 /// A focus that has just yielded gets three times its share. Half of that gain goes in this time.
 const HALF_LIFE: f64 = 20.0;
+/// A feature is first tried beside only the sets of flags that at least this share of engines get.
+const USUAL_SHARE: f64 = 0.7;
+/// After so many blocks in a row with no case, a focus has nothing more to give.
+const MOST_IDLE: u32 = 40;
 
 /// The blocks of one focus: those for the lasting server, or the others.
 type Lane = (Focus, bool);
@@ -29,10 +36,18 @@ pub struct Turns {
     spent: HashMap<Focus, f64>,
     /// What it had spent when it last found something.
     last_yield: HashMap<Focus, f64>,
+    /// How many of its last blocks had no case to send.
+    idle: HashMap<Focus, u32>,
 }
 
 impl Turns {
-    pub fn spend(&mut self, focus: Focus, time: Duration) {
+    pub fn end_block(&mut self, focus: Focus, time: Duration, has_sent: bool) {
+        self.spend(focus, time);
+        let idle = self.idle.entry(focus).or_default();
+        *idle = if has_sent { 0 } else { *idle + 1 };
+    }
+
+    fn spend(&mut self, focus: Focus, time: Duration) {
         *self.spent.entry(focus).or_default() += time.as_secs_f64();
     }
 
@@ -41,9 +56,9 @@ impl Turns {
     }
 
     /// The focus with the least of this is next.
-    fn debt(&self, focus: Focus, share: usize) -> f64 {
+    fn debt(&self, focus: Focus, share: f64) -> f64 {
         let [spent, then] = [&self.spent, &self.last_yield].map(|it| it.get(&focus).copied().unwrap_or(0.0));
-        spent / share as f64 / (1.0 + 2.0 * ((then - spent) / HALF_LIFE).exp2())
+        spent / share / (1.0 + 2.0 * ((then - spent) / HALF_LIFE).exp2())
     }
 }
 
@@ -86,11 +101,12 @@ impl Campaign<'_> {
             let to = from.max(last_done) + LASTING_EVERY * order.cycle().len() as u64 * order.parts.max(1);
             (from..=to).filter(|it| lane_of(*it) == lane).find(is_left)
         };
-        let lanes = Focus::ALL.into_iter().filter(|it| order.has_focus(*it)).map(|it| (it, false));
+        let lanes = Focus::ALL.into_iter().filter(|it| order.has_focus(*it) && turns.idle.get(it) < Some(&MOST_IDLE)).map(|it| (it, false));
         let lanes = lanes.chain(may_be_lasting.then_some((Focus::Api, true)));
         let debt = |block: u64| {
             let focus = lane_of(block).0;
-            let share = order.cycle().iter().filter(|it| **it == focus).count();
+            let share = order.cycle().iter().filter(|it| **it == focus).count() as f64
+                * self.engines.reach.borrow().weight_of(focus, &self.engines.plans[0].lab.hunt.code);
             if order.cases.is_some() { 0.0 } else { turns.debt(focus, share) }
         };
         let next = lanes.filter_map(first_left).min_by(|a, b| debt(*a).total_cmp(&debt(*b)).then(a.cmp(b)));
@@ -101,14 +117,19 @@ impl Campaign<'_> {
         Some(number)
     }
 
+    pub(super) fn most_cases(&self, focus: Focus) -> u64 {
+        let usual = self.engines.plans[0].lab.hunt.cases_per_engine();
+        match focus {
+            Focus::Templates | Focus::Features => usual.min(MOST_TURNS),
+            Focus::Architectures => MOST_WAYS,
+            Focus::Limits => usual.max(LEAST_EXTREMES),
+            Focus::Api | Focus::Load => usual,
+        }
+    }
+
     /// How many cases a block has.
     pub(super) fn size_of(&self, block: u64) -> u64 {
-        let (cycle, usual) = (self.order.cycle(), self.engines.plans[0].lab.hunt.cases_per_engine());
-        let most = |focus: &Focus| match focus {
-            Focus::Templates => usual.min(MOST_TURNS),
-            Focus::Architectures => MOST_WAYS,
-            _ => usual,
-        };
+        let (cycle, most) = (self.order.cycle(), |focus: &Focus| self.most_cases(*focus));
         let (rounds, at) = (block / cycle.len() as u64, block as usize % cycle.len());
         let before = rounds * cycle.iter().map(most).sum::<u64>() + cycle[..at].iter().map(most).sum::<u64>();
         self.order.cases.map_or(u64::MAX, |cases| cases.saturating_sub(before)).min(most(&cycle[at]))
@@ -120,6 +141,8 @@ impl Campaign<'_> {
         let (lab, (focus, index)) = (&plan.lab.hunt, order.place_of(block));
         let (number, models, sets) = match focus {
             Focus::Architectures => return self.own_setup(),
+            Focus::Features => return self.with_feature(index),
+            Focus::Limits => return Setup { focus, ..self.setup_with(self.plainest_model()) },
             _ if order.is_lasting(block) => return self.own_setup(),
             Focus::Api => (index - index / LASTING_EVERY, &order.models, &lab.flags[..]),
             Focus::Load => (index, &order.scripted_models, &lab.load.flags[..]),
@@ -129,7 +152,34 @@ impl Campaign<'_> {
             Focus::Templates => (index, &order.templates, &lab.templates.flags[..]),
         };
         let model = models.get(number as usize % models.len().max(1)).cloned();
-        let flags = generate::flags(order.seed, number, sets, &plan.args);
+        let (surface, mut rng) = (self.surface(), Rng::with_seed(order.seed ^ block).fork());
+        let drawn = generate::flags(order.seed, number, sets, &plan.args);
+        let mut flags = Vec::from_iter(drawn.iter().filter_map(|it| rng.choice(surface.expand(it))));
+        // The lab's own sets are what most deployments have, so every other engine has only those.
+        if focus == Focus::Api && number % 2 == 1 && !order.has_fixed_args {
+            flags.retain(|_| rng.bool());
+            let taken = [&lab.args[..], &plan.args, &flags.concat()].concat();
+            flags.extend(surface.flags_for(order.seed, number / 2, &taken));
+            let aim = self.engines.reach.borrow().aim(focus);
+            let named = surface.flags.iter().filter(|it| aim.names(&it.name) && it.spellings.iter().all(|it| !taken.contains(it)));
+            flags.extend(rng.choice(Vec::from_iter(named)).and_then(|it| rng.choice(&it.settings).cloned()));
+        }
         Setup { focus, flags, ..self.setup_with(model) }
+    }
+
+    /// Each feature has a turn, and each way to switch it on, before any has a second.
+    fn with_feature(&self, index: u64) -> Setup {
+        let (plan, surface) = (&self.engines.plans[0], self.surface());
+        let lab = &plan.lab.hunt;
+        let count = lab.features.len().max(1) as u64;
+        let Some((name, feature)) = lab.features.get_index((index.wrapping_add(self.order.seed) % count) as usize) else {
+            return self.own_setup();
+        };
+        let ways = Vec::from_iter(feature.one_of.iter().flat_map(|it| surface.expand(it)));
+        let way = ways.get((index / count) as usize % ways.len().max(1)).cloned().unwrap_or_default();
+        let sets = Vec::from_iter(lab.flags.iter().filter(|it| it.share >= USUAL_SHARE || index / count % 2 == 1).cloned());
+        let others = generate::flags(self.order.seed, index, &sets, &[&plan.args[..], &way].concat());
+        let model = feature.model.clone().filter(|it| self.order.models.contains(it)).or(self.plainest_model());
+        Setup { feature: Some(name.clone()), flags: [vec![way], others].concat(), ..self.setup_with(model) }
     }
 }

@@ -86,6 +86,9 @@ impl Campaign<'_> {
         match seen.class {
             // A fault of both is looked into once, on the engine under test.
             Class::Fault => !(is_baseline && other_side.is_some_and(ReplayResult::is_failure)),
+            Class::Refusal if failing.case.subject().feature.is_some() && !self.is_comparison() => {
+                seen.request.is_some() && !self.usual_refusals.borrow().contains(&Symptom::of(seen))
+            }
             // What the baseline takes, the engine under test must take too.
             Class::Refusal | Class::Documented | Class::Denial => is_one_sided && !is_baseline,
             Class::Remark if !is_one_sided || failing.case.resampled(0).is_none() => false,
@@ -132,7 +135,7 @@ impl Campaign<'_> {
                 continue;
             };
             let (symptom, id) = (symptom(&next), next.sighting.id.clone());
-            if self.store.borrow().state.explains(&next.sighting) {
+            if self.store.borrow().state.explains(&next.sighting) || self.usual_refusals.borrow().contains(&symptom) {
                 self.store.borrow_mut().write(Event::Explained(id))?;
                 continue;
             } else if !next.sighting.can_decide() && !self.has_time_for(&next.sighting) {

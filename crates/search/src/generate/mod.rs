@@ -3,8 +3,11 @@
 //! Every request is well-formed, has a limit on its tokens, and can be said on its route.
 
 mod bursts;
+pub mod extremes;
+pub mod features;
 mod load;
 mod material;
+mod mutation;
 mod plain;
 pub mod schemas;
 mod structured;
@@ -12,18 +15,21 @@ pub mod tokens;
 pub mod turns;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use fastrand::Rng;
 use reprolab_core::dialect::CHAT_PATH;
 use reprolab_core::dialect::translate::{EMBEDDINGS_PATH, GENERATING, RERANK_PATH};
 use reprolab_core::scenario::Argv;
-use reprolab_core::scenario::hunt::{FlagSet, Focus, Hunting};
+use reprolab_core::scenario::hunt::{Feature, FlagSet, Focus, Hunting};
 use serde_json::{Value, json};
 
 pub use self::bursts::{adapter_control, control as load_control};
 use self::material::{PHRASES, WORDS};
 pub use self::plain::option_values;
-use super::case::{Case, CaseRequest};
+use crate::case::{Case, CaseRequest};
+use crate::reach::Aim;
+use crate::surface::Surface;
 
 /// Their tokens are looked up, so that a `logit_bias` can favour them.
 pub const STEERED: [&str; 9] =
@@ -58,6 +64,12 @@ pub struct Capabilities {
     pub calibration: Option<tokens::Calibration>,
     /// For `load`: the engine has an adapter that a request can choose.
     pub has_adapter: bool,
+    /// For `features`: the one that is on.
+    pub feature: Option<Feature>,
+    /// For `limits`: those of this block.
+    pub extremes: Vec<Case>,
+    pub surface: Rc<Surface>,
+    pub aim: Aim,
 }
 
 pub struct Generator<'a> {
@@ -80,7 +92,7 @@ type Make = fn(&mut Generator) -> Option<Case>;
 const MIXED_LOAD: &str = "mixed load";
 
 /// Each kind of case, with its weight.
-const KINDS: [(&str, usize, Make); 18] = [
+const KINDS: [(&str, usize, Make); 20] = [
     ("options", 16, plain::options),
     ("scripted text and stops", 4, plain::scripted),
     ("several results", 2, plain::several),
@@ -99,6 +111,8 @@ const KINDS: [(&str, usize, Make); 18] = [
     ("embeddings", 8, plain::embeddings),
     ("embeddings on both builds", 2, plain::vectors_on_both),
     ("reranking", 4, plain::rerank),
+    ("keys that the engine names", 6, plain::learnt_keys),
+    ("other routes", 1, plain::other_route),
 ];
 
 fn pick<T: Clone>(rng: &mut Rng, all: &[T]) -> T {
@@ -138,6 +152,13 @@ impl<'a> Generator<'a> {
     /// With the name of its kind. None if the engine answers nothing that can be generated.
     pub fn case(&mut self) -> Option<(&'static str, Case)> {
         (0..100).find_map(|_| {
+            let aim = &self.capabilities.aim;
+            if !aim.cases.is_empty() && self.chance(aim.share) {
+                let (kind, case) = self.rng.choice(&aim.cases)?;
+                let (name, _, make) = KINDS.iter().find(|it| it.0 == *kind)?;
+                let varied = if self.chance(0.5) { mutation::mutated(self, case) } else { None };
+                return Some((*name, varied.or_else(|| self.of_kind(*make))?));
+            }
             if self.deck.is_empty() {
                 self.deck.extend((0..KINDS.len()).flat_map(|kind| vec![kind; KINDS[kind].1]));
                 self.rng.shuffle(&mut self.deck);
@@ -160,6 +181,11 @@ impl<'a> Generator<'a> {
                 }
                 Focus::Templates => ("turns of a template", self.of_kind(turns::turn)?),
                 Focus::Architectures => tokens::case(&mut self, size - left)?,
+                Focus::Features => {
+                    let feature = self.capabilities.feature.as_ref()?;
+                    features::case(&mut self, feature, size - left)?
+                }
+                Focus::Limits => ("extremes", self.capabilities.extremes.get((size - left) as usize)?.clone()),
             };
             left -= case.weight(self.capabilities.focus).clamp(1, left);
             Some(Drawn { kind, case })

@@ -6,7 +6,7 @@ use reprolab_core::scenario::hunt::Hunting;
 use reprolab_core::util::json::map_strings;
 use serde_json::{Value, json};
 
-use super::Generator;
+use super::{Generator, features};
 use super::material::{OUTPUTS, PHRASES};
 use crate::case::{Case, CaseRequest, Relation};
 
@@ -38,7 +38,7 @@ pub fn option_values(lab: &Hunting) -> Value {
     all
 }
 
-fn next_option(generator: &mut Generator) -> Option<(String, Value)> {
+pub fn next_option(generator: &mut Generator) -> Option<(String, Value)> {
     if generator.options.is_empty() {
         let all = option_values(generator.lab);
         for (key, values) in all.as_object()? {
@@ -74,6 +74,30 @@ pub fn options(generator: &mut Generator) -> Option<Case> {
         }
         _ => request,
     }))
+}
+
+/// A few of the keys that the engine has named itself.
+pub fn learnt_keys(generator: &mut Generator) -> Option<Case> {
+    let (mut body, all) = (generator.chat(), &generator.capabilities.surface.keys);
+    (body["temperature"], body["seed"]) = (generator.pick(&[0, 1]).into(), 1.into());
+    for _ in 0..generator.pick(&[1, 2, 3]) {
+        let favoured = all.iter().filter(|it| generator.capabilities.aim.names(&it.name));
+        let favoured = generator.rng.choice(Vec::from_iter(favoured)).filter(|_| generator.rng.bool());
+        let key = favoured.or(generator.rng.choice(all))?;
+        body[&key.name] = generator.pick(&key.values);
+    }
+    if generator.chance(0.2) {
+        add_logprobs(generator, &mut body);
+    }
+    let request = generator.route(body)?;
+    Some(Case::of(if generator.chance(0.3) { streamed(generator, request) } else { request }))
+}
+
+/// A request to a route that the engine has named itself, or that the lab has a sample for.
+pub fn other_route(generator: &mut Generator) -> Option<Case> {
+    let mut all = generator.capabilities.surface.requests.clone();
+    all.extend(generator.lab.samples.iter().map(|it| features::request_of(generator, it)));
+    generator.rng.choice(all).map(Case::of)
 }
 
 /// The keys that force this text, if the engine has any.

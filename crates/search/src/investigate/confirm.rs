@@ -136,7 +136,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let setup = failing.case.subject();
         let model =
             setup.model.as_deref().or(Some("your model")).filter(|_| {
-                setup.model != self.campaign.plainest_model() && setup.focus == Focus::Api
+                setup.model != self.campaign.plainest_model() && setup.is_ordinary()
             });
         let templates = setup.template().map(String::from).into_iter().collect();
         let architectures = setup.architecture().map(String::from).into_iter().collect();
@@ -184,8 +184,13 @@ impl<R: Runner> Investigation<'_, '_, R> {
             signature.conditions.extend(self.layers_of(failing).await?);
             return Ok(signature);
         }
-        let (pool, mut trials) =
+        let (mut pool, mut trials) =
             (option_values(&self.campaign.engines.plans[0].lab.hunt), Vec::new());
+        for key in self.campaign.surface().keys.iter() {
+            let known = pool[&key.name].as_array().cloned().unwrap_or_default();
+            let more = key.values.iter().filter(|it| !known.contains(it)).cloned();
+            pool[&key.name] = known.iter().cloned().chain(more).collect();
+        }
         let index = failing.seen.request.unwrap_or(case.requests().count().saturating_sub(1));
         for condition in signature.conditions.clone() {
             let (Condition::Key { name, .. }, Some(request)) =
@@ -207,7 +212,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let is_exact = !(failing.needs_certain_text()
             || case.is_timed()
             || (failing.is_of_relation() && is_plainest));
-        if is_exact && case.is_short() && !failing.is_placed() && !self.is_slow() {
+        if is_exact && case.subject().companions().is_empty() && case.is_short() && !failing.is_placed() && !self.is_slow() {
             let models = self.campaign.order.models.iter().map(|it| Some(it.clone()));
             let own = case.subject().model.is_none().then_some(None);
             let with = |model| {

@@ -1,7 +1,6 @@
 //! Tries a known finding's own case. Only one that is tried and passes has gone.
 
 use anyhow::Result;
-use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::stats::trials_to_rule_out;
 
 use super::Investigation;
@@ -21,7 +20,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let (campaign, setup) = (self.campaign, failing.case.subject().clone());
         let has_model =
             setup.model_key().is_some_and(|it| campaign.engines.plans[0].models.contains_key(&it));
-        if !has_model && setup.focus != Focus::Api {
+        if !has_model && !setup.is_ordinary() {
             return Ok(());
         }
         let model = setup.model.clone().filter(|_| has_model).or(campaign.plainest_model());

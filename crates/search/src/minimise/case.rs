@@ -1,6 +1,7 @@
 //! Simpler cases to try in place of one that fails, the boldest first.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use reprolab_core::dialect::translate::{COMPLETIONS_PATH, GENERATING};
 use reprolab_core::dialect::{self, CHAT_PATH};
@@ -12,6 +13,7 @@ use crate::assess::Failing;
 use crate::case::{Case, CaseRequest, Relation, Setup};
 use crate::generate::schemas;
 use crate::signature::schemas_of;
+use crate::surface::Surface;
 
 /// A history is cut in parts no smaller than this share of it.
 const FINEST_SHARE: usize = 8;
@@ -33,23 +35,26 @@ pub struct Simplest {
     pub routes: Vec<String>,
     pub model: Option<Option<String>>,
     pub architecture: Option<String>,
+    pub surface: Rc<Surface>,
 }
 
 pub fn cuts(failing: &Failing, simplest: Simplest) -> Cuts<'_, Case> {
-    let (Failing { case, seen }, Simplest { routes, model: plainest, architecture }) = (failing, simplest);
+    let (Failing { case, seen }, Simplest { routes, model: plainest, architecture, surface }) = (failing, simplest);
     if case.focus() == Focus::Architectures {
         let all = architectures::cuts(failing, architecture.as_deref()).into_iter();
         return Box::new(all.filter(move |simpler| simpler != case).map(Cut::from));
     }
     let (setup, mut setups) = (case.subject(), Vec::new());
     if let Some(model) = plainest {
-        setups.extend((setup.focus == Focus::Api).then(|| Setup { model, ..setup.clone() }));
+        setups.extend((setup.is_ordinary() && setup.companions().is_empty()).then(|| Setup { model, ..setup.clone() }));
         for gone in chunks(setup.flags.len()) {
             setups.push(Setup { flags: less(&setup.flags, gone), ..setup.clone() });
         }
     }
-    let of_setup = setups.into_iter().map(|setup| case.started_like(&setup));
-    if setup.focus != Focus::Api {
+    let by_keys = (0..setup.flags.len()).filter_map(|at| with_key_for_flag(case, at, &surface));
+    let of_setup = setups.iter().map(|setup| case.started_like(setup));
+    let of_setup = Vec::from_iter(of_setup.chain(by_keys.filter(|_| !setups.is_empty()))).into_iter();
+    if !setup.is_ordinary() {
         let mut all = if case.steps.len() > 1 { of_steps(case) } else { Vec::new() };
         if setup.focus == Focus::Load {
             all.extend(scripted::of_burst(case, seen.request));
@@ -75,6 +80,16 @@ pub fn cuts(failing: &Failing, simplest: Simplest) -> Cuts<'_, Case> {
         .chain(of_content)
         .chain(later);
     Box::new(all.filter(move |simpler| simpler != case).map(Cut::from))
+}
+
+/// What a key can do in a flag's place, any client can do to a server that lacks the flag.
+fn with_key_for_flag(case: &Case, at: usize, surface: &Surface) -> Option<Case> {
+    let (setup, (key, value)) = (case.subject(), surface.key_for(&case.subject().flags[at])?);
+    let mut changed = case.started_like(&Setup { flags: less(&setup.flags, at..at + 1), ..setup.clone() });
+    let asked = changed.steps.iter_mut().flatten().filter(|it| GENERATING.contains(&&*it.path));
+    asked.for_each(|request| request.set(&key, value.clone()));
+    let fits = changed.requests().all(CaseRequest::can_be_sent);
+    fits.then_some(changed)
 }
 
 pub(super) fn less<T: Clone>(all: &[T], gone: Range<usize>) -> Vec<T> {
@@ -141,6 +156,11 @@ fn with(request: &CaseRequest, key: &str, value: impl Into<Value>) -> CaseReques
 
 fn of_request(request: &CaseRequest, routes: &[String]) -> Vec<CaseRequest> {
     let mut all = vec![CaseRequest { relation: None, ..request.clone() }];
+    // Each try may take as long as the limit, so only the keys beside it are cut.
+    if let Some(extreme) = &request.extreme {
+        let others = optional_keys(request).into_iter().filter(|it| !extreme.pointer.starts_with(&format!("/{it}")));
+        return vec![request.without(&Vec::from_iter(others))];
+    }
     all.extend(request.other().map(|other| CaseRequest { after_ms: request.after_ms, ..other }));
     all.push(CaseRequest { hang_up_ms: None, ..request.clone() });
     all.push(CaseRequest { is_uncached: false, ..request.clone() });

@@ -66,7 +66,7 @@ impl Symptom {
                 Self::ServerError(error_class(&seen.failure.evidence))
             }
             (STATUS_OK, _) if is_error => Self::Refusal(error_class(&seen.failure.evidence)),
-            (SURVIVES, _) => Self::Crash(detail),
+            (SURVIVES, _) => Self::Crash(overflowed_in(seen).unwrap_or(detail)),
             (name, _) => Self::Check { name: name.into(), detail },
         }
     }
@@ -78,7 +78,23 @@ impl Symptom {
     }
 }
 
+/// A stack that has overflowed ends anywhere, so it is known by the function that fills it.
+fn overflowed_in(seen: &CaseFailure) -> Option<String> {
+    const LEAST_CALLS: usize = 12;
+    let names = Vec::from_iter(seen.failure.stack.as_ref()?.threads.first()?.own_functions());
+    let calls = |name: &&&str| names.iter().filter(|it| it == name).count();
+    let recursive = names.iter().filter(|it| calls(it) >= LEAST_CALLS).min()?;
+    Some(format!("stack overflow in {recursive}")).filter(|_| seen.failure.evidence.contains("SIGSEGV"))
+}
+
 impl Failing {
+    /// The start of the line that the engine logged with its error, without what changes each time.
+    pub fn logged_cause(&self) -> Option<String> {
+        let line = Kind::FatalLine.of_message(self.seen.logged.as_ref()?).detail;
+        let words = line.split_whitespace().skip_while(|it| !it.chars().any(char::is_lowercase) && it.len() < 3 || it.contains("N.N"));
+        Some(clip(&Vec::from_iter(words).join(" ").replace([';', '|'], ","), 90))
+    }
+
     /// Whether a schema was broken, or a request with one got a server error.
     pub fn breaks_structure(&self) -> bool {
         let has_schema = || {
@@ -135,20 +151,23 @@ impl Signature {
     pub fn of(failing: &Failing) -> Self {
         let case = &failing.case;
         // What one request shows by itself is the same finding, whichever focus found it.
-        let is_plain = case.focus() == Focus::Api
+        let is_plain = case.subject().is_ordinary()
             || (case.focus() == Focus::Load && case.requests().count() == 1);
         let is_structural =
-            is_plain && case.is_short() && (failing.breaks_structure() || failing.drops_grammar());
+            is_plain && case.focus() != Focus::Limits && case.is_short() && (failing.breaks_structure() || failing.drops_grammar());
         let symptom =
             if is_structural { Symptom::BrokenStructure } else { Symptom::of(&failing.seen) };
         let mut all = BTreeSet::new();
         if failing.is_placed() {
             return Self { symptom, conditions: all };
         }
+        all.extend(failing.logged_cause().map(|it| Condition::from(&*format!("logs: {it}"))));
         let flags = &case.subject().flags[failing.needed_flags()..];
         all.extend(flags.iter().filter_map(|flag| Some(Condition::from(&**flag.first()?))));
         let mut features = Vec::from_iter((case.steps.len() > 1).then_some(Feature::After));
-        if case.focus() == Focus::Architectures {
+        if let Some(extreme) = case.requests().find_map(|it| it.extreme.as_ref()) {
+            all.insert(Condition::Keyword(format!("an extreme {}", extreme.place())));
+        } else if case.focus() == Focus::Architectures {
             features.retain(|_| failing.likeness().is_none());
             all.extend(architectures::conditions(failing));
         } else if !is_plain {

@@ -123,7 +123,7 @@ impl Made {
 
     pub fn out_of_memory(self) -> Self {
         let (round, at) = self.at(1);
-        self.entry(Entry::OomKill(OomKill { round, at, count: 1 }))
+        self.entry(Entry::OomKill(OomKill { round, at, count: 1, is_ours: false }))
     }
 
     pub fn logs(mut self, line: &str) -> Self {
