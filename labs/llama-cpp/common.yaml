@@ -111,9 +111,9 @@ hunt:
       | \bpolling | direct-?io | --log- | verbos | timeout | --models- | --offline | \bexit\b | --version | --license
       | --cache-list | --completion-bash | removed | DEPRECATED | --sleep-
     harmless: >-
-      (?ix) token | cache | batch | sampl | context | \bctx | slot | rope | yarn | draft | ngram | prompt | attention
+      (?ix) token | cache | batch | sampl | context | \bctx | slot | \brope | yarn | draft | ngram | prompt | attention
       | penal | temperature | probabilit | mirostat | layer | expert | tensor | weight | pooling | embedding | template
-      | reasoning | thinking | assistant | warmup | seed | checkpoint | top- | parser
+      | reasoning | thinking | assistant | warmup | seed | checkpoint | top- | xtc | adaptive | parser
     by_design: >-
       (?x) ^--(predict | ignore-eos | special | embedding | rerank | pooling | embd-normalize | no-jinja | skip-chat-parsing
       | no-prefill-assistant | reasoning.*) $ | ^(post_sampling_probs | n_probs) $

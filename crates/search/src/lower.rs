@@ -203,6 +203,7 @@ pub fn twin_name(name: &str) -> String {
 /// A JSONPath to the numbers that a request's `Likeness` is about.
 pub fn compared_numbers(lab: &Hunting, request: &CaseRequest) -> String {
     match request.get("max_tokens").as_u64() {
+        Some(_) if request.likeness().is_some_and(|it| it.is_across) => lab.architectures.logprobs.replace("$STEP", "*"),
         Some(count) => lab.architectures.logprobs.replace("$STEP", &(count.max(1) - 1).to_string()),
         None => LAST_VECTOR.into(),
     }

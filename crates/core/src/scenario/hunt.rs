@@ -98,6 +98,13 @@ pub struct FlagSet {
     pub one_of: Vec<Argv>,
 }
 
+impl FlagSet {
+    /// Whether most engines get one of it.
+    pub fn is_usual(&self) -> bool {
+        self.share >= 0.7
+    }
+}
+
 /// What a hunt looks at.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[derive(Deserialize, Serialize, JsonSchema)]

@@ -24,7 +24,7 @@ impl Learner {
     pub fn new(plan: &Plan, engine: &Engine) -> Option<Self> {
         let mut values = Values::default().with("prefix", &engine.prefix.as_ref()?.dir);
         engine.tools.iter().for_each(|tools| values.set("tools", &tools.dir));
-        let mut env = values.fill_all(&plan.lab.env).ok()?;
+        let mut env = values.fill_all(&plan.env).ok()?;
         env.retain(|_, value| template::names_in(value).is_empty());
         let command = values.fill_all(&plan.lab.learner).ok().filter(|it| !it.is_empty())?;
         Some(Self { command, env, running: Arc::default() })

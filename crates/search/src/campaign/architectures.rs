@@ -161,6 +161,8 @@ impl Campaign<'_> {
         generated.needed_flags = flags.len();
         let own = if generated.aspect == Aspect::Embeddings { &lab.embeddings } else { &lab.flags };
         let mut sets: Vec<FlagSet> = own.clone();
+        // A device's grid is first of all about the flags that most people have.
+        sets.retain(|it| it.is_usual() || !(is_first && self.has_device()));
         sets.extend(lab.rounding.iter().filter(|_| generated.rounds && is_varied).cloned());
         sets.extend(plan.lab.backend.flags.iter().filter(|_| !is_first).cloned());
         let taken = [&plan.args[..], &flags.concat()].concat();

@@ -30,7 +30,7 @@ impl Campaign<'_> {
         if has_any(&[Focus::Api, Focus::Features, Focus::Limits]) && !load.requests.is_empty() {
             actions.push(Action::Send(load));
         }
-        let names_values = hunt.load.flags.iter().flat_map(|it| &it.one_of).any(|it| surface.expand(it).is_empty());
+        let names_values = has_any(&[Focus::Load]) && hunt.load.flags.iter().flat_map(|it| &it.one_of).any(|it| surface.expand(it).is_empty());
         if (has_any(&[Focus::Api, Focus::Features]) || names_values) && !lab.help.is_empty() && !self.is_external {
             actions.push(Action::Exec(Probe { argv: [&plan.lab.serve[..], &lab.help].concat(), env: Env::new(), rounds: None, timeout: None }));
         }

@@ -19,8 +19,6 @@ const MOST_WAYS: u64 = 8;
 const LEAST_EXTREMES: u64 = 96;
 /// A focus that has just yielded gets three times its share. Half of that gain goes in this time.
 const HALF_LIFE: f64 = 20.0;
-/// A feature is first tried beside only the sets of flags that at least this share of engines get.
-const USUAL_SHARE: f64 = 0.7;
 /// After so many blocks in a row with no case, a focus has nothing more to give.
 const MOST_IDLE: u32 = 40;
 
@@ -177,7 +175,7 @@ impl Campaign<'_> {
         };
         let ways = Vec::from_iter(feature.one_of.iter().flat_map(|it| surface.expand(it)));
         let way = ways.get((index / count) as usize % ways.len().max(1)).cloned().unwrap_or_default();
-        let sets = Vec::from_iter(lab.flags.iter().filter(|it| it.share >= USUAL_SHARE || index / count % 2 == 1).cloned());
+        let sets = Vec::from_iter(lab.flags.iter().filter(|it| it.is_usual() || index / count % 2 == 1).cloned());
         let others = generate::flags(self.order.seed, index, &sets, &[&plan.args[..], &way].concat());
         let model = feature.model.clone().filter(|it| self.order.models.contains(it)).or(self.plainest_model());
         Setup { feature: Some(name.clone()), flags: [vec![way], others].concat(), ..self.setup_with(model) }

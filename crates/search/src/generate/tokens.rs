@@ -86,7 +86,9 @@ pub fn read_afresh(request: &CaseRequest, likeness: &Likeness) -> CaseRequest {
 impl Generator<'_> {
     /// Longer than a window of the generated models, and than a block of the cache.
     fn prompt(&mut self) -> Vec<u64> {
-        let count = self.rng.usize(40..72) + self.lab.architectures.cache_block as usize;
+        // A device has other kernels for large batches.
+        let is_across = self.capabilities.calibration.as_ref().is_some_and(|it| it.is_across);
+        let count = self.rng.usize(40..if is_across { 140 } else { 72 }) + self.lab.architectures.cache_block as usize;
         random(&mut self.rng, count)
     }
 
