@@ -10,6 +10,7 @@ mod doctor;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod hunt;
+mod ledger;
 mod local;
 mod miniature;
 mod remote;

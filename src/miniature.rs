@@ -30,9 +30,16 @@ impl Miniature {
     pub async fn of_plan(plan: &Plan, progress: &Progress) -> Result<Self> {
         let (jobs, scratch) = (JobRunner::without_log(progress)?, tempfile::tempdir()?);
         let own = plan.model.as_ref().context("there is no model")?;
-        let header = progress.unless_stopped(header::obtain(&jobs, plan, own, scratch.path())).await?;
+        let header =
+            progress.unless_stopped(header::obtain(&jobs, plan, own, scratch.path())).await?;
         let generator = library::embedded()?.join("labs/models/tiny");
-        let job = Job::of([Path::new("python3"), Path::new("-B"), &generator, Path::new("miniature"), &header]);
+        let job = Job::of([
+            Path::new("python3"),
+            Path::new("-B"),
+            &generator,
+            Path::new("miniature"),
+            &header,
+        ]);
         Ok(serde_json::from_str(&jobs.run(&job).await?)?)
     }
 
@@ -63,7 +70,10 @@ pub fn is_generated(plan: &Plan) -> bool {
 /// Gives a search the miniature of the user's model, where one can be made.
 pub async fn add_to(subject: &mut Subject, findings: &Path, progress: &Progress) -> Result<()> {
     let plan = &subject.scenario.variants[0];
-    if !subject.has_own_model || is_generated(plan) || !subject.special.contains_key(&model_key(GENERATED)) {
+    if !subject.has_own_model
+        || is_generated(plan)
+        || !subject.special.contains_key(&model_key(GENERATED))
+    {
         return Ok(());
     }
     match Miniature::of_plan(plan, progress).await {
@@ -72,7 +82,9 @@ pub async fn add_to(subject: &mut Subject, findings: &Path, progress: &Progress)
             let template = made.write_template(template)?;
             subject.add_miniature(made.recipe, template.as_deref());
         }
-        Ok(Miniature { refused: Some(why), .. }) => progress.note(format!("your model has no miniature: {why}")),
+        Ok(Miniature { refused: Some(why), .. }) => {
+            progress.note(format!("your model has no miniature: {why}"))
+        }
         Err(error) => progress.note(format!("your model has no miniature: {error:#}")),
     }
     Ok(())

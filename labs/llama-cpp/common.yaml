@@ -101,6 +101,20 @@ hunt:
       - {share: 0.3, one_of: [[--reasoning-budget, 0], [--reasoning, "on"], [--reasoning, "off"]]}
   memory_max: 2G
   error_lines: '^(?:[\d.]+ E |parse: )(.*)'
+  # Those of the shipped scenarios. They only label findings, and no generator reads them.
+  reported:
+    https://github.com/ggml-org/llama.cpp/issues/27972: "logprobs-valid: no alternatives | when -"
+    https://github.com/ggml-org/llama.cpp/issues/28619: "fatal error - please provide logs"
+    https://github.com/ggml-org/llama.cpp/issues/23206: "failed to remove sequence"
+    https://github.com/ggml-org/llama.cpp/issues/24096: "breaks | when json_object"
+    https://github.com/ggml-org/llama.cpp/issues/25923: "breaks | when maxLength"
+    https://github.com/ggml-org/llama.cpp/issues/26535: "tool-choice: no named call"
+    https://github.com/ggml-org/llama.cpp/issues/19051: "breaks | when a pattern with an escape"
+    https://github.com/ggml-org/llama.cpp/issues/23652: "Context size has been exceeded"
+    https://github.com/ggml-org/llama.cpp/pull/25636: "build_rope_shift"
+    https://github.com/ggml-org/llama.cpp/issues/24327: "Failed to parse input at pos N | when an unusual token"
+    https://github.com/ggml-org/llama.cpp/pull/27318: "counts only one choice"
+    https://github.com/ggml-org/llama.cpp/issues/4047: "tokens for a limit of none"
   learn:
     help: [--help]
     defaults: /props /default_generation_settings/params

@@ -5,17 +5,18 @@ import re
 import runpy
 from pathlib import Path
 
-# Operators whose kernels the Makefile leaves out: oneDNN, MoE, MLA and state-space models.
-OMITTED = re.compile("dnn|int8_quant|moe|mla|gated_delta|gating|mamba|conv1d|selective_state")
-OMITTED_FILES = re.compile("dnn|moe|mla|mamba|sgl-kernels|torch_bindings")
+# Operators whose kernels the Makefile leaves out: oneDNN, quantised experts, MLA and state-space models.
+OMITTED = re.compile("dnn|int8_quant|int_moe|moe.*int8|mla|gated_delta|gating|mamba|conv1d|selective_state")
+OMITTED_FILES = re.compile("dnn|mla|mamba|sgl-kernels|torch_bindings")
 REGISTRATION = re.compile(r'ops\.(?:def|impl)\(\s*"(?P<name>\w+).*?\);\n', re.DOTALL)
 
 
-def bindings(cpu: Path) -> str:
+def bindings(cpu: Path, has_experts: bool) -> str:
     """Return torch_bindings.cpp without the omitted operators."""
 
     def keep_if_built(registration: re.Match[str]) -> str:
-        return "" if OMITTED.search(registration["name"]) else registration[0]
+        name = registration["name"]
+        return "" if OMITTED.search(name) or ("moe" in name and not has_experts) else registration[0]
 
     return REGISTRATION.sub(keep_if_built, (cpu / "torch_bindings.cpp").read_text())
 
@@ -50,10 +51,11 @@ def main() -> None:
     parser.add_argument("head_sizes", type=int, nargs="+")
     args = parser.parse_args()
     cpu = args.source / "csrc/cpu"
-    write_if_changed(Path("bindings.cpp"), bindings(cpu))
+    built = objects(args.source)
+    write_if_changed(Path("bindings.cpp"), bindings(cpu, "cpu_fused_moe.o" in built))
     dispatch = attention_dispatch(cpu, args.head_sizes)
     write_if_changed(Path("cpu_attn_dispatch_generated.h"), dispatch)
-    print(*objects(args.source))
+    print(*built)
 
 
 if __name__ == "__main__":

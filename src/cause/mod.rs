@@ -4,6 +4,7 @@ pub mod bisect;
 mod chosen;
 pub mod locate;
 pub mod placebo;
+pub mod releases;
 mod runner;
 pub mod shrink;
 

@@ -76,7 +76,7 @@ fn the_only(all: Vec<Scenario>, path: &Path) -> Result<Scenario, InputError> {
 }
 
 pub fn main(args: Args) -> Outcome {
-    let scenario = one_scenario(&args.selection, &args.path)?;
+    let scenario = one_scenario(&args.selection, &args.execution.artifacts.scenario(&args.path)?)?;
     let subject = ChosenVariant::failing(&scenario, &args.selection.variant)?;
     let executor = args.execution.executor()?;
     let request = bisect::BisectOptions {

@@ -91,7 +91,9 @@ pub fn main(args: Args) -> Outcome {
     let executor = args.execution.executor()?;
     if args.searching.focus.contains(&Focus::Templates) {
         let error = InputError::new("a comparison has no cases of `templates`");
-        return Err(error.hint("hunt on the baseline, and give its folder as --known to a hunt on the candidate").into());
+        return Err(error
+            .hint("hunt on the baseline, and give its folder as --known to a hunt on the candidate")
+            .into());
     }
     let shared = Choice {
         lab: args.lab.clone(),
@@ -205,7 +207,11 @@ fn render(comparison: &Comparison) -> String {
             out += &format!("  … and {} more\n", list.len() - MAX_SHOWN);
         }
     }
-    out += &format!("\n{}", output::changed_lines(comparison.changed_lines.as_ref()) + &output::conditions(&comparison.conditions));
+    out += &format!(
+        "\n{}",
+        output::changed_lines(comparison.changed_lines.as_ref())
+            + &output::conditions(&comparison.conditions)
+    );
     out += &output::unconfirmed_records(&comparison.not_confirmed);
     let report = comparison.output.join(REPORT_FILE);
     format!("{out}report: {}\n", printable(&report.to_string_lossy()))

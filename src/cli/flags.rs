@@ -6,8 +6,8 @@ use clap::{Args, ValueEnum};
 use reprolab_core::error::InputError;
 use reprolab_core::record::{Record, written_keys};
 use reprolab_core::scenario::Plan;
-use reprolab_core::scenario::{self, RuntimeKind, Scenario, Setting, Size, library};
 use reprolab_core::scenario::hunt::Focus;
+use reprolab_core::scenario::{self, RuntimeKind, Scenario, Setting, Size, library};
 use reprolab_core::util::text::suggest;
 use reprolab_engine::runtime::Preferences;
 use reprolab_search::known::Known;
@@ -108,10 +108,6 @@ impl Artifacts {
         let time = chrono::Utc::now().format("%Y%m%d-%H%M%S");
         self.artifacts.join(format!("{kind}-{time}-{:04x}", fastrand::u16(..)))
     }
-
-    pub fn find(&self, run: &Path) -> Result<Record, InputError> {
-        Record::find(run, &self.artifacts)
-    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -130,7 +126,7 @@ pub struct Execution {
     /// The image that Docker builds and runs in [default: reprolab-base:bookworm]
     #[arg(long, value_name = "IMAGE", env = "REPROLAB_BASE_IMAGE")]
     pub base_image: Option<String>,
-    /// Seeds prompts and jitter; the same seed gives the same requests [default: 0]
+    /// Seeds prompts and jitter; the same seed gives the same requests [default: 0; a new one for a hunt]
     #[arg(long)]
     pub seed: Option<u64>,
     /// Go on when a limit can't be enforced; the record says so
@@ -180,10 +176,10 @@ pub struct Searching {
     pub memory_max: Option<Size>,
     /// The folder of an earlier hunt or comparison, or a file of accepted findings (repeatable)
     #[arg(long, value_name = "PATH")]
-    known: Vec<PathBuf>,
+    pub known: Vec<PathBuf>,
     /// The folder to write [default: a new one in --artifacts]
     #[arg(short, long, value_name = "DIR")]
-    output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
     /// Go on with the search in this folder, with the flags that it began with
     #[arg(long, value_name = "DIR")]
     pub resume: Option<PathBuf>,

@@ -5,7 +5,7 @@ use clap::builder::styling::Style;
 
 /// A command that is in none of them is listed last.
 const JOBS: [(&str, &[&str]); 3] = [
-    ("Gate a release", &["compare", "hunt", "runs"]),
+    ("Gate a release", &["compare", "hunt", "findings", "runs"]),
     (
         "Reproduce a report",
         &["new", "record", "check", "run", "shrink", "miniature", "bisect", "locate", "diff"],

@@ -1,25 +1,21 @@
 //! `reprolab hunt`.
 
-use std::fmt::Write;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use console::style;
 use reprolab_core::error::InputError;
 use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::{Scenario, Setting, Time};
-use reprolab_core::util::text::{plural, printable, shell_line};
-use reprolab_evidence::report::terminal;
 use reqwest::Url;
 
 use super::bisect::scenario_to_search;
 use super::flags::{Execution, Searching, Selection};
 use super::run::server_url;
 use super::{Outcome, output, session};
-use crate::hunt::{self, HuntResult};
-use crate::search::folder::REPORT_FILE;
-use crate::search::{Choice, ReportedFinding};
+use crate::hunt;
+use crate::ledger::accepted;
+use crate::search::Choice;
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(120);
 
@@ -69,6 +65,12 @@ pub struct Args {
     /// How many engines run at once [default: three for two cores, or four pods]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
     jobs: Option<u32>,
+    /// With --on slurm:// or k8s://: share the hunt among so many jobs, as one array or indexed Job
+    #[arg(long, value_name = "N", requires = "on", conflicts_with = "url", value_parser = clap::value_parser!(u32).range(1..=256))]
+    nodes: Option<u32>,
+    /// Remove the store's hunts after this long, but for the last ten and those that the ledger needs
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = humantime::parse_duration)]
+    keep_for: Duration,
     /// Print one JSON object in place of the table
     #[arg(long)]
     pub json: bool,
@@ -83,14 +85,26 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.trim().into(), value.trim().into()))
 }
 
-pub fn main(args: Args) -> Outcome {
+pub fn main(mut args: Args) -> Outcome {
     args.url.iter().try_for_each(|url| require_consent(url, args.may_crash_server))?;
     let scenario = args.scenario.as_ref().map(|path| one_variant(path, &args)).transpose()?;
     let mut executor = args.execution.executor()?;
     executor.options.url = args.url;
+    if args.nodes.is_some() && !executor.target.as_ref().is_some_and(|it| it.is_scheduled()) {
+        return Err(InputError::new("--nodes needs a scheduler")
+            .hint("pass --on slurm://PARTITION or --on k8s://CONTEXT/NAMESPACE")
+            .into());
+    }
+    args.searching.known.extend(accepted::usual_file());
     let mut named = args.searching.focus.clone();
-    let implied = [(Focus::Templates, args.template.len()), (Focus::Architectures, args.arch.len())];
-    named.extend(implied.iter().filter(|it| it.1 > 0 && !args.searching.focus.contains(&it.0)).map(|it| it.0));
+    let implied =
+        [(Focus::Templates, args.template.len()), (Focus::Architectures, args.arch.len())];
+    named.extend(
+        implied
+            .iter()
+            .filter(|it| it.1 > 0 && !args.searching.focus.contains(&it.0))
+            .map(|it| it.0),
+    );
     let options = hunt::Options {
         focus: named.clone(),
         templates: args.template,
@@ -98,10 +112,19 @@ pub fn main(args: Args) -> Outcome {
         budget: args.budget.or(args.cases.is_none().then_some(DEFAULT_BUDGET)).map(Time),
         jobs: args.jobs.and_then(NonZeroU32::new),
         known: args.searching.known()?,
+        known_paths: args.searching.known.clone(),
+        has_chosen_folder: args.searching.output.is_some(),
+        seed: args.execution.seed,
+        nodes: args.nodes.and_then(NonZeroU32::new),
+        store: args.execution.artifacts.artifacts.clone(),
+        keep_for: args.keep_for,
         output: args.searching.output(&args.execution.artifacts, "hunt"),
     };
     // Nothing caps the memory of someone else's server.
-    let unasked = Focus::ALL.into_iter().filter(|it| *it != Focus::Limits || executor.options.url.is_none()).collect();
+    let unasked = Focus::ALL
+        .into_iter()
+        .filter(|it| *it != Focus::Limits || executor.options.url.is_none())
+        .collect();
     let choice = Choice {
         scenario,
         lab: args.lab,
@@ -110,7 +133,11 @@ pub fn main(args: Args) -> Outcome {
         model: args.model,
         args: args.searching.args,
         headers: args.header.into_iter().collect(),
-        focus: if args.searching.focus.is_empty() && args.arch.is_empty() { unasked } else { named },
+        focus: if args.searching.focus.is_empty() && args.arch.is_empty() {
+            unasked
+        } else {
+            named
+        },
         memory_max: args.searching.memory_max,
         architectures: args.arch,
         has_fixed_args: args.searching.fixed_args,
@@ -122,7 +149,7 @@ pub fn main(args: Args) -> Outcome {
     })?;
     match args.json {
         true => output::json(&result)?,
-        false => output::print(&render(&result)),
+        false => output::print(&super::hunt_summary::render(&result)),
     }
     result.error.iter().for_each(|error| output::error(error));
     Ok(session::interrupted_code().unwrap_or(result.exit_code()))
@@ -155,102 +182,4 @@ fn one_variant(path: &Path, args: &Args) -> Result<Scenario, InputError> {
     }
     scenario.variants.truncate(1);
     Ok(scenario)
-}
-
-fn render(result: &HuntResult) -> String {
-    let row = |finding: &ReportedFinding| {
-        let state = if finding.known { style("known").yellow() } else { style("new").red().bold() };
-        let name = finding.scenario.file_stem().unwrap_or_default().to_string_lossy();
-        vec![
-            state.to_string(),
-            printable(&name),
-            printable(&finding.marked_title()).replace('\n', " "),
-        ]
-    };
-    let mut out = String::from("\n");
-    if !result.findings.is_empty() {
-        out += &(terminal::table(
-            &["", "finding", "what was asked, and what came"],
-            result.findings.iter().map(row),
-        ) + "\n");
-    }
-    for gone in &result.gone {
-        let state = if gone.retried { "gone" } else { "known, and not seen in this hunt" };
-        writeln!(out, "{state}: {}", printable(&gone.signature)).ok();
-    }
-    let coverage = &result.coverage;
-    writeln!(out, "{} on {}", style(result.headline()).bold(), printable(&result.subject)).ok();
-    result.skipped.iter().for_each(|why| out += &format!("skipped: {}\n", printable(why)));
-    let [refused, unconfirmed] =
-        [&coverage.refused, &result.unconfirmed].map(|all| all.values().sum::<u64>());
-    writeln!(
-        out,
-        "{} to {} in {:.0}s; {refused} refused, {} not confirmed",
-        plural(coverage.requests, "request"),
-        plural(coverage.engines, "engine"),
-        coverage.seconds,
-        plural(unconfirmed, "failure")
-    )
-    .ok();
-    if coverage.focus.len() > 1 {
-        let each = coverage.focus.iter().map(|(focus, count)| format!("{count} of {focus}"));
-        writeln!(out, "cases: {}", Vec::from_iter(each).join(", ")).ok();
-    }
-    if !coverage.templates.is_empty() {
-        let all = coverage.templates.values();
-        let (with_calls, judged) =
-            (all.clone().filter(|it| it.with_calls).count(), all.filter(|it| it.cases > 0).count());
-        let rest = if with_calls < coverage.templates.len() {
-            "; the report says why not all"
-        } else {
-            ""
-        };
-        writeln!(
-            out,
-            "chat templates: {judged} of {} judged, {with_calls} with tool calls{rest}",
-            coverage.templates.len()
-        )
-        .ok();
-    }
-    if !coverage.architectures.is_empty() {
-        let judged = coverage.architectures.values().filter(|it| it.is_judged()).count();
-        let all = coverage.architectures.len();
-        writeln!(out, "architectures: {judged} of {all} judged; the report has their grid").ok();
-    }
-    let idle = Vec::from_iter(coverage.features.iter().filter(|it| it.1.worked == 0).map(|it| &**it.0));
-    if !idle.is_empty() {
-        writeln!(out, "features that were not seen to work: {}", printable(&idle.join(", "))).ok();
-    }
-    if let (tried @ 1.., never) = (coverage.surface.tried.len(), coverage.surface.never_tried.len()) {
-        writeln!(out, "flags, keys and routes: {tried} of {} tried; the report lists the others", tried + never).ok();
-    }
-    if let total @ 1.. = result.lines.values().map(|it| it.total).sum::<usize>() {
-        let reached: usize = result.lines.values().map(|it| it.reached).sum();
-        writeln!(out, "lines: {reached} of {total} ran ({}%)", 100 * reached / total).ok();
-    }
-    out += &output::changed_lines(result.changed_lines.as_ref());
-    out += &output::conditions(&result.conditions);
-    let idle = coverage.oracles.iter().filter(|(_, judged)| judged.passed + judged.failed == 0);
-    let idle: Vec<&str> = idle.map(|(check, _)| &**check).collect();
-    if !idle.is_empty() && coverage.cases > 0 {
-        writeln!(out, "had nothing to judge: {}", idle.join(", ")).ok();
-    }
-    if !result.unanswered_routes.is_empty() && coverage.cases > 0 {
-        writeln!(
-            out,
-            "routes that were not hunted: {}",
-            printable(&result.unanswered_routes.join(", "))
-        )
-        .ok();
-    }
-    out += &output::unconfirmed_records(&result.not_confirmed);
-    if !result.finished {
-        writeln!(out, "to go on: {}", printable(&result.resume)).ok();
-    }
-    writeln!(out, "report: {}", printable(&result.output.join(REPORT_FILE).to_string_lossy())).ok();
-    if let Some(first) = result.findings.iter().find(|finding| !finding.known) {
-        let command = ["reprolab", "run", &first.scenario.to_string_lossy()].map(String::from);
-        writeln!(out, "to see one: {}", printable(&shell_line(&command))).ok();
-    }
-    out
 }

@@ -42,7 +42,7 @@ pub fn main(args: Args) -> Outcome {
             .into());
     }
     let selection = Selection { set: args.set.clone(), ..Selection::default() };
-    let scenario = one_scenario(&selection, &args.path)?;
+    let scenario = one_scenario(&selection, &args.execution.artifacts.scenario(&args.path)?)?;
     let (names, executor) = (sides(&scenario, &args.variants)?, args.execution.executor()?);
     let Located { location, record, verdicts } = session::with_progress(async |progress| {
         locate(scenario, names, args.graphs, &executor, progress).await

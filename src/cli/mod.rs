@@ -9,9 +9,11 @@ mod compare;
 mod completions;
 mod diff;
 mod doctor;
+mod findings;
 mod flags;
 mod help;
 mod hunt;
+mod hunt_summary;
 mod judge;
 mod list;
 mod locate;
@@ -30,6 +32,7 @@ mod runs;
 mod schema;
 mod session;
 mod shrink;
+mod stored;
 mod verify;
 
 use std::process::ExitCode;
@@ -56,6 +59,8 @@ const EXIT_CODES: &str = "Exit codes: 0 as expected, 1 not as expected, 2 bad in
 enum Command {
     /// Find bugs with generated requests, and write each as a short scenario
     Hunt(hunt::Args),
+    /// List every bug that hunts have found, with its state, or accept some
+    Findings(findings::Args),
     /// Say whether a build is as good as another: behaviour, numerics, speed and memory
     Compare(compare::Args),
     /// Build, run and judge scenarios
@@ -80,7 +85,7 @@ enum Command {
     Diff(diff::Args),
     /// Write a run as one HTML page, as Markdown or as JUnit XML
     Report(report::Args),
-    /// Pack a run as evidence for an upstream issue
+    /// Pack a finding or a run as evidence for an upstream issue, with a draft of it
     Bundle(bundle::Args),
     /// Check a bundle's sums, and that its verdicts follow from its record
     Verify(verify::Args),
@@ -122,6 +127,7 @@ pub fn main() -> ExitCode {
     let outcome = resume::as_it_began(cli.command).and_then(|command| match command {
         Command::Hunt(args) => hunt::main(args),
         Command::Compare(args) => compare::main(args),
+        Command::Findings(args) => findings::main(args),
         Command::Runs(args) => runs::main(args),
         Command::Run(args) => run::main(args),
         Command::Check(args) => check::main(args),

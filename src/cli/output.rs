@@ -175,11 +175,26 @@ pub fn unconfirmed_records(all: &[crate::search::Unconfirmed]) -> String {
 
 pub fn changed_lines(changed: Option<&reprolab_search::ChangedLines>) -> String {
     const MOST_SHOWN: usize = 8;
-    let Some(reprolab_search::ChangedLines { count, not_reached }) = changed else { return String::new() };
+    let Some(reprolab_search::ChangedLines { count, not_reached }) = changed else {
+        return String::new();
+    };
     let mut line = format!("changed lines: {} of {} ran", count.reached, count.total);
     if !not_reached.is_empty() {
         let more = if not_reached.len() > MOST_SHOWN { ", …" } else { "" };
-        line += &format!("; not {}{more}", not_reached[..not_reached.len().min(MOST_SHOWN)].join(", "));
+        line +=
+            &format!("; not {}{more}", not_reached[..not_reached.len().min(MOST_SHOWN)].join(", "));
     }
     printable(&line) + "\n"
+}
+
+pub fn severity(severity: reprolab_search::Severity) -> String {
+    use reprolab_search::Severity::{Critical, High, Low, Medium};
+    let word = console::style(severity);
+    match severity {
+        Critical => word.red().bold(),
+        High => word.red(),
+        Medium => word.yellow(),
+        Low => word,
+    }
+    .to_string()
 }

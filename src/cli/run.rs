@@ -12,7 +12,7 @@ use crate::run::{self, RunSettings};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Scenario files, folders to search for scenario.yaml, or names of shipped scenarios
+    /// Scenario files, folders to search for scenario.yaml, shipped scenarios, hunts or findings
     #[arg(value_name = "PATH", required_unless_present = "resume")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -58,7 +58,8 @@ pub fn main(args: Args) -> Outcome {
     if let Some(run) = &args.resume {
         return resume(run, &args);
     }
-    let scenarios = args.selection.load(&args.paths)?;
+    let paths = args.paths.iter().map(|it| args.execution.artifacts.scenarios(it));
+    let scenarios = args.selection.load(&paths.collect::<Result<Vec<_>, _>>()?.concat())?;
     let mut executor = args.execution.executor()?;
     executor.options.url = args.url;
     if args.patches_only {

@@ -13,6 +13,9 @@ use crate::search::history::{self, Stored};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Runs, hunts or comparisons, or folders of them [default: --artifacts]
+    #[arg(value_name = "DIR")]
+    folders: Vec<PathBuf>,
     /// Also plot the stored comparisons over time, as one HTML page
     #[arg(long, value_name = "FILE", value_parser = output::writable_report)]
     trend: Option<PathBuf>,
@@ -24,8 +27,12 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Outcome {
-    let folder = &args.artifacts.artifacts;
-    let all = history::list(folder)?;
+    if let Some(missing) = args.folders.iter().find(|it| !it.is_dir()) {
+        return Err(InputError::new(format!("there is no folder at {}", missing.display())).into());
+    }
+    let folders =
+        if args.folders.is_empty() { vec![args.artifacts.artifacts] } else { args.folders };
+    let (folder, all) = (&folders[0], history::list(&folders)?);
     if let Some(file) = &args.trend {
         let comparisons: Vec<_> = all.iter().filter_map(|it| it.comparison.clone()).collect();
         if comparisons.is_empty() {

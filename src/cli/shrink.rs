@@ -47,7 +47,8 @@ pub struct Args {
 
 pub fn main(args: Args) -> Outcome {
     let selection = Selection { set: args.set, ..Selection::default() };
-    let scenario = super::bisect::one_scenario(&selection, &args.path)?;
+    let scenario =
+        super::bisect::one_scenario(&selection, &args.execution.artifacts.scenario(&args.path)?)?;
     let is_input = |file: &PathBuf| file.canonicalize().ok() == args.output.canonicalize().ok();
     if scenario.files.iter().any(is_input) {
         let file = args.output.display();

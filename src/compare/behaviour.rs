@@ -38,6 +38,8 @@ pub async fn compare(
         budget: time(exploring),
         deadline: time(budget),
         jobs: None,
+        nodes: None,
+        open: Vec::new(),
     };
     let searched = search.run(&sides.executor, &sides.quiet).await?;
     sides.conditions.borrow_mut().add_models(&searched.record);

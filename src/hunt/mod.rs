@@ -1,5 +1,7 @@
 //! `hunt`: a search on one engine.
 
+mod causes;
+mod history;
 mod nodes;
 mod page;
 mod result;
@@ -7,6 +9,7 @@ mod templates;
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use reprolab_core::error::InputError;
@@ -19,6 +22,7 @@ use reprolab_search::{ArchitectureUse, Relation, ReplayResult, TemplateUse};
 pub use result::HuntResult;
 
 use self::result::Gone;
+use crate::ledger::Ledger;
 use crate::run::Executor;
 use crate::search::folder::{Command, FINDINGS_DIR, Folder, Output, REPORT_FILE};
 use crate::search::{Choice, Conditions, Search, Subject, describe};
@@ -34,7 +38,15 @@ pub struct Options {
     pub focus: Vec<Focus>,
     pub templates: Vec<PathBuf>,
     pub known: Vec<Known>,
+    pub known_paths: Vec<PathBuf>,
     pub output: Output,
+    pub has_chosen_folder: bool,
+    pub seed: Option<u64>,
+    pub nodes: Option<NonZeroU32>,
+    /// The folder with the ledger.
+    pub store: PathBuf,
+    /// How long the store keeps a hunt's folder.
+    pub keep_for: Duration,
 }
 
 pub async fn hunt(
@@ -44,12 +56,28 @@ pub async fn hunt(
     progress: &Progress,
 ) -> Result<HuntResult> {
     let given = templates::read_given(&options.templates)?;
+    let ledger = Ledger::read(&options.store)?;
     let mut folder = Folder::open(&options.output, Command::Hunt)?;
+    folder.header.seed = match (options.seed, &options.output) {
+        (Some(seed), _) => seed,
+        (None, Output::Resumed(_)) => folder.header.seed,
+        // A count of cases asks for a hunt that gives the same on every new store.
+        (None, _) if options.cases.is_some() => ledger.unused_seed(),
+        (None, _) => fastrand::u32(..).into(),
+    };
+    let mut executor = executor.clone();
+    executor.options.seed = folder.header.seed;
+    let executor = &executor;
     let findings = folder.path.join(FINDINGS_DIR);
     let mut subject = Subject::new(choice, &findings)?;
     if let Some(focus) = options.focus.iter().find(|it| !subject.focus.contains(it)) {
-        let key = if matches!(focus, Focus::Load | Focus::Templates) { "scripted_models".into() } else { focus.to_string() };
-        let problem = format!("--focus {focus} needs an engine that can be started on our own models");
+        let key = if matches!(focus, Focus::Load | Focus::Templates) {
+            "scripted_models".into()
+        } else {
+            focus.to_string()
+        };
+        let problem =
+            format!("--focus {focus} needs an engine that can be started on our own models");
         let hint = format!("leave out --url and --fixed-args, and use a lab that has `hunt.{key}`");
         return Err(InputError::new(problem).hint(hint).into());
     }
@@ -79,6 +107,8 @@ pub async fn hunt(
         subjects: vec![&subject],
         folder: &folder,
         known: &options.known,
+        open: history::open_bugs(&ledger, &subject, &options.known),
+        nodes: options.nodes,
         cases,
         budget,
         deadline: None,
@@ -108,8 +138,13 @@ pub async fn hunt(
         Focus::Architectures => !coverage.architectures.values().any(ArchitectureUse::is_judged),
         focus => !coverage.focus.contains_key(focus),
     };
-    let named = choice.architectures.iter().filter_map(|it| coverage.architectures.get_key_value(it));
-    doubts.extend(named.filter_map(|(name, it)| Some(format!("{name} was not judged: {}", it.reason.as_ref()?))));
+    let named =
+        choice.architectures.iter().filter_map(|it| coverage.architectures.get_key_value(it));
+    doubts.extend(
+        named.filter_map(|(name, it)| {
+            Some(format!("{name} was not judged: {}", it.reason.as_ref()?))
+        }),
+    );
     doubts.extend(
         options.focus.iter().filter(is_unjudged).map(|it| format!("no case of `{it}` was judged")),
     );
@@ -137,24 +172,33 @@ pub async fn hunt(
         seed: executor.options.seed,
         started: folder.header.started,
         output: folder.path.clone(),
-        findings: nodes::located(&searched.findings, &folder, executor, progress).await,
+        findings: causes::grouped(
+            nodes::located(&searched.findings, &options.known, &folder, executor, progress).await,
+        ),
         gone: options.known.iter().filter(|known| !is_found(known)).map(missing).collect(),
         doubts,
         unconfirmed: Default::default(),
-        not_confirmed: searched.unconfirmed,
+        not_confirmed: searched.unconfirmed.clone(),
         unanswered_routes: routes.filter(|it| has_api && !coverage.routes.contains(it)).collect(),
         lines: state.lines.by_file(),
         changed_lines: state.lines.changed(),
         coverage,
         finished: searched.is_finished,
         resume: folder.resume_command(),
-        error: searched.error,
-        skipped: searched.skipped,
+        error: searched.error.clone(),
+        skipped: searched.skipped.clone(),
     };
     for failure in &result.not_confirmed {
         *result.unconfirmed.entry(failure.symptom.clone()).or_default() += 1;
     }
-    crate::unwritten::note(folder.write(REPORT_FILE, &page::render(&result)?));
     crate::unwritten::note(folder.write_result(&result));
+    let ledger =
+        history::add(&result, (&subject, &searched), options, progress).unwrap_or_else(|error| {
+            progress.note(format!("warning: {error:#}; --artifacts chooses another store"));
+            ledger
+        });
+    crate::unwritten::note(
+        folder.write(REPORT_FILE, &page::render(&result, &ledger, &options.known)?),
+    );
     Ok(result)
 }

@@ -17,7 +17,7 @@ pub struct HuntResult {
     pub seed: u64,
     pub started: chrono::DateTime<chrono::Utc>,
     pub output: PathBuf,
-    /// Crashes first.
+    /// The worst first.
     pub findings: Vec<ReportedFinding>,
     /// Known findings that this hunt did not make.
     pub gone: Vec<Gone>,

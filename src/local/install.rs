@@ -122,7 +122,8 @@ impl Parts {
         }
         let own = plan.model.iter().map(|model| (None, model));
         let all = own.chain(plan.models.iter().map(|(name, model)| (Some(name), model)));
-        let (to_learn, ready): (Vec<_>, Vec<_>) = all.partition(|it| it.1.recipe_to_learn().is_some());
+        let (to_learn, ready): (Vec<_>, Vec<_>) =
+            all.partition(|it| it.1.recipe_to_learn().is_some());
         let mut models = Vec::new();
         for (name, model) in ready {
             models.push((name, model::obtain(jobs, plan, model).await?));
@@ -131,7 +132,8 @@ impl Parts {
         self.learner = Learner::new(plan, &engine).map(Rc::new);
         self.prefix = engine.prefix.as_ref().map(|it| it.dir.clone());
         // A search makes its own as it needs them.
-        let is_of_search = |name: Option<&String>| name.is_some_and(|it| it.starts_with(&model_key("")));
+        let is_of_search =
+            |name: Option<&String>| name.is_some_and(|it| it.starts_with(&model_key("")));
         for (name, model) in to_learn.into_iter().filter(|it| !is_of_search(it.0)) {
             models.push((name, self.learn_and_make(jobs, plan, model).await?));
         }

@@ -153,9 +153,9 @@ pub async fn run(
     let is_exclusive = engines.iter().any(|it| it.must_run_alone());
     (campaign.is_external, campaign.is_exclusive) = (is_external, is_exclusive);
 
-    campaign.is_sandboxed = engines[0].facts.iter().any(|it| {
-        matches!(it, Entry::Placed(placed) if placed.runtime == Some(RuntimeKind::Docker))
-    }) || Pod::this().is_some();
+    campaign.is_sandboxed = engines[0].facts.iter().any(
+        |it| matches!(it, Entry::Placed(placed) if placed.runtime == Some(RuntimeKind::Docker)),
+    ) || Pod::this().is_some();
     let (bounded, mut lease) = (progress.child(), Lease::new()?);
     let lines = watched_lines(engines, lease.folder()?, record, progress).await?;
     lines.iter().for_each(|it| campaign.measure(it.source.clone()));
@@ -221,7 +221,10 @@ async fn watched_lines(
     progress: &Progress,
 ) -> Result<Option<Rc<Lines>>> {
     let Some(prefix) = &engines[0].prefix else { return Ok(None) };
-    let (jobs, plans) = (JobRunner::new(&record.build_log, progress), (engines.get(1).map(|it| &it.plan), &engines[0].plan));
+    let (jobs, plans) = (
+        JobRunner::new(&record.build_log, progress),
+        (engines.get(1).map(|it| &it.plan), &engines[0].plan),
+    );
     match Box::pin(Lines::prepare(&jobs, plans, prefix, folder)).await {
         Err(error) if !progress.cancel.is_cancelled() => {
             progress.note(format!("the lines that it reaches can't be measured: {error:#}"));
@@ -242,7 +245,9 @@ async fn memory_cap(engine: &Installation, progress: &Progress) -> Result<Option
     let sandbox = engine.runtime.sandbox(&Spec { limits, ..Spec::default() }).await?;
     let unenforced = sandbox.unenforced().get("memory_max").cloned();
     sandbox.destroy().await?;
-    unenforced.iter().for_each(|why| progress.note(format!("warning: the engines have no memory cap: {why}")));
+    unenforced
+        .iter()
+        .for_each(|why| progress.note(format!("warning: the engines have no memory cap: {why}")));
     Ok(cap.filter(|_| unenforced.is_none()))
 }
 

@@ -11,6 +11,7 @@ use reprolab_core::record::{Entry, Record, ScenarioRecord, Secrets};
 use reprolab_core::scenario::template;
 use reprolab_core::util::files;
 
+use super::array::{Array, Member};
 use super::connection::{Binary, Connection, OutOfMemory};
 use super::link::Link;
 use super::protocol::{Order, Report, VERSION, Work};
@@ -31,6 +32,8 @@ pub struct Shared<'a> {
     pub record: &'a Record,
     pub secrets: &'a Secrets,
     pub binary: Binary,
+    /// Of a hunt in several parts, each of which is a variant.
+    pub array: Option<Array>,
     /// Counts of variants, for the display.
     pub started: Cell<usize>,
     pub total: Cell<usize>,
@@ -67,7 +70,8 @@ impl<'a> Client<'a> {
     /// record can't be written.
     pub async fn run(mut self) -> Result<()> {
         while let Some(&first) = self.job.pending.first() {
-            let only = self.shared.target.spreads_variants().then_some(first);
+            let is_spread = self.shared.target.spreads_variants() || self.shared.array.is_some();
+            let only = is_spread.then_some(first);
             let Err(error) = self.use_one_place(only).await else { continue };
             ensure!(!self.progress.cancel.is_cancelled(), Interrupted);
             for variant in self
@@ -122,9 +126,11 @@ impl<'a> Client<'a> {
         let scenario = &self.job.recorded.scenario;
         let indexes = self.job.packed.keys().filter(|it| only.is_none_or(|only| only == **it));
         let plans = &Vec::from_iter(indexes.map(|index| &scenario.variants[*index]));
-        let beside = self.host.as_deref();
+        let (host, array) = (self.host.clone(), self.shared.array.as_ref());
+        let (beside, member) =
+            (host.as_deref(), array.zip(only).map(|(array, index)| Member { array, index }));
         let transport =
-            target.transport(&Wanted { title: &scenario.name, plans, options, beside })?;
+            target.transport(&Wanted { title: &scenario.name, plans, options, beside, member })?;
         self.has_started_engine = false;
         self.progress.note(format!("connecting to {target}"));
         let mut used = Ok(());

@@ -244,7 +244,8 @@ pub async fn output_of(
     progress: &Progress,
 ) -> Result<(String, u8)> {
     let (title, options) = (args.first().unwrap_or(&""), &Options::default());
-    let transport = target.transport(&Wanted { title, plans: &[], options, beside: None })?;
+    let transport =
+        target.transport(&Wanted { title, plans: &[], options, beside: None, member: None })?;
     let answer = output_through(&*transport, target, args, progress).await;
     transport.remove(progress).await;
     answer.with_context(|| format!("no answer from {target}"))

@@ -12,6 +12,7 @@ use reprolab_core::record::{Record, ScenarioRecord, Secrets};
 use reprolab_engine::build::JobRunner;
 use reprolab_engine::runtime::lease::Lease;
 
+use super::array::Array;
 use super::client::{Client, Prepared, Shared};
 use super::connection::Binary;
 use super::sending::{Packed, Packer};
@@ -45,11 +46,14 @@ impl<'a> Run<'a> {
                 record,
                 secrets,
                 binary: Binary::for_target(target)?,
+                array: self.parts().map(Array::new),
                 started: Cell::new(0),
                 total: Cell::new(jobs.iter().map(|job| job.pending.len()).sum()),
                 unreachable: OnceCell::new(),
             };
-            let at_once = if target.is_scheduled() { MAX_JOBS.min(jobs.len().max(1)) } else { 1 };
+            // The tasks of an array start by themselves, and each must find its client.
+            let most = self.parts().unwrap_or(MAX_JOBS);
+            let at_once = if target.is_scheduled() { most.min(jobs.len().max(1)) } else { 1 };
             let run = |(index, job): (usize, Prepared<'a>)| {
                 let progress = match at_once {
                     1 => progress.clone(),
@@ -74,10 +78,24 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Of a hunt that has several.
+    fn parts(&self) -> Option<usize> {
+        match &self.options.job {
+            local::Job::Search(search) if search.order.parts > 1 => {
+                Some(search.order.parts as usize)
+            }
+            _ => None,
+        }
+    }
+
+    fn is_spread(&self) -> bool {
+        self.target.spreads_variants() || self.parts().is_some()
+    }
+
     fn label(&self, job: &Prepared) -> String {
         let scenario = &job.recorded.scenario;
         match job.pending[..] {
-            [only] if self.target.spreads_variants() => {
+            [only] if self.is_spread() => {
                 format!("{} / {}", scenario.name, scenario.variants[only].name)
             }
             _ => scenario.name.clone(),
@@ -86,7 +104,7 @@ impl<'a> Run<'a> {
 
     /// Each group runs on one host.
     fn groups(&self, recorded: &ScenarioRecord, pending: &[usize]) -> Vec<Vec<usize>> {
-        match self.target.spreads_variants() && !self.options.needs_one_host {
+        match self.is_spread() && !self.options.needs_one_host {
             true => rerun::compared_groups(recorded, pending),
             false => vec![pending.to_vec()],
         }

@@ -6,6 +6,7 @@
 
 mod agent;
 mod allocation;
+mod array;
 mod client;
 mod connection;
 mod dispatch;

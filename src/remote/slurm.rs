@@ -1,4 +1,4 @@
-//! Slurm, through `srun`, `squeue` and `scancel`.
+//! Slurm, through `srun`, `sbatch`, `squeue` and `scancel`.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -9,21 +9,25 @@ use std::process::{Command, Stdio};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
+use reprolab_core::error::LabError;
 use reprolab_core::progress::Progress;
-use reprolab_core::scenario::Plan;
 use reprolab_core::scenario::library::LibraryKind;
-use reprolab_core::util::text::slug;
+use reprolab_core::scenario::{Plan, Time};
+use reprolab_core::util::text::{shell_line, slug};
 use serde::{Deserialize, Serialize};
 
+use super::array::Member;
 use super::ssh::{Login, Prompts};
-use super::transport::{Stage, Transport};
+use super::transport::{HOLD, Stage, Transport, Wanted};
 
 /// Beyond the engine's limit, so that its own limit is the one that it meets.
 const HEADROOM_BYTES: u64 = 1 << 30;
 /// For each CPU, if an engine is compiled.
 const COMPILER_BYTES: u64 = 2 << 30;
+/// While an array's task is pending.
+const BETWEEN_POLLS: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Slurm {
@@ -56,30 +60,31 @@ impl FromStr for Gres {
 }
 
 impl Slurm {
-    /// One job that has room for each of `plans` in turn.
+    /// One job that has room for each of the plans in turn.
     pub(super) fn job<'a>(
         &self,
-        title: &str,
-        plans: &[&Plan],
+        wanted: &Wanted<'a>,
         login: Option<Login<'a>>,
+        lost_after: Time,
     ) -> Job<'a> {
-        let name = format!("reprolab-{}-{:012x}", slug(title), fastrand::u64(..1 << 48));
+        let Wanted { title, plans, member, .. } = *wanted;
+        let name = format!("reprolab-{}-{:012x}", slug(title), Member::suffix(member));
         let cpus = plans.iter().filter_map(|plan| cpus(plan)).max();
         let memory = plans.iter().filter_map(|plan| memory(plan, cpus.unwrap_or(1))).max();
         let gres = self.gres(plans);
 
-        let mut srun = vec!["srun".to_owned(), format!("--partition={}", self.partition)];
-        srun.extend(cpus.map(|count| format!("--cpus-per-task={count}")));
+        let mut request = vec![format!("--partition={}", self.partition)];
+        request.extend(cpus.map(|count| format!("--cpus-per-task={count}")));
         // srun refuses two ways of asking for memory, whichever comes last.
         if !self.args.iter().any(|arg| arg.starts_with("--mem-per-")) {
-            srun.extend(memory.map(|bytes| format!("--mem={}M", bytes.div_ceil(1 << 20))));
+            request.extend(memory.map(|bytes| format!("--mem={}M", bytes.div_ceil(1 << 20))));
         }
         if !gres.is_empty() {
-            srun.push(format!("--gres={}", gres.join(",")));
+            request.push(format!("--gres={}", gres.join(",")));
         }
-        srun.extend(self.args.iter().cloned());
-        srun.extend(["--nodes=1".into(), "--ntasks=1".into(), format!("--job-name={name}")]);
-        Job { name, srun, login }
+        request.extend(self.args.iter().cloned());
+        request.extend(["--nodes=1".into(), "--ntasks=1".into(), format!("--job-name={name}")]);
+        Job { name, request, login, member, lost_after }
     }
 
     /// The most of each resource that any of the plans needs.
@@ -131,8 +136,10 @@ fn misleading_variables() -> Vec<OsString> {
 pub struct Job<'a> {
     /// Unique, so that the job can be found before srun has told its number.
     name: String,
-    /// The command to put before the job's own.
-    srun: Vec<String>,
+    /// The options of srun or sbatch.
+    request: Vec<String>,
+    member: Option<Member<'a>>,
+    lost_after: Time,
     /// None where this host has Slurm's commands.
     login: Option<Login<'a>>,
 }
@@ -163,8 +170,12 @@ impl Transport for Job<'_> {
         self.login.as_ref().map_or(own, Login::program)
     }
 
-    async fn command(&self, _: Stage, argv: &[String], _: &Progress) -> Result<Command> {
-        Ok(self.on_login_host(&[&self.srun, argv].concat(), Prompts::Allowed))
+    async fn command(&self, _: Stage, argv: &[String], progress: &Progress) -> Result<Command> {
+        let options = match self.member {
+            Some(member) => self.step_in(member, progress).await?,
+            None => self.request.clone(),
+        };
+        Ok(self.on_login_host(&[&["srun".into()], &options[..], argv].concat(), Prompts::Allowed))
     }
 
     async fn show_queue(&self, progress: &Progress) -> Infallible {
@@ -198,11 +209,79 @@ impl Transport for Job<'_> {
     }
 
     async fn cancel(&self) {
-        self.ask(&["scancel", "--quiet"]).await;
+        let mut words = vec!["scancel".to_owned(), "--quiet".into()];
+        if let Some(Member { array, index }) = self.member {
+            let Some(id) = array.id() else { return };
+            words.push(format!("{id}_{index}"));
+        }
+        self.ask(&Vec::from_iter(words.iter().map(String::as_str))).await;
+    }
+
+    /// A task that waits in the queue has no step whose end would end it.
+    async fn remove(&self, _: &Progress) {
+        if self.member.is_some() {
+            self.cancel().await;
+        }
     }
 }
 
 impl Job<'_> {
+    /// Waits for the member's task, and returns what makes srun start a step in it. An array's tasks
+    /// have no stdin, so each only holds its place, and the step carries the link.
+    async fn step_in(&self, member: Member<'_>, progress: &Progress) -> Result<Vec<String>> {
+        member.array.make(self.submit(member.array.size)).await?;
+        let started = async {
+            let mut shown = String::new();
+            loop {
+                match self.state().await {
+                    Some(state) if state.is_running() => return Ok(state.id),
+                    Some(state) if !["PENDING", "CONFIGURING"].contains(&&*state.state) => {
+                        bail!("{state}")
+                    }
+                    Some(state) if state.to_string() != shown => {
+                        shown = state.to_string();
+                        progress.activity(&shown);
+                    }
+                    Some(_) => {}
+                    None => bail!("Slurm doesn't list the array {}", self.name),
+                }
+                tokio::time::sleep(BETWEEN_POLLS).await;
+            }
+        };
+        let id = progress.unless_stopped(started).await?;
+        let (job, pid_file) =
+            (format!("--jobid={id}"), format!("/tmp/{}.{}", self.name, member.index));
+        // Others can read the name, so the file must be a new one.
+        let note_pid = r#"(set -C; echo $$ >"$0") && exec "$@""#;
+        Ok([&job, "--overlap", "--nodes=1", "--ntasks=1", "sh", "-c", note_pid, &pid_file]
+            .map(String::from)
+            .into())
+    }
+
+    async fn submit(&self, size: usize) -> Result<String> {
+        let hold = shell_line(
+            &["sh", "-c", HOLD, "sh", &format!("/tmp/{}.", self.name)].map(String::from),
+        );
+        let patience = (self.lost_after.0 + 4 * BETWEEN_POLLS).as_secs();
+        let mut argv = ["sbatch", "--parsable", "--no-requeue", "--output=/dev/null"]
+            .map(String::from)
+            .to_vec();
+        argv.extend(self.request.iter().cloned());
+        argv.push(format!("--array=0-{}", size - 1));
+        argv.push(format!(r#"--wrap=exec {hold}"$SLURM_ARRAY_TASK_ID" {patience}"#));
+        let mut command =
+            tokio::process::Command::from(self.on_login_host(&argv, Prompts::Allowed));
+        let output = command.stdin(Stdio::null()).output().await;
+        let output = output.map_err(|error| {
+            LabError::new(format!("can't run sbatch: {error}"), self.program().1)
+        })?;
+        let [printed, complaint] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        ensure!(output.status.success(), "sbatch refused the array: {}", complaint.trim());
+        // A cluster's name may follow the id.
+        Ok(printed.lines().last().unwrap_or_default().split(';').next().unwrap_or_default().into())
+    }
+
     fn on_login_host(&self, argv: &[String], prompts: Prompts) -> Command {
         if let Some(login) = &self.login {
             return login.run(argv, prompts);
@@ -217,9 +296,13 @@ impl Job<'_> {
 
     /// None if Slurm doesn't answer, or doesn't know the job.
     async fn state(&self) -> Option<State> {
-        let squeue = ["squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r"];
-        let listed = self.ask(&squeue).await?;
-        let mut fields = listed.lines().last()?.splitn(3, '|').map(|field| field.trim().to_owned());
+        let squeue =
+            ["squeue", "--noheader", "--all", "--array", "--states=all", "--format=%K|%A|%T|%r"];
+        let (listed, index) =
+            (self.ask(&squeue).await?, self.member.map(|it| format!("{}|", it.index)));
+        let line =
+            listed.lines().rfind(|line| index.as_ref().is_none_or(|it| line.starts_with(it)))?;
+        let mut fields = line.splitn(4, '|').skip(1).map(|field| field.trim().to_owned());
         Some(State { id: fields.next()?, state: fields.next()?, reason: fields.next()? })
     }
 

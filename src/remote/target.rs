@@ -35,13 +35,13 @@ impl Target {
         self.kubernetes.is_some()
     }
 
-    pub(super) fn transport(&self, wanted: &Wanted) -> Result<Box<dyn Transport + '_>> {
+    pub(super) fn transport<'a>(&'a self, wanted: &Wanted<'a>) -> Result<Box<dyn Transport + 'a>> {
         let login = self.ssh.as_ref().map(|ssh| Login { ssh, patience: self.lost_after.0 });
         Ok(match (&self.kubernetes, &self.slurm, login) {
             (Some(cluster), ..) => {
                 Box::new(kubernetes::Job::new(cluster, wanted, self.lost_after)?)
             }
-            (None, Some(slurm), login) => Box::new(slurm.job(wanted.title, wanted.plans, login)),
+            (None, Some(slurm), login) => Box::new(slurm.job(wanted, login, self.lost_after)),
             (None, None, Some(login)) => Box::new(login),
             (None, None, None) => anyhow::bail!("the run names no target"),
         })

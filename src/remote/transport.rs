@@ -9,7 +9,11 @@ use async_trait::async_trait;
 use reprolab_core::progress::Progress;
 use reprolab_core::scenario::Plan;
 
+use super::array::Member;
 use crate::local::Options;
+
+/// Keeps a pod or an array's task for as long as its agent lives.
+pub const HOLD: &str = include_str!("hold.sh");
 
 /// What one agent is started for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,4 +78,5 @@ pub struct Wanted<'a> {
     pub options: &'a Options,
     /// The host that an earlier variant ran on, if these are compared with it.
     pub beside: Option<&'a str>,
+    pub member: Option<Member<'a>>,
 }

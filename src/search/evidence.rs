@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use reprolab_core::record::{Record, Secrets};
-use reprolab_core::scenario::built_in::SURVIVES;
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::{Expect, Plan, Scenario, write};
 use reprolab_core::util::files;
 use reprolab_core::util::text::plural;
 use reprolab_search::store::{self, Event, Finding, Sighting, State};
-use reprolab_search::{Signature, plan_for, title};
+use reprolab_search::{Harm, Needs, Severity, Signature, plan_for, title};
 use serde::Serialize;
 
 use super::Search;
@@ -24,6 +24,13 @@ const MOST_RECORDS: usize = 20;
 /// The field names are those of `--json`.
 #[derive(Clone, Default, Serialize)]
 pub struct ReportedFinding {
+    /// The name of its scenario.
+    pub id: String,
+    pub severity: Severity,
+    pub harm: Harm,
+    pub affects: String,
+    pub needs: Needs,
+    pub focus: Focus,
     pub signature: String,
     pub check: String,
     pub title: String,
@@ -46,6 +53,12 @@ pub struct ReportedFinding {
     pub real_models: Option<String>,
     /// For a device: where its graph first differs from the CPU's.
     pub node: Option<String>,
+    pub cause: Option<String>,
+    pub error_lines: Vec<String>,
+    /// Of its acceptance, or else of an upstream report that describes it.
+    pub link: Option<String>,
+    /// Others with its cause.
+    pub also: Vec<ReportedFinding>,
     #[serde(skip)]
     pub text: String,
     #[serde(skip)]
@@ -83,13 +96,7 @@ impl Search<'_> {
         unwritten::note(self.write_records(&wanted, plans, executor));
 
         let mut findings = state.findings.clone();
-        findings.sort_by_key(|it| {
-            (
-                it.failing.seen.check != SURVIVES,
-                it.failing.seen.check.clone(),
-                it.signature.to_string(),
-            )
-        });
+        findings.sort_by_cached_key(Finding::rank);
         let report = |finding: Finding| self.write_finding(&finding, state).map(|it| (finding, it));
         let unconfirmed = |it: &&Sighting| Unconfirmed {
             symptom: Signature::of(&it.failing).symptom.to_string(),
@@ -151,10 +158,30 @@ impl Search<'_> {
         let text = write::to_yaml(&Secrets::known().scrubbed(&document)?);
         let written = files::write_atomically(&file, text.as_bytes());
         unwritten::note(written.with_context(|| format!("can't write {}", file.display())));
-        let known = self.known.iter().find(|known| known.covers(&finding.signature, state));
+        let (cause, severity, signature) =
+            (finding.cause(), finding.severity(), finding.signature.to_string());
+        // A gate waives only the very fault that it was told of.
+        let is_hunt = self.subjects.len() == 1;
+        let known = self.known.iter().filter(|known| {
+            known.covers(&finding.signature, state)
+                || (is_hunt && known.has_cause(cause.as_deref(), severity))
+        });
+        let known = known.min_by_key(|it| it.reason.is_none());
+        let plan = &self.subjects[finding.engine()].scenario.variants[0];
+        let reported = plan.lab.hunt.reported.iter().find(|(_, part)| signature.contains(*part));
         let failure = finding.failing.seen.failure.clone();
         Ok(ReportedFinding {
-            signature: finding.signature.to_string(),
+            id: finding.id.clone(),
+            severity,
+            harm: finding.harm(),
+            affects: finding.affects(!plan.args.is_empty()),
+            needs: finding.needs.clone(),
+            focus: finding.failing.case.subject().reported_focus(),
+            link: known.and_then(|it| it.link.clone()).or(reported.map(|it| it.0.clone())),
+            cause,
+            error_lines: finding.error_lines.clone(),
+            also: Vec::new(),
+            signature,
             check: finding.failing.seen.check.clone(),
             title: finding.title.clone(),
             scenario: file,
@@ -180,6 +207,10 @@ impl Search<'_> {
 }
 
 impl ReportedFinding {
+    pub fn with_others(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.also)
+    }
+
     /// With a word on what was not done to it.
     pub fn marked_title(&self) -> String {
         let mark = match () {

@@ -53,6 +53,9 @@ pub struct Header {
     /// The command line, and the folder that it was given in.
     pub command: Vec<String>,
     pub directory: PathBuf,
+    /// Of a hunt that chose its own.
+    #[serde(default)]
+    pub seed: u64,
 }
 
 impl Header {
@@ -91,7 +94,10 @@ impl Folder {
                 let command =
                     std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
                 let (subject, directory) = (String::new(), std::env::current_dir()?);
-                (path.clone(), Header { kind, subject, started: Utc::now(), command, directory })
+                (
+                    path.clone(),
+                    Header { kind, subject, started: Utc::now(), command, directory, seed: 0 },
+                )
             }
         };
         std::fs::create_dir_all(path.join(FINDINGS_DIR)).map_err(|error| {
@@ -219,5 +225,5 @@ pub fn read_known(path: &Path) -> Result<Vec<Known>, InputError> {
     }
     Header::read(&folder)?;
     let own = read_state(&folder)?.findings.into_iter().filter(|it| it.engine() == 0);
-    Ok(own.map(Known::of_finding).collect())
+    Ok(own.map(|it| Known::of_case(it.signature, it.failing)).collect())
 }

@@ -27,10 +27,15 @@ pub struct Stored {
 }
 
 /// The oldest first.
-pub fn list(artifacts: &Path) -> Result<Vec<Stored>, InputError> {
-    let folders = std::fs::read_dir(artifacts).into_iter().flatten().flatten();
+pub fn list(folders: &[PathBuf]) -> Result<Vec<Stored>, InputError> {
+    let itself_or_inside = |folder: &PathBuf| match open(folder.clone()) {
+        Some(_) => vec![folder.clone()],
+        None => {
+            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect()
+        }
+    };
     let mut all = Vec::new();
-    for folder in folders.map(|entry| entry.path()) {
+    for folder in folders.iter().flat_map(itself_or_inside) {
         for file in [Command::Hunt, Command::Compare].map(|it| folder.join(it.result_file())) {
             if let Some(json) = read_json(&file) {
                 FORMAT.number(&file, &json)?;

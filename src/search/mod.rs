@@ -28,7 +28,7 @@ use crate::local::{Job, SearchJob};
 use crate::remote::Target;
 use crate::run::Executor;
 
-/// Of a hunt on a cluster, unless `--jobs` says otherwise.
+/// Of a hunt on a cluster, unless `--nodes` or `--jobs` says otherwise.
 const PODS: u32 = 4;
 
 pub struct Search<'a> {
@@ -36,6 +36,10 @@ pub struct Search<'a> {
     pub subjects: Vec<&'a Subject>,
     pub folder: &'a Folder,
     pub known: &'a [Known],
+    /// The ledger's bugs, whose cases are tried first.
+    pub open: Vec<Known>,
+    /// On a cluster: among how many of its jobs a hunt is shared out.
+    pub nodes: Option<NonZeroU32>,
     pub cases: Option<u64>,
     pub budget: Option<Time>,
     pub deadline: Option<Time>,
@@ -61,10 +65,11 @@ impl Search<'_> {
     pub async fn run(&self, executor: &Executor, progress: &Progress) -> Result<Searched> {
         let (subject, is_comparison) = (self.subjects[0], self.subjects.len() > 1);
         let plans = Vec::from_iter(self.subjects.iter().map(|it| it.plan_with_models()));
-        let is_spread = executor.target.as_ref().is_some_and(Target::spreads_variants)
+        let is_spread = (self.nodes.is_some()
+            || executor.target.as_ref().is_some_and(Target::spreads_variants))
             && executor.options.url.is_none()
             && !is_comparison;
-        let parts = if is_spread { self.pods(&plans[0]) } else { 1 };
+        let parts = if is_spread { self.parts(&plans[0]) } else { 1 };
         let named =
             |plan: &Plan, name: String| Plan { variant: name.clone(), name, ..plan.clone() };
         let name = |part| if is_spread { format!("part-{part}") } else { plans[0].name.clone() };
@@ -90,9 +95,11 @@ impl Search<'_> {
             architectures: subject.architectures.clone(),
             // A comparison asks the baseline, and needs no earlier case to say what has gone.
             known: self.known.iter().filter(|_| !is_comparison).cloned().collect(),
+            open: self.open.clone(),
             earlier: folder::read_state(&self.folder.path)?,
         };
-        let jobs = if is_spread { Some(NonZeroU32::MIN) } else { self.jobs };
+        let jobs =
+            if is_spread && self.nodes.is_none() { Some(NonZeroU32::MIN) } else { self.jobs };
         let job = SearchJob {
             order,
             jobs,
@@ -124,11 +131,11 @@ impl Search<'_> {
     }
 
     /// They share out the blocks, so a seed gives the same cases as on one host.
-    fn pods(&self, plan: &Plan) -> u64 {
+    fn parts(&self, plan: &Plan) -> u64 {
         let usual = if plan.lab.needs.is_empty() { PODS } else { 1 };
         let blocks =
             self.cases.map_or(u64::MAX, |it| it.div_ceil(plan.lab.hunt.cases_per_engine()));
-        u64::from(self.jobs.map_or(usual, NonZeroU32::get)).min(blocks).max(1)
+        u64::from(self.nodes.or(self.jobs).map_or(usual, NonZeroU32::get)).min(blocks).max(1)
     }
 }
 

@@ -108,7 +108,9 @@ impl Subject {
             template::names_in(&(plan.start_commands(), &plan.files, &plan.env)).contains("model");
         let mut names = plan.lab.hunt.models.clone();
         names.extend((names.is_empty() && !has_own_model).then(|| "tiny-llama".into()));
-        if !choice.focus.is_empty() && !choice.focus.iter().any(|it| [Focus::Api, Focus::Features].contains(it)) {
+        if !choice.focus.is_empty()
+            && !choice.focus.iter().any(|it| [Focus::Api, Focus::Features].contains(it))
+        {
             names.truncate(1);
         }
         let (mut models, mut folders) = (IndexMap::new(), Vec::new());
@@ -127,20 +129,33 @@ impl Subject {
         focus.retain(|it| choice.focus.contains(it));
         focus.retain(|it| match it {
             Focus::Api | Focus::Limits => true,
-            Focus::Features => !models.is_empty() && can_choose_model && !lab.features.is_empty() && !choice.has_fixed_args,
+            Focus::Features => {
+                !models.is_empty()
+                    && can_choose_model
+                    && !lab.features.is_empty()
+                    && !choice.has_fixed_args
+            }
             Focus::Load | Focus::Templates => can_choose_model && !lab.scripted_models.is_empty(),
             Focus::Architectures => can_choose_model && generated.is_some(),
         });
-        let mut wanted = Vec::from_iter(generated.filter(|_| can_choose_model).map(|it| (GENERATED.to_owned(), it.clone())));
-        for name in lab.scripted_models.iter().filter(|_| focus.contains(&Focus::Load) || focus.contains(&Focus::Templates)) {
+        let mut wanted = Vec::from_iter(
+            generated.filter(|_| can_choose_model).map(|it| (GENERATED.to_owned(), it.clone())),
+        );
+        for name in lab
+            .scripted_models
+            .iter()
+            .filter(|_| focus.contains(&Focus::Load) || focus.contains(&Focus::Templates))
+        {
             let flags = lab.load.flags.iter().flat_map(|it| it.one_of.clone()).collect();
-            let companions = Setup { model: Some(name.clone()), flags, ..Setup::default() }.companions();
+            let companions =
+                Setup { model: Some(name.clone()), flags, ..Setup::default() }.companions();
             let names = [name.clone()].into_iter().chain(companions.into_iter().map(|it| it.1));
             wanted.extend(names.map(|it| (it.clone(), it)));
         }
         for feature in lab.features.values().filter(|_| focus.contains(&Focus::Features)) {
             let model = feature.model.clone().or(names.first().cloned());
-            let companions = Setup { model, flags: feature.one_of.clone(), ..Setup::default() }.companions();
+            let companions =
+                Setup { model, flags: feature.one_of.clone(), ..Setup::default() }.companions();
             wanted.extend(companions.into_iter().map(|it| (it.1.clone(), it.1)));
         }
         for (key, name) in wanted {
@@ -158,8 +173,10 @@ impl Subject {
         scenario.files.remove(0);
         let plan = &mut scenario.variants[0];
         // The lab's cap fits only its own models, on the CPU.
-        let is_small = !has_own_model && plan.lab.needs.is_empty() && plan.lab.backend.on_cpu.is_empty();
-        plan.lab.hunt.memory_max = choice.memory_max.or(plan.lab.hunt.memory_max.filter(|_| is_small));
+        let is_small =
+            !has_own_model && plan.lab.needs.is_empty() && plan.lab.backend.on_cpu.is_empty();
+        plan.lab.hunt.memory_max =
+            choice.memory_max.or(plan.lab.hunt.memory_max.filter(|_| is_small));
         plan.limits.memory_max.take_if(|_| choice.memory_max.is_some());
         if choice.has_fixed_args || choice.is_external {
             let lab = &mut scenario.variants[0].lab.hunt;
@@ -199,7 +216,8 @@ impl Subject {
 
     fn derive(&mut self, base: &str, key: String, template: Option<&Path>, recipe: Option<Recipe>) {
         let Some((model, name)) = self.special.get(&model_key(base)) else { return };
-        let (mut model, mut written) = (Model { recipe, ..model.clone() }, json!({"extends": name}));
+        let (mut model, mut written) =
+            (Model { recipe, ..model.clone() }, json!({"extends": name}));
         if let Some(file) = template {
             model = model.with_chat_template(file);
             let name = file.file_name().unwrap_or_default().to_string_lossy();
@@ -244,11 +262,15 @@ impl Subject {
             all["lab"]["checks"][name] = Value::Null;
         }
         let written = |words: Argv| {
-            let as_number = |word: &str| word.parse::<i32>().ok().filter(|it| it.to_string() == word);
-            Vec::from_iter(words.iter().map(|word| as_number(word).map_or(json!(word), Value::from)))
+            let as_number =
+                |word: &str| word.parse::<i32>().ok().filter(|it| it.to_string() == word);
+            Vec::from_iter(
+                words.iter().map(|word| as_number(word).map_or(json!(word), Value::from)),
+            )
         };
         let own = all["args"].as_array().cloned().unwrap_or_default();
-        all["args"] = [written(setup.args(lab)), own, written(setup.last_args(lab))].concat().into();
+        all["args"] =
+            [written(setup.args(lab)), own, written(setup.last_args(lab))].concat().into();
         all.as_object().cloned().unwrap_or_default()
     }
 }
@@ -261,11 +283,17 @@ fn extending(named: Value) -> Value {
 /// The scenario that shows a finding. `subjects` are by engine.
 pub fn document_of(finding: &Finding, subjects: &[&Subject]) -> Result<Value> {
     let setups = &finding.failing.case.setups;
-    let mut sides = Vec::from_iter(setups.iter().map(|it| subjects[it.engine].started_as(it, finding.workload.recipe.as_ref())));
+    let mut sides = Vec::from_iter(
+        setups
+            .iter()
+            .map(|it| subjects[it.engine].started_as(it, finding.workload.recipe.as_ref())),
+    );
     let mut variants = json!({"found": {"expect": finding.expect}});
     let mut workload = finding.workload.as_written()?;
     if let [subject, reference] = &mut sides[..] {
-        let differing = Vec::from_iter(OF_A_VARIANT.iter().filter(|key| subject.get(**key) != reference.get(**key)));
+        let differing = Vec::from_iter(
+            OF_A_VARIANT.iter().filter(|key| subject.get(**key) != reference.get(**key)),
+        );
         let own_keys = |side: &mut serde_json::Map<_, _>| {
             Value::from_iter(differing.iter().filter_map(|key| side.shift_remove_entry(**key)))
         };
@@ -278,7 +306,9 @@ pub fn document_of(finding: &Finding, subjects: &[&Subject]) -> Result<Value> {
     ]);
     all.extend(sides.swap_remove(0));
     let cap = subjects[0].scenario.variants[0].lab.hunt.memory_max;
-    if let Some(cap) = cap.filter(|_| finding.failing.seen.check == WITHIN_MEMORY || finding.failing.case.focus() == Focus::Limits) {
+    if let Some(cap) = cap.filter(|_| {
+        finding.failing.seen.check == WITHIN_MEMORY || finding.failing.case.focus() == Focus::Limits
+    }) {
         all.entry("limits").or_insert(json!({}))["memory_max"] = json!(cap);
     }
     all.extend(workload.shift_remove_entry("repeat"));

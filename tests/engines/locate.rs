@@ -8,8 +8,7 @@ const EPSILON: &str = r#"[--override-kv, "llama.attention.layer_norm_rms_epsilon
 
 /// The suspect has the keys of `side` and of `change`.
 fn locate(project: &Project, side: &str, change: &str) -> Ran {
-    let (maker, damage) =
-        (repository("labs/models/tiny"), repository("tests/support/damage.py"));
+    let (maker, damage) = (repository("labs/models/tiny"), repository("tests/support/damage.py"));
     let model = format!(
         r#"convert:
   tools: {{pip: [gguf==0.19.0]}}

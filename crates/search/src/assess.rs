@@ -115,6 +115,10 @@ impl Failing {
         self.request().filter(|_| self.is_of_relation())?.likeness()
     }
 
+    pub fn is_hang(&self) -> bool {
+        self.seen.check == RESPONSIVE
+    }
+
     /// Whether the two may be one fault, in whatever cases they came.
     pub fn is_like(&self, other: &Self) -> bool {
         let causes = self.logged_cause().zip(other.logged_cause());
@@ -150,12 +154,20 @@ impl Assessment {
         let is_lenient = is_beyond_contracts(case, plan);
         let is_wanted = |it: &Judged| match case.focus() {
             // These cases are about a model's numbers, and the API's faults are left to others.
-            Focus::Architectures => ![USAGE_VALID, FINISH_REASON, RESULT_COUNT].contains(&&*it.check) && !it.is_remark,
+            Focus::Architectures => {
+                ![USAGE_VALID, FINISH_REASON, RESULT_COUNT].contains(&&*it.check) && !it.is_remark
+            }
             // Any answer to an extreme request will do, as long as it comes cheaply.
             Focus::Limits => it.request.is_none() || it.check == RESPONSIVE,
-            _ => !is_lenient || it.request.is_none() || [RESPONSIVE, STATUS_OK, STREAM_INTACT].contains(&&*it.check),
+            _ => {
+                !is_lenient
+                    || it.request.is_none()
+                    || [RESPONSIVE, STATUS_OK, STREAM_INTACT].contains(&&*it.check)
+            }
         };
-        for Judged { mut check, request: name, is_remark, outcome } in outcomes.into_iter().filter(is_wanted) {
+        for Judged { mut check, request: name, is_remark, outcome } in
+            outcomes.into_iter().filter(is_wanted)
+        {
             let index = name.as_ref().and_then(|name| workload.origins.get(name).copied());
             let request = index.and_then(|index| case.requests().nth(index));
             let relation = request.and_then(|it| it.relation.as_ref());
@@ -173,13 +185,16 @@ impl Assessment {
                 }
                 _ => false,
             };
-            let least_cached = relation.and(request).and_then(|it| Some(it.likeness()?.least_cached));
+            let least_cached =
+                relation.and(request).and_then(|it| Some(it.likeness()?.least_cached));
             let has_missed_cache = || {
                 let all = name.iter().flat_map(|name| observed(name));
                 least_cached > all.map(|it| it.reply().cached_tokens().unwrap_or(0)).min()
             };
             let status = match outcome {
-                CheckOutcome::Passed if least_cached.is_some() && has_missed_cache() => Status::Unobserved,
+                CheckOutcome::Passed if least_cached.is_some() && has_missed_cache() => {
+                    Status::Unobserved
+                }
                 CheckOutcome::Passed => Status::Passed,
                 CheckOutcome::Failed(failure) if !is_open() => {
                     let seen = describe(plan, record, &check, *failure, is_remark);
@@ -192,7 +207,8 @@ impl Assessment {
             all.statuses.push((check, index, status));
         }
         // What an engine did as it went down is no fault of its own.
-        let is_end = |it: &CaseFailure| [STARTS, SURVIVES, WITHIN_MEMORY, EXEC_OK].contains(&&*it.check);
+        let is_end =
+            |it: &CaseFailure| [STARTS, SURVIVES, WITHIN_MEMORY, EXEC_OK].contains(&&*it.check);
         if all.failures.iter().any(is_end) {
             all.failures.retain(is_end);
         }
@@ -200,8 +216,12 @@ impl Assessment {
         let is_error = |it: &CaseFailure| it.check == STATUS_OK && it.class == Class::Fault;
         if all.failures.iter().any(is_error) {
             let logged = Vec::from_iter(all.failures.extract_if(.., |it| it.line.is_some()));
-            let first = logged.into_iter().min_by_key(|it| it.failure.log_line).and_then(|it| it.line);
-            all.failures.iter_mut().filter(|it| is_error(it)).for_each(|it| it.logged = first.clone());
+            let first =
+                logged.into_iter().min_by_key(|it| it.failure.log_line).and_then(|it| it.line);
+            all.failures
+                .iter_mut()
+                .filter(|it| is_error(it))
+                .for_each(|it| it.logged = first.clone());
         }
         // A reply that is not the known one may break any other check as well.
         let wrong = all.failures.iter().filter(|it| it.check == RIGHT_REPLY);
@@ -280,7 +300,9 @@ fn describe(
         _ if check == STARTS && !has_crashed => Class::Refusal,
         Some(401 | 403 | 429) => Class::Denial,
         Some(300..=499 | 501) => Class::Refusal,
-        _ if [STATUS_OK, EXEC_OK].contains(&check) && is_documented() => Class::Documented,
+        _ if [STATUS_OK, EXEC_OK, SURVIVES].contains(&check) && is_documented() => {
+            Class::Documented
+        }
         _ => Class::Fault,
     };
     let of_worker = || record.process_ends.last().and_then(|it| Some((it.exit?, true)));
@@ -295,7 +317,16 @@ fn describe(
         });
     }
     let (status, end) = (failure.status, end.filter(|_| check == SURVIVES));
-    CaseFailure { check: check.into(), class, failure, request: None, status, end, line, logged: None }
+    CaseFailure {
+        check: check.into(),
+        class,
+        failure,
+        request: None,
+        status,
+        end,
+        line,
+        logged: None,
+    }
 }
 
 /// A stream and a whole reply may each show such an end in their own way.

@@ -4,16 +4,16 @@
 //! that both stay alike while the case is minimised.
 
 use reprolab_core::dialect::{CHAT_PATH, translate};
-use reprolab_core::scenario::{Argv, Env, Lab};
 use reprolab_core::scenario::hunt::{Feature, Focus};
 use reprolab_core::scenario::scripting::{Message, Say};
+use reprolab_core::scenario::{Argv, Env, Lab};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::generate::extremes::Extreme;
 use crate::generate::tokens;
-use crate::surface::ANY;
 use crate::generated::{GENERATED, Generated, Likeness, MINIATURE};
+use crate::surface::ANY;
 
 pub type Body = Map<String, Value>;
 
@@ -108,6 +108,11 @@ impl Setup {
         matches!(self.focus, Focus::Api | Focus::Limits)
     }
 
+    /// The kind of hunt that has such setups.
+    pub fn reported_focus(&self) -> Focus {
+        if self.feature.is_some() { Focus::Features } else { self.focus }
+    }
+
     pub fn architecture(&self) -> Option<&str> {
         self.model.as_deref().filter(|_| self.focus == Focus::Architectures)
     }
@@ -121,7 +126,8 @@ impl Setup {
         };
         let flags = self.flags.iter().filter(|it| variable_in(it).is_none()).flatten();
         let filled = |word: &String| match companion_in(word) {
-            Some(name) => word.replace(&format!("${name}"), &format!("{{{{ models.{} }}}}", name.to_lowercase())),
+            Some(name) => word
+                .replace(&format!("${name}"), &format!("{{{{ models.{} }}}}", name.to_lowercase())),
             None => word.clone(),
         };
         [lab.hunt.args.clone(), of_focus, flags.map(filled).collect()].concat()
@@ -243,7 +249,10 @@ impl Relation {
 
     /// Whether the other request must give the very same.
     pub fn is_exact(&self) -> bool {
-        !matches!(self, Self::Fresh | Self::Alone | Self::Reference | Self::Logprobs(_) | Self::StillWorks(_))
+        !matches!(
+            self,
+            Self::Fresh | Self::Alone | Self::Reference | Self::Logprobs(_) | Self::StillWorks(_)
+        )
     }
 
     /// Whether the other request is a step of the same scenario.
@@ -292,7 +301,9 @@ impl CaseRequest {
         let mut plain =
             Self { is_uncached: true, ..Self::new(&self.path, self.body.clone().into()) };
         match self.relation.as_ref()? {
-            Relation::Reference | Relation::Logprobs(Likeness { is_across: true, .. }) => return None,
+            Relation::Reference | Relation::Logprobs(Likeness { is_across: true, .. }) => {
+                return None;
+            }
             Relation::StillWorks(_) => return None,
             Relation::Logprobs(likeness) => return Some(tokens::read_afresh(self, likeness)),
             Relation::Again | Relation::Fresh | Relation::Alone => {}
@@ -367,7 +378,11 @@ impl Case {
 
     /// The same engines, started in this way.
     pub fn started_like(&self, like: &Setup) -> Self {
-        let setups = self.setups.iter().map(|it| Setup { engine: it.engine, on_cpu: it.on_cpu, ..like.clone() });
+        let setups = self.setups.iter().map(|it| Setup {
+            engine: it.engine,
+            on_cpu: it.on_cpu,
+            ..like.clone()
+        });
         self.clone().on(&Vec::from_iter(setups))
     }
 

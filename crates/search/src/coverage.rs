@@ -160,13 +160,21 @@ impl Coverage {
         let why = clip(&format!("the engine {first}{}", cause.unwrap_or_default()), 200);
         match (setup.template(), setup.architecture()) {
             (Some(name), _) => self.templates.entry(name.into()).or_default().reason = Some(why),
-            (_, Some(name)) => self.architectures.entry(name.into()).or_default().reason = Some(why),
+            (_, Some(name)) => {
+                self.architectures.entry(name.into()).or_default().reason = Some(why)
+            }
             _ => count(&mut self.not_loaded, &why, 1),
         }
     }
 
     /// Counts a case, by what each of its setups did. A burst counts as its requests.
-    pub(crate) fn add_case(&mut self, focus: Focus, kind: &str, case: &Case, assessed: &[Assessment]) {
+    pub(crate) fn add_case(
+        &mut self,
+        focus: Focus,
+        kind: &str,
+        case: &Case,
+        assessed: &[Assessment],
+    ) {
         let weight = case.weight(focus);
         self.cases += weight;
         self.requests += assessed[0].requests;
@@ -174,15 +182,21 @@ impl Coverage {
         *self.focus.entry(focus).or_default() += weight;
         if let Some(name) = &case.subject().feature {
             let (used, side) = (self.features.entry(name.clone()).or_default(), &assessed[0]);
-            let is_open = side.statuses.iter().any(|it| it.0 == "still-works" && it.2 != Status::Passed);
+            let is_open =
+                side.statuses.iter().any(|it| it.0 == "still-works" && it.2 != Status::Passed);
             used.cases += 1;
-            used.worked += u64::from(kind == features::SAMPLE && side.failures.iter().all(|it| it.class == Class::Remark) && !is_open);
+            used.worked += u64::from(
+                kind == features::SAMPLE
+                    && side.failures.iter().all(|it| it.class == Class::Remark)
+                    && !is_open,
+            );
         }
         if let Some(template) = case.subject().template() {
             self.templates.entry(template.into()).or_default().cases += 1;
         }
         if let Some(name) = case.subject().architecture() {
-            let is_varied = case.subject().generated.as_ref().is_some_and(|it| !it.variations.is_empty());
+            let is_varied =
+                case.subject().generated.as_ref().is_some_and(|it| !it.variations.is_empty());
             let used = self.architectures.entry(name.into()).or_default();
             used.note(if is_varied { "variations" } else { kind }, Cell::of(&assessed[0]));
         }

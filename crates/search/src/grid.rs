@@ -42,7 +42,9 @@ impl Cell {
             [SAME_LOGPROBS, EXEC_OK].contains(&&*it.0) && it.2 == Status::Passed
         };
         match () {
-            () if faults().any(|it| [STARTS, SURVIVES, EXEC_OK].contains(&&*it.check)) => Self::Crashes,
+            () if faults().any(|it| [STARTS, SURVIVES, EXEC_OK].contains(&&*it.check)) => {
+                Self::Crashes
+            }
             () if faults().next().is_some() => Self::Wrong,
             () if side.statuses.iter().any(has_passed) => Self::Works,
             () => Self::NotJudged,
@@ -59,7 +61,8 @@ impl ArchitectureUse {
     pub(crate) fn add(&mut self, other: Self) {
         other.features.iter().for_each(|(feature, cell)| self.note(feature, *cell));
         self.falls_back |= other.falls_back;
-        (self.sensitivity, self.noise) = (self.sensitivity.or(other.sensitivity), self.noise.or(other.noise));
+        (self.sensitivity, self.noise) =
+            (self.sensitivity.or(other.sensitivity), self.noise.or(other.noise));
         self.reason = self.reason.take().or(other.reason);
     }
 
@@ -82,7 +85,8 @@ impl ArchitectureUse {
                 cell => cell,
             };
         }
-        let usual = if self.features.is_empty() { "the hunt ended first" } else { "no case was decided" };
+        let usual =
+            if self.features.is_empty() { "the hunt ended first" } else { "no case was decided" };
         self.reason = self.reason.take().or(Some(usual.into())).filter(|_| !self.is_judged());
     }
 }

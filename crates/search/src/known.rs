@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use chrono::{NaiveDate, Utc};
 use reprolab_core::error::InputError;
 use reprolab_core::scenario::yaml;
 use reprolab_core::util::formats::Format;
@@ -9,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::assess::Failing;
+use crate::impact::Severity;
 use crate::signature::Signature;
-use crate::store::{Finding, State};
+use crate::store::State;
 
 /// Of a known-findings file. A bare list is format 1.
-const FORMAT: Format = Format { name: "known-findings", current: 1 };
+pub const FORMAT: Format = Format { name: "known-findings", current: 1 };
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Known {
@@ -22,21 +24,35 @@ pub struct Known {
     pub reason: Option<String>,
     /// An earlier search has the case that showed it.
     pub failing: Option<Failing>,
+    #[serde(default)]
+    pub link: Option<String>,
+    /// A finding with this cause is the same bug, unless it is more severe.
+    #[serde(default)]
+    pub cause: Option<(String, Severity)>,
 }
 
-#[derive(Deserialize)]
+/// An entry of a known-findings file.
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct Accepted {
-    signature: String,
-    reason: String,
+pub struct Accepted {
     /// For the reader.
-    #[serde(rename = "title")]
-    _title: Option<String>,
+    pub title: Option<String>,
+    pub signature: String,
+    pub cause: Option<String>,
+    pub severity: Option<Severity>,
+    pub reason: String,
+    pub link: Option<String>,
+    /// The last day on which it is accepted.
+    pub until: Option<NaiveDate>,
 }
 
 impl Known {
-    pub fn of_finding(finding: Finding) -> Self {
-        Self { signature: finding.signature, reason: None, failing: Some(finding.failing) }
+    pub fn of_case(signature: Signature, failing: Failing) -> Self {
+        Self { signature, reason: None, failing: Some(failing), link: None, cause: None }
+    }
+
+    pub fn has_cause(&self, cause: Option<&str>, severity: Severity) -> bool {
+        self.cause.as_ref().is_some_and(|own| Some(&*own.0) == cause && severity >= own.1)
     }
 
     /// Whether a finding of the search with this `state` is this one.
@@ -52,6 +68,7 @@ impl Known {
     }
 }
 
+/// Entries that have expired are left out.
 pub fn read_file(path: &Path) -> Result<Vec<Known>, InputError> {
     let root = yaml::read(path)?;
     if let Some(format) = root.get("format") {
@@ -64,16 +81,19 @@ pub fn read_file(path: &Path) -> Result<Vec<Known>, InputError> {
             .hint("write entries like `- {signature: …, reason: …}`"));
     }
     let known = |node: &yaml::Node| {
-        let Accepted { signature, reason, .. } = node.typed()?;
+        let Accepted { signature, reason, link, cause, severity, until, .. } = node.typed()?;
         if reason.trim().is_empty() {
             return Err(node
                 .near("reason")
                 .error("the reason is empty")
                 .hint("say why this finding is accepted"));
         }
-        Ok(Known { signature: signature.into(), reason: Some(reason), failing: None })
+        let cause = cause.map(|it| (it, severity.unwrap_or(Severity::Low)));
+        let known =
+            Known { signature: signature.into(), reason: Some(reason), failing: None, link, cause };
+        Ok(until.is_none_or(|day| Utc::now().date_naive() <= day).then_some(known))
     };
-    list.items().iter().map(known).collect()
+    list.items().iter().map(known).filter_map(Result::transpose).collect()
 }
 
 /// From `cases.json`, which a hunt's folder of format 1 has in place of a log of events.

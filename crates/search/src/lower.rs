@@ -6,14 +6,14 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use reprolab_core::dialect::translate::{self, EMBEDDINGS_PATH};
 use reprolab_core::scenario::check::{Peer, Relative, ReplyPart};
-use reprolab_core::scenario::request::Composed;
-use reprolab_core::scenario::scripting::{Say, WantedReply};
 use reprolab_core::scenario::hunt::Hunting;
 use reprolab_core::scenario::model::Recipe;
+use reprolab_core::scenario::request::Composed;
+use reprolab_core::scenario::scripting::{Say, WantedReply};
 use reprolab_core::scenario::step::{Load, Probe};
 use reprolab_core::scenario::{
-    Action, After, Body, Bound, Check, Env, Filter, Model, Plan, Predicate, Reference, Request, Step, Subject, Time,
-    template,
+    Action, After, Body, Bound, Check, Env, Filter, Model, Plan, Predicate, Reference, Request,
+    Step, Subject, Time, template,
 };
 use reprolab_core::util::json::map_strings;
 use serde::de::DeserializeOwned;
@@ -72,11 +72,15 @@ pub fn plan_for(base: &Plan, setup: &Setup, place: usize, workload: &Workload) -
     if let Some(model) = setup.model_key().and_then(|key| base.models.get(&key)) {
         let is_named = setup.template().is_none() && workload.recipe.is_none();
         plan.model_name = setup.model.clone().filter(|_| is_named);
-        plan.model = Some(Model { recipe: workload.recipe.clone().or(model.recipe.clone()), ..model.clone() });
+        plan.model = Some(Model {
+            recipe: workload.recipe.clone().or(model.recipe.clone()),
+            ..model.clone()
+        });
         plan.timeouts.shorter_default = Some(TINY_TIME_LIMIT);
     }
     plan.models.retain(|name, _| !name.starts_with(&model_key("")));
-    let installed = |(part, name): (_, String)| Some((part, base.models.get(&model_key(&name))?.clone()));
+    let installed =
+        |(part, name): (_, String)| Some((part, base.models.get(&model_key(&name))?.clone()));
     plan.models.extend(setup.companions().into_iter().filter_map(installed));
     (plan.checks, plan.repeat) = (workload.checks.clone(), workload.repeat);
     plan.set_steps(workload.steps.clone());
@@ -118,7 +122,9 @@ impl Lowering<'_> {
                         sends.push([lower(format!("{name}-warm-up"), &other)].into());
                     }
                     after.push([lower(twin_name(&name), &other)].into());
-                } else if (relation.is_across() && !has_reference) || (matches!(relation, Relation::StillWorks(_)) && index == 0) {
+                } else if (relation.is_across() && !has_reference)
+                    || (matches!(relation, Relation::StillWorks(_)) && index == 0)
+                {
                     continue;
                 }
                 let mut title = relation.check().to_owned();
@@ -130,7 +136,8 @@ impl Lowering<'_> {
             sends.extend([together].into_iter().chain(after));
         }
         let is_tiny = case.setups[place].model.is_some();
-        let timeout = (is_tiny && case.requests().any(|it| it.extreme.is_some())).then_some(EXTREME_TIME_LIMIT);
+        let timeout = (is_tiny && case.requests().any(|it| it.extreme.is_some()))
+            .then_some(EXTREME_TIME_LIMIT);
         let send = |requests| Action::Send(Load { requests, timeout, ..Load::default() });
         let mut actions = Vec::from_iter(sends.into_iter().map(send));
         if case.restarts && !actions.is_empty() {
@@ -138,10 +145,18 @@ impl Lowering<'_> {
         }
         if !case.calls.is_empty() {
             let argv = [&lab.architectures.probe[..], &case.calls].concat();
-            actions.push(Action::Exec(Probe { argv, env: Env::new(), rounds: None, timeout: None }));
+            actions.push(Action::Exec(Probe {
+                argv,
+                env: Env::new(),
+                rounds: None,
+                timeout: None,
+            }));
         }
-        let step =
-            |(number, action)| Step { name: format!("step-{number}"), variants: Vec::new(), action };
+        let step = |(number, action)| Step {
+            name: format!("step-{number}"),
+            variants: Vec::new(),
+            action,
+        };
         let steps = (1..).zip(actions).map(step).collect();
         Workload { steps, checks, repeat: 1, recipe: None, origins }
     }
@@ -203,7 +218,9 @@ pub fn twin_name(name: &str) -> String {
 /// A JSONPath to the numbers that a request's `Likeness` is about.
 pub fn compared_numbers(lab: &Hunting, request: &CaseRequest) -> String {
     match request.get("max_tokens").as_u64() {
-        Some(_) if request.likeness().is_some_and(|it| it.is_across) => lab.architectures.logprobs.replace("$STEP", "*"),
+        Some(_) if request.likeness().is_some_and(|it| it.is_across) => {
+            lab.architectures.logprobs.replace("$STEP", "*")
+        }
         Some(count) => lab.architectures.logprobs.replace("$STEP", &(count.max(1) - 1).to_string()),
         None => LAST_VECTOR.into(),
     }
@@ -240,7 +257,12 @@ fn check(lab: &Hunting, name: &str, request: &CaseRequest, relation: &Relation) 
     };
     let predicate = match relation {
         Relation::StillWorks(_) => {
-            let first = Relative { request: Some("ask-1".into()), times: Some(0.5), variant: None, exec: None };
+            let first = Relative {
+                request: Some("ask-1".into()),
+                times: Some(0.5),
+                variant: None,
+                exec: None,
+            };
             Predicate::AtLeast(Bound::Relative(first))
         }
         _ => Predicate::SameAs(reference),

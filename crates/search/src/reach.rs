@@ -104,10 +104,12 @@ impl ReachedLines {
     pub fn changed(&self) -> Option<ChangedLines> {
         let mut all = ChangedLines { count: LineCount::default(), not_reached: Vec::new() };
         for name in &self.changed_files {
-            let FileLines { reached, changed, .. } = self.files.get(name).cloned().unwrap_or_default();
+            let FileLines { reached, changed, .. } =
+                self.files.get(name).cloned().unwrap_or_default();
             all.count.total += changed.len();
             all.count.reached += changed.intersection(&reached).count();
-            all.not_reached.extend(changed.difference(&reached).map(|line| format!("{name}:{line}")));
+            all.not_reached
+                .extend(changed.difference(&reached).map(|line| format!("{name}:{line}")));
             all.not_reached.extend(changed.is_empty().then(|| name.clone()));
         }
         (!self.changed_files.is_empty()).then_some(all)
@@ -117,8 +119,11 @@ impl ReachedLines {
 impl Reach {
     pub fn new(source: SourceLines) -> Self {
         let paths = source.changed_files.iter().map(|it| it.replace('-', "_"));
-        let text = paths.chain([source.changed_text.clone()]).collect::<Vec<_>>().join(" ").to_lowercase();
-        let words = text.split(|it: char| !it.is_alphanumeric() && it != '_').map(|it| it.trim_start_matches("llm_arch_").to_owned());
+        let text =
+            paths.chain([source.changed_text.clone()]).collect::<Vec<_>>().join(" ").to_lowercase();
+        let words = text
+            .split(|it: char| !it.is_alphanumeric() && it != '_')
+            .map(|it| it.trim_start_matches("llm_arch_").to_owned());
         Self { words: Rc::new(words.collect()), source: Some(source), ..Self::default() }
     }
 
@@ -145,7 +150,8 @@ impl Reach {
     /// Of the changed line that the fewest engines have reached: what did so in this focus.
     fn rarest(&self, focus: Focus) -> Vec<&Example> {
         let all = self.examples.iter().filter(|(_, it)| it.1.iter().any(|it| it.focus == focus));
-        let rarest = all.min_by_key(|(line, it)| (it.0, **line)).into_iter().flat_map(|(_, it)| &it.1);
+        let rarest =
+            all.min_by_key(|(line, it)| (it.0, **line)).into_iter().flat_map(|(_, it)| &it.1);
         rarest.filter(|it| it.focus == focus).collect()
     }
 
@@ -156,14 +162,21 @@ impl Reach {
 
     pub fn aim(&self, focus: Focus) -> Aim {
         let cases = Vec::from_iter(self.rarest(focus).into_iter().filter_map(|it| it.case.clone()));
-        let (cases, share) = if cases.is_empty() { (self.guides.clone(), GUIDED_SHARE) } else { (cases, AIMED_SHARE) };
+        let (cases, share) = if cases.is_empty() {
+            (self.guides.clone(), GUIDED_SHARE)
+        } else {
+            (cases, AIMED_SHARE)
+        };
         Aim { cases, share, words: self.words.clone() }
     }
 
     /// How many times its usual share a focus gets.
     pub fn weight_of(&self, focus: Focus, lab: &Code) -> f64 {
         let files = self.source.iter().flat_map(|it| &it.changed_files);
-        let is_likely = lab.reached_by.get(&focus).is_some_and(|it| files.clone().any(|file| it.0.is_match(file)));
+        let is_likely = lab
+            .reached_by
+            .get(&focus)
+            .is_some_and(|it| files.clone().any(|file| it.0.is_match(file)));
         let has_reached = !self.rarest(focus).is_empty();
         [is_likely, has_reached].map(|it| if it { 5.0 } else { 1.0 }).iter().product()
     }
@@ -178,6 +191,9 @@ impl Reach {
             file.changed.extend(line.is_changed.then_some(line.line));
         }
         let changed_files = source.changed_files.iter().cloned().collect();
-        Some(ReachedLines { files: source.files.iter().cloned().zip(files).collect(), changed_files })
+        Some(ReachedLines {
+            files: source.files.iter().cloned().zip(files).collect(),
+            changed_files,
+        })
     }
 }

@@ -328,7 +328,15 @@ impl<'a, R: Runner> Session<'a, R> {
 
         let (history, start) = (&mut self.histories[slot], record.starts.last());
         if is_whole {
-            return Ok(Recorded { workload, files, history: Vec::new(), reached, has_new_lines, plan, record });
+            return Ok(Recorded {
+                workload,
+                files,
+                history: Vec::new(),
+                reached,
+                has_new_lines,
+                plan,
+                record,
+            });
         } else if let Some(start) = start {
             history.clear();
             let time = start.ready.map(|at| Duration::from_micros(at.saturating_sub(start.at)));

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::assess::{Failing, ReplayResult};
 use crate::case::{Case, CaseRequest, Setup};
 use crate::coverage::Coverage;
+use crate::impact::Needs;
 use crate::lower::Workload;
 use crate::reach::ReachedLines;
 use crate::signature::Signature;
@@ -93,6 +94,11 @@ pub struct Finding {
     /// For a generated model: whether real ones have what it needs.
     #[serde(default)]
     pub real_models: Option<String>,
+    #[serde(default)]
+    pub needs: Needs,
+    /// The engine's own, from the run that confirmed it.
+    #[serde(default)]
+    pub error_lines: Vec<String>,
 }
 
 /// What came of a known finding's own case.
@@ -174,7 +180,12 @@ impl Finding {
         let is_old_enough = case.is_short() || sighting.age * 2 >= case.requests().count();
         // Numbers that differ in one architecture say nothing of their cause in another.
         let is_of_some = case.subject().generated.as_ref().is_some_and(|it| !it.traits.is_empty());
-        let is_elsewhere = sighting.failing.case.subject().architecture().is_none_or(|it| !self.architectures.contains(it));
+        let is_elsewhere = sighting
+            .failing
+            .case
+            .subject()
+            .architecture()
+            .is_none_or(|it| !self.architectures.contains(it));
         let is_covered = signatures.iter().any(|it| self.signature.covers(it))
             && !(self.failing.likeness().is_some() && is_of_some && is_elsewhere);
         is_same_side && is_old_enough && (is_covered || self.has_frames_of(&sighting.failing))
@@ -297,7 +308,11 @@ impl State {
     /// Whether an extreme value in the same place is a finding already. Each costs a start or a wait.
     pub(crate) fn has_extreme_like(&self, case: &Case) -> bool {
         let place = |it: &Case| it.requests().find_map(|it| Some(it.extreme.as_ref()?.place()));
-        let known = self.findings.iter().map(|it| &it.failing).chain(self.sightings.iter().map(|it| &it.failing));
+        let known = self
+            .findings
+            .iter()
+            .map(|it| &it.failing)
+            .chain(self.sightings.iter().map(|it| &it.failing));
         known.into_iter().any(|it| place(&it.case).is_some_and(|own| Some(own) == place(case)))
     }
 

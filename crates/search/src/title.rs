@@ -30,16 +30,23 @@ pub fn title(failing: &Failing, model: Option<&str>) -> String {
     let request = failing.request().or(case.requests().last());
     let without_requests = if case.stops { "Stopping the server" } else { "Starting the server" };
     let mut text = match request {
-        _ if !case.calls.is_empty() => format!("Calling the library with {}", case.calls.join(", ")),
+        _ if !case.calls.is_empty() => {
+            format!("Calling the library with {}", case.calls.join(", "))
+        }
         Some(CaseRequest { path, extreme: Some(extreme), .. }) => {
             let route = if path == CHAT_PATH { "chat" } else { path };
             let is_value = extreme.parts.len() == 1 && extreme.parts[0].1 == extreme.what;
-            format!("A {route} request whose {} {} {}", extreme.place(), if is_value { "is" } else { "has" }, extreme.what)
+            format!(
+                "A {route} request whose {} {} {}",
+                extreme.place(),
+                if is_value { "is" } else { "has" },
+                extreme.what
+            )
         }
         Some(request) if setup.focus == Focus::Architectures => of_tokens(failing, request),
-        Some(request) => request
-            .turn()
-            .map_or_else(|| asked(request, failing.breaks_structure()), |turn| said(request, turn)),
+        Some(request) => {
+            request.turn().map_or_else(|| asked(request, failing), |turn| said(request, turn))
+        }
         None => without_requests.into(),
     };
     if count > 1 && setup.focus != Focus::Architectures {
@@ -56,25 +63,37 @@ pub fn title(failing: &Failing, model: Option<&str>) -> String {
                 let with = if keys.is_empty() { "" } else { " with " };
                 format!(", {place} {}{with}{keys},", plural(others, "other request"))
             }
+            1 if is_repeat
+                && case.requests().next().is_some_and(|it| *it.get("max_tokens") == 1) =>
+            {
+                format!(", {place} a one-token reply to the same prompt,")
+            }
             1 if is_repeat => format!(", {place} one with the same prompt,"),
             others => format!(", {place} {},", plural(others, "other request")),
         };
     }
-    let flags = setup.flags[failing.needed_flags()..]
-        .concat()
-        .join(" ")
-        .replace("{{ model }}", "MODEL")
-        .replace("{{ state }}", "DIR");
+    let flags = flags_of(failing).join(" ");
     let variations = setup.generated.iter().flat_map(|it| &it.variations).map(String::as_str);
-    let under: Vec<&str> = variations.chain([&*flags]).chain(model).filter(|it| !it.is_empty()).collect();
+    let under: Vec<&str> =
+        variations.chain([&*flags]).chain(model).filter(|it| !it.is_empty()).collect();
     let under =
         if under.is_empty() { String::new() } else { format!(" (with {})", under.join(", ")) };
     format!("{text} {}{under}", came(&failing.seen, request))
 }
 
+/// Each flag that the failure needs, as a reader would type it.
+pub fn flags_of(failing: &Failing) -> Vec<String> {
+    let flags = failing.case.subject().flags[failing.needed_flags()..].iter();
+    let typed = |flag: String| flag.replace("{{ model }}", "MODEL").replace("{{ state }}", "DIR");
+    flags.map(|it| typed(it.join(" "))).collect()
+}
+
 fn of_tokens(failing: &Failing, request: &CaseRequest) -> String {
     let what = if request.path == EMBEDDINGS_PATH { "An embedding" } else { "A completion" };
-    let shifts = failing.case.requests().any(|it| it.options().any(|key| key.contains("discard") || key.contains("reuse")));
+    let shifts = failing
+        .case
+        .requests()
+        .any(|it| it.options().any(|key| key.contains("discard") || key.contains("reuse")));
     let how = match failing.case.requests().find_map(CaseRequest::likeness).map(|it| it.way) {
         Some(Way::Plain) => "",
         Some(Way::InPieces) => " whose prompt came in two pieces",
@@ -116,8 +135,18 @@ fn said(request: &CaseRequest, turn: &Turn) -> String {
     format!("A {streamed}{route} request whose model writes {}{hows}{end}", parts.join(" and "))
 }
 
-fn asked(request: &CaseRequest, is_of_structure: bool) -> String {
-    let mut parts = Vec::new();
+/// Whether another key forces a text that begins a stop string, and doesn't finish it.
+fn ends_in_start_of_stop(request: &CaseRequest) -> bool {
+    let others = Value::from(request.without(&["stop"]).body).to_string();
+    let mut stops = request.get("stop").as_array().into_iter().flatten().filter_map(Value::as_str);
+    stops.any(|stop| {
+        let begun = stop.trim_end_matches(|it: char| !it.is_alphanumeric());
+        !begun.is_empty() && others.contains(begun) && !others.contains(stop)
+    })
+}
+
+fn asked(request: &CaseRequest, failing: &Failing) -> String {
+    let (mut parts, is_of_structure) = (Vec::new(), failing.breaks_structure());
     let body = Value::from(request.body.clone());
     let tools = request.get("tools").as_array().map_or(0, Vec::len);
     parts.extend((tools > 0).then(|| plural(tools, "tool")));
@@ -174,7 +203,19 @@ fn asked(request: &CaseRequest, is_of_structure: bool) -> String {
         key => !UNREMARKABLE.contains(&key),
     };
     let said = request.body.iter().filter(is_remarkable);
-    parts.extend(said.map(|(key, value)| format!("{key} {}", clip(&value.to_string(), 40))));
+    parts.extend(said.map(|(key, value)| match &**key {
+        "stop" if value.is_string() => "`stop` as a plain string".into(),
+        "stop" if ends_in_start_of_stop(request) => {
+            "a reply that ends in the start of a stop string".into()
+        }
+        "stop" => "a stop string".into(),
+        "logit_bias" if failing.has_broken_character() => {
+            "a reply that has an invalid UTF-8 byte".into()
+        }
+        "logit_bias" => "a token that `logit_bias` forces".into(),
+        _ if *value == true => key.clone(),
+        _ => format!("{key} {}", clip(&value.to_string(), 40)),
+    }));
     let streamed = if *request.get("stream") == true { "streamed " } else { "" };
     let route = if request.path == CHAT_PATH { "chat" } else { &request.path };
     let with = if parts.is_empty() { "" } else { " with " };
@@ -204,8 +245,11 @@ fn came(seen: &CaseFailure, request: Option<&CaseRequest>) -> String {
         _ if [SURVIVES, STARTS].contains(&&*seen.check) => {
             let stack = seen.failure.stack.as_ref();
             let top = stack.and_then(|it| Some(format!(" in {}", it.top(1).first()?)));
-            let top = top.or(stack.and_then(|it| Some(format!(", {}", clip(it.cause.as_ref()?, 80)))));
-            if let Symptom::Crash(how) = Symptom::of(seen) && how.starts_with("stack overflow") {
+            let top =
+                top.or(stack.and_then(|it| Some(format!(", {}", clip(it.cause.as_ref()?, 80)))));
+            if let Symptom::Crash(how) = Symptom::of(seen)
+                && how.starts_with("stack overflow")
+            {
                 return format!("kills the server: {how}");
             }
             let what = match request {
@@ -221,16 +265,36 @@ fn came(seen: &CaseFailure, request: Option<&CaseRequest>) -> String {
                 top.unwrap_or_default()
             )
         }
-        (Some(Relation::StillWorks(path)), _) => format!("has less than half of the first one's {}", path.rsplit('.').next().unwrap_or(path)),
+        (Some(Relation::StillWorks(path)), _) => format!(
+            "has less than half of the first one's {}",
+            path.rsplit('.').next().unwrap_or(path)
+        ),
         (None, Kind::OutOfMemory) => "makes the server run out of memory".into(),
         (None, Kind::Exit) if seen.check == EXEC_OK => {
-            let top = seen.failure.stack.as_ref().and_then(|it| Some(format!(" in {}", it.top(1).first()?)));
-            let said = seen.failure.evidence.lines().nth(1).filter(|_| top.is_none()).map(|it| format!(": {it}"));
-            format!("ends with {}{}", evidence.trim_start_matches("killed by "), top.or(said).unwrap_or_default())
+            let top = seen
+                .failure
+                .stack
+                .as_ref()
+                .and_then(|it| Some(format!(" in {}", it.top(1).first()?)));
+            let said = seen
+                .failure
+                .evidence
+                .lines()
+                .nth(1)
+                .filter(|_| top.is_none())
+                .map(|it| format!(": {it}"));
+            format!(
+                "ends with {}{}",
+                evidence.trim_start_matches("killed by "),
+                top.or(said).unwrap_or_default()
+            )
         }
         (Some(Relation::Logprobs(likeness)), _) => {
-            let other = if likeness.is_across { "on the reference" } else { "the same tokens read afresh" };
-            let gap = evidence.split_once(" by up to ").and_then(|it| it.1.split(':').next()?.parse::<f64>().ok());
+            let other =
+                if likeness.is_across { "on the reference" } else { "the same tokens read afresh" };
+            let gap = evidence
+                .split_once(" by up to ")
+                .and_then(|it| it.1.split(':').next()?.parse::<f64>().ok());
             let gap = gap.map(|it| format!(", by {it:.3}")).unwrap_or_default();
             format!("gets other numbers than {other}{gap}")
         }
@@ -249,8 +313,16 @@ fn came(seen: &CaseFailure, request: Option<&CaseRequest>) -> String {
             format!("gets another {what} than {other}")
         }
         (None, Kind::HttpStatus | Kind::ErrorInReply) => {
-            let logged = seen.logged.as_ref().and_then(|it| it.split_once(" E ")).map(|it| format!(", after {}", clip(it.1.trim(), 70)));
-            format!("gets the server error \"{}\"{}", error_class(evidence), logged.unwrap_or_default())
+            let logged = seen
+                .logged
+                .as_ref()
+                .and_then(|it| it.split_once(" E "))
+                .map(|it| format!(", after {}", clip(it.1.trim(), 70)));
+            format!(
+                "gets the server error \"{}\"{}",
+                error_class(evidence),
+                logged.unwrap_or_default()
+            )
         }
         (None, Kind::Schema) if signature.detail == "json" => "gets text that is not JSON".into(),
         (None, Kind::Schema) if signature.detail == "beginning" => {

@@ -18,8 +18,9 @@ SIZES = {
     "hidden_size n_embd d_model embed_dim word_embed_proj_dim": WIDTH,
     "num_hidden_layers n_layer n_layers num_layers max_window_layers": LAYERS,
     "num_attention_heads n_head n_heads num_heads attention_heads": 2,
-    "head_dim kv_channels": 64,
-    "intermediate_size ffn_dim n_inner ffn_hidden_size intermediate_size_mlp": 128,
+    "head_dim kv_channels v_head_dim": 64,
+    "qk_nope_head_dim qk_rope_head_dim": 32,
+    "intermediate_size ffn_dim n_inner ffn_hidden_size intermediate_size_mlp": 4 * WIDTH,
     "moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size": 64,
     "num_experts num_local_experts n_routed_experts moe_num_experts": 4,
     "num_experts_per_tok moe_k moe_topk": 2,
@@ -45,7 +46,7 @@ def shrunk(real: dict[str, Any], keeps_head_size: bool) -> dict[str, Any]:
         head = real.get("head_dim") or real["hidden_size"] // heads
         sizes |= {"head_dim": head, "hidden_size": 2 * head}
     small = {key: sizes[key] for key, it in real.items() if key in sizes and type(it) is int and it}
-    small |= {key: 2 if real[key] == heads else 1 for key in GROUPS if real.get(key)}
+    small |= {key: 2 if real[key] in (heads, None) else 1 for key in GROUPS if key in real}
     for key, value in real.items():
         if key.endswith("token_id"):
             small[key] = END if key.startswith("eos") else 0

@@ -252,7 +252,9 @@ impl Shrinker<'_> {
         let scenario = self.drafts.load(&self.best)??;
         let plan = ChosenVariant::named(&scenario, &self.chosen.failing).plan().clone();
         let base = plan.lab.hunt.architectures.model.as_ref();
-        let Some(base) = base.filter(|_| !miniature::is_generated(&plan) && !self.best["model"].is_null()) else {
+        let Some(base) =
+            base.filter(|_| !miniature::is_generated(&plan) && !self.best["model"].is_null())
+        else {
             return Ok(());
         };
         let made = Miniature::of_plan(&plan, &self.trials.runner.progress).await;
@@ -267,7 +269,10 @@ impl Shrinker<'_> {
             Err(error) if error.is::<Interrupted>() => return Err(error),
             confirmed => confirmed.unwrap_or(false),
         };
-        self.note(format!("a miniature of the model: {}", if fails { "still fails" } else { "no" }));
+        self.note(format!(
+            "a miniature of the model: {}",
+            if fails { "still fails" } else { "no" }
+        ));
         Ok(template.filter(|_| !fails).map(std::fs::remove_file).transpose().map(drop)?)
     }
 

@@ -18,6 +18,7 @@ use tokio::task::JoinHandle;
 use super::settings::Kubernetes;
 use super::status::PodStatus;
 use super::{kubectl, manifest};
+use crate::remote::array::Member;
 use crate::remote::transport::{Loss, Stage, Transport, Wanted};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -30,6 +31,7 @@ static PLACED: AtomicUsize = AtomicUsize::new(0);
 pub struct Job<'a> {
     cluster: &'a Kubernetes,
     name: String,
+    member: Option<Member<'a>>,
     manifest: Value,
     usual_runtime_class: Option<String>,
     /// When the cluster was asked to make it.
@@ -42,10 +44,13 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub fn new(cluster: &'a Kubernetes, wanted: &Wanted, lost_after: Time) -> Result<Self> {
-        let name = manifest::job_name(wanted.title);
+    pub fn new(cluster: &'a Kubernetes, wanted: &Wanted<'a>, lost_after: Time) -> Result<Self> {
+        let name = manifest::job_name(wanted.title, Member::suffix(wanted.member));
+        let manifest = manifest::job(&name, cluster, wanted, lost_after)?;
+        wanted.member.inspect(|it| it.array.join());
         Ok(Self {
-            manifest: manifest::job(&name, cluster, wanted, lost_after)?,
+            manifest,
+            member: wanted.member,
             usual_runtime_class: manifest::usual_runtime_class(wanted),
             cluster,
             name,
@@ -62,7 +67,9 @@ impl<'a> Job<'a> {
     }
 
     fn selector(&self) -> String {
-        format!("--selector=job-name={}", self.name)
+        let index =
+            self.member.map(|it| format!(",batch.kubernetes.io/job-completion-index={}", it.index));
+        format!("--selector=job-name={}{}", self.name, index.unwrap_or_default())
     }
 
     /// A cluster whose default runtime hands devices over has no such class, and would refuse the pod.
@@ -83,7 +90,12 @@ impl<'a> Job<'a> {
         // This shows a wrong context or a missing right before anything is made.
         self.kubectl(&["get", "pods", &self.selector(), "--output=name"]).await?;
         self.made.get_or_init(Instant::now);
-        kubectl::run(namespace, &["create", "--validate=false", "--filename=-"], &manifest).await?;
+        let create =
+            kubectl::run(namespace, &["create", "--validate=false", "--filename=-"], &manifest);
+        match self.member {
+            Some(member) => drop(member.array.make(create).await?),
+            None => drop(create.await?),
+        }
         let args = ["get", "pods", &self.selector(), "--watch", r#"--output=jsonpath={@}{"\n"}"#];
         let pod = self.pod.clone();
         let note = move |line: &str| {
@@ -233,7 +245,13 @@ impl Transport for Job<'_> {
 
     async fn remove(&self, progress: &Progress) {
         self.watcher.get().map(JoinHandle::abort);
-        if self.made.get().is_some() {
+        let is_ours_to_remove = match self.member {
+            Some(Member { array, .. }) => {
+                array.leave() && (array.id().is_some() || self.made.get().is_some())
+            }
+            None => self.made.get().is_some(),
+        };
+        if is_ours_to_remove {
             let flags = ["--ignore-not-found", "--cascade=foreground", "--timeout=20s"];
             let removed =
                 self.kubectl(&[&["delete", "job", &self.name], &flags[..]].concat()).await;

@@ -1,4 +1,4 @@
-//! The Job for one variant.
+//! The Job for one variant, or for all parts of a hunt.
 //!
 //! Its first container fetches and builds, with no limits. The second has the scenario's limits and
 //! devices, and finds the engine in the cache. So a compiler's appetite is never the engine's.
@@ -10,7 +10,7 @@ use reprolab_engine::runtime::Pod;
 use serde_json::{Map, Value, json};
 
 use super::settings::Kubernetes;
-use crate::remote::transport::{Stage, Wanted};
+use crate::remote::transport::{HOLD, Stage, Wanted};
 
 /// Debian 12 with a compiler, git, curl and pip.
 const DEFAULT_IMAGE: &str = "python:3.12-bookworm";
@@ -31,10 +31,10 @@ pub fn pid_file(stage: Stage) -> String {
 }
 
 /// Unique, and fit for a label.
-pub fn job_name(title: &str) -> String {
+pub fn job_name(title: &str, suffix: u64) -> String {
     let fit = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
     let title: String = title.chars().map(fit).take(30).collect();
-    format!("reprolab-{title}-{:012x}", fastrand::u64(..1 << 48))
+    format!("reprolab-{title}-{suffix:012x}")
 }
 
 /// Under --url no engine runs in the pod.
@@ -90,7 +90,7 @@ pub fn job(name: &str, cluster: &Kubernetes, wanted: &Wanted, lost_after: Time) 
             json!({"nodeSelectorTerms": [term]});
     }
     let labels = json!({"app.kubernetes.io/managed-by": "reprolab"});
-    Ok(json!({
+    let mut job = json!({
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"name": name, "labels": labels},
@@ -101,7 +101,15 @@ pub fn job(name: &str, cluster: &Kubernetes, wanted: &Wanted, lost_after: Time) 
             "ttlSecondsAfterFinished": SECONDS_KEPT,
             "template": {"metadata": {"labels": labels}, "spec": pod},
         },
-    }))
+    });
+    if let Some(size) = wanted.member.map(|it| it.array.size) {
+        let spec = &mut job["spec"];
+        (spec["completions"], spec["parallelism"]) = (size.into(), size.into());
+        spec["completionMode"] = "Indexed".into();
+        // A pod that is lost is not made again, and doesn't end the others.
+        (spec["backoffLimitPerIndex"], spec["backoffLimit"]) = (0.into(), size.into());
+    }
+    Ok(job)
 }
 
 fn image(cluster: &Kubernetes, plan: Option<&Plan>, base: Option<&str>) -> Result<String> {
@@ -120,7 +128,7 @@ fn image(cluster: &Kubernetes, plan: Option<&Plan>, base: Option<&str>) -> Resul
 }
 
 fn container(stage: Stage, image: &str, lost_after: Time) -> Value {
-    let (hold, patience) = (include_str!("hold.sh"), lost_after.0.as_secs().to_string());
+    let (hold, patience) = (HOLD, lost_after.0.as_secs().to_string());
     let own = |name: &str, path: String| json!({"name": "own", "subPath": name, "mountPath": path});
     json!({
         "name": container_name(stage),

@@ -69,6 +69,9 @@ pub struct Hunting {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub error_lines: Option<Pattern>,
+    /// By the address of an upstream report: a part of the signature of the bug that it describes.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub reported: IndexMap<String, String>,
     /// Default: 48.
     pub cases_per_engine: Option<NonZeroU32>,
     /// The most engines to run at once, unless `--jobs` says otherwise.
@@ -106,8 +109,20 @@ impl FlagSet {
 }
 
 /// What a hunt looks at.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[derive(Deserialize, Serialize, JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Deserialize,
+    Serialize,
+    JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Focus {
     /// What real clients send, on models with random weights.
@@ -126,7 +141,8 @@ pub enum Focus {
 }
 
 impl Focus {
-    pub const ALL: [Self; 6] = [Self::Api, Self::Load, Self::Templates, Self::Architectures, Self::Features, Self::Limits];
+    pub const ALL: [Self; 6] =
+        [Self::Api, Self::Load, Self::Templates, Self::Architectures, Self::Features, Self::Limits];
 }
 
 impl std::fmt::Display for Focus {

@@ -238,7 +238,8 @@ impl Plan {
     /// Whether it has a flag or a variable with which its lab's server takes no model.
     pub fn is_given_no_model(&self) -> bool {
         let is_given = |name: &String| {
-            self.env.contains_key(name) || self.args.iter().any(|it| it.split('=').next() == Some(name))
+            self.env.contains_key(name)
+                || self.args.iter().any(|it| it.split('=').next() == Some(name))
         };
         self.lab.no_model_with.iter().any(is_given)
     }

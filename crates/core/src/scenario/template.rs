@@ -158,9 +158,12 @@ impl Vars {
                 return Ok(format!("{{{{ {encoding}:{} }}}}", attached_file(file, place)?));
             }
             if let Some((count, text)) = repetition(name).filter(|_| later == RUN_NAMES) {
-                *self.expanded_bytes.borrow_mut() += count.saturating_mul(text.len()).min(MAX_EXPANDED_BYTES + 1);
+                *self.expanded_bytes.borrow_mut() +=
+                    count.saturating_mul(text.len()).min(MAX_EXPANDED_BYTES + 1);
                 if *self.expanded_bytes.borrow() > MAX_EXPANDED_BYTES {
-                    return Err(place.error("repeated text expands past the limit of 64 MiB").hint("use `body_file`"));
+                    return Err(place
+                        .error("repeated text expands past the limit of 64 MiB")
+                        .hint("use `body_file`"));
                 }
                 return Ok(found[0].to_owned());
             }
@@ -335,7 +338,9 @@ impl Values {
             let whole = found.get_match();
             plain += &text[std::mem::replace(&mut done, whole.end())..whole.start()];
             let repeated = found.get(3).and_then(|name| repetition(name.as_str()));
-            if let Some((count, text)) = repeated.filter(|it| it.0.saturating_mul(it.1.len()) <= MAX_EXPANDED_BYTES) {
+            if let Some((count, text)) =
+                repeated.filter(|it| it.0.saturating_mul(it.1.len()) <= MAX_EXPANDED_BYTES)
+            {
                 plain += &text.repeat(count);
                 continue;
             }

@@ -1,4 +1,7 @@
-"""Create a conda-forge environment: PREFIX CACHE SPEC..."""
+"""Create a conda-forge environment: PREFIX CACHE SPEC...
+
+With --versions for PREFIX, list those of a package.
+"""
 
 import asyncio
 import os
@@ -6,15 +9,23 @@ import sys
 import traceback
 from pathlib import Path
 
-from rattler import Config, Gateway, MatchSpec, VirtualPackage, install, solve
+from rattler import Config, Gateway, MatchSpec, Platform, VirtualPackage, install, solve
 
 
 async def main(prefix: str, cache: Path, specs: list[str]) -> None:
+    gateway = Gateway(cache_dir=cache / "rattler-index")
+    if prefix == "--versions":
+        platforms = [str(Platform.current()), "noarch"]
+        found = await gateway.query(["conda-forge"], platforms, specs, recursive=False)
+        versions = sorted(record.version for records in found for record in records)
+        for version in dict.fromkeys(map(str, versions)):
+            print("version", version)
+        return
     records = await solve(
         ["conda-forge"],
         # Plain strings are parsed strictly, which refuses conda's usual name=version=build.
         [MatchSpec(spec, strict=False) for spec in specs],
-        gateway=Gateway(cache_dir=cache / "rattler-index"),
+        gateway=gateway,
         virtual_packages=VirtualPackage.detect(),
     )
     await install(

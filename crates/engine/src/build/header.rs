@@ -15,7 +15,12 @@ const SETTINGS: [&str; 3] = ["config.json", "tokenizer_config.json", "chat_templ
 
 /// Returns a file that begins as the model does, or a folder with its settings. What must be
 /// fetched for that goes into `scratch`.
-pub async fn obtain(jobs: &JobRunner, plan: &Plan, model: &Model, scratch: &Path) -> Result<PathBuf> {
+pub async fn obtain(
+    jobs: &JobRunner,
+    plan: &Plan,
+    model: &Model,
+    scratch: &Path,
+) -> Result<PathBuf> {
     let model = &model.url.as_deref().and_then(hub::model_at).unwrap_or(model.clone());
     let write = |name: &str, bytes: Vec<u8>| {
         let file = scratch.join(files::name_in_url(name));

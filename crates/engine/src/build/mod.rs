@@ -2,7 +2,7 @@
 
 mod archive;
 pub mod cache;
-mod conda;
+pub mod conda;
 mod download;
 pub mod engine;
 pub mod fitting;

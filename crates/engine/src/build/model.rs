@@ -1,6 +1,7 @@
 //! Models: local, downloaded or converted.
 
 use super::hub::{self, Snapshot};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -93,8 +94,33 @@ async fn converted(
     Ok(ModelFiles::cached(entry, Some(&convert.output)))
 }
 
+/// The cache's copy of a model that was made from nothing, if it is the very one of a record.
+pub fn find_generated(model: &Model, facts: &ModelFacts) -> Option<PathBuf> {
+    let has_origin = model.hf.is_some() || model.url.is_some() || model.path.is_some();
+    let output = &model.convert.as_ref().filter(|_| !has_origin)?.output;
+    let is_same = |dir: &PathBuf| {
+        let names = files::list(dir).unwrap_or_default();
+        let bytes = names.iter().filter_map(|it| dir.join(it).metadata().ok()).map(|it| it.len());
+        let sum =
+            |it: &PathBuf| Some((it.to_str()?.to_owned(), digest::of_file(&dir.join(it)).ok()?));
+        let has_digest = |sums: BTreeMap<String, String>| {
+            let of_all = digest::of_json(&Vec::from_iter(&sums));
+            *sums.get(output).unwrap_or(&of_all) == facts.sha256
+        };
+        bytes.sum::<u64>() == facts.bytes && has_digest(names.iter().filter_map(sum).collect())
+    };
+    let entries = std::fs::read_dir(files::cache_dir().join("models")).ok()?.flatten();
+    let mut dirs = entries.map(|it| it.path()).filter(|it| it.join(output).exists());
+    dirs.find(is_same).map(|dir| dir.join(output))
+}
+
 /// Makes a model outside the cache, for a search that makes hundreds and needs each only briefly.
-pub async fn make_in(jobs: &JobRunner, plan: &Plan, model: &Model, dir: &Path) -> Result<ModelFiles> {
+pub async fn make_in(
+    jobs: &JobRunner,
+    plan: &Plan,
+    model: &Model,
+    dir: &Path,
+) -> Result<ModelFiles> {
     let path = convert_into(jobs, plan, model, dir).await?;
     let mut made = on_disk(&path)?;
     made.facts.origin = model.to_string();

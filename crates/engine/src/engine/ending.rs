@@ -190,14 +190,24 @@ impl LiveEngine {
         }
         // Without a cgroup, the host's count tells an OOM kill from another SIGKILL.
         if was_killed && self.watch.host_oom_kills.is_some_and(|it| host_oom_kills() > Some(it)) {
-            self.note_end(Entry::OomKill(OomKill { round, at: record.clock.now(), count: 1, is_ours: false }))?;
+            self.note_end(Entry::OomKill(OomKill {
+                round,
+                at: record.clock.now(),
+                count: 1,
+                is_ours: false,
+            }))?;
         }
         let seen = self.oom_kills();
         if seen > self.watch.oom_kills {
             let count = seen.unwrap_or(0) - self.watch.oom_kills.unwrap_or(0);
             self.watch.oom_kills = seen;
             let is_ours = self.sandbox.own_memory_kills().is_some_and(|it| it > 0);
-            self.note_end(Entry::OomKill(OomKill { round, at: record.clock.now(), count, is_ours }))?;
+            self.note_end(Entry::OomKill(OomKill {
+                round,
+                at: record.clock.now(),
+                count,
+                is_ours,
+            }))?;
         }
         Ok(())
     }

@@ -186,7 +186,10 @@ impl LiveEngine {
     }
 
     pub(super) fn oom_kills(&self) -> Option<u64> {
-        let own = self.sandbox.own_memory_kills().filter(|_| matches!(self.installation.kind, super::Kind::Managed));
+        let own = self
+            .sandbox
+            .own_memory_kills()
+            .filter(|_| matches!(self.installation.kind, super::Kind::Managed));
         own.into_iter().chain(self.cgroup().and_then(Cgroup::oom_kills)).reduce(|a, b| a + b)
     }
 

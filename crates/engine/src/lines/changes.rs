@@ -31,7 +31,8 @@ pub async fn between(
 ) -> Result<Changes> {
     let unpatched = Plan { patches: Vec::new(), ..candidate.clone() };
     let is_source = |plan: &&Plan| plan.source.as_ref().is_some_and(|it| !Source::is_prebuilt(it));
-    let (earlier, mut changes) = (baseline.filter(is_source).unwrap_or(&unpatched), Changes::default());
+    let (earlier, mut changes) =
+        (baseline.filter(is_source).unwrap_or(&unpatched), Changes::default());
     let mut staged = Vec::new();
     if (&earlier.source, &earlier.patches) == (&candidate.source, &candidate.patches) {
         return Ok(changes);
@@ -42,19 +43,25 @@ pub async fn between(
         staged.push(engine::stage(jobs, plan, own, &tree, &scratch.join(name)).await?);
     }
     let [earlier, later] = [0, 1].map(|side| staged[side].0.join("tree"));
-    for name in files::list(&later)?.iter().filter_map(|it| it.to_str()).filter(|it| counts.is_match(it)) {
-        let [old, new] = [&earlier, &later].map(|it| std::fs::read(it.join(name)).unwrap_or_default());
+    for name in
+        files::list(&later)?.iter().filter_map(|it| it.to_str()).filter(|it| counts.is_match(it))
+    {
+        let [old, new] =
+            [&earlier, &later].map(|it| std::fs::read(it.join(name)).unwrap_or_default());
         if old == new {
             continue;
         }
         let [old, new] = [&old, &new].map(|it| String::from_utf8_lossy(it));
         let lines = Vec::from_iter(new.lines());
-        for change in TextDiff::from_lines(&old, &new).ops().iter().filter(|it| it.tag() != DiffTag::Equal) {
+        for change in
+            TextDiff::from_lines(&old, &new).ops().iter().filter(|it| it.tag() != DiffTag::Equal)
+        {
             let mut range = change.new_range();
             if range.is_empty() {
                 range = range.start.saturating_sub(1)..range.end + 1;
             }
-            let around = lines.iter().take(range.end + CONTEXT).skip(range.start.saturating_sub(CONTEXT));
+            let around =
+                lines.iter().take(range.end + CONTEXT).skip(range.start.saturating_sub(CONTEXT));
             around.for_each(|line| changes.text += &format!("{line}\n"));
             changes.lines.entry(name.into()).or_default().extend(range.map(|it| it as u32 + 1));
         }

@@ -47,7 +47,8 @@ impl Lines {
         prefix: &Path,
         folder: PathBuf,
     ) -> Result<Option<Self>> {
-        let Some(counts) = plans.1.lab.hunt.code.files.as_ref().filter(|_| !plans.1.is_prebuilt()) else {
+        let Some(counts) = plans.1.lab.hunt.code.files.as_ref().filter(|_| !plans.1.is_prebuilt())
+        else {
             return Ok(None);
         };
         let changes = changes::between(jobs, plans, &counts.0, &folder).await?;
@@ -57,12 +58,18 @@ impl Lines {
         let (mut numbers, mut places) = (BTreeMap::new(), Vec::new());
         let mut number_of = |file: &str, line: u32| {
             let is_changed = changes.lines.get(file).is_some_and(|it| it.contains(&line));
-            *numbers.entry((file.to_owned(), line)).or_insert_with(|| source.add(file, line, is_changed))
+            *numbers
+                .entry((file.to_owned(), line))
+                .or_insert_with(|| source.add(file, line, is_changed))
         };
-        let is_module = |it: &&str| (it.starts_with("bin/") || it.starts_with("lib/")) && !prefix.join(it).is_symlink();
+        let is_module = |it: &&str| {
+            (it.starts_with("bin/") || it.starts_with("lib/")) && !prefix.join(it).is_symlink()
+        };
         for name in files::list(prefix)?.iter().filter_map(|it| it.to_str()).filter(is_module) {
             let mut own = Vec::new();
-            for (file, lines) in table::of_module(&jobs.progress, &prefix.join(name), &counts.0).await? {
+            for (file, lines) in
+                table::of_module(&jobs.progress, &prefix.join(name), &counts.0).await?
+            {
                 for (line, addresses) in lines {
                     let number = number_of(&file, line);
                     own.extend(addresses.into_iter().map(|it| (it, number)));
@@ -72,8 +79,12 @@ impl Lines {
         }
         // Python has far too many lines to watch them all, so only changed files count.
         let mut of_python = json!({});
-        for file in changes.lines.keys().filter(|it| it.ends_with(".py") && prefix.join(it).exists()) {
-            let listed = jobs.run(&Job::of([Path::new("python3"), &folder.join(PYTHON), &prefix.join(file)])).await?;
+        for file in
+            changes.lines.keys().filter(|it| it.ends_with(".py") && prefix.join(it).exists())
+        {
+            let listed = jobs
+                .run(&Job::of([Path::new("python3"), &folder.join(PYTHON), &prefix.join(file)]))
+                .await?;
             for line in serde_json::from_str::<Vec<u32>>(&listed)? {
                 of_python[format!("/{file}")][line.to_string()] = number_of(file, line).into();
             }
@@ -126,7 +137,8 @@ impl LineWatch {
         let (marks, mut all) = (&mut *self.lines.marks.borrow_mut(), Vec::new());
         for number in memchr::memchr_iter(HAS_RUN, &bytes) {
             self.file.write_all_at(&[KNOWN], number as u64)?;
-            marks[number] = if self.lines.source.lines[number].is_changed { WATCHED } else { KNOWN };
+            marks[number] =
+                if self.lines.source.lines[number].is_changed { WATCHED } else { KNOWN };
             all.push(number as u32);
         }
         Ok(all)

@@ -32,11 +32,16 @@ pub async fn of_module(progress: &Progress, path: &Path, counts: &Regex) -> Resu
 fn read(path: &Path, counts: &Regex) -> Result<Places> {
     let (bytes, mut places) = (ReadCache::new(File::open(path)?), Places::new());
     let elf = object::File::parse(&bytes).ok().filter(|it| it.has_debug_symbols());
-    let Some(code) = elf.as_ref().and_then(|it| it.section_by_name(".text")) else { return Ok(places) };
+    let Some(code) = elf.as_ref().and_then(|it| it.section_by_name(".text")) else {
+        return Ok(places);
+    };
     let unreadable = |error| anyhow!("can't read the lines of {}: {error}", path.display());
     let debug = addr2line::Loader::new(path).map_err(unreadable)?;
     let (mut last, mut last_file, mut name) = (None, "", None);
-    for (address, _, place) in debug.find_location_range(code.address(), code.address() + code.size()).map_err(unreadable)? {
+    for (address, _, place) in debug
+        .find_location_range(code.address(), code.address() + code.size())
+        .map_err(unreadable)?
+    {
         let Some((file, line)) = place.file.zip(place.line) else { continue };
         if file != last_file {
             (last_file, name) = (file, in_source(file).filter(|it| counts.is_match(it)));
@@ -46,7 +51,12 @@ fn read(path: &Path, counts: &Regex) -> Result<Places> {
             && address >= code.address()
             && let Some(name) = &name
         {
-            places.entry(name.clone()).or_default().entry(line).or_default().push(address.try_into()?);
+            places
+                .entry(name.clone())
+                .or_default()
+                .entry(line)
+                .or_default()
+                .push(address.try_into()?);
         }
     }
     Ok(places)
@@ -71,7 +81,8 @@ pub fn encoded(name: &str, mut places: Vec<(u32, u32)>) -> Vec<u8> {
         return Vec::new();
     }
     bytes.resize(NAME_BYTES, 0);
-    let numbers = [places.len() as u32].into_iter().chain(places.into_iter().flat_map(|it| [it.0, it.1]));
+    let numbers =
+        [places.len() as u32].into_iter().chain(places.into_iter().flat_map(|it| [it.0, it.1]));
     bytes.extend(numbers.flat_map(u32::to_ne_bytes));
     bytes
 }

@@ -84,7 +84,8 @@ impl Runtime for ProcessRuntime {
         };
         let (kind, sessions) = (*self, Arc::<Mutex<_>>::default());
         let unmet = spec.limits.memory_max.filter(|_| unenforced.remove("memory_max").is_some());
-        let memory_watch = unmet.map(|it| MemoryWatch::start(it.0, lease.id.clone(), sessions.clone()));
+        let memory_watch =
+            unmet.map(|it| MemoryWatch::start(it.0, lease.id.clone(), sessions.clone()));
         Ok(Box::new(ProcessSandbox {
             kind,
             lease,

@@ -135,7 +135,8 @@ impl EngineSlot {
 
     /// Just as `reprolab run` does it, beside the slot's own server.
     pub async fn run_whole(&mut self, plan: &Plan, seed: u64) -> Result<RecordFiles> {
-        let installation = Installation { has_quick_rounds: false, line_watch: None, ..self.install(plan).await? };
+        let installation =
+            Installation { has_quick_rounds: false, line_watch: None, ..self.install(plan).await? };
         let installation = Rc::new(installation.beside()?);
         let record = self.record_in("whole")?;
         let ran = super::run(&installation, seed, &record, &self.progress).await;
@@ -147,7 +148,8 @@ impl EngineSlot {
     async fn install(&mut self, plan: &Plan) -> Result<Installation> {
         let mut installation = self.base.for_plan(plan);
         let is_missing = installation.facts.iter().all(|it| !matches!(it, Entry::Model(_)));
-        let Some(wanted) = plan.model.as_ref().filter(|it| is_missing && it.recipe.is_some()) else {
+        let Some(wanted) = plan.model.as_ref().filter(|it| is_missing && it.recipe.is_some())
+        else {
             return Ok(installation);
         };
         let made = match self.made.iter().position(|it| it.0 == *wanted) {

@@ -6,6 +6,7 @@ mod environment;
 mod issue;
 mod manifest;
 mod markdown;
+mod models;
 mod private;
 mod redact;
 mod replay;
@@ -50,6 +51,7 @@ pub struct Options {
     /// Text to leave, though it looks private.
     pub keep: Vec<String>,
     pub max_bytes: u64,
+    pub find_generated: models::FindGenerated,
 }
 
 pub struct Made {
@@ -68,7 +70,9 @@ pub fn create(record: &Record, name: &str, options: &Options) -> Result<Made> {
     let chosen = variant::choose(&verdicts, options.variant.as_deref().or(suspect.as_deref()))?;
     let private = private::find(record, options);
     let mut largest = String::new();
-    for log_ends in LOG_ENDS {
+    // A model can be made again, so it goes before any log is cut.
+    let attempts = [(true, LOG_ENDS[0])].into_iter().chain(LOG_ENDS.map(|it| (false, it)));
+    for (has_models, log_ends) in attempts {
         let staging = tempfile::tempdir().context("can't make a temporary folder")?;
         let (root, mut redactor) = (staging.path(), Redactor::new(&private, &options.keep)?);
         let copy = rewrite::copy(record, &root.join(RUN_DIR), &mut redactor, log_ends)?;
@@ -77,6 +81,9 @@ pub fn create(record: &Record, name: &str, options: &Options) -> Result<Made> {
 
         for failed in subjects.iter().filter(|subject| !subject.result.failed.is_empty()) {
             failed.record.lay_out_kept_files()?;
+        }
+        if has_models {
+            models::copy(root, &subjects[chosen], options.find_generated, &redactor)?;
         }
         let location = locate(&packed, &rejudged.results);
         location.iter().try_for_each(|it| location::FORMAT.write(&root.join(LOCATION_FILE), it))?;
@@ -104,6 +111,15 @@ pub fn create(record: &Record, name: &str, options: &Options) -> Result<Made> {
         smaller scenario",
     )
     .into())
+}
+
+/// The commands that start a run's server and lead to its failure. Long bodies become files in the
+/// run's folder.
+pub fn shell_commands(record: &Record) -> Result<String> {
+    let verdicts = judge::judge(record);
+    let subject = &BundledVariant::all(record, &verdicts)[variant::choose(&verdicts, None)?];
+    let commands = issue::Commands::write(subject, &record.dir)?;
+    Ok(format!("{}\n{}", commands.start(), commands.steps.unwrap_or_default()))
 }
 
 /// A copy gets new sums, which would vouch for whatever was done to the original.

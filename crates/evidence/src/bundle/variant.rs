@@ -2,8 +2,8 @@
 
 use reprolab_core::error::InputError;
 use reprolab_core::judge::{Failure, VariantResult, Verdict, Verdicts};
-use reprolab_core::record::{Record, ScenarioRecord, VariantRecord};
-use reprolab_core::scenario::Plan;
+use reprolab_core::record::{ModelFacts, Record, ScenarioRecord, VariantRecord};
+use reprolab_core::scenario::{Model, Plan};
 use reprolab_core::util::text::suggest;
 
 pub struct BundledVariant<'a> {
@@ -48,6 +48,13 @@ impl<'a> BundledVariant<'a> {
         let name = self.plan.conda_spec()?.split('=').next();
         let mut packages = self.record.engine.iter().flat_map(|engine| &engine.packages);
         packages.find(|package| package.split('=').next() == name)
+    }
+
+    /// Its main model, which has no name, and then the others.
+    pub fn models(&self) -> impl Iterator<Item = (Option<&String>, Option<&Model>, &ModelFacts)> {
+        let main = self.record.model.iter().map(|facts| (None, self.plan.model.as_ref(), facts));
+        let others = self.record.models.iter();
+        main.chain(others.map(|(name, facts)| (Some(name), self.plan.models.get(name), facts)))
     }
 
     pub fn failures(&self) -> impl Iterator<Item = &'a Failure> {

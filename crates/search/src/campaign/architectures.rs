@@ -48,12 +48,16 @@ impl Campaign<'_> {
         if asked.is_empty() {
             Rng::with_seed(self.order.seed).shuffle(&mut survey.architectures);
             let aim = self.engines.reach.borrow().aim(Focus::Architectures);
-            survey.architectures.sort_by_key(|it| (!aim.names(it), it != self.plainest_architecture()));
+            survey
+                .architectures
+                .sort_by_key(|it| (!aim.names(it), it != self.plainest_architecture()));
         } else {
             survey.architectures.clone_from(asked);
         }
         let mut counts = Coverage::default();
-        counts.architectures.extend(survey.architectures.iter().map(|it| (it.clone(), Default::default())));
+        counts
+            .architectures
+            .extend(survey.architectures.iter().map(|it| (it.clone(), Default::default())));
         self.survey.get_or_init(|| survey);
         self.save(0, 0, &mut counts)
     }
@@ -71,7 +75,8 @@ impl Campaign<'_> {
     fn always_rounds(&self) -> bool {
         let plan = &self.engines.plans[0];
         let lab = &plan.lab.hunt.architectures;
-        let mut words = lab.rounding.iter().flat_map(|it| it.one_of.iter().flatten()).chain(&lab.exact);
+        let mut words =
+            lab.rounding.iter().flat_map(|it| it.one_of.iter().flatten()).chain(&lab.exact);
         let is_overridden = words.any(|it| it.starts_with('-') && plan.args.contains(it));
         self.has_device() || lab.exact.is_empty() || !plan.lab.needs.is_empty() || is_overridden
     }
@@ -84,12 +89,21 @@ impl Campaign<'_> {
         counts: &mut Coverage,
     ) -> Result<Vec<Setup>> {
         let survey = self.survey.get().filter(|it| !it.architectures.is_empty());
-        let Some(Survey { architectures: names, variations }) = survey else { return Ok(Vec::new()) };
+        let Some(Survey { architectures: names, variations }) = survey else {
+            return Ok(Vec::new());
+        };
         let mut rng = Rng::with_seed(self.order.seed.rotate_left(17) ^ index).fork();
         let every = if self.has_device() { VARIED_EVERY_ON_A_DEVICE } else { VARIED_EVERY };
         let (is_varied, varied_before) = (index % every == every - 1, index / every);
-        let (round, place) = ((index - varied_before) / names.len() as u64, (index - varied_before) as usize % names.len());
-        let mut wanted = Generated { seed: (round / 3) as u32, rounds: self.always_rounds(), ..Generated::default() };
+        let (round, place) = (
+            (index - varied_before) / names.len() as u64,
+            (index - varied_before) as usize % names.len(),
+        );
+        let mut wanted = Generated {
+            seed: (round / 3) as u32,
+            rounds: self.always_rounds(),
+            ..Generated::default()
+        };
         wanted.aspect = [Aspect::Generation, Aspect::Shift, Aspect::Embeddings][round as usize % 3];
         // A device's second round is for its split graphs.
         if self.has_device() && round % 6 == 1 {
@@ -100,24 +114,40 @@ impl Campaign<'_> {
         } else if is_varied {
             // Each variation meets both aspects, with and without rounding, before any does twice.
             let (weights, shapes): (Vec<_>, Vec<_>) = variations.iter().partition(|it| it.1.rounds);
-            let number = if self.has_device() { varied_before } else { varied_before - varied_before / 4 };
-            let (turn, shape) = (number / shapes.len().max(1) as u64, number as usize % shapes.len().max(1));
-            wanted.aspect = if turn % 4 < 2 && !self.has_device() { Aspect::Shift } else { Aspect::Generation };
+            let number =
+                if self.has_device() { varied_before } else { varied_before - varied_before / 4 };
+            let (turn, shape) =
+                (number / shapes.len().max(1) as u64, number as usize % shapes.len().max(1));
+            wanted.aspect =
+                if turn % 4 < 2 && !self.has_device() { Aspect::Shift } else { Aspect::Generation };
             wanted.rounds |= turn % 2 == 1;
-            let weights = Vec::from_iter(weights.into_iter().flat_map(|it| std::iter::repeat_n(it, it.1.share)));
+            let weights = Vec::from_iter(
+                weights.into_iter().flat_map(|it| std::iter::repeat_n(it, it.1.share)),
+            );
             let weights = rng.choice(weights).filter(|_| wanted.rounds && rng.f64() < 0.8);
-            wanted.variations = shapes.get(shape).copied().into_iter().chain(weights).map(|it| it.0.clone()).collect();
+            wanted.variations = shapes
+                .get(shape)
+                .copied()
+                .into_iter()
+                .chain(weights)
+                .map(|it| it.0.clone())
+                .collect();
         }
         for draw in 1..=if is_varied { MOST_DRAWS } else { 1 } {
             let name = &names[if is_varied { rng.usize(..names.len()) } else { place }];
             let mut generated = wanted.clone();
             generated.variations.retain(|_| name != MINIATURE);
-            let mut setup = Setup { model: Some(name.clone()), generated: Some(generated.clone()), ..Setup::default() };
+            let mut setup = Setup {
+                model: Some(name.clone()),
+                generated: Some(generated.clone()),
+                ..Setup::default()
+            };
             setup.focus = Focus::Architectures;
             let learnt = match session.learn(&setup).await? {
                 Some(Ok(learnt)) => learnt,
                 Some(Err(why)) if !is_varied => {
-                    counts.architectures.entry(name.clone()).or_default().reason = Some(clip(&why, 160));
+                    counts.architectures.entry(name.clone()).or_default().reason =
+                        Some(clip(&why, 160));
                     continue;
                 }
                 _ => continue,
@@ -131,15 +161,28 @@ impl Campaign<'_> {
             let can_shift = learnt.memory == Memory::Cache && !lab.shift.is_empty();
             generated.aspect = match generated.aspect {
                 _ if learnt.memory == Memory::None => Aspect::Embeddings,
-                Aspect::Shift if !can_shift && is_varied && draw < MOST_DRAWS && !lab.shift.is_empty() => continue,
-                Aspect::Shift if !can_shift && !is_varied && !self.has_device() && !lab.embeddings.is_empty() => Aspect::Embeddings,
+                Aspect::Shift
+                    if !can_shift && is_varied && draw < MOST_DRAWS && !lab.shift.is_empty() =>
+                {
+                    continue;
+                }
+                Aspect::Shift
+                    if !can_shift
+                        && !is_varied
+                        && !self.has_device()
+                        && !lab.embeddings.is_empty() =>
+                {
+                    Aspect::Embeddings
+                }
                 Aspect::Shift if !can_shift => Aspect::Generation,
                 Aspect::Embeddings if lab.embeddings.is_empty() => Aspect::Generation,
                 aspect => aspect,
             };
             if generated.aspect == Aspect::Shift {
                 let layers = &learnt.attending_layers;
-                generated.only_layer = if round == 1 && !is_varied { layers.last() } else { rng.choice(layers) }.copied();
+                generated.only_layer =
+                    if round == 1 && !is_varied { layers.last() } else { rng.choice(layers) }
+                        .copied();
             }
             if name != self.plainest_architecture() {
                 generated.traits = learnt.traits();
@@ -153,11 +196,20 @@ impl Campaign<'_> {
         Ok(Vec::new())
     }
 
-    fn flags_for(&self, generated: &mut Generated, index: u64, is_varied: bool, is_first: bool) -> Vec<Vec<String>> {
+    fn flags_for(
+        &self,
+        generated: &mut Generated,
+        index: u64,
+        is_varied: bool,
+        is_first: bool,
+    ) -> Vec<Vec<String>> {
         let plan = &self.engines.plans[0];
         let lab = &plan.lab.hunt.architectures;
-        let needed = [(&lab.exact, !generated.rounds), (&lab.shift, generated.aspect == Aspect::Shift)];
-        let mut flags = Vec::from_iter(needed.iter().filter(|it| it.1 && !it.0.is_empty()).map(|it| it.0.clone()));
+        let needed =
+            [(&lab.exact, !generated.rounds), (&lab.shift, generated.aspect == Aspect::Shift)];
+        let mut flags = Vec::from_iter(
+            needed.iter().filter(|it| it.1 && !it.0.is_empty()).map(|it| it.0.clone()),
+        );
         generated.needed_flags = flags.len();
         let own = if generated.aspect == Aspect::Embeddings { &lab.embeddings } else { &lab.flags };
         let mut sets: Vec<FlagSet> = own.clone();
@@ -171,10 +223,20 @@ impl Campaign<'_> {
     }
 
     /// Reads in the log of a start whether the device got the work.
-    pub(super) fn note_placement(&self, setup: &Setup, start: &Recorded, counts: &mut Coverage) -> bool {
-        let (Some(name), lab) = (setup.architecture(), &self.engines.plans[0].lab) else { return true };
+    pub(super) fn note_placement(
+        &self,
+        setup: &Setup,
+        start: &Recorded,
+        counts: &mut Coverage,
+    ) -> bool {
+        let (Some(name), lab) = (setup.architecture(), &self.engines.plans[0].lab) else {
+            return true;
+        };
         let mut log = String::new();
-        start.files.open().each_log_line(|line| log += &(String::from_utf8_lossy(line.text) + "\n"));
+        start
+            .files
+            .open()
+            .each_log_line(|line| log += &(String::from_utf8_lossy(line.text) + "\n"));
         let holds = |check: &Check| {
             let pattern = check.log_pattern().and_then(|it| regex::Regex::new(it).ok());
             let forbids = check.predicates == [Predicate::Equals(0.into())];
@@ -186,8 +248,10 @@ impl Campaign<'_> {
             used.reason = Some(format!("the lab's trigger `{check}` did not hold"));
             return false;
         }
-        let is_split = lab.backend.flags.iter().flat_map(|it| &it.one_of).any(|it| setup.flags.contains(it));
-        used.falls_back = !is_split && lab.backend.falls_back.as_ref().is_some_and(|it| it.0.is_match(&log));
+        let is_split =
+            lab.backend.flags.iter().flat_map(|it| &it.one_of).any(|it| setup.flags.contains(it));
+        used.falls_back =
+            !is_split && lab.backend.falls_back.as_ref().is_some_and(|it| it.0.is_match(&log));
         true
     }
 
@@ -200,7 +264,8 @@ impl Campaign<'_> {
         pending: &mut Vec<Pending>,
     ) -> Result<Capabilities> {
         let (lab, reference) = (&self.engines.plans[0].lab.hunt, &setups[setups.len() - 1..]);
-        let Generated { aspect, rounds, variations, .. } = setups[0].generated.clone().unwrap_or_default();
+        let Generated { aspect, rounds, variations, .. } =
+            setups[0].generated.clone().unwrap_or_default();
         let count = Some(3).filter(|_| aspect != Aspect::Embeddings);
         let (mut rng, length) = (Rng::with_seed(self.order.seed), 40);
         let prompt = tokens::random(&mut rng, length);
@@ -228,21 +293,26 @@ impl Campaign<'_> {
         let name = setups[0].model.clone().unwrap_or_default();
         counts.add_failures(&name, "first request", &trial.assessed[0]);
         pending.extend(self.sight(&case, trial)?);
-        let (mut found, used) = (session.describe(setups).await, counts.architectures.entry(name).or_default());
+        let (mut found, used) =
+            (session.describe(setups).await, counts.architectures.entry(name).or_default());
         found.focus = setups[0].focus;
         let Some([base, near, far, afresh]) = numbers.as_deref() else {
             let why = failure.unwrap_or("its replies have no numbers".into());
             used.reason = Some(clip(why.lines().next().unwrap_or_default(), 160));
             return Ok(found);
         };
-        let gap = |other: &[f64]| base.iter().zip(other).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
-        let (sensitivity, noise, is_across) = (gap(near).max(gap(far)), gap(afresh), setups.len() > 1);
+        let gap =
+            |other: &[f64]| base.iter().zip(other).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
+        let (sensitivity, noise, is_across) =
+            (gap(near).max(gap(far)), gap(afresh), setups.len() > 1);
         let [least, most] = [LEAST_SHARE, MOST_SHARE].map(|share| share * sensitivity);
         let within = if rounds { most } else { (TIMES_THE_NOISE * noise).clamp(least, most) };
         // Where nothing should round, much noise is itself the fault.
         let shows_faults = sensitivity >= LEAST_SENSITIVITY && (!rounds || noise * 4.0 <= within);
         if !shows_faults {
-            used.reason = Some(format!("a wrong token moves its numbers by {sensitivity:.1e}, and rounding by {noise:.1e}"));
+            used.reason = Some(format!(
+                "a wrong token moves its numbers by {sensitivity:.1e}, and rounding by {noise:.1e}"
+            ));
         }
         if aspect != Aspect::Shift && variations.is_empty() && used.sensitivity.is_none() {
             (used.sensitivity, used.noise) = (Some(sensitivity), Some(noise));
@@ -251,7 +321,9 @@ impl Campaign<'_> {
             aspect,
             within: format!("{within:.1e}").parse().ok().filter(|_| shows_faults),
             is_across,
-            has_probe: !lab.architectures.probe.is_empty() && !is_across && aspect == Aspect::Generation,
+            has_probe: !lab.architectures.probe.is_empty()
+                && !is_across
+                && aspect == Aspect::Generation,
         });
         Ok(found)
     }

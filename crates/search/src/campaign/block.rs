@@ -37,24 +37,39 @@ impl Campaign<'_> {
         let (focus, index) = order.place_of(number);
         let (mut pending, mut counts) =
             (Vec::new(), Coverage { engines: 1, ..Coverage::default() });
-        let mut rng = Rng::with_seed(order.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(number));
+        let mut rng =
+            Rng::with_seed(order.seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(number));
         let (rng, mut aiming) = (rng.fork(), rng.fork());
-        let aimed = self.engines.reach.borrow().setups_for(focus, &mut aiming).filter(|_| !order.is_lasting(number));
+        let aimed = self
+            .engines
+            .reach
+            .borrow()
+            .setups_for(focus, &mut aiming)
+            .filter(|_| !order.is_lasting(number));
         let drawn = match focus {
             _ if aimed.is_some() => aimed.unwrap_or_default(),
-            Focus::Architectures => Box::pin(self.generated_setups(own, index, &mut counts)).await?,
+            Focus::Architectures => {
+                Box::pin(self.generated_setups(own, index, &mut counts)).await?
+            }
             _ => self.on_each_engine(&self.setup_of(number)),
         };
         let keeps_server = lasting.is_some() || is_slow || self.is_external;
-        if is_slow && lasting.is_none() && own.running().first().is_some_and(|it| Some(it) != drawn.first()) {
+        if is_slow
+            && lasting.is_none()
+            && own.running().first().is_some_and(|it| Some(it) != drawn.first())
+        {
             self.stop_and_investigate(own, None).await?;
         }
         let session = lasting.as_deref_mut().unwrap_or(own);
         let isolation = if keeps_server { Isolation::Shared } else { Isolation::Fresh };
-        let setups = Box::pin(self.start(session, focus, drawn, isolation, &mut counts, &mut pending)).await?;
+        let setups =
+            Box::pin(self.start(session, focus, drawn, isolation, &mut counts, &mut pending))
+                .await?;
         let mut capabilities = match setups.first() {
             None => Capabilities { focus, ..Capabilities::default() },
-            Some(setup) if setup.is_ordinary() => self.probe(session, &setups, &mut pending).await?,
+            Some(setup) if setup.is_ordinary() => {
+                self.probe(session, &setups, &mut pending).await?
+            }
             Some(_) if focus == Focus::Architectures => {
                 Box::pin(self.calibrate(session, &setups, &mut counts, &mut pending)).await?
             }
@@ -66,8 +81,12 @@ impl Campaign<'_> {
         capabilities.aim = self.engines.reach.borrow().aim(focus);
         if focus == Focus::Limits {
             let generator = &mut Generator::new(rng.clone(), lab, &capabilities, 0);
-            let (all, size) = (self.extremes.get_or_init(|| extremes::all(generator, order.seed)), self.most_cases(focus));
-            capabilities.extremes = all.iter().skip((index * size) as usize).take(size as usize).cloned().collect();
+            let (all, size) = (
+                self.extremes.get_or_init(|| extremes::all(generator, order.seed)),
+                self.most_cases(focus),
+            );
+            capabilities.extremes =
+                all.iter().skip((index * size) as usize).take(size as usize).cloned().collect();
         }
         tracing::debug!(number, ?setups, "block");
         counts.routes.extend(capabilities.routes.iter().cloned());
@@ -135,7 +154,11 @@ impl Campaign<'_> {
     fn learn_from(&self, focus: Focus, case: &Case, kind: Option<&'static str>, trial: &Trial) {
         let Recorded { reached, has_new_lines, .. } = &trial.recorded[0];
         if !reached.is_empty() {
-            let example = Example { focus, setups: case.setups.clone(), case: kind.map(|it| (it, case.clone())) };
+            let example = Example {
+                focus,
+                setups: case.setups.clone(),
+                case: kind.map(|it| (it, case.clone())),
+            };
             self.engines.reach.borrow_mut().learn_from(reached, *has_new_lines, example);
         }
     }
@@ -211,12 +234,15 @@ impl Campaign<'_> {
                     side.failures.iter().find(|it| it.check == STARTS)?.failure.evidence.clone(),
                 ))
             });
-            let is_placed = failed.is_some() || self.note_placement(&setups[0], &trial.recorded[0], counts);
+            let is_placed =
+                failed.is_some() || self.note_placement(&setups[0], &trial.recorded[0], counts);
             self.learn_from(focus, &case, None, &trial);
             let side = &trial.assessed[0];
             setups[0].architecture().inspect(|name| counts.add_failures(name, "start", side));
             pending.extend(self.sight(&case, trial)?);
-            let Some((place, why)) = failed else { return Ok(if is_placed { setups } else { Vec::new() }) };
+            let Some((place, why)) = failed else {
+                return Ok(if is_placed { setups } else { Vec::new() });
+            };
             let mut less = setups[place].clone();
             let refused = match refused_flag(&less, &why) {
                 Some(0) if less.feature.is_some() => {
@@ -237,9 +263,9 @@ impl Campaign<'_> {
                 }
             };
             // What only the baseline refuses is new in the engine under test, and is searched too.
-            setups[place..]
-                .iter_mut()
-                .for_each(|it| *it = Setup { engine: it.engine, on_cpu: it.on_cpu, ..less.clone() });
+            setups[place..].iter_mut().for_each(|it| {
+                *it = Setup { engine: it.engine, on_cpu: it.on_cpu, ..less.clone() }
+            });
             if place == 0 {
                 coverage::count(&mut counts.refused_flags, &refused, 1);
             }
@@ -266,7 +292,12 @@ impl Campaign<'_> {
             ..session.describe(setups).await
         };
         capabilities.feature = setup.feature_in(&plan.lab).cloned();
-        let keys = capabilities.feature.iter().flat_map(|it| it.keys.first().cloned()).next().unwrap_or_default();
+        let keys = capabilities
+            .feature
+            .iter()
+            .flat_map(|it| it.keys.first().cloned())
+            .next()
+            .unwrap_or_default();
         let smallest = |route: &&str| {
             let (path, body) = translate::smallest_request(route);
             let mut request = CaseRequest::new(&path, body);

@@ -44,7 +44,9 @@ impl Campaign<'_> {
             let names_adapter = !setup.companions().is_empty();
             for route in GENERATING.iter().filter(|it| routes.contains(it)) {
                 let mut control = load_control(route);
-                control.body.extend(lab.hunt.load.without_adapter.clone().into_iter().filter(|_| names_adapter));
+                control.body.extend(
+                    lab.hunt.load.without_adapter.clone().into_iter().filter(|_| names_adapter),
+                );
                 if control.can_be_sent() && passes(control, Some(route)).await? {
                     found.routes.push((*route).into());
                 }

@@ -58,6 +58,8 @@ pub struct Order {
     pub has_fixed_args: bool,
     /// Their cases are tried first.
     pub known: Vec<Known>,
+    /// The ledger's bugs. They are tried next, in this order, for at most half of the budget.
+    pub open: Vec<Known>,
     pub earlier: State,
 }
 
@@ -97,7 +99,8 @@ pub struct Campaign<'a> {
 
 /// What the first job that is free takes.
 struct Shared<'s, R> {
-    replays: RefCell<Vec<&'s Known>>,
+    /// The last is next. Each with whether it must be tried, however late that is.
+    replays: RefCell<Vec<(&'s Known, bool)>>,
     /// What an earlier attempt saw, and did not look into.
     left: Cell<Vec<Pending>>,
     has_lasting: bool,
@@ -190,10 +193,12 @@ impl<'a> Campaign<'a> {
         let earlier = &self.order.earlier;
         let is_new = |known: &&Known| earlier.replayed.iter().all(|it| it.known != known.signature);
         let left = earlier.sightings.iter().filter(|it| !it.was_retried && self.part == 0);
+        let own = self.order.open.iter().skip(self.part as usize);
+        let open = own.step_by(self.order.parts.max(1) as usize).rev().map(|it| (it, false));
+        let known = self.order.known.iter().filter(|_| self.part == 0).map(|it| (it, true));
+        let replays = open.chain(known).filter(|it| is_new(&it.0));
         let shared = Shared {
-            replays: RefCell::new(
-                self.order.known.iter().filter(is_new).filter(|_| self.part == 0).collect(),
-            ),
+            replays: RefCell::new(replays.collect()),
             left: Cell::new(left.cloned().map(Pending::from).collect()),
             has_lasting: lasting.is_some(),
             lasting: RefCell::new(lasting),
@@ -214,7 +219,9 @@ impl<'a> Campaign<'a> {
         shared: &Shared<'s, R>,
     ) -> Result<()> {
         let next_replay = || shared.replays.borrow_mut().pop();
-        while let Some(known) = next_replay() {
+        let is_early =
+            || self.order.budget.is_none_or(|it| self.seconds() * 2.0 < it.0.as_secs_f64());
+        while let Some((known, _)) = next_replay().filter(|it| it.1 || is_early()) {
             Investigation::new(self, own).replay(known).await?;
         }
         self.investigate_all(own, shared.left.take()).await?;

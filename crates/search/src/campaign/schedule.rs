@@ -55,7 +55,8 @@ impl Turns {
 
     /// The focus with the least of this is next.
     fn debt(&self, focus: Focus, share: f64) -> f64 {
-        let [spent, then] = [&self.spent, &self.last_yield].map(|it| it.get(&focus).copied().unwrap_or(0.0));
+        let [spent, then] =
+            [&self.spent, &self.last_yield].map(|it| it.get(&focus).copied().unwrap_or(0.0));
         spent / share / (1.0 + 2.0 * ((then - spent) / HALF_LIFE).exp2())
     }
 }
@@ -96,18 +97,28 @@ impl Campaign<'_> {
             // With some numbers of parts, a host has no blocks of some lanes.
             let from = turns.next.get(&lane).copied().unwrap_or(0);
             let last_done = order.earlier.done.keys().next_back().copied().unwrap_or(0);
-            let to = from.max(last_done) + LASTING_EVERY * order.cycle().len() as u64 * order.parts.max(1);
+            let to = from.max(last_done)
+                + LASTING_EVERY * order.cycle().len() as u64 * order.parts.max(1);
             (from..=to).filter(|it| lane_of(*it) == lane).find(is_left)
         };
-        let lanes = Focus::ALL.into_iter().filter(|it| order.has_focus(*it) && turns.idle.get(it) < Some(&MOST_IDLE)).map(|it| (it, false));
+        let lanes = Focus::ALL
+            .into_iter()
+            .filter(|it| order.has_focus(*it) && turns.idle.get(it) < Some(&MOST_IDLE))
+            .map(|it| (it, false));
         let lanes = lanes.chain(may_be_lasting.then_some((Focus::Api, true)));
         let debt = |block: u64| {
             let focus = lane_of(block).0;
             let share = order.cycle().iter().filter(|it| **it == focus).count() as f64
-                * self.engines.reach.borrow().weight_of(focus, &self.engines.plans[0].lab.hunt.code);
+                * self
+                    .engines
+                    .reach
+                    .borrow()
+                    .weight_of(focus, &self.engines.plans[0].lab.hunt.code);
             if order.cases.is_some() { 0.0 } else { turns.debt(focus, share) }
         };
-        let next = lanes.filter_map(first_left).min_by(|a, b| debt(*a).total_cmp(&debt(*b)).then(a.cmp(b)));
+        let next = lanes
+            .filter_map(first_left)
+            .min_by(|a, b| debt(*a).total_cmp(&debt(*b)).then(a.cmp(b)));
         let number = next.filter(|_| self.goes_on())?;
         turns.next.insert(lane_of(number), number + 1);
         // Otherwise every job would begin with the same focus.
@@ -129,8 +140,12 @@ impl Campaign<'_> {
     pub(super) fn size_of(&self, block: u64) -> u64 {
         let (cycle, most) = (self.order.cycle(), |focus: &Focus| self.most_cases(*focus));
         let (rounds, at) = (block / cycle.len() as u64, block as usize % cycle.len());
-        let before = rounds * cycle.iter().map(most).sum::<u64>() + cycle[..at].iter().map(most).sum::<u64>();
-        self.order.cases.map_or(u64::MAX, |cases| cases.saturating_sub(before)).min(most(&cycle[at]))
+        let before = rounds * cycle.iter().map(most).sum::<u64>()
+            + cycle[..at].iter().map(most).sum::<u64>();
+        self.order
+            .cases
+            .map_or(u64::MAX, |cases| cases.saturating_sub(before))
+            .min(most(&cycle[at]))
     }
 
     /// For `architectures` this is only the plainest setup, since the engine is asked for the real one.
@@ -152,15 +167,20 @@ impl Campaign<'_> {
         let model = models.get(number as usize % models.len().max(1)).cloned();
         let (surface, mut rng) = (self.surface(), Rng::with_seed(order.seed ^ block).fork());
         let drawn = generate::flags(order.seed, number, sets, &plan.args);
-        let mut flags = Vec::from_iter(drawn.iter().filter_map(|it| rng.choice(surface.expand(it))));
+        let mut flags =
+            Vec::from_iter(drawn.iter().filter_map(|it| rng.choice(surface.expand(it))));
         // The lab's own sets are what most deployments have, so every other engine has only those.
         if focus == Focus::Api && number % 2 == 1 && !order.has_fixed_args {
             flags.retain(|_| rng.bool());
             let taken = [&lab.args[..], &plan.args, &flags.concat()].concat();
             flags.extend(surface.flags_for(order.seed, number / 2, &taken));
             let aim = self.engines.reach.borrow().aim(focus);
-            let named = surface.flags.iter().filter(|it| aim.names(&it.name) && it.spellings.iter().all(|it| !taken.contains(it)));
-            flags.extend(rng.choice(Vec::from_iter(named)).and_then(|it| rng.choice(&it.settings).cloned()));
+            let named = surface.flags.iter().filter(|it| {
+                aim.names(&it.name) && it.spellings.iter().all(|it| !taken.contains(it))
+            });
+            flags.extend(
+                rng.choice(Vec::from_iter(named)).and_then(|it| rng.choice(&it.settings).cloned()),
+            );
         }
         Setup { focus, flags, ..self.setup_with(model) }
     }
@@ -170,14 +190,28 @@ impl Campaign<'_> {
         let (plan, surface) = (&self.engines.plans[0], self.surface());
         let lab = &plan.lab.hunt;
         let count = lab.features.len().max(1) as u64;
-        let Some((name, feature)) = lab.features.get_index((index.wrapping_add(self.order.seed) % count) as usize) else {
+        let Some((name, feature)) =
+            lab.features.get_index((index.wrapping_add(self.order.seed) % count) as usize)
+        else {
             return self.own_setup();
         };
         let ways = Vec::from_iter(feature.one_of.iter().flat_map(|it| surface.expand(it)));
-        let way = ways.get((index / count) as usize % ways.len().max(1)).cloned().unwrap_or_default();
-        let sets = Vec::from_iter(lab.flags.iter().filter(|it| it.is_usual() || index / count % 2 == 1).cloned());
-        let others = generate::flags(self.order.seed, index, &sets, &[&plan.args[..], &way].concat());
-        let model = feature.model.clone().filter(|it| self.order.models.contains(it)).or(self.plainest_model());
-        Setup { feature: Some(name.clone()), flags: [vec![way], others].concat(), ..self.setup_with(model) }
+        let way =
+            ways.get((index / count) as usize % ways.len().max(1)).cloned().unwrap_or_default();
+        let sets = Vec::from_iter(
+            lab.flags.iter().filter(|it| it.is_usual() || index / count % 2 == 1).cloned(),
+        );
+        let others =
+            generate::flags(self.order.seed, index, &sets, &[&plan.args[..], &way].concat());
+        let model = feature
+            .model
+            .clone()
+            .filter(|it| self.order.models.contains(it))
+            .or(self.plainest_model());
+        Setup {
+            feature: Some(name.clone()),
+            flags: [vec![way], others].concat(),
+            ..self.setup_with(model)
+        }
     }
 }

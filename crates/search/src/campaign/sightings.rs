@@ -40,7 +40,8 @@ impl Campaign<'_> {
             for seen in &side.failures {
                 let mut failing = Failing { case: case.clone(), seen: seen.clone() };
                 let relation = failing.request().and_then(|it| it.relation.as_ref());
-                let is_across = failing.is_of_relation() && relation.is_some_and(Relation::is_across);
+                let is_across =
+                    failing.is_of_relation() && relation.is_some_and(Relation::is_across);
                 let other_side = match other {
                     Some(_) if is_across => Some(ReplayResult::Passes),
                     other => other.and_then(|it| it.result_for(&failing)),
@@ -135,7 +136,9 @@ impl Campaign<'_> {
                 continue;
             };
             let (symptom, id) = (symptom(&next), next.sighting.id.clone());
-            if self.store.borrow().state.explains(&next.sighting) || self.usual_refusals.borrow().contains(&symptom) {
+            if self.store.borrow().state.explains(&next.sighting)
+                || self.usual_refusals.borrow().contains(&symptom)
+            {
                 self.store.borrow_mut().write(Event::Explained(id))?;
                 continue;
             } else if !next.sighting.can_decide() && !self.has_time_for(&next.sighting) {

@@ -14,8 +14,8 @@ use crate::case::{Case, CaseRequest};
 
 /// Those that are the likeliest to matter come first, for every place, before any place gets the next.
 const NUMBERS: [&str; 12] = [
-    "2000000000", "-2", "100000000", "-2147483648", "0", "1e38", "2147483647", "100000", "4294967296",
-    "9223372036854775807", "1e-45", "7",
+    "2000000000", "-2", "100000000", "-2147483648", "0", "1e38", "2147483647", "100000",
+    "4294967296", "9223372036854775807", "1e-45", "7",
 ];
 const COUNTS: [usize; 3] = [60_000, 3_000, 100];
 /// A request stays small, so that no server has an excuse.
@@ -35,7 +35,8 @@ pub struct Extreme {
 impl Extreme {
     /// The last keys on the way to its place.
     pub fn place(&self) -> String {
-        let keys = Vec::from_iter(self.pointer.split('/').skip(1).filter(|it| it.parse::<u32>().is_err()));
+        let keys =
+            Vec::from_iter(self.pointer.split('/').skip(1).filter(|it| it.parse::<u32>().is_err()));
         match keys[..] {
             [first, .., last] => format!("{first} {last}"),
             _ => keys.concat(),
@@ -48,7 +49,9 @@ impl Extreme {
         let part = |(count, text): &(usize, String)| match count {
             1 => template::escape(text),
             // Two braces would end the template.
-            _ => format!("{{{{ {count} * '{}' }}}}", text.replace("}}", "} }").replace("}}", "} }")),
+            _ => {
+                format!("{{{{ {count} * '{}' }}}}", text.replace("}}", "} }").replace("}}", "} }"))
+            }
         };
         let own = String::from_iter(self.parts.iter().map(part)).replace("{{{", "{ {{");
         Some(template::escape(&body.to_string()).replace(&json!(HOLE).to_string(), &own))
@@ -60,12 +63,15 @@ pub fn all(generator: &mut Generator, seed: u64) -> Vec<Case> {
     generator.rng = Rng::with_seed(seed);
     let mut each_place = Vec::new();
     for (request, from) in bases(generator) {
-        let Some(body) = translate::from_chat(&request.path, &request.body).map(Value::from) else { continue };
+        let Some(body) = translate::from_chat(&request.path, &request.body).map(Value::from) else {
+            continue;
+        };
         let mut places = Vec::new();
         walk(body.pointer(&from).unwrap_or_default(), from, &mut places);
         let asks_for_work = |it: &&String| {
             let key = it.rsplit('/').next().unwrap_or_default();
-            key.starts_with("max_") && key.ends_with("tokens") || Pattern::finds(&generator.lab.learn.asks_for_work, key)
+            key.starts_with("max_") && key.ends_with("tokens")
+                || Pattern::finds(&generator.lab.learn.asks_for_work, key)
         };
         for pointer in places.iter().filter(|it| !it.is_empty() && !asks_for_work(it)) {
             let with = |(what, parts)| {
@@ -89,16 +95,33 @@ fn bases(generator: &mut Generator) -> Vec<(CaseRequest, String)> {
         request.body.extend(keys);
         (request, first)
     };
-    let mut keys = Vec::from_iter(option_values(generator.lab).as_object().into_iter().flatten().map(|(name, all)| (name.clone(), all[0].clone())));
-    let learnt = generator.capabilities.surface.keys.iter().filter(|it| it.is_numeric() || it.values[0].is_array());
+    let mut keys = Vec::from_iter(
+        option_values(generator.lab)
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, all)| (name.clone(), all[0].clone())),
+    );
+    let learnt = generator
+        .capabilities
+        .surface
+        .keys
+        .iter()
+        .filter(|it| it.is_numeric() || it.values[0].is_array());
     keys.retain(|own| learnt.clone().all(|it| it.name != own.0));
     keys.extend(learnt.map(|it| (it.name.clone(), it.values[0].clone())));
-    keys.extend([("n".into(), 1.into()), ("seed".into(), 1.into()), ("logit_bias".into(), json!({"300": 1}))]);
+    keys.extend([
+        ("n".into(), 1.into()),
+        ("seed".into(), 1.into()),
+        ("logit_bias".into(), json!({"300": 1})),
+    ]);
     let family = |name: &str| name.split(['_', '.']).next().map(str::to_owned);
     let mut all = Vec::new();
     for key in &keys {
         // A key often does nothing until another of its family switches it on.
-        let kin = keys.iter().filter(|it| it.0 != key.0 && family(&it.0) == family(&key.0) && it.1.is_f64());
+        let kin = keys
+            .iter()
+            .filter(|it| it.0 != key.0 && family(&it.0) == family(&key.0) && it.1.is_f64());
         all.push(with([key].into_iter().chain(kin).cloned().collect()));
     }
     all.push(with(vec![("top_logprobs".into(), 1.into()), ("logprobs".into(), true.into())]));
@@ -118,13 +141,24 @@ fn bases(generator: &mut Generator) -> Vec<(CaseRequest, String)> {
     all.push(with(vec![("tools".into(), json!([tool]))]));
     let mut forced = json!({});
     plain::force_text(generator, &mut forced, "a");
-    all.extend(forced.as_object().into_iter().flatten().map(|(key, it)| with(vec![(key.clone(), it.clone())])));
+    all.extend(
+        forced
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, it)| with(vec![(key.clone(), it.clone())])),
+    );
     all.retain(|_| generator.answers(CHAT_PATH));
 
     let routes = generator.capabilities.routes.iter().map(|it| translate::smallest_request(it));
     let mut whole = Vec::from_iter(routes.map(|(path, body)| CaseRequest::new(&path, body)));
     let tokens = json!({"prompt": [300], "max_tokens": 1});
-    whole.extend(GENERATING.iter().filter(|it| generator.answers(it)).map(|it| CaseRequest::new(it, tokens.clone())));
+    whole.extend(
+        GENERATING
+            .iter()
+            .filter(|it| generator.answers(it))
+            .map(|it| CaseRequest::new(it, tokens.clone())),
+    );
     whole.extend(generator.capabilities.surface.requests.clone());
     whole.extend(generator.lab.samples.iter().map(|it| features::request_of(generator, it)));
     all.into_iter().chain(whole.into_iter().map(|it| (it, String::new()))).collect()
@@ -132,8 +166,12 @@ fn bases(generator: &mut Generator) -> Vec<(CaseRequest, String)> {
 
 fn walk(value: &Value, pointer: String, places: &mut Vec<String>) {
     match value {
-        Value::Array(items) => items.iter().take(1).for_each(|it| walk(it, format!("{pointer}/0"), places)),
-        Value::Object(fields) => fields.iter().for_each(|(key, it)| walk(it, format!("{pointer}/{key}"), places)),
+        Value::Array(items) => {
+            items.iter().take(1).for_each(|it| walk(it, format!("{pointer}/0"), places))
+        }
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, it)| walk(it, format!("{pointer}/{key}"), places))
+        }
         _ => {}
     }
     places.push(pointer);
@@ -176,11 +214,15 @@ fn of_place(body: &Value, pointer: &str) -> Vec<Written> {
                 }
             }
             Value::Object(fields) => {
-                for (key, child) in fields.iter().filter(|it| it.1.is_object() || it.1[0].is_object()) {
+                for (key, child) in
+                    fields.iter().filter(|it| it.1.is_object() || it.1[0].is_object())
+                {
                     let (mut around, inside) = (value.clone(), child.get(0).unwrap_or(child));
                     around[key] = if child.is_array() { json!([HOLE]) } else { HOLE.into() };
                     let around = around.to_string();
-                    let Some((open, close)) = around.split_once(&json!(HOLE).to_string()) else { continue };
+                    let Some((open, close)) = around.split_once(&json!(HOLE).to_string()) else {
+                        continue;
+                    };
                     repeat("N levels", ["", open, &inside.to_string(), close, ""]);
                 }
             }
@@ -189,7 +231,8 @@ fn of_place(body: &Value, pointer: &str) -> Vec<Written> {
     }
     if let Some(inner) = value.as_str() {
         let (body, end) = inner.strip_suffix('$').map_or((inner, ""), |it| (it, "$"));
-        let counted = ["{2000000000}", "{5,2}", "{0,100000000}", "**"].map(|it| format!("{body}{it}{end}"));
+        let counted =
+            ["{2000000000}", "{5,2}", "{0,100000000}", "**"].map(|it| format!("{body}{it}{end}"));
         let texts = counted.into_iter().chain([String::new()]).map(|it| json!(it).to_string());
         all.splice(1..1, texts.map(|it| (it.clone(), vec![once(&it)])));
     }

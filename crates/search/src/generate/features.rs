@@ -16,10 +16,19 @@ const REPEATS: usize = 4;
 /// Samples may wait for seconds, so only the first few cases of a block are.
 const MOST_SAMPLES: u64 = 6;
 
-pub fn case(generator: &mut Generator, feature: &Feature, place: u64) -> Option<(&'static str, Case)> {
-    let waits = feature.samples.iter().flatten().any(|it| it.after.is_some() || it.disconnect.is_some());
+pub fn case(
+    generator: &mut Generator,
+    feature: &Feature,
+    place: u64,
+) -> Option<(&'static str, Case)> {
+    let waits =
+        feature.samples.iter().flatten().any(|it| it.after.is_some() || it.disconnect.is_some());
     let samples = if waits { feature.samples.len() as u64 } else { MOST_SAMPLES };
-    if let Some(all) = feature.samples.get(place as usize % feature.samples.len().max(1)).filter(|_| place < samples) {
+    if let Some(all) = feature
+        .samples
+        .get(place as usize % feature.samples.len().max(1))
+        .filter(|_| place < samples)
+    {
         return Some((SAMPLE, of_samples(generator, all, feature.work.as_ref())));
     }
     (0..20).find_map(|_| {
@@ -54,7 +63,8 @@ pub fn request_of(generator: &mut Generator, sample: &Sample) -> CaseRequest {
     map_strings(&mut body, &mut |text| {
         let length = generator.rng.u64(4..9);
         let mut text = text.replace("$TEXT", &generator.words(length));
-        for (name, make) in [("$IMAGE", image as fn(&mut Generator) -> Vec<u8>), ("$AUDIO", audio)] {
+        for (name, make) in [("$IMAGE", image as fn(&mut Generator) -> Vec<u8>), ("$AUDIO", audio)]
+        {
             if text.contains(name) {
                 text = text.replace(name, &BASE64_STANDARD.encode(make(generator)));
             }
@@ -82,6 +92,7 @@ fn audio(generator: &mut Generator) -> Vec<u8> {
     let [riff, format, data] = [&b"RIFF"[..], b"WAVEfmt ", b"data"];
     let [whole, sixteen, mono, rate, eight_bits, length] =
         [36 + count, 16, 0x1_0001, rate, 0x8_0001, count].map(u32::to_le_bytes);
-    let head = [riff, &whole, format, &sixteen, &mono, &rate, &rate, &eight_bits, data, &length].concat();
+    let head =
+        [riff, &whole, format, &sixteen, &mono, &rate, &rate, &eight_bits, data, &length].concat();
     head.into_iter().chain((0..count).map(|_| generator.rng.u8(..))).collect()
 }

@@ -185,7 +185,9 @@ impl<'a> Generator<'a> {
                     let feature = self.capabilities.feature.as_ref()?;
                     features::case(&mut self, feature, size - left)?
                 }
-                Focus::Limits => ("extremes", self.capabilities.extremes.get((size - left) as usize)?.clone()),
+                Focus::Limits => {
+                    ("extremes", self.capabilities.extremes.get((size - left) as usize)?.clone())
+                }
             };
             left -= case.weight(self.capabilities.focus).clamp(1, left);
             Some(Drawn { kind, case })

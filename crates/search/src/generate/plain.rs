@@ -6,8 +6,8 @@ use reprolab_core::scenario::hunt::Hunting;
 use reprolab_core::util::json::map_strings;
 use serde_json::{Value, json};
 
-use super::{Generator, features};
 use super::material::{OUTPUTS, PHRASES};
+use super::{Generator, features};
 use crate::case::{Case, CaseRequest, Relation};
 
 /// It must give the same without the stream.
@@ -82,7 +82,8 @@ pub fn learnt_keys(generator: &mut Generator) -> Option<Case> {
     (body["temperature"], body["seed"]) = (generator.pick(&[0, 1]).into(), 1.into());
     for _ in 0..generator.pick(&[1, 2, 3]) {
         let favoured = all.iter().filter(|it| generator.capabilities.aim.names(&it.name));
-        let favoured = generator.rng.choice(Vec::from_iter(favoured)).filter(|_| generator.rng.bool());
+        let favoured =
+            generator.rng.choice(Vec::from_iter(favoured)).filter(|_| generator.rng.bool());
         let key = favoured.or(generator.rng.choice(all))?;
         body[&key.name] = generator.pick(&key.values);
     }

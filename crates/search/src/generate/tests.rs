@@ -6,7 +6,7 @@ use reprolab_core::dialect::translate::{self, SLOTS_PATH};
 use super::*;
 use crate::assess::Failing;
 use crate::case::Setup;
-use crate::minimise::case::cuts;
+use crate::minimise::case::{Simplest, cuts};
 use crate::signature::schemas_of;
 
 fn cases(seed: u64, count: usize) -> Vec<(&'static str, Case)> {
@@ -56,7 +56,7 @@ fn every_request_and_every_cut_of_it_is_well_formed_and_bounded() {
         case.requests().for_each(assert_well_formed);
         let routes = GENERATING.map(str::to_owned);
         let failing = Failing { case: case.on(&[Setup::default()]), seen: Default::default() };
-        cuts(&failing, routes.into(), None)
+        cuts(&failing, Simplest { routes: routes.into(), ..Simplest::default() })
             .for_each(|it| it.candidate.requests().for_each(assert_well_formed));
     }
 }
@@ -76,7 +76,7 @@ fn scripted_cases_and_their_cuts_can_be_sent_and_a_burst_counts_as_its_requests(
         for Drawn { case, .. } in all {
             let case = case.on(&[Setup { focus, ..Setup::default() }]);
             let failing = Failing { case, seen: Default::default() };
-            for cut in cuts(&failing, Vec::new(), None) {
+            for cut in cuts(&failing, Simplest::default()) {
                 assert!(cut.candidate.requests().all(|it| it.can_be_sent() && it.script.is_some()));
             }
         }

@@ -31,9 +31,9 @@ type Make = fn(&mut Generator) -> Option<Case>;
 pub fn case(generator: &mut Generator, place: u64) -> Option<(&'static str, Case)> {
     let known = generator.capabilities.calibration.clone()?;
     let all: &[Make] = match known.aspect {
-        Aspect::Generation => {
-            &[plain, beside_shorter, in_pieces, rewound, beside_longer, restored, repeated, restarted]
-        }
+        Aspect::Generation => &[
+            plain, beside_shorter, in_pieces, rewound, beside_longer, restored, repeated, restarted,
+        ],
         Aspect::Shift => &[overflowing, reused, reused, plain],
         Aspect::Embeddings => &[beside_shorter, beside_longer, repeated, plain],
     };
@@ -88,13 +88,18 @@ impl Generator<'_> {
     fn prompt(&mut self) -> Vec<u64> {
         // A device has other kernels for large batches.
         let is_across = self.capabilities.calibration.as_ref().is_some_and(|it| it.is_across);
-        let count = self.rng.usize(40..if is_across { 140 } else { 72 }) + self.lab.architectures.cache_block as usize;
+        let count = self.rng.usize(40..if is_across { 140 } else { 72 })
+            + self.lab.architectures.cache_block as usize;
         random(&mut self.rng, count)
     }
 
     fn ask(&mut self, prompt: impl Into<Value>, count: usize) -> CaseRequest {
         let aspect = self.capabilities.calibration.as_ref().map(|it| it.aspect);
-        ask(&self.lab.architectures, prompt.into(), Some(count).filter(|_| aspect != Some(Aspect::Embeddings)))
+        ask(
+            &self.lab.architectures,
+            prompt.into(),
+            Some(count).filter(|_| aspect != Some(Aspect::Embeddings)),
+        )
     }
 
     /// It uses the cache that the request before it has left.
@@ -173,7 +178,8 @@ fn restarted(generator: &mut Generator) -> Option<Case> {
 }
 
 fn overflowing(generator: &mut Generator) -> Option<Case> {
-    let (context, keys) = (generator.capabilities.context? as usize, &generator.lab.architectures.overflow);
+    let (context, keys) =
+        (generator.capabilities.context? as usize, &generator.lab.architectures.overflow);
     // The tokens that move are near the end, where every window has them.
     let dropped = generator.rng.usize(8..14);
     let kept = context.checked_sub(dropped + generator.rng.usize(8..14))?;

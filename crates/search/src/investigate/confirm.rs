@@ -18,6 +18,7 @@ use crate::assess::{CaseFailure, Failing, ReplayResult};
 use crate::case::{Case, Setup};
 use crate::generate::option_values;
 use crate::generated::MINIATURE;
+use crate::impact::Needs;
 use crate::lower::Workload;
 use crate::runner::{Isolation, Runner};
 use crate::signature::{Condition, MODEL, Signature, model_name};
@@ -89,6 +90,9 @@ impl<R: Runner> Investigation<'_, '_, R> {
             false => None,
         };
         let signature = self.signature_of(failing, sides).await?;
+        let mut needs = self.needs_of(failing, is_minimal).await?;
+        needs.your_setup = with_own_setup.or(needs.your_setup);
+        let error_lines = self.error_lines(failing, &trial.recorded[0].files.open());
         // The run's evidence, with the request by its place in the minimised case.
         let seen = CaseFailure { request: failing.seen.request, ..again.seen };
         let mut finding = Finding {
@@ -97,6 +101,8 @@ impl<R: Runner> Investigation<'_, '_, R> {
             with_own_setup,
             is_minimal,
             is_confirmed: true,
+            needs,
+            error_lines,
             ..self.finding(
                 Failing { case: failing.case.clone(), seen },
                 signature.clone(),
@@ -134,10 +140,11 @@ impl<R: Runner> Investigation<'_, '_, R> {
         expect: Expect,
     ) -> Finding {
         let setup = failing.case.subject();
-        let model =
-            setup.model.as_deref().or(Some("your model")).filter(|_| {
-                setup.model != self.campaign.plainest_model() && setup.is_ordinary()
-            });
+        let model = setup
+            .model
+            .as_deref()
+            .or(Some("your model"))
+            .filter(|_| setup.model != self.campaign.plainest_model() && setup.is_ordinary());
         let templates = setup.template().map(String::from).into_iter().collect();
         let architectures = setup.architecture().map(String::from).into_iter().collect();
         let real_models = self.real_models(setup);
@@ -156,6 +163,8 @@ impl<R: Runner> Investigation<'_, '_, R> {
             templates,
             architectures,
             real_models,
+            needs: Needs::default(),
+            error_lines: Vec::new(),
         }
     }
 
@@ -170,7 +179,12 @@ impl<R: Runner> Investigation<'_, '_, R> {
 
     fn store(&self, finding: Finding) -> Result<()> {
         if self.campaign.store.borrow().state.findings.iter().all(|it| it.id != finding.id) {
-            self.campaign.progress.note(format!("{}: {}", self.side_of(&finding), finding.title));
+            self.campaign.progress.note(format!(
+                "{}: {} ({})",
+                self.side_of(&finding),
+                finding.title,
+                finding.id
+            ));
             self.campaign.turns.borrow_mut().note_yield(finding.failing.case.focus());
         }
         self.campaign.store.borrow_mut().write(Event::Found(Box::new(finding)))
@@ -212,7 +226,12 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let is_exact = !(failing.needs_certain_text()
             || case.is_timed()
             || (failing.is_of_relation() && is_plainest));
-        if is_exact && case.subject().companions().is_empty() && case.is_short() && !failing.is_placed() && !self.is_slow() {
+        if is_exact
+            && case.subject().companions().is_empty()
+            && case.is_short()
+            && !failing.is_placed()
+            && !self.is_slow()
+        {
             let models = self.campaign.order.models.iter().map(|it| Some(it.clone()));
             let own = case.subject().model.is_none().then_some(None);
             let with = |model| {

@@ -17,7 +17,9 @@ impl<R: Runner> Investigation<'_, '_, R> {
     /// engine shows with other weights too.
     pub(super) async fn is_rounding(&mut self, failing: &Failing) -> Result<bool> {
         let generated = failing.case.subject().generated.as_ref();
-        let Some(own) = generated.filter(|_| failing.likeness().is_some()) else { return Ok(false) };
+        let Some(own) = generated.filter(|_| failing.likeness().is_some()) else {
+            return Ok(false);
+        };
         for seed in OTHER_SEEDS {
             let shows = self.shows_on(failing, Generated { seed, ..own.clone() }).await?;
             // Where the engine rounds much, both must show it. Elsewhere one is enough.
@@ -35,7 +37,8 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let Some(layer) = own.only_layer.filter(|_| is_shift && !own.traits.is_empty()) else {
             return Ok(None);
         };
-        let shows = self.shows_on(failing, Generated { only_layer: Some(layer ^ 1), ..own }).await?;
+        let shows =
+            self.shows_on(failing, Generated { only_layer: Some(layer ^ 1), ..own }).await?;
         Ok(Some(IN_LAYERS[usize::from(shows)].into()))
     }
 
@@ -52,6 +55,9 @@ impl<R: Runner> Investigation<'_, '_, R> {
 
     async fn shows_on(&mut self, failing: &Failing, generated: Generated) -> Result<bool> {
         let setup = Setup { generated: Some(generated), ..failing.case.subject().clone() };
-        Ok(self.shows(failing, &failing.case.started_like(&setup), Isolation::Shared).await?.is_some())
+        Ok(self
+            .shows(failing, &failing.case.started_like(&setup), Isolation::Shared)
+            .await?
+            .is_some())
     }
 }

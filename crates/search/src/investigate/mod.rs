@@ -2,6 +2,7 @@
 
 mod confirm;
 mod generated;
+mod needs;
 mod replay;
 mod sides;
 
@@ -15,7 +16,10 @@ use reprolab_core::scenario::hunt::Focus;
 use crate::assess::{Class, Failing, ReplayResult};
 use crate::campaign::Campaign;
 use crate::case::{Case, Setup};
-use crate::minimise::{self, Minimiser, Tried, case::{Simplest, cuts}};
+use crate::minimise::{
+    self, Minimiser, Tried,
+    case::{Simplest, cuts},
+};
 use crate::runner::{Isolation, Runner, Session};
 use crate::signature::Symptom;
 use crate::store::Sighting;
@@ -47,7 +51,10 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         if campaign.is_external && first.seen.check == SURVIVES {
             return self.keep_unconfirmed(first).map(|()| true);
         }
-        if first.seen.class == Class::Refusal && !campaign.is_comparison() && self.is_always_refused(first).await? {
+        if first.seen.class == Class::Refusal
+            && !campaign.is_comparison()
+            && self.is_always_refused(first).await?
+        {
             return Ok(true);
         }
         // A remark is a fault only if it is clearly more frequent than on the baseline.
@@ -108,10 +115,18 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
     /// A refusal is a feature's fault only if the engine takes the same requests without it.
     async fn is_always_refused(&mut self, failing: &Failing) -> Result<bool> {
         let setup = failing.case.subject();
-        let without = Setup { feature: None, flags: setup.flags.iter().skip(1).cloned().collect(), ..setup.clone() };
-        let trial = self.session.run(&failing.case.started_like(&without), Isolation::Shared).await?;
+        let without = Setup {
+            feature: None,
+            flags: setup.flags.iter().skip(1).cloned().collect(),
+            ..setup.clone()
+        };
+        let trial =
+            self.session.run(&failing.case.started_like(&without), Isolation::Shared).await?;
         let is_always = trial.assessed[0].result_for(failing) != Some(ReplayResult::Passes);
-        self.campaign.usual_refusals.borrow_mut().extend(is_always.then(|| Symptom::of(&failing.seen)));
+        self.campaign
+            .usual_refusals
+            .borrow_mut()
+            .extend(is_always.then(|| Symptom::of(&failing.seen)));
         Ok(is_always)
     }
 
@@ -210,8 +225,10 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         };
         let start = sighting.failing.clone();
         let architecture = Some(campaign.plainest_architecture());
-        let architecture = architecture.filter(|_| !campaign.engines.restart_slowly()).map(String::from);
-        let simplest = Simplest { routes, model: plainest, architecture, surface: campaign.surface() };
+        let architecture =
+            architecture.filter(|_| !campaign.engines.restart_slowly()).map(String::from);
+        let simplest =
+            Simplest { routes, model: plainest, architecture, surface: campaign.surface() };
         let best = minimiser.run(start, |best| cuts(best, simplest.clone()), test).await?;
         Ok((!is_explained).then(|| (best, !minimiser.is_out_of_time())))
     }

@@ -23,7 +23,9 @@ impl<R: Runner> Investigation<'_, '_, R> {
         if !has_model && !setup.is_ordinary() {
             return Ok(());
         }
-        let model = setup.model.clone().filter(|_| has_model).or(campaign.plainest_model());
+        let is_own = setup.model.is_none() && campaign.order.has_own_model;
+        let model = setup.model.clone().filter(|_| has_model);
+        let model = model.or(campaign.plainest_model().filter(|_| !is_own));
         failing.case.setups.retain(|it| it.engine == setup.engine);
         failing.case.setups.iter_mut().for_each(|it| (it.engine, it.model) = (0, model.clone()));
         let has_reference = !campaign.engines.plans[0].lab.backend.on_cpu.is_empty();

@@ -112,7 +112,10 @@ impl<R: Runner> Investigation<'_, '_, R> {
             let result = trial.assessed[0].result_for(&failing);
             if result.is_some_and(ReplayResult::is_failure)
                 && !(self.campaign.is_comparison()
-                    && self.on_other_side(&failing, Isolation::Shared).await?.is_some_and(ReplayResult::is_failure))
+                    && self
+                        .on_other_side(&failing, Isolation::Shared)
+                        .await?
+                        .is_some_and(ReplayResult::is_failure))
             {
                 return Ok(Some(true));
             }

@@ -30,7 +30,7 @@ const GROUPS: [&[&str]; 3] = [
 ];
 
 /// What a case may fall back on. Without a model or an architecture, its setup stays as it is.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Simplest {
     pub routes: Vec<String>,
     pub model: Option<Option<String>>,
@@ -39,21 +39,26 @@ pub struct Simplest {
 }
 
 pub fn cuts(failing: &Failing, simplest: Simplest) -> Cuts<'_, Case> {
-    let (Failing { case, seen }, Simplest { routes, model: plainest, architecture, surface }) = (failing, simplest);
+    let (Failing { case, seen }, Simplest { routes, model: plainest, architecture, surface }) =
+        (failing, simplest);
     if case.focus() == Focus::Architectures {
         let all = architectures::cuts(failing, architecture.as_deref()).into_iter();
         return Box::new(all.filter(move |simpler| simpler != case).map(Cut::from));
     }
     let (setup, mut setups) = (case.subject(), Vec::new());
     if let Some(model) = plainest {
-        setups.extend((setup.is_ordinary() && setup.companions().is_empty()).then(|| Setup { model, ..setup.clone() }));
+        setups.extend(
+            (setup.is_ordinary() && setup.companions().is_empty())
+                .then(|| Setup { model, ..setup.clone() }),
+        );
         for gone in chunks(setup.flags.len()) {
             setups.push(Setup { flags: less(&setup.flags, gone), ..setup.clone() });
         }
     }
     let by_keys = (0..setup.flags.len()).filter_map(|at| with_key_for_flag(case, at, &surface));
     let of_setup = setups.iter().map(|setup| case.started_like(setup));
-    let of_setup = Vec::from_iter(of_setup.chain(by_keys.filter(|_| !setups.is_empty()))).into_iter();
+    let of_setup =
+        Vec::from_iter(of_setup.chain(by_keys.filter(|_| !setups.is_empty()))).into_iter();
     if !setup.is_ordinary() {
         let mut all = if case.steps.len() > 1 { of_steps(case) } else { Vec::new() };
         if setup.focus == Focus::Load {
@@ -85,7 +90,8 @@ pub fn cuts(failing: &Failing, simplest: Simplest) -> Cuts<'_, Case> {
 /// What a key can do in a flag's place, any client can do to a server that lacks the flag.
 fn with_key_for_flag(case: &Case, at: usize, surface: &Surface) -> Option<Case> {
     let (setup, (key, value)) = (case.subject(), surface.key_for(&case.subject().flags[at])?);
-    let mut changed = case.started_like(&Setup { flags: less(&setup.flags, at..at + 1), ..setup.clone() });
+    let mut changed =
+        case.started_like(&Setup { flags: less(&setup.flags, at..at + 1), ..setup.clone() });
     let asked = changed.steps.iter_mut().flatten().filter(|it| GENERATING.contains(&&*it.path));
     asked.for_each(|request| request.set(&key, value.clone()));
     let fits = changed.requests().all(CaseRequest::can_be_sent);
@@ -158,7 +164,9 @@ fn of_request(request: &CaseRequest, routes: &[String]) -> Vec<CaseRequest> {
     let mut all = vec![CaseRequest { relation: None, ..request.clone() }];
     // Each try may take as long as the limit, so only the keys beside it are cut.
     if let Some(extreme) = &request.extreme {
-        let others = optional_keys(request).into_iter().filter(|it| !extreme.pointer.starts_with(&format!("/{it}")));
+        let others = optional_keys(request)
+            .into_iter()
+            .filter(|it| !extreme.pointer.starts_with(&format!("/{it}")));
         return vec![request.without(&Vec::from_iter(others))];
     }
     all.extend(request.other().map(|other| CaseRequest { after_ms: request.after_ms, ..other }));
@@ -259,7 +267,7 @@ fn of_numbers(request: &CaseRequest) -> Vec<CaseRequest> {
     if let Some(limit) = request.body.get("max_completion_tokens").filter(|it| it.is_u64()) {
         all.push(with(&request.without(&["max_completion_tokens"]), "max_tokens", limit.clone()));
     }
-    if request.get("max_tokens").as_u64().is_some_and(|limit| limit == 0 || limit > 8) {
+    if request.get("max_tokens").as_u64().is_some_and(|limit| !(2..=8).contains(&limit)) {
         all.push(with(request, "max_tokens", 4));
     }
     if *request.get("logprobs") == true {

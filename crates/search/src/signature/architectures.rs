@@ -14,9 +14,13 @@ pub fn conditions(failing: &Failing) -> BTreeSet<Condition> {
     let generated = case.subject().generated.clone().unwrap_or_default();
     let way = failing.likeness().map(|it| it.way).filter(|it| *it != Way::Plain);
     words.extend(way.map(Way::name));
-    words.extend((generated.aspect == Aspect::Embeddings && case.calls.is_empty()).then_some("embeddings"));
+    words.extend(
+        (generated.aspect == Aspect::Embeddings && case.calls.is_empty()).then_some("embeddings"),
+    );
     // The length of a batch only steers a fault to where it shows.
-    words.extend(case.calls.iter().flat_map(|it| it.split('+')).filter_map(|it| it.split(':').next()));
+    words.extend(
+        case.calls.iter().flat_map(|it| it.split('+')).filter_map(|it| it.split(':').next()),
+    );
     words.extend(generated.variations.iter().chain(&generated.traits).map(String::as_str));
     words.into_iter().map(Condition::from).collect()
 }

@@ -84,14 +84,17 @@ fn overflowed_in(seen: &CaseFailure) -> Option<String> {
     let names = Vec::from_iter(seen.failure.stack.as_ref()?.threads.first()?.own_functions());
     let calls = |name: &&&str| names.iter().filter(|it| it == name).count();
     let recursive = names.iter().filter(|it| calls(it) >= LEAST_CALLS).min()?;
-    Some(format!("stack overflow in {recursive}")).filter(|_| seen.failure.evidence.contains("SIGSEGV"))
+    Some(format!("stack overflow in {recursive}"))
+        .filter(|_| seen.failure.evidence.contains("SIGSEGV"))
 }
 
 impl Failing {
     /// The start of the line that the engine logged with its error, without what changes each time.
     pub fn logged_cause(&self) -> Option<String> {
-        let line = Kind::FatalLine.of_message(self.seen.logged.as_ref()?).detail;
-        let words = line.split_whitespace().skip_while(|it| !it.chars().any(char::is_lowercase) && it.len() < 3 || it.contains("N.N"));
+        let line = masked(self.seen.logged.as_ref()?);
+        let words = line.split_whitespace().skip_while(|it| {
+            !it.chars().any(char::is_lowercase) && it.len() < 3 || it.contains("N.N")
+        });
         Some(clip(&Vec::from_iter(words).join(" ").replace([';', '|'], ","), 90))
     }
 
@@ -125,7 +128,10 @@ impl Failing {
         let has_frames = failure.stack.as_ref().is_some_and(|it| !it.top(1).is_empty());
         let has_cause = failure.stack.as_ref().is_some_and(|it| it.cause.is_some());
         let is_refused_start = check == STARTS && self.seen.class == Class::Refusal;
-        !is_refused_start && (has_cause || line.is_some() || (has_frames && [SURVIVES, STARTS, EXEC_OK].contains(&&**check)))
+        !is_refused_start
+            && (has_cause
+                || line.is_some()
+                || (has_frames && [SURVIVES, STARTS, EXEC_OK].contains(&&**check)))
     }
 
     /// Whether it comes only if the model happens to write certain text.
@@ -140,7 +146,7 @@ impl Failing {
             || (is_steered && !is_error)
     }
 
-    fn has_broken_character(&self) -> bool {
+    pub fn has_broken_character(&self) -> bool {
         matches!(Symptom::of(&self.seen), Symptom::ServerError(_))
             && self.seen.failure.evidence.contains(char::REPLACEMENT_CHARACTER)
     }
@@ -153,8 +159,10 @@ impl Signature {
         // What one request shows by itself is the same finding, whichever focus found it.
         let is_plain = case.subject().is_ordinary()
             || (case.focus() == Focus::Load && case.requests().count() == 1);
-        let is_structural =
-            is_plain && case.focus() != Focus::Limits && case.is_short() && (failing.breaks_structure() || failing.drops_grammar());
+        let is_structural = is_plain
+            && case.focus() != Focus::Limits
+            && case.is_short()
+            && (failing.breaks_structure() || failing.drops_grammar());
         let symptom =
             if is_structural { Symptom::BrokenStructure } else { Symptom::of(&failing.seen) };
         let mut all = BTreeSet::new();
@@ -288,4 +296,18 @@ pub fn error_class(evidence: &str) -> String {
         |(at, c): &(usize, char)| "\"\\\n".contains(*c) || (":({['".contains(*c) && *at >= 20);
     let end = message.char_indices().find(is_quoting).map_or(message.len(), |(at, _)| at);
     clip(Kind::ErrorInReply.of_message(&message[..end]).detail.trim(), 80)
+}
+
+/// Without the numbers, which change each time.
+pub fn masked(line: &str) -> String {
+    Kind::FatalLine.of_message(line).detail
+}
+
+/// A line of a log, without its numbers, its folders, and the input that it quotes after "at".
+pub fn message_class(line: &str) -> String {
+    let own = line.split(" at ").next().unwrap_or(line);
+    let words = own
+        .split(' ')
+        .map(|it| it.rsplit('/').next().filter(|_| it.starts_with('/')).unwrap_or(it));
+    clip(&masked(&Vec::from_iter(words).join(" ")), 120)
 }

@@ -31,7 +31,8 @@ pub fn parse(help: &str) -> Vec<Flag> {
         if START.is_match(line) {
             entries.push(Vec::new());
         }
-        is_inside = START.is_match(line) || (is_inside && (line.starts_with("    ") || line.is_empty()));
+        is_inside =
+            START.is_match(line) || (is_inside && (line.starts_with("    ") || line.is_empty()));
         entries.last_mut().filter(|_| is_inside).into_iter().for_each(|it| it.push(line.trim()));
     }
     entries.iter().filter_map(|lines| flag_of(lines)).collect()
@@ -39,7 +40,8 @@ pub fn parse(help: &str) -> Vec<Flag> {
 
 fn flag_of(lines: &[&str]) -> Option<Flag> {
     static GAP: LazyLock<Regex> = LazyLock::new(|| regex(r"[^,\s](\s{2,})"));
-    let head_end = GAP.captures(lines[0]).map_or(lines[0].len(), |it| it.get(1).map_or(0, |it| it.start()));
+    let head_end =
+        GAP.captures(lines[0]).map_or(lines[0].len(), |it| it.get(1).map_or(0, |it| it.start()));
     let words = lines[0][..head_end].split_whitespace().map(|it| it.trim_end_matches(','));
     let (spellings, mut values): (Vec<_>, Vec<_>) = words.partition(|it| it.starts_with('-'));
     values.dedup();
@@ -50,18 +52,28 @@ fn flag_of(lines: &[&str]) -> Option<Flag> {
     let text = Vec::from_iter(lines.iter().flat_map(|it| it.split_whitespace())).join(" ");
     let settings = match values[..] {
         [] => long(false).into_iter().chain(long(true)).map(|it| vec![it.to_string()]).collect(),
-        [value] => values_of(value, &text, lines).into_iter().map(|it| vec![name.clone(), it]).collect(),
+        [value] => {
+            values_of(value, &text, lines).into_iter().map(|it| vec![name.clone(), it]).collect()
+        }
         _ => Vec::new(),
     };
-    Some(Flag { name, spellings: spellings.into_iter().map(String::from).collect(), settings, text })
+    Some(Flag {
+        name,
+        spellings: spellings.into_iter().map(String::from).collect(),
+        settings,
+        text,
+    })
 }
 
 fn values_of(placeholder: &str, text: &str, lines: &[&str]) -> Vec<String> {
-    static CHOICES: LazyLock<Regex> = LazyLock::new(|| regex(r"^[\[{<]?([a-z0-9][\w-]*(?:[,|][a-z0-9][\w-]*)+)[\]}>]?$"));
-    static ALLOWED: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:allowed|possible) values: ([\w-]+(?:, [\w-]+)+)"));
+    static CHOICES: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"^[\[{<]?([a-z0-9][\w-]*(?:[,|][a-z0-9][\w-]*)+)[\]}>]?$"));
+    static ALLOWED: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?:allowed|possible) values: ([\w-]+(?:, [\w-]+)+)"));
     static DEFAULT: LazyLock<Regex> = LazyLock::new(|| regex(r"default: -?\d+(\.\d+)?\b"));
     let listed = CHOICES.captures(placeholder).or_else(|| ALLOWED.captures(text));
-    let bulleted = lines.iter().filter_map(|it| it.strip_prefix("- ")?.split_once(':')).map(|it| it.0);
+    let bulleted =
+        lines.iter().filter_map(|it| it.strip_prefix("- ")?.split_once(':')).map(|it| it.0);
     let bulleted = Vec::from_iter(bulleted.filter(|it| !it.contains(' ')));
     let all = match (&listed, DEFAULT.captures(text)) {
         (Some(found), _) => found[1].split([',', '|']).map(str::trim).collect(),

@@ -6,7 +6,8 @@ use serde_json::{Map, Value, json};
 /// The generators choose these, and the checks rely on what they choose.
 pub const OF_GENERATORS: [&str; 14] = [
     "messages", "model", "prompt", "max_tokens", "max_completion_tokens", "n_predict", "stream",
-    "stream_options", "logprobs", "top_logprobs", "response_format", "tools", "tool_choice", "seed",
+    "stream_options", "logprobs", "top_logprobs", "response_format", "tools", "tool_choice",
+    "seed",
 ];
 /// A schema may refer to itself.
 const MOST_DEPTH: u32 = 6;
@@ -37,7 +38,9 @@ impl Key {
             (_, Some("integer")) => json!([1, 2, 7, 0]),
             (_, Some("number")) => json!([0.5, 1.5, 0.05, 0]),
             (_, Some("array")) if form["items"]["type"] == "integer" => json!([[300], [300, 301]]),
-            (_, Some("array")) if form["items"]["type"] == "string" => json!([["the"], ["a", " b"]]),
+            (_, Some("array")) if form["items"]["type"] == "string" => {
+                json!([["the"], ["a", " b"]])
+            }
             _ => json!([]),
         };
         let all = forms.iter().flat_map(|it| of_form(it).as_array().cloned().unwrap_or_default());
@@ -50,7 +53,8 @@ impl Key {
 }
 
 fn resolved<'a>(document: &'a Value, schema: &'a Value) -> &'a Value {
-    let target = schema["$ref"].as_str().and_then(|it| document.pointer(it.trim_start_matches('#')));
+    let target =
+        schema["$ref"].as_str().and_then(|it| document.pointer(it.trim_start_matches('#')));
     target.unwrap_or(schema)
 }
 
@@ -60,14 +64,19 @@ fn body_schema<'a>(document: &'a Value, route: &'a Value) -> &'a Value {
 
 pub fn of_chat(document: &Value) -> Vec<Key> {
     let all = body_schema(document, &document["paths"][CHAT_PATH])["properties"].as_object();
-    all.into_iter().flatten().map(|(name, it)| Key::of_schema(name, resolved(document, it))).collect()
+    all.into_iter()
+        .flatten()
+        .map(|(name, it)| Key::of_schema(name, resolved(document, it)))
+        .collect()
 }
 
 /// For each route that takes a POST: a body with all that is required, if one can be made up.
 pub fn smallest_requests(document: &Value) -> Vec<(String, Option<Value>)> {
-    let routes = document["paths"].as_object().into_iter().flatten().filter(|it| it.1.get("post").is_some());
+    let routes =
+        document["paths"].as_object().into_iter().flatten().filter(|it| it.1.get("post").is_some());
     let body = |path: &str, route| {
-        instance(document, body_schema(document, route), 0).filter(|it| it.is_object() && !path.contains('{'))
+        instance(document, body_schema(document, route), 0)
+            .filter(|it| it.is_object() && !path.contains('{'))
     };
     routes.map(|(path, route)| (path.clone(), body(path, route))).collect()
 }
@@ -87,8 +96,10 @@ fn instance(document: &Value, schema: &Value, depth: u32) -> Option<Value> {
         "boolean" => false.into(),
         "array" => json!([inner(&schema["items"])?]),
         "object" => {
-            let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-            let fields = required.map(|name| Some((name.to_owned(), inner(&schema["properties"][name])?)));
+            let required =
+                schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            let fields =
+                required.map(|name| Some((name.to_owned(), inner(&schema["properties"][name])?)));
             fields.collect::<Option<Map<_, _>>>()?.into()
         }
         _ => return None,

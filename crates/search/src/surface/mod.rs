@@ -92,8 +92,12 @@ impl Surface {
     fn add_keys(&mut self, all: Vec<Key>, lab: &Learning) {
         for key in all.into_iter().filter(|it| !keys::OF_GENERATORS.contains(&&*it.name)) {
             match () {
-                () if Pattern::finds(&lab.never, &key.name) => self.left_out.insert(key.name, "the lab rules it out".into()),
-                () if key.values.is_empty() => self.left_out.insert(key.name, "its values are unknown".into()),
+                () if Pattern::finds(&lab.never, &key.name) => {
+                    self.left_out.insert(key.name, "the lab rules it out".into())
+                }
+                () if key.values.is_empty() => {
+                    self.left_out.insert(key.name, "its values are unknown".into())
+                }
                 () => {
                     self.keys.push(key);
                     None
@@ -105,9 +109,14 @@ impl Surface {
     /// Before any case.
     pub fn untried(&self) -> SurfaceUse {
         let flags = self.flags.iter().map(|it| &it.name);
-        let names = flags.chain(self.keys.iter().map(|it| &it.name)).chain(self.requests.iter().map(|it| &it.path));
+        let names = flags
+            .chain(self.keys.iter().map(|it| &it.name))
+            .chain(self.requests.iter().map(|it| &it.path));
         let unreached = names.map(|name| (name.clone(), "the hunt ended first".into()));
-        SurfaceUse { never_tried: unreached.chain(self.left_out.clone()).collect(), ..SurfaceUse::default() }
+        SurfaceUse {
+            never_tried: unreached.chain(self.left_out.clone()).collect(),
+            ..SurfaceUse::default()
+        }
     }
 
     /// The name under which a flag is counted, however it is spelt.
@@ -120,14 +129,21 @@ impl Surface {
     pub fn flags_for(&self, seed: u64, number: u64, taken: &[String]) -> Vec<Argv> {
         let is_prime = |it: &usize| (2..*it).all(|by| !it.is_multiple_of(by));
         let side = (2..).filter(is_prime).find(|it| it * it >= self.flags.len()).unwrap_or(2);
-        let (pass, line) = (number / (side * (side + 1)) as u64, number as usize % (side * (side + 1)));
+        let (pass, line) =
+            (number / (side * (side + 1)) as u64, number as usize % (side * (side + 1)));
         let (slope, offset) = (line / side, line % side);
         let mut all = Vec::from_iter(&self.flags);
         Rng::with_seed(seed.wrapping_add(pass)).shuffle(&mut all);
-        let on_line = (0..side).map(|x| if slope == side { offset * side + x } else { x * side + (slope * x + offset) % side });
+        let on_line = (0..side).map(|x| {
+            if slope == side { offset * side + x } else { x * side + (slope * x + offset) % side }
+        });
         let is_free = |flag: &&&Flag| flag.spellings.iter().all(|it| !taken.contains(it));
         let mut rng = Rng::with_seed(seed.rotate_left(7) ^ number).fork();
-        on_line.filter_map(|at| all.get(at)).filter(is_free).filter_map(|it| rng.choice(&it.settings).cloned()).collect()
+        on_line
+            .filter_map(|at| all.get(at))
+            .filter(is_free)
+            .filter_map(|it| rng.choice(&it.settings).cloned())
+            .collect()
     }
 
     /// One for each value that `$ANY` stands for in the flag. With no such word, just the flag.
@@ -137,7 +153,9 @@ impl Surface {
         };
         let known = self.all_flags.iter().filter(|it| it.spellings.contains(&flag[at - 1]));
         let values = known.flat_map(|it| &it.settings).filter_map(|it| it.get(1));
-        values.map(|value| [&flag[..at], std::slice::from_ref(value), &flag[at + 1..]].concat()).collect()
+        values
+            .map(|value| [&flag[..at], std::slice::from_ref(value), &flag[at + 1..]].concat())
+            .collect()
     }
 
     /// The key of a request that does what this flag does, if the engine has one of its name.

@@ -30,7 +30,8 @@ fn learnt(is_sandboxed: bool) -> Surface {
 
 #[test]
 fn flags_get_the_values_that_their_help_names() {
-    let spelt = |flag: &Flag| Vec::from_iter(flag.settings.iter().map(|it| it.join(" "))).join(", ");
+    let spelt =
+        |flag: &Flag| Vec::from_iter(flag.settings.iter().map(|it| it.join(" "))).join(", ");
     assert_eq!(
         Vec::from_iter(learnt(false).flags.iter().map(spelt)),
         [

@@ -112,7 +112,8 @@ pub fn shutdown(stop: &Stop, wanted: &Shutdown) -> CheckOutcome {
 pub fn oom_kill(kill: &OomKill, memory_max: Option<Size>) -> CheckOutcome {
     let limit =
         memory_max.map_or("no memory_max of its own".into(), |size| format!("memory_max {size}"));
-    let who = if kill.is_ours { "reprolab killed for memory" } else { "the kernel's OOM killer struck" };
+    let who =
+        if kill.is_ours { "reprolab killed for memory" } else { "the kernel's OOM killer struck" };
     let evidence = format!("{who} {}, with {limit}", plural(kill.count, "time"));
     CheckOutcome::failed(Kind::OutOfMemory.of(""), evidence).at(kill.at)
 }

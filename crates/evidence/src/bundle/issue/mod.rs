@@ -4,6 +4,7 @@
 
 mod commands;
 mod log;
+mod versions;
 
 use std::path::Path;
 
@@ -11,13 +12,13 @@ use indexmap::IndexMap;
 use reprolab_core::dialect::Api;
 use reprolab_core::judge::CheckResult;
 use reprolab_core::judge::location::Location;
-use reprolab_core::record::{Ending, KEPT_DIR, LOG_FILE, Record, Stack};
-use reprolab_core::scenario::Source;
+use reprolab_core::record::{Ending, KEPT_DIR, LOG_FILE, ModelFacts, Record, Stack};
 use reprolab_core::scenario::built_in::{self, RESPONSIVE, STARTS, STATUS_OK, STREAM_INTACT};
+use reprolab_core::scenario::{Model, Source};
 use reprolab_core::util::text::{self, plural, shell_line};
 use serde_json::Value;
 
-use self::commands::Commands;
+pub use self::commands::Commands;
 use super::manifest::Cut;
 use super::markdown::{block, cell, span};
 use super::variant::BundledVariant;
@@ -30,6 +31,7 @@ const DESCRIBE: &str =
     "<!-- Describe the problem here, in your own words, and attach the zip file. -->";
 
 struct Issue<'a> {
+    root: &'a Path,
     run: &'a Record,
     all: &'a [BundledVariant<'a>],
     subject: &'a BundledVariant<'a>,
@@ -50,7 +52,7 @@ pub fn write(
 ) -> std::io::Result<()> {
     let subject = &all[chosen];
     let commands = Commands::write(subject, root)?;
-    let mut issue = Issue { run, all, subject, cuts, location, commands, squeeze: 1 };
+    let mut issue = Issue { root, run, all, subject, cuts, location, commands, squeeze: 1 };
     loop {
         let text = issue.text();
         if text.len() <= MAX_BYTES || issue.squeeze > 1000 {
@@ -77,10 +79,14 @@ impl Issue<'_> {
         let sections = sections.iter().map(|(heading, body)| {
             format!("\n### {heading}\n\n{}\n", if body.is_empty() { "_No response_" } else { body })
         });
-        let title = if title.is_empty() {
-            String::new()
-        } else {
-            format!("Begin the title with \"{title}\". ")
+        let about = self.subject.scenario.scenario.about.as_deref().unwrap_or_default();
+        let about = text::clip(&text::printable(about.lines().next().unwrap_or_default()), 200);
+        // The title stands in a comment, which these would end.
+        let title = format!("{title} {}", about.replace("-->", "->").replace("--!>", "->"));
+        let title = match title.trim() {
+            "" => String::new(),
+            start if about.is_empty() => format!("Begin the title with \"{start}\". "),
+            whole => format!("Title: {whole}\n"),
         };
         format!("<!-- {title}Each heading is a field of the issue form. -->\n")
             + &sections.collect::<String>()
@@ -266,20 +272,46 @@ impl Issue<'_> {
     }
 
     fn model(&self) -> String {
-        let record = &self.subject.record;
-        let main = record.model.iter().map(|facts| (String::new(), facts));
-        let others =
-            record.models.iter().map(|(name, facts)| (format!("{}: ", self.span(name)), facts));
-        let describe = |(name, model): (String, &reprolab_core::record::ModelFacts)| {
+        let describe = |(name, plan, model): (Option<&String>, Option<&Model>, &ModelFacts)| {
+            let name = name.map(|it| format!("{}: ", self.span(it))).unwrap_or_default();
             let commit = model
                 .commit
                 .as_ref()
                 .map(|it| format!(" at {}", self.span(it)))
                 .unwrap_or_default();
             let (origin, sum) = (self.span(&model.origin), self.span(&model.sha256));
-            format!("Model {name}{origin}{commit}, {}, sha256 {sum}", text::bytes(model.bytes))
+            let generated = plan.map(|it| self.generated(it, model)).unwrap_or_default();
+            format!(
+                "Model {name}{origin}{commit}, {}, sha256 {sum}{generated}",
+                text::bytes(model.bytes)
+            )
         };
-        paragraphs(main.chain(others).map(describe))
+        paragraphs(self.subject.models().map(describe))
+    }
+
+    /// A maintainer who tries another model may not see the failure.
+    fn generated(&self, model: &Model, facts: &ModelFacts) -> String {
+        if model.convert.is_none()
+            || model.hf.is_some()
+            || model.url.is_some()
+            || model.path.is_some()
+        {
+            return String::new();
+        }
+        let recipe = facts.recipe.as_ref().or(model.recipe.as_ref());
+        let what = match recipe.and_then(|it| it.get("architecture")?.as_str()) {
+            Some(name) => {
+                format!("It has the architecture {} and random weights.", self.span(name))
+            }
+            None => model.about.as_deref().map(|it| self.span(it)).unwrap_or_default(),
+        };
+        let file = super::models::place_of(model, facts).filter(|it| self.root.join(it).exists());
+        let place = file.map_or("repro.sh makes it".into(), |it| {
+            format!("The attachment has it as {}", self.span(&it.to_string_lossy()))
+        });
+        format!(
+            ". This is a tiny test model, and not a trained one. {what} {place}. Other models may not show the failure."
+        )
     }
 
     fn commands(&self) -> String {
@@ -436,14 +468,7 @@ impl Issue<'_> {
         if found["scenario"].as_str().is_some_and(|name| name != self.subject.plan.scenario) {
             return String::new();
         }
-        let line = |(key, label): (&str, &str)| {
-            Some(format!("{label}, by bisection: {}", self.span(found[key].as_str()?)))
-        };
-        paragraphs(
-            [("first_bad", "First bad"), ("first_fixed", "First fixed")]
-                .into_iter()
-                .filter_map(line),
-        )
+        paragraphs(versions::lines(&found))
     }
 
     fn log(&self) -> String {

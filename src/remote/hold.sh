@@ -1,6 +1,7 @@
 # Usage: sh -c THIS sh FILE SECONDS
-# A container's first process. It lasts as long as the agent, which writes its process id to FILE,
-# so that a pod ends by itself when its client has gone.
+# The first process of a container or of an array's task. It lasts as long as the agent, which writes
+# its process id to FILE, so that the job ends by itself when its client has gone.
+trap 'rm -f "$1"' EXIT
 trap 'exit 143' TERM
 pause() { sleep 1 & wait $!; }
 left=$2

@@ -1,0 +1,18 @@
+//! Makes one entry of the findings that have one cause.
+
+use crate::search::ReportedFinding;
+
+/// They come worst first, so each entry is led by its worst. A known one never takes in a new one.
+pub fn grouped(findings: Vec<ReportedFinding>) -> Vec<ReportedFinding> {
+    let mut entries: Vec<ReportedFinding> = Vec::new();
+    for finding in findings {
+        let is_same = |it: &&mut ReportedFinding| {
+            it.cause.is_some() && it.cause == finding.cause && it.known == finding.known
+        };
+        match entries.iter_mut().find(is_same) {
+            Some(entry) => entry.also.push(finding),
+            None => entries.push(finding),
+        }
+    }
+    entries
+}
