@@ -1,4 +1,4 @@
-about: vLLM for x86 CPUs with AVX2, built from source, for dense unquantized models.
+about: vLLM for x86 CPUs with AVX2, built from source, for unquantized models with attention.
 extends: vllm/common.yaml
 source: {pypi: vllm==0.30.0, sha256: "5f8f4e890c042ffa1c3e103f81c35e2d96f60a0a175ac43a4adbae7006bef62b"}
 runtimes: [process]
@@ -38,3 +38,6 @@ learner: ["{{ tools }}/bin/python", "{{ here }}/models/tiny", learn, vllm, "{{ p
 fork_server: ["{{ tools }}/bin/python", "{{ here }}/vllm/fork_server.py"]
 checks:
   kernels-load: {log: Failed to import from vllm\._C, equals: 0}
+hunt:
+  # These come from the kernels that this build leaves out, and are no faults of vLLM.
+  documented_errors: [Unsupported CPU attention configuration, "'_C' object has no attribute"]

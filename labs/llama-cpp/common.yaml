@@ -130,7 +130,7 @@ hunt:
       | reasoning | thinking | assistant | warmup | seed | checkpoint | top- | xtc | adaptive | parser
     by_design: >-
       (?x) ^--(predict | ignore-eos | special | embedding | rerank | pooling | embd-normalize | no-jinja | skip-chat-parsing
-      | no-prefill-assistant | reasoning.*) $ | ^(post_sampling_probs | n_probs) $
+      | no-prefill-assistant | reasoning.* | dynatemp-range) $ | ^(post_sampling_probs | n_probs | dynatemp_range) $
     asks_for_work: ^(n_predict|n_cmpl|n)$
   code:
     files: ^(src|common|tools/server|tools/mtmd|ggml/src)/.*\.(c|cpp|h|hpp|cu|cuh|comp)$

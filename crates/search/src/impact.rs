@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use reprolab_core::scenario::built_in::*;
+use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::util::text::plural;
 use serde::{Deserialize, Serialize};
 
@@ -162,6 +163,12 @@ impl Finding {
                 parts.reduce(|a, b| format!("{a} in {b}")).filter(|_| !is_overflow)
             }
             _ if !self.error_lines.is_empty() => Some(masked(&self.error_lines[0])),
+            symptom if self.failing.case.focus() == Focus::Templates => {
+                let (setup, request) = (self.failing.case.subject(), self.failing.request()?);
+                // The text of a reply is the template's business, and its details are the route's.
+                let is_detail = self.harm() == Harm::Detail;
+                Some(format!("{symptom} with {}", if is_detail { &request.path } else { setup.template()? }))
+            }
             _ if self.harm() == Harm::Detail => {
                 let flags = &self.failing.case.subject().flags;
                 let flag = flags.iter().filter_map(|it| it.first()).min()?;

@@ -8,6 +8,7 @@ use reprolab_core::record::VariantRecord;
 use super::Investigation;
 use crate::assess::{Failing, ReplayResult};
 use crate::case::Setup;
+use crate::generated::Way;
 use crate::impact::Needs;
 use crate::runner::{Isolation, Runner};
 use crate::signature::error_class;
@@ -20,6 +21,9 @@ impl<R: Runner> Investigation<'_, '_, R> {
     pub(super) async fn needs_of(&mut self, failing: &Failing, is_minimal: bool) -> Result<Needs> {
         let (campaign, case, setup) = (self.campaign, &failing.case, failing.case.subject());
         let mut needs = Needs { flags: flags_of(failing), ..Needs::default() };
+        if failing.likeness().is_some_and(|it| it.way == Way::Shifted) {
+            needs.flags.extend(campaign.engines.plans[0].lab.hunt.architectures.shift.first().cloned());
+        }
         let has_own = campaign.order.has_own_model;
         needs.your_setup = (has_own && campaign.is_own(setup)).then_some(true);
         // Each try of a hang lasts as long as its limit.
@@ -58,7 +62,15 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let (setup, mut all) = (failing.case.subject(), BTreeMap::new());
         for name in &self.campaign.order.models {
             let other = Setup { model: Some(name.clone()), ..setup.clone() };
-            all.insert(name.clone(), other == *setup || self.shows_with(failing, &other).await?);
+            if other == *setup || self.shows_with(failing, &other).await? {
+                all.insert(name.clone(), true);
+                continue;
+            }
+            // A model that fails the case in another way says nothing of this fault.
+            let trial = self.session.run(&failing.case.started_like(&other), Isolation::Shared).await?;
+            if trial.assessed[0].result_for(failing) == Some(ReplayResult::Passes) {
+                all.insert(name.clone(), false);
+            }
         }
         Ok(all)
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Cut, Cuts, architectures, chunks, scripted};
 use crate::assess::Failing;
-use crate::case::{Case, CaseRequest, Relation, Setup};
+use crate::case::{Body, Case, CaseRequest, Relation, Setup};
 use crate::generate::schemas;
 use crate::signature::schemas_of;
 use crate::surface::Surface;
@@ -36,10 +36,12 @@ pub struct Simplest {
     pub model: Option<Option<String>>,
     pub architecture: Option<String>,
     pub surface: Rc<Surface>,
+    /// The keys that choose an adapter under load, and those that leave it aside.
+    pub adapter_keys: [Body; 2],
 }
 
 pub fn cuts(failing: &Failing, simplest: Simplest) -> Cuts<'_, Case> {
-    let (Failing { case, seen }, Simplest { routes, model: plainest, architecture, surface }) =
+    let (Failing { case, seen }, Simplest { routes, model: plainest, architecture, surface, adapter_keys }) =
         (failing, simplest);
     if case.focus() == Focus::Architectures {
         let all = architectures::cuts(failing, architecture.as_deref()).into_iter();
@@ -62,12 +64,19 @@ pub fn cuts(failing: &Failing, simplest: Simplest) -> Cuts<'_, Case> {
     if !setup.is_ordinary() {
         let mut all = if case.steps.len() > 1 { of_steps(case) } else { Vec::new() };
         if setup.focus == Focus::Load {
-            all.extend(scripted::of_burst(case, seen.request));
+            let keys = adapter_keys.iter().flat_map(Body::keys).map(String::as_str);
+            let kept = Vec::from_iter(keys.filter(|_| !setup.companions().is_empty()));
+            all.extend(scripted::of_burst(case, seen.request, &kept));
         } else if let [request] = Vec::from_iter(case.requests())[..] {
             all.extend(
                 scripted::of_turn(request).into_iter().map(|it| case.replacing(0, Some(it))),
             );
         }
+        // Such a request expects what the model says with its adapter.
+        let [chosen, _] = &adapter_keys;
+        let chooses = |it: &CaseRequest| chosen.iter().any(|(key, value)| it.get(key) == value);
+        let needs_adapter = case.requests().any(chooses);
+        let of_setup = of_setup.filter(move |it| !needs_adapter || !it.subject().companions().is_empty());
         let all = all.into_iter().chain(of_setup);
         return Box::new(all.filter(move |simpler| simpler != case).map(Cut::from));
     }

@@ -9,8 +9,9 @@ use super::chunks;
 use crate::case::{Case, CaseRequest, Script, Turn};
 use crate::generate::turns::{ROOM, with_turn};
 
-/// The fewest requests that must be in flight together, and then the plainest of each.
-pub fn of_burst(case: &Case, failing: Option<usize>) -> Vec<Case> {
+/// The fewest requests that must be in flight together, and then the plainest of each. The keys
+/// in `kept` decide which reply is right.
+pub fn of_burst(case: &Case, failing: Option<usize>, kept: &[&str]) -> Vec<Case> {
     let undelayed = |request: &CaseRequest| CaseRequest { after_ms: 0, ..request.clone() };
     let [step] = &case.steps[..] else { return Vec::new() };
     let with = |requests: Vec<CaseRequest>| case.with_steps(vec![requests]);
@@ -28,7 +29,15 @@ pub fn of_burst(case: &Case, failing: Option<usize>) -> Vec<Case> {
     all.extend(chunks(step.len()).map(|gone| with(less(step, gone))));
     all.retain(|it| !it.steps[0].is_empty());
     for (index, request) in step.iter().enumerate().filter(|_| case.is_short()) {
-        all.extend(of_text_request(request).into_iter().map(|it| case.replacing(index, Some(it))));
+        for mut simpler in of_text_request(request) {
+            let own = request.body.iter().filter(|(key, _)| kept.contains(&key.as_str()));
+            own.clone().for_each(|(key, value)| simpler.set(key, value.clone()));
+            // With an adapter, the script is not what must come, and only the limit ends it.
+            let is_plain = matches!(&request.script, Some(Script::Text { say, reply }) if reply.as_ref().is_none_or(|it| *it == say.text()));
+            if is_plain || own.count() == 0 || simpler.script == request.script {
+                all.push(case.replacing(index, Some(simpler)));
+            }
+        }
     }
     all.push(with(step.iter().map(undelayed).collect()));
     all
