@@ -1,7 +1,7 @@
 //! reprolab turns a bug in an inference engine into a verdict that a stranger can check.
 //!
 //! It is a command-line tool: its interface is its files, commands, exit codes and JSON, which the
-//! README describes. docs/architecture.md says how the modules fit together.
+//! README describes. docs/explanation/architecture.md says how the modules fit together.
 
 mod cause;
 mod cli;

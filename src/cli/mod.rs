@@ -17,6 +17,8 @@ mod hunt_summary;
 mod judge;
 mod list;
 mod locate;
+#[cfg(test)]
+mod manual;
 mod miniature;
 mod new;
 mod output;

@@ -9,7 +9,7 @@ use crate::support::{BINARY, Project, Ran};
 /// Runs the manual's own text, so that the two can't drift apart.
 #[test]
 fn a_pasted_report_becomes_a_reproduced_bug() {
-    let manual = include_str!("../../docs/new.md");
+    let manual = include_str!("../../docs/tasks/reproduce-a-report.md");
     let (_, example) = manual.split_once("```sh\n").unwrap();
     let (new_and_run, _) = example.split_once("reprolab bundle").unwrap();
     let project = Project::with_shared_cache();

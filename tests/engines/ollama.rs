@@ -49,7 +49,7 @@ fn bisect_hunt_and_compare() {
 /// Runs the manual's own text.
 #[test]
 fn the_lab_guide_adds_another_server() {
-    let guide = include_str!("../../docs/labs.md");
+    let guide = include_str!("../../docs/tasks/add-an-engine.md");
     let (_, section) = guide.split_once("## Adding another server").unwrap();
     let lab = section.split("```").nth(1).unwrap().strip_prefix("yaml\n").unwrap();
     assert!(lab.lines().count() <= 10);

@@ -167,7 +167,10 @@ impl Finding {
                 let (setup, request) = (self.failing.case.subject(), self.failing.request()?);
                 // The text of a reply is the template's business, and its details are the route's.
                 let is_detail = self.harm() == Harm::Detail;
-                Some(format!("{symptom} with {}", if is_detail { &request.path } else { setup.template()? }))
+                Some(format!(
+                    "{symptom} with {}",
+                    if is_detail { &request.path } else { setup.template()? }
+                ))
             }
             _ if self.harm() == Harm::Detail => {
                 let flags = &self.failing.case.subject().flags;

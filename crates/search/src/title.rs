@@ -84,7 +84,9 @@ pub fn title(failing: &Failing, model: Option<&str>) -> String {
 /// Each flag that the failure needs, as a reader would type it.
 pub fn flags_of(failing: &Failing) -> Vec<String> {
     let flags = failing.case.subject().flags[failing.needed_flags()..].iter();
-    let typed = |flag: String| flag.replace("{{ model }}", "MODEL").replace("{{ state }}", "DIR").replace('$', "");
+    let typed = |flag: String| {
+        flag.replace("{{ model }}", "MODEL").replace("{{ state }}", "DIR").replace('$', "")
+    };
     flags.map(|it| typed(it.join(" "))).collect()
 }
 

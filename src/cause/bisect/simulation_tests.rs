@@ -1,4 +1,4 @@
-//! Seeded searches of 64 commits, beside plain bisection. docs/causes.md has the figures.
+//! Seeded searches of 64 commits, beside plain bisection.
 
 use super::evidence::{RunCounts, StoppingRule};
 use super::search::{Change, NextStep, Search, line};
@@ -96,7 +96,7 @@ fn it_is_right_in_95_percent_of_searches() {
 }
 
 #[test]
-#[ignore = "prints the figures for docs/causes.md, which takes minutes"]
+#[ignore = "prints how often each method is right and what it costs, which takes minutes"]
 fn figures() {
     const SEARCHES: u64 = 1024;
     for bug in BUGS.into_iter().chain(MISJUDGED) {

@@ -25,7 +25,7 @@ pub fn command(namespace: &Namespace, args: &[&str]) -> Command {
 /// For a line of its stderr.
 pub fn remedy(line: &str) -> Option<&'static str> {
     let remedies = [
-        ("is forbidden: User", "docs/kubernetes.md has the least Role that a run needs"),
+        ("is forbidden: User", "docs/tasks/use-other-hosts.md has the least Role that a run needs"),
         ("context", "`kubectl config get-contexts` lists the contexts"),
     ];
     let is_time_out = line.contains("context deadline") || line.contains("context canceled");

@@ -1,4 +1,4 @@
-//! The container that Docker is asked for. docs/devices.md names the vendors' pages that it follows.
+//! The container that Docker is asked for. `devices/access.rs` names the vendors' pages.
 
 use std::os::unix::fs::chown;
 

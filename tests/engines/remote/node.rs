@@ -72,7 +72,7 @@ impl Node {
         node.ask("create namespace reprolab");
         // The manual's own Role, so that it is known to be enough.
         let (_, role) =
-            include_str!("../../../docs/kubernetes.md").split_once("```yaml\n").unwrap();
+            include_str!("../../../docs/tasks/use-other-hosts.md").split_once("```yaml\n").unwrap();
         node.create(role.split_once("```").unwrap().0);
         node.ask("create rolebinding tester --role=reprolab --user=tester");
         node.await_ready();

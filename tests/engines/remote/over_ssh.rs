@@ -274,7 +274,7 @@ checks: {is-good: {exec: word, matches: good}}
     );
     commit(&project, "good 1");
     git(&project, &["tag", "v1"]);
-    let page = fs::read_to_string(repository("docs/ci.md")).unwrap();
+    let page = fs::read_to_string(repository("docs/tasks/gate-a-release.md")).unwrap();
     let script = page.split_once("run: |\n").unwrap().1.split_once("      - if:").unwrap().0;
     let script = script.replace("ssh://lab-1", &format!("ssh://lab --ssh-config {}", sshd.config));
     let script = script.replace("--budget 30m", "--only behaviour --cases 24");

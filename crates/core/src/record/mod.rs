@@ -1,6 +1,6 @@
 //! The run record: versioned files that are written as a run goes, and judged afterwards.
 //!
-//! docs/formats.md describes them. A released format must open for ever: new fields take defaults,
+//! The manual describes them. A released format must open for ever: new fields take defaults,
 //! and every other difference is handled in `migrate`.
 
 mod files;

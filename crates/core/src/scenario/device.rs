@@ -1,6 +1,6 @@
 //! Device profiles: how a kind of accelerator is found, and how an engine reaches it.
 //!
-//! `{fact}` in a text stands for a fact of one device. docs/devices.md lists the facts.
+//! `{fact}` in a text stands for a fact of one device. docs/reference/labs.md lists the facts.
 
 use std::path::Path;
 

@@ -27,7 +27,7 @@ use super::memory_watch::MemoryWatch;
 use super::pipes::Pipes;
 use super::{Child, Command, Pod, Runtime, Sandbox, Spec, port};
 
-/// All that an engine inherits. docs/scenarios.md lists them too.
+/// All that an engine inherits. docs/reference/scenarios.md lists them too.
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ"];
 
 #[derive(Clone, Copy, PartialEq)]

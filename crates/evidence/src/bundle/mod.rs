@@ -1,4 +1,4 @@
-//! Bundles: a run, made fit for a public issue. docs/bundles.md describes the format.
+//! Bundles: a run, made fit for a public issue.
 
 mod archive;
 mod disclosure;

@@ -229,8 +229,13 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
             architecture.filter(|_| !campaign.engines.restart_slowly()).map(String::from);
         let load = &campaign.engines.plans[0].lab.hunt.load;
         let adapter_keys = [load.with_adapter.clone(), load.without_adapter.clone()];
-        let simplest =
-            Simplest { routes, model: plainest, architecture, surface: campaign.surface(), adapter_keys };
+        let simplest = Simplest {
+            routes,
+            model: plainest,
+            architecture,
+            surface: campaign.surface(),
+            adapter_keys,
+        };
         let best = minimiser.run(start, |best| cuts(best, simplest.clone()), test).await?;
         Ok((!is_explained).then(|| (best, !minimiser.is_out_of_time())))
     }

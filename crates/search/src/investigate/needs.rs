@@ -22,7 +22,9 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let (campaign, case, setup) = (self.campaign, &failing.case, failing.case.subject());
         let mut needs = Needs { flags: flags_of(failing), ..Needs::default() };
         if failing.likeness().is_some_and(|it| it.way == Way::Shifted) {
-            needs.flags.extend(campaign.engines.plans[0].lab.hunt.architectures.shift.first().cloned());
+            needs
+                .flags
+                .extend(campaign.engines.plans[0].lab.hunt.architectures.shift.first().cloned());
         }
         let has_own = campaign.order.has_own_model;
         needs.your_setup = (has_own && campaign.is_own(setup)).then_some(true);
@@ -67,7 +69,8 @@ impl<R: Runner> Investigation<'_, '_, R> {
                 continue;
             }
             // A model that fails the case in another way says nothing of this fault.
-            let trial = self.session.run(&failing.case.started_like(&other), Isolation::Shared).await?;
+            let trial =
+                self.session.run(&failing.case.started_like(&other), Isolation::Shared).await?;
             if trial.assessed[0].result_for(failing) == Some(ReplayResult::Passes) {
                 all.insert(name.clone(), false);
             }

@@ -41,8 +41,10 @@ pub struct Simplest {
 }
 
 pub fn cuts(failing: &Failing, simplest: Simplest) -> Cuts<'_, Case> {
-    let (Failing { case, seen }, Simplest { routes, model: plainest, architecture, surface, adapter_keys }) =
-        (failing, simplest);
+    let (
+        Failing { case, seen },
+        Simplest { routes, model: plainest, architecture, surface, adapter_keys },
+    ) = (failing, simplest);
     if case.focus() == Focus::Architectures {
         let all = architectures::cuts(failing, architecture.as_deref()).into_iter();
         return Box::new(all.filter(move |simpler| simpler != case).map(Cut::from));
@@ -76,7 +78,8 @@ pub fn cuts(failing: &Failing, simplest: Simplest) -> Cuts<'_, Case> {
         let [chosen, _] = &adapter_keys;
         let chooses = |it: &CaseRequest| chosen.iter().any(|(key, value)| it.get(key) == value);
         let needs_adapter = case.requests().any(chooses);
-        let of_setup = of_setup.filter(move |it| !needs_adapter || !it.subject().companions().is_empty());
+        let of_setup =
+            of_setup.filter(move |it| !needs_adapter || !it.subject().companions().is_empty());
         let all = all.into_iter().chain(of_setup);
         return Box::new(all.filter(move |simpler| simpler != case).map(Cut::from));
     }

@@ -1,4 +1,4 @@
-//! The rules of docs/verdicts.md.
+//! The rules of docs/reference/verdicts.md.
 
 use serde_json::json;
 

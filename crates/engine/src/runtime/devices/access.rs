@@ -1,4 +1,9 @@
-//! What an engine is given so that it reaches its devices. docs/devices.md names the sources.
+//! What an engine is given so that it reaches its devices.
+//!
+//! It follows llama.cpp's `docs/backend/OPENVINO.md`, Intel's Gaudi pages "Docker Installation" and
+//! "Multiple Dockers Each with a Single Workload", the sources of `habana-container-runtime` and of
+//! Docker's device drivers, and the kernel's `sysfs-driver-habanalabs`. A container gets single
+//! nodes in place of all of `/dev/dri` or `/dev/accel`, and never the host's network.
 
 use indexmap::IndexSet;
 use std::os::unix::fs::MetadataExt;
