@@ -18,6 +18,7 @@ mod hub;
 mod hunt;
 mod input;
 mod keys;
+mod ledger;
 mod limits;
 mod new;
 mod other_servers;

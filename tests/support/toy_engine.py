@@ -16,7 +16,7 @@ import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 FAULTS = set(sys.argv[2:])
-APART = ("responsive", "leak")
+APART = ("responsive", "leak", "within-memory")
 WORDS = [" red", " pear", " oak", " sun", " ten", " blue", " fig"]
 ids, in_flight, last_prompt, leaked = itertools.count(), set(), [""], []
 
@@ -31,6 +31,14 @@ def has(fault, condition):
 
 def text_of(content):
     return "".join(part["text"] for part in content) if isinstance(content, list) else content or ""
+
+
+def check_bounds(body):
+    for key, most in [("n", 16), ("top_logprobs", 20)]:
+        if not 0 <= (body.get(key) or 0) <= most or isinstance(body.get(key), float):
+            if has("within-memory", key == "n" and body[key] > 1e6):
+                leaked.extend(b"x" * (1 << 26) for _ in range(1 << 10))
+            raise Refusal
 
 
 def choice(body, prompt, is_disturbed):
@@ -116,6 +124,7 @@ class Handler(BaseHTTPRequestHandler):
         if key and self.headers.get("Authorization") != f"Bearer {key}":
             return self.reply(401, '{"error": {"message": "no key"}}')
         try:
+            check_bounds(body)
             routes.get(self.path, lambda _: self.reply(404, "{}"))(body)
         except Refusal:
             self.reply(400, '{"error": {"message": "not supported"}}')

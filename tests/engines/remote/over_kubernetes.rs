@@ -63,7 +63,7 @@ fn limits_a_hunt_and_ctrl_c_on_a_real_node() {
         assert_nothing_is_left(node);
 
         node.share("engines", &user_cache().join("reprolab"));
-        let words = format!("{hunt} --cases 64 --jobs 2 --k8s-cache engines");
+        let words = format!("{hunt} --cases 64 --nodes 2 --k8s-cache engines");
         let hunted = ran(node.command(&real, &words));
         let found = hunted.exits(1).says("part-2").json();
         assert_eq!(found["cases"], 64, "{hunted}");

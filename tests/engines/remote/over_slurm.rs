@@ -7,7 +7,7 @@ use super::cluster::{Cluster, NODES};
 use super::gate::{Gate, THREE, finish, press_ctrl_c};
 use super::sshd::Sshd;
 use super::{RESUME, assert_alike_and_verifiable, assert_lost, journal, usage_chunk};
-use crate::support::{Project, Ran, eventually, lacks_docker};
+use crate::support::{Project, Ran, eventually, lacks_docker, python};
 
 fn on_lab(cluster: &Cluster, project: &Project, words: &[&str]) -> Command {
     cluster.client(project.command(&[&["run", "--json", "--on", "slurm://lab"], words].concat()))
@@ -58,6 +58,32 @@ variants: {held: {vars: {delay: 600}}, after: {}}";
         });
         assert!(NODES.iter().all(|node| nodes.contains(&node.to_string())), "{nodes:?}");
         assert_eq!(project.read("junit.xml").matches("<testcase ").count(), 6);
+    });
+}
+
+#[test]
+fn a_hunt_is_one_array_and_outlives_a_lost_task() {
+    Cluster::with(|cluster| {
+        let project = Project::new();
+        project.write("labs/toy.py", include_str!("../../support/toy_engine.py"));
+        let serve = format!("[{}, '{{{{ here }}}}/toy.py', '{{{{ port }}}}', survives]", python());
+        project.write("labs/toy.yaml", format!("api: openai\nserve: {serve}"));
+        let words = "hunt --lab toy --cases 400 --on slurm://lab --nodes 2 --json";
+        let mut command = cluster.client(project.command(&Vec::from_iter(words.split(' '))));
+        command.stderr(std::fs::File::create(project.path("progress")).unwrap());
+        let client = command.spawn().unwrap();
+        eventually("a case has failed", || project.read("progress").contains("kills the server"));
+        let tasks = cluster.jobs("RUNNING", "%F %i");
+        let [first, second] = [0, 1].map(|at| tasks[at].split_once(' ').unwrap());
+        assert_eq!(first.0, second.0, "{tasks:?}");
+        cluster.ask("scancel", &[first.1]);
+
+        let hunted = finish(client);
+        let result = hunted.exits(1).json();
+        assert_eq!(result["findings"][0]["check"], "survives", "{hunted}");
+        assert_eq!(result["finished"], true, "{hunted}\n{}", project.read("progress"));
+        project.reprolab(&["findings"]).says("1 new");
+        cluster.wait_until_empty();
     });
 }
 

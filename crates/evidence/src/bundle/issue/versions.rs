@@ -11,23 +11,24 @@ pub fn lines(found: &Value) -> Vec<String> {
     let with_rate =
         |row: &Value| format!("{} (failed in {} of {} runs)", name(row), row["hits"], row["runs"]);
     let (is_bad, is_good) = (|it: &Value| it["state"] == "bad", |it: &Value| it["state"] == "good");
+    let bisected = |key: &str, what: &str| {
+        found[key].as_str().map(|it| format!("{what}, by bisection: {}", span(it, 200)))
+    };
+    let (first_bad, first_fixed) =
+        (bisected("first_bad", "First bad"), bisected("first_fixed", "First fixed"));
     let (Some(first), Some(last)) = (rows.iter().position(is_bad), rows.iter().rposition(is_bad))
     else {
-        return Vec::new();
+        return first_bad.into_iter().chain(first_fixed).collect();
     };
     let good = rows[..first].iter().rfind(|it| is_good(it));
     let mut lines = Vec::from_iter(good.map(|it| format!("Last good: {}", with_rate(it))));
-    lines.push(match found["first_bad"].as_str() {
-        Some(revision) => format!("First bad, by bisection: {}", span(revision, 200)),
-        None => format!("Oldest that was seen to be bad: {}", with_rate(&rows[first])),
-    });
-    match (found["first_fixed"].as_str(), rows[last..].iter().find(|it| is_good(it))) {
-        (Some(revision), _) => {
-            lines.push(format!("First fixed, by bisection: {}", span(revision, 200)))
-        }
-        (None, Some(later)) => lines.push(format!("Good again: {}", with_rate(later))),
-        (None, None) => lines.push(format!("Still bad: {}", with_rate(&rows[last]))),
-    }
+    lines.push(
+        first_bad.unwrap_or(format!("Oldest that was seen to be bad: {}", with_rate(&rows[first]))),
+    );
+    lines.push(first_fixed.unwrap_or(match rows[last..].iter().find(|it| is_good(it)) {
+        Some(later) => format!("Good again: {}", with_rate(later)),
+        None => format!("Still bad: {}", with_rate(&rows[last])),
+    }));
     // Only commits have titles, and between releases lie commits that nobody has run.
     if rows.iter().all(|it| it["title"].is_null()) {
         let state =
