@@ -81,6 +81,10 @@ impl Runner for Slots {
         self.slots[engine].running().is_some()
     }
 
+    fn capped_memory_in_use(&self, engine: usize) -> Option<u64> {
+        self.slots[engine].running()?.capped_memory_in_use()
+    }
+
     fn served_model(&self, engine: usize) -> Option<String> {
         let engine = self.slots[engine].running()?;
         Some(engine.record.secrets.restore(engine.model.as_ref()?))

@@ -142,8 +142,12 @@ impl Search<'_> {
 impl Searched {
     /// Why finding nothing new is not to be trusted.
     pub fn doubts(&self) -> Vec<String> {
-        let Coverage { oracles, refused, denied, requests, .. } = &self.state.coverage;
-        let [refused, denied] = [refused, denied].map(|all| all.values().sum::<u64>());
+        let Coverage { oracles, denied, sent_and_refused, .. } = &self.state.coverage;
+        let denied = denied.values().sum::<u64>();
+        // Other kinds must not hide that ordinary requests are turned away. Extremes may all be.
+        let mostly_refused = sent_and_refused.iter().find(|(focus, [sent, refused])| {
+            **focus != Focus::Limits && refused * 3 > sent * 2 && *sent >= 10
+        });
         let mut all = Vec::new();
         let is_judged = |check| oracles.get(check).is_some_and(|judged| judged.decided() > 0);
         let has_only_extremes = self.state.coverage.focus.keys().eq([&Focus::Limits]);
@@ -153,8 +157,8 @@ impl Searched {
             all.push("no reply was judged".into());
         } else if denied > 0 {
             all.push(format!("{} got 401, 403 or 429", plural(denied, "request")));
-        } else if refused * 3 > requests * 2 && *requests >= 10 {
-            all.push(format!("{refused} of {requests} requests were refused"));
+        } else if let Some((focus, [sent, refused])) = mostly_refused {
+            all.push(format!("{refused} of {sent} requests were refused, in cases of `{focus}`"));
         }
         if let Some(changed) = self.state.lines.changed().filter(|it| it.count.reached == 0) {
             let first = changed.not_reached.first().cloned().unwrap_or_default();

@@ -124,8 +124,9 @@ impl Subject {
         let (lab, mut special) = (&plan.lab.hunt, IndexMap::new());
         let can_choose_model = needs_model && !choice.is_external;
         let generated = lab.architectures.model.as_ref().filter(|_| !plan.lab.learner.is_empty());
-        let mut focus = lab.focus.clone();
-        focus.extend(choice.focus.iter().filter(|it| !lab.focus.contains(it)));
+        let usual = if lab.focus.is_empty() { &[Focus::Api; 4][..] } else { &lab.focus };
+        let mut focus = usual.to_vec();
+        focus.extend(choice.focus.iter().filter(|it| !usual.contains(it)));
         focus.retain(|it| choice.focus.contains(it));
         focus.retain(|it| match it {
             Focus::Api | Focus::Limits => true,
@@ -305,7 +306,7 @@ pub fn document_of(finding: &Finding, subjects: &[&Subject]) -> Result<Value> {
         ("about".into(), template::escape(&finding.title).into()),
     ]);
     all.extend(sides.swap_remove(0));
-    let cap = subjects[0].scenario.variants[0].lab.hunt.memory_max;
+    let cap = subjects[0].scenario.variants[0].lab.hunt.memory_max.or(setups[0].memory_max);
     if let Some(cap) = cap.filter(|_| {
         finding.failing.seen.check == WITHIN_MEMORY || finding.failing.case.focus() == Focus::Limits
     }) {

@@ -165,8 +165,8 @@ fn a_hunt_judges_each_start_each_stop_and_what_spans_replies() {
 
 #[test]
 fn a_hunt_that_was_mostly_turned_away_did_not_find_nothing() {
-    hunt(&with_faults("", "refuse=nine-in-10"), "--cases 48")
-        .exits(4)
-        .says("requests were refused");
+    for flags in ["--cases 48", "--cases 200"] {
+        hunt(&with_faults("", "refuse=nine-in-10"), flags).exits(4).says("requests were refused");
+    }
     hunt(&with_faults("", "busy=after-30"), "--cases 24").exits(4).says("got 401, 403 or 429");
 }

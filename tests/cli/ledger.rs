@@ -66,7 +66,7 @@ fn an_accepted_bug_fails_no_hunt_until_its_day_and_hides_no_other() {
 
     for _ in 0..2 {
         let ran = reprolab(&project, "hunt --source path:new --lab quick --cases 100");
-        assert!(!ran.exits(0).says("1 known finding").stdout.contains("new finding"), "{ran}");
+        assert!(!ran.exits(0).says("1 known finding").stdout.contains(&id), "{ran}");
     }
     project.write("reprolab-accepted.yaml", file.replace("2999", "2001"));
     hunt(&project, "--cases 1").exits(1);

@@ -1,5 +1,6 @@
 //! Real engines, kernels and schedulers. Builds go to the user's cache.
 
+mod architectures;
 mod bundle;
 mod cause;
 mod cgroup_v2;

@@ -6,7 +6,7 @@
 use reprolab_core::dialect::{CHAT_PATH, translate};
 use reprolab_core::scenario::hunt::{Feature, Focus};
 use reprolab_core::scenario::scripting::{Message, Say};
-use reprolab_core::scenario::{Argv, Env, Lab};
+use reprolab_core::scenario::{Argv, Env, Lab, Size};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -39,6 +39,9 @@ pub struct Setup {
     /// The lab has a device, and this engine leaves it aside.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_cpu: bool,
+    /// For `limits`, where neither the user nor the lab has given a cap that fits the model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_max: Option<Size>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

@@ -34,6 +34,8 @@ pub struct Coverage {
     pub kinds: Counts,
     /// Cases by the focus of their engine.
     pub focus: BTreeMap<Focus, u64>,
+    /// By focus: how many requests were sent, and how many of them were refused.
+    pub sent_and_refused: BTreeMap<Focus, [u64; 2]>,
     /// By name.
     pub templates: BTreeMap<String, TemplateUse>,
     /// By name.
@@ -104,6 +106,10 @@ impl Coverage {
         self.engines += other.engines;
         self.routes.extend(other.routes);
         other.focus.iter().for_each(|(focus, more)| *self.focus.entry(*focus).or_default() += more);
+        for (focus, [sent, refused]) in other.sent_and_refused {
+            let known = self.sent_and_refused.entry(focus).or_default();
+            *known = [known[0] + sent, known[1] + refused];
+        }
         for (name, more) in other.templates {
             let known = self.templates.entry(name).or_default();
             (known.cases, known.with_calls) =
@@ -180,6 +186,9 @@ impl Coverage {
         self.requests += assessed[0].requests;
         count(&mut self.kinds, kind, weight);
         *self.focus.entry(focus).or_default() += weight;
+        let [sent, refused] = self.sent_and_refused.entry(focus).or_default();
+        *sent += assessed[0].requests;
+        *refused += assessed[0].failures.iter().filter(|it| it.class == Class::Refusal).count() as u64;
         if let Some(name) = &case.subject().feature {
             let (used, side) = (self.features.entry(name.clone()).or_default(), &assessed[0]);
             let is_open =

@@ -55,6 +55,9 @@ pub trait Runner {
 
     fn is_up(&self, engine: usize) -> bool;
 
+    /// The bytes that the running server holds. None if its memory can't be capped.
+    fn capped_memory_in_use(&self, engine: usize) -> Option<u64>;
+
     /// What the running server calls its model.
     fn served_model(&self, engine: usize) -> Option<String>;
 
@@ -247,6 +250,12 @@ impl<'a, R: Runner> Session<'a, R> {
         let mut turns = case.requests().filter(|it| it.turn().is_some());
         Ok(turns.all(|it| self.engines.write_turn(case.subject(), it).is_ok())
             && !matches!(self.learn(case.subject()).await?, Some(Err(_))))
+    }
+
+    /// That of the largest of these servers.
+    pub fn capped_memory_in_use(&self, setups: &[Setup]) -> Option<u64> {
+        let slots = setups.iter().map(|it| self.engines.slot_of(it));
+        slots.filter_map(|it| self.runner.capped_memory_in_use(it)).max()
     }
 
     /// With the smallest context of these servers.

@@ -102,6 +102,10 @@ impl Runner for InMemory {
         Capabilities::default()
     }
 
+    fn capped_memory_in_use(&self, _: usize) -> Option<u64> {
+        None
+    }
+
     fn take_reached(&mut self, _: usize) -> anyhow::Result<Vec<u32>> {
         Ok(Vec::new())
     }

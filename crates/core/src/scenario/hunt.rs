@@ -40,7 +40,8 @@ pub struct Hunting {
     pub documented_errors: Vec<String>,
     /// Words of flags under which a cache may change replies, or all texts may get one vector.
     pub inexact_flags: Vec<String>,
-    /// The turn in which a hunt's engines get each kind of case. Default: `api` alone.
+    /// The turn in which a hunt's engines get each kind of case. Other kinds follow, once each.
+    /// Default: `api` four times.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub focus: Vec<Focus>,
     /// The names of the models that say what they are told, for `load` and `templates`.

@@ -162,6 +162,11 @@ impl LiveEngine {
         self.set_up().await
     }
 
+    /// None if no cap holds for it.
+    pub fn capped_memory_in_use(&self) -> Option<u64> {
+        self.installation.spec.limits.memory_max.and(self.sandbox.memory_in_use())
+    }
+
     /// Removes the sandbox with all that runs in it, and passes on the result of the work.
     pub async fn close<T>(self, result: Result<T>) -> Result<T> {
         self.count_cpu_time();

@@ -18,6 +18,7 @@ const LOOKS_BETWEEN_SEARCHES: u32 = 50;
 /// Stops when it is dropped.
 pub struct MemoryWatch {
     kills: Arc<AtomicU64>,
+    in_use: Arc<AtomicU64>,
     _stop: mpsc::Sender<()>,
 }
 
@@ -25,7 +26,8 @@ impl MemoryWatch {
     /// `sessions` are the sandbox's children, and `mark` finds their descendants.
     pub fn start(limit: u64, mark: String, sessions: Arc<Mutex<Vec<i32>>>) -> Self {
         let (kills, (stop, stopped)) = (Arc::new(AtomicU64::new(0)), mpsc::channel());
-        let count = kills.clone();
+        let in_use = Arc::new(AtomicU64::new(0));
+        let (count, total) = (kills.clone(), in_use.clone());
         std::thread::spawn(move || {
             let (mut known, mut watched, mut looks) = (Vec::new(), Vec::new(), 0);
             while stopped.recv_timeout(PERIOD) == Err(mpsc::RecvTimeoutError::Timeout) {
@@ -37,6 +39,7 @@ impl MemoryWatch {
                 }
                 known = children;
                 let sizes = Vec::from_iter(watched.iter().map(own_memory));
+                total.store(sizes.iter().sum(), Ordering::SeqCst);
                 let largest = (0..sizes.len()).max_by_key(|at| sizes[*at]);
                 if let Some(at) = largest.filter(|_| sizes.iter().sum::<u64>() > limit) {
                     count.fetch_add(1, Ordering::SeqCst);
@@ -44,7 +47,11 @@ impl MemoryWatch {
                 }
             }
         });
-        Self { kills, _stop: stop }
+        Self { kills, in_use, _stop: stop }
+    }
+
+    pub fn in_use(&self) -> u64 {
+        self.in_use.load(Ordering::SeqCst)
     }
 
     pub fn kills(&self) -> u64 {

@@ -87,6 +87,11 @@ pub trait Sandbox {
         None
     }
 
+    /// In bytes, as `memory_max` counts them.
+    fn memory_in_use(&self) -> Option<u64> {
+        self.cgroup()?.usage().memory
+    }
+
     fn require_limits(&self) -> Result<()> {
         let Some((name, reason)) = self.unenforced().iter().next() else { return Ok(()) };
         anyhow::bail!(LabError::new(

@@ -102,6 +102,7 @@ impl EngineSlot {
         let fits = |engine: &LiveEngine| {
             let own = engine.plan();
             (&own.args, &own.env, &own.model) == (&plan.args, &plan.env, &plan.model)
+                && own.limits.memory_max == plan.limits.memory_max
         };
         if is_fresh || !self.running().is_some_and(fits) {
             self.reopen(plan).await?;
@@ -147,6 +148,8 @@ impl EngineSlot {
     /// Makes the plan's model, if that has a recipe and was not installed.
     async fn install(&mut self, plan: &Plan) -> Result<Installation> {
         let mut installation = self.base.for_plan(plan);
+        let cap = &mut installation.spec.limits.memory_max;
+        *cap = cap.map(|cap| plan.limits.memory_max.map_or(cap, |own| own.min(cap)));
         let is_missing = installation.facts.iter().all(|it| !matches!(it, Entry::Model(_)));
         let Some(wanted) = plan.model.as_ref().filter(|it| is_missing && it.recipe.is_some())
         else {
@@ -184,6 +187,10 @@ impl EngineSlot {
             installation.spec.pause_between_reads = Duration::from_millis(200);
         }
         self.facts = installation.facts.clone();
+        let cap = installation.spec.limits.memory_max;
+        if let Some(old) = self.engine.take_if(|it| it.installation.spec.limits.memory_max != cap) {
+            old.close(Ok(())).await?;
+        }
         let (installation, record) = (Rc::new(installation), self.next_record()?);
         match &mut self.engine {
             Some(engine) => engine.reopen(&installation, &record).await,

@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
 use reprolab_core::dialect::translate;
 use reprolab_core::error::LabError;
+use reprolab_core::scenario::Size;
 use reprolab_core::scenario::built_in::STARTS;
 use reprolab_core::scenario::hunt::Focus;
 
@@ -22,6 +23,7 @@ use crate::store::Event;
 /// A server that turns nine requests in ten away must not be taken for one that answers none.
 const PROBES: u32 = 50;
 const SAVE_EVERY: Duration = Duration::from_secs(1);
+const ROOM_FOR_A_REQUEST: u64 = 2 << 30;
 
 impl Campaign<'_> {
     /// Failures are looked into on the job's `own` servers, so that they don't end the `lasting` one.
@@ -62,7 +64,7 @@ impl Campaign<'_> {
         }
         let session = lasting.as_deref_mut().unwrap_or(own);
         let isolation = if keeps_server { Isolation::Shared } else { Isolation::Fresh };
-        let setups =
+        let mut setups =
             Box::pin(self.start(session, focus, drawn, isolation, &mut counts, &mut pending))
                 .await?;
         let mut capabilities = match setups.first() {
@@ -80,6 +82,7 @@ impl Campaign<'_> {
         (capabilities.focus, capabilities.surface) = (focus, self.surface());
         capabilities.aim = self.engines.reach.borrow().aim(focus);
         if focus == Focus::Limits {
+            self.fit_cap(session, &mut setups);
             let generator = &mut Generator::new(rng.clone(), lab, &capabilities, 0);
             let (all, size) = (
                 self.extremes.get_or_init(|| extremes::all(generator, order.seed)),
@@ -148,6 +151,16 @@ impl Campaign<'_> {
             pending.extend(self.stop(own).await?);
         }
         self.investigate_all(own, pending).await.map(|()| has_sent)
+    }
+
+    /// The default cap is most of the host, which several engines must not be driven to at once.
+    fn fit_cap<R: Runner>(&self, session: &Session<'_, R>, setups: &mut [Setup]) {
+        let plan = &self.engines.plans[0];
+        if plan.limits.memory_max.or(plan.lab.hunt.memory_max).is_none() && !setups.is_empty() {
+            let fitted = |at_rest: u64| Size(((2 * at_rest) >> 30 << 30) + ROOM_FOR_A_REQUEST);
+            let cap = self.measured_cap.get_or_init(|| session.capped_memory_in_use(setups).map(fitted));
+            setups.iter_mut().for_each(|it| it.memory_max = *cap);
+        }
     }
 
     /// `kind` is None for a start.

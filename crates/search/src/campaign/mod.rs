@@ -20,7 +20,7 @@ use futures_util::future::join_all;
 use reprolab_core::lines::SourceLines;
 use reprolab_core::progress::Progress;
 use reprolab_core::scenario::hunt::Focus;
-use reprolab_core::scenario::{Plan, Time};
+use reprolab_core::scenario::{Plan, Size, Time};
 use serde::{Deserialize, Serialize};
 
 use self::schedule::Turns;
@@ -86,6 +86,7 @@ pub struct Campaign<'a> {
     surface: OnceCell<Rc<Surface>>,
     /// For `limits`, in their order.
     extremes: OnceCell<Vec<Case>>,
+    measured_cap: OnceCell<Option<Size>>,
     /// Those that come whether or not a feature is on.
     pub(crate) usual_refusals: RefCell<HashSet<Symptom>>,
     pub(crate) turns: RefCell<Turns>,
@@ -135,6 +136,7 @@ impl<'a> Campaign<'a> {
             survey: OnceCell::new(),
             surface: OnceCell::new(),
             extremes: OnceCell::new(),
+            measured_cap: OnceCell::new(),
             usual_refusals: RefCell::default(),
             turns: RefCell::default(),
             in_hand: RefCell::default(),

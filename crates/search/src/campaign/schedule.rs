@@ -155,7 +155,10 @@ impl Campaign<'_> {
         let (number, models, sets) = match focus {
             Focus::Architectures => return self.own_setup(),
             Focus::Features => return self.with_feature(index),
-            Focus::Limits => return Setup { focus, ..self.setup_with(self.plainest_model()) },
+            Focus::Limits => {
+                let memory_max = self.measured_cap.get().copied().flatten();
+                return Setup { focus, memory_max, ..self.setup_with(self.plainest_model()) };
+            }
             _ if order.is_lasting(block) => return self.own_setup(),
             Focus::Api => (index - index / LASTING_EVERY, &order.models, &lab.flags[..]),
             Focus::Load => (index, &order.scripted_models, &lab.load.flags[..]),
