@@ -12,4 +12,8 @@ env:
   # llama.cpp hides a software device unless it is named.
   GGML_VK_VISIBLE_DEVICES: "0"
   MESA_SHADER_CACHE_DIR: "{{ state }}/shaders"
+  # From 9 tokens up, llama.cpp multiplies matrices with other shaders, which this device can get wrong.
+  LLAMA_ARG_UBATCH: "8"
+checks:
+  small-batches: {log: 'n_ubatch += [1-8]$', at_least: 1, trigger: true}
 timeouts: {request: 900s, stall: 300s}

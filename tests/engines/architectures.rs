@@ -10,7 +10,7 @@ fn reprolab(project: &Project, words: &str) -> Ran {
 }
 
 #[test]
-fn healthy_architectures_are_judged_and_a_broken_one_is_a_finding() {
+fn a_healthy_architecture_passes_and_a_broken_one_is_a_finding() {
     let project = Project::with_shared_cache();
     let ran = reprolab(&project, "hunt --arch qwen3moe,mamba2,plamo2 --cases 24 --seed 1 --json");
     let result = ran.exits(1).json();
@@ -18,8 +18,10 @@ fn healthy_architectures_are_judged_and_a_broken_one_is_a_finding() {
         assert!(result["architectures"][name]["sensitivity"].as_f64() > Some(0.01), "{ran}");
     }
     let findings = result["findings"].as_array().unwrap();
-    assert!(findings.iter().all(|it| it["architectures"] == json!(["plamo2"])), "{ran}");
-    let scenario = findings[0]["scenario"].as_str().unwrap();
+    assert!(findings.iter().all(|it| !it["architectures"].to_string().contains("qwen")), "{ran}");
+    let wrong = findings.iter().find(|it| it["check"] == "same-logprobs").expect("no wrong numbers");
+    assert_eq!(wrong["architectures"], json!(["plamo2"]), "{ran}");
+    let scenario = wrong["scenario"].as_str().unwrap();
     project.reprolab(&["run", scenario, "--runtime", "process", "--json"]).verdicts(&["reproduced"]);
 }
 

@@ -18,9 +18,10 @@ fn locate(project: &Project, side: &str, change: &str) -> Ran {
   output: damaged.gguf"#
     );
     project.write("labs/models/damaged.yaml", model);
+    let batches = if side.contains("lavapipe") { "args: [-ub, 8]" } else { "" };
     let yaml = format!(
         "lab: llama-cpp-cpu\nsource: conda:llama.cpp=9222\nmodel: tiny-llama\nargs: [-t, 1, -c, 512]
-variants: {{reference: {{}}, suspect: {{{side}, {change}}}}}"
+variants: {{reference: {{{batches}}}, suspect: {{{side}, {change}}}}}"
     );
     project.write("s.yaml", yaml);
     project.reprolab(&["locate", "s.yaml", "--runtime", "process", "--json"])
@@ -67,10 +68,11 @@ fn on_vulkan() {
 fn a_gpu_lab_that_falls_back_to_the_cpu_is_never_clean() {
     let yaml = "lab: llama-cpp-lavapipe\nmodel: tiny-llama\nargs: [-t, 1, -c, 512]
 steps: [{send: {hi: {prompt: Hi, body: {max_tokens: 2}}}}]
-variants: {device: {}, no-driver: {env: {VK_DRIVER_FILES: /nowhere}}, no-layers: {args: [-ngl, 0]}}";
+variants: {device: {}, no-driver: {env: {VK_DRIVER_FILES: /nowhere}}, no-layers: {args: [-ngl, 0]},
+  large-batches: {args: [-ub, 16]}}";
     Project::with_shared_cache()
         .run_with(yaml, &[])
-        .verdicts(&["clean", "inconclusive", "inconclusive"])
+        .verdicts(&["clean", "inconclusive", "inconclusive", "inconclusive"])
         .says("device-used");
 }
 

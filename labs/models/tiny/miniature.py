@@ -87,11 +87,13 @@ def shrink_state(keys: dict[str, Any], real_width: int) -> None:
 
 def shrunk(real: dict[str, Any], layers: list[int]) -> dict[str, Any]:
     keys = {key: it for key, it in real.items() if key not in LEFT_OUT and it != []}
+    has_one_width = keys.get("expert_count") and "expert_feed_forward_length" not in keys
     for key, value in keys.items():
         if isinstance(value, list) and len(value) == real["block_count"] and "sections" not in key:
             keys[key] = [value[layer] for layer in layers]
         for most in (it for end, it in CAPS.items() if key.endswith(end)):
-            most //= 4 if key.startswith("expert") or len(layers) > MOST_LAYERS else 1
+            is_of_experts = key.startswith("expert") or has_one_width
+            most //= 4 if is_of_experts or len(layers) > MOST_LAYERS else 1
             keys[key] = each(keys[key], lambda it, most=most: min(it, most))
     keys["block_count"] = len(layers)
     shrink_heads(keys)
