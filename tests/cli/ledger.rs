@@ -38,7 +38,10 @@ fn a_bug_is_new_then_fixed_then_back() {
     hunt(&project, "--cases 1").exits(1);
     reprolab(&project, "findings").says("back again").says("0 new, 1 back again");
     let bug = bugs(&project).remove(0);
-    assert_eq!((&bug["id"], bug["history"].as_array().unwrap().len()), (&first["findings"][0]["id"], 3));
+    assert_eq!(
+        (&bug["id"], bug["history"].as_array().unwrap().len()),
+        (&first["findings"][0]["id"], 3)
+    );
 }
 
 #[test]

@@ -19,10 +19,13 @@ fn a_healthy_architecture_passes_and_a_broken_one_is_a_finding() {
     }
     let findings = result["findings"].as_array().unwrap();
     assert!(findings.iter().all(|it| !it["architectures"].to_string().contains("qwen")), "{ran}");
-    let wrong = findings.iter().find(|it| it["check"] == "same-logprobs").expect("no wrong numbers");
+    let wrong =
+        findings.iter().find(|it| it["check"] == "same-logprobs").expect("no wrong numbers");
     assert_eq!(wrong["architectures"], json!(["plamo2"]), "{ran}");
     let scenario = wrong["scenario"].as_str().unwrap();
-    project.reprolab(&["run", scenario, "--runtime", "process", "--json"]).verdicts(&["reproduced"]);
+    project
+        .reprolab(&["run", scenario, "--runtime", "process", "--json"])
+        .verdicts(&["reproduced"]);
 }
 
 /// A GGUF with these keys and no tensors.
@@ -30,7 +33,8 @@ fn header(architecture: &str, keys: &Value) -> Vec<u8> {
     let text = |it: &str| [&(it.len() as u64).to_le_bytes()[..], it.as_bytes()].concat();
     let typed = |kind: u32, bytes: &[u8]| [&kind.to_le_bytes()[..], bytes].concat();
     let keys = keys.as_object().unwrap();
-    let mut all = [&b"GGUF\x03\0\0\0"[..], &[0; 8], &(keys.len() as u64 + 1).to_le_bytes()].concat();
+    let mut all =
+        [&b"GGUF\x03\0\0\0"[..], &[0; 8], &(keys.len() as u64 + 1).to_le_bytes()].concat();
     all.extend([text("general.architecture"), typed(8, &text(architecture))].concat());
     for (key, value) in keys {
         all.extend(text(&format!("{architecture}.{key}")));

@@ -188,7 +188,8 @@ impl Coverage {
         *self.focus.entry(focus).or_default() += weight;
         let [sent, refused] = self.sent_and_refused.entry(focus).or_default();
         *sent += assessed[0].requests;
-        *refused += assessed[0].failures.iter().filter(|it| it.class == Class::Refusal).count() as u64;
+        *refused +=
+            assessed[0].failures.iter().filter(|it| it.class == Class::Refusal).count() as u64;
         if let Some(name) = &case.subject().feature {
             let (used, side) = (self.features.entry(name.clone()).or_default(), &assessed[0]);
             let is_open =

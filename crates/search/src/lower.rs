@@ -67,7 +67,8 @@ pub fn plan_for(base: &Plan, setup: &Setup, place: usize, workload: &Workload) -
     if plan.is_given_no_model() && !base.is_given_no_model() {
         plan.serve_no_model();
     }
-    plan.limits.memory_max = plan.limits.memory_max.or(base.lab.hunt.memory_max).or(setup.memory_max);
+    plan.limits.memory_max =
+        plan.limits.memory_max.or(base.lab.hunt.memory_max).or(setup.memory_max);
     plan.lab.checks.retain(|_, check| !(setup.on_cpu && check.trigger));
     if let Some(model) = setup.model_key().and_then(|key| base.models.get(&key)) {
         let is_named = setup.template().is_none() && workload.recipe.is_none();

@@ -198,7 +198,10 @@ impl Sandbox for ProcessSandbox {
     }
 
     fn memory_in_use(&self) -> Option<u64> {
-        self.memory_watch.as_ref().map(MemoryWatch::in_use).or_else(|| self.cgroup()?.usage().memory)
+        self.memory_watch
+            .as_ref()
+            .map(MemoryWatch::in_use)
+            .or_else(|| self.cgroup()?.usage().memory)
     }
 
     fn own_memory_kills(&self) -> Option<u64> {

@@ -158,7 +158,8 @@ impl Campaign<'_> {
         let plan = &self.engines.plans[0];
         if plan.limits.memory_max.or(plan.lab.hunt.memory_max).is_none() && !setups.is_empty() {
             let fitted = |at_rest: u64| Size(((2 * at_rest) >> 30 << 30) + ROOM_FOR_A_REQUEST);
-            let cap = self.measured_cap.get_or_init(|| session.capped_memory_in_use(setups).map(fitted));
+            let cap =
+                self.measured_cap.get_or_init(|| session.capped_memory_in_use(setups).map(fitted));
             setups.iter_mut().for_each(|it| it.memory_max = *cap);
         }
     }
