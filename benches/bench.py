@@ -4,13 +4,15 @@ import os
 import sys
 import tempfile
 
+import aim
 import comparisons
 import hunts
 import runs
 
 
 def main() -> None:
-    known = {bench.__name__: bench for bench in runs.ALL + hunts.ALL + comparisons.ALL}
+    every = runs.ALL + hunts.ALL + aim.ALL + comparisons.ALL
+    known = {bench.__name__: bench for bench in every}
     if unknown := set(sys.argv[2:]) - set(known):
         sys.exit(f"unknown: {', '.join(unknown)}; there are: {', '.join(known)}")
     print("| what | measured |\n|---|---|")

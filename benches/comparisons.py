@@ -77,7 +77,7 @@ def planted(part: str, change: dict[str, Any], **shared: Any) -> Any:
 def planted_slowdowns() -> None:
     for how in ("WORK", "SLEEP"):
         library = str(Path(f"{how}.so").resolve())
-        source = HERE / "planted_slowdown.c"
+        source = HERE / "planted/slowdown.c"
         subprocess.run(["cc", "-shared", "-fPIC", f"-D{how}", "-o", library, source], check=True)
         change = {"env": {"LD_PRELOAD": library}}
         with every_core_busy():
@@ -90,7 +90,7 @@ def planted_slowdowns() -> None:
 
 
 def planted_leak() -> None:
-    memory = planted("memory", {"patches": [str(HERE / "planted-leak.patch")]})
+    memory = planted("memory", {"patches": [str(HERE / "planted/leak.patch")]})
     before, after = (memory["growth"][f"{side}_bytes"] >> 10 for side in ("baseline", "candidate"))
     figures = f"{memory['status']}; {before} and {after} KiB for each request"
     report("a planted leak of 512 KiB", figures)
