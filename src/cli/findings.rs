@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use chrono::{NaiveDate, Utc};
+use console::style;
 use reprolab_core::error::InputError;
-use reprolab_core::util::text::{clip, plural, printable};
+use reprolab_core::util::text::{plural, printable};
 use reprolab_evidence::report::terminal::table;
 
 use super::flags::Artifacts;
@@ -85,20 +86,28 @@ pub fn main(args: Args) -> Outcome {
 fn render(rows: &[Row]) -> String {
     let cells = |row: &Row| {
         let text = |text: &str| printable(text).replace('\n', " ");
-        let link = row.link.as_ref().map(|it| format!(" (reported: {it})")).unwrap_or_default();
-        vec![
-            row.state.to_string(),
-            output::severity(row.severity),
-            text(&row.id),
-            text(&clip(&row.first.build, 40)),
-            text(&clip(&row.last.build, 40)),
-            text(&(clip(&row.title, 110) + &link)),
+        let mut notes = vec![format!("seen in {}", row.first.build)];
+        notes.extend(
+            (row.last.build != row.first.build).then(|| format!("last in {}", row.last.build)),
+        );
+        let fix = row.history.last().filter(|_| row.state == State::Fixed);
+        notes.extend(fix.map(|it| format!("fixed in {}", it.sighting.build)));
+        notes.extend(row.link.clone());
+        let notes = style(text(&notes.join("; "))).dim().to_string();
+        [
+            vec![
+                row.state.to_string(),
+                output::severity(row.severity),
+                text(&row.id),
+                text(&row.title),
+            ],
+            vec![String::new(), String::new(), String::new(), notes],
         ]
     };
-    let header = ["state", "severity", "bug", "first seen in", "last seen in", "title"];
+    let header = ["state", "severity", "bug", "title, and builds"];
     let counts = [State::New, State::Back, State::Accepted, State::Fixed]
         .map(|state| format!("{} {state}", rows.iter().filter(|it| it.state == state).count()));
-    format!("{}\n{}\n", table(&header, rows.iter().map(cells)), counts.join(", "))
+    format!("{}\n{}\n", table(&header, rows.iter().flat_map(cells)), counts.join(", "))
 }
 
 fn accept(args: Accept) -> Outcome {

@@ -35,6 +35,10 @@ pub fn render(result: &HuntResult) -> String {
     if !known.is_empty() {
         writeln!(out, "{}, which the report lists", plural(known.len(), "known finding")).ok();
     }
+    for bug in &result.fixed {
+        let title = printable(&bug.title).replace('\n', " ");
+        writeln!(out, "{}: {title} ({})", style("fixed").green(), printable(&bug.id)).ok();
+    }
     for gone in &result.gone {
         let state = if gone.retried { "gone" } else { "known, and not seen in this hunt" };
         writeln!(out, "{state}: {}", printable(&gone.signature)).ok();

@@ -1,5 +1,6 @@
 //! What a hunt takes from the store's ledger, and what it adds to it.
 
+use chrono::{DateTime, Utc};
 use reprolab_core::progress::Progress;
 use reprolab_core::util::digest;
 use reprolab_core::util::text::plural;
@@ -7,7 +8,7 @@ use reprolab_search::known::Known;
 use reprolab_search::{ReplayResult, Setup};
 
 use super::{HuntResult, Options};
-use crate::ledger::{Ledger, Outcome, PastHunt, Sighting};
+use crate::ledger::{Ledger, Outcome, PastHunt, Row, Sighting, State};
 use crate::search::{Searched, Subject};
 
 /// All but the build. A case that passes with another setup says nothing of a fix.
@@ -31,6 +32,15 @@ pub fn open_bugs(ledger: &Ledger, subject: &Subject, known: &[Known]) -> Vec<Kno
             && !known.iter().any(|it| it.failing.is_some() && it.signature == bug.signature)
     });
     all
+}
+
+/// The bugs that the hunt with this start found to be fixed.
+pub fn fixed_at(ledger: &Ledger, started: DateTime<Utc>) -> Vec<Row> {
+    let mut rows = ledger.rows(&[]);
+    rows.retain(|row| {
+        row.state == State::Fixed && row.history.last().is_some_and(|it| it.sighting.at == started)
+    });
+    rows
 }
 
 pub fn add(

@@ -176,6 +176,7 @@ pub async fn hunt(
             nodes::located(&searched.findings, &options.known, &folder, executor, progress).await,
         ),
         gone: options.known.iter().filter(|known| !is_found(known)).map(missing).collect(),
+        fixed: Vec::new(),
         doubts,
         unconfirmed: Default::default(),
         not_confirmed: searched.unconfirmed.clone(),
@@ -191,12 +192,13 @@ pub async fn hunt(
     for failure in &result.not_confirmed {
         *result.unconfirmed.entry(failure.symptom.clone()).or_default() += 1;
     }
-    crate::unwritten::note(folder.write_result(&result));
     let ledger =
         history::add(&result, (&subject, &searched), options, progress).unwrap_or_else(|error| {
             progress.note(format!("warning: {error:#}; --artifacts chooses another store"));
             ledger
         });
+    result.fixed = history::fixed_at(&ledger, result.started);
+    crate::unwritten::note(folder.write_result(&result));
     crate::unwritten::note(
         folder.write(REPORT_FILE, &page::render(&result, &ledger, &options.known)?),
     );

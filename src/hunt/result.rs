@@ -7,6 +7,7 @@ use reprolab_core::util::text::plural;
 use reprolab_search::{ChangedLines, Coverage, LineCount};
 use serde::Serialize;
 
+use crate::ledger::Row;
 use crate::search::{Conditions, ReportedFinding, Unconfirmed};
 
 #[derive(Serialize)]
@@ -21,6 +22,8 @@ pub struct HuntResult {
     pub findings: Vec<ReportedFinding>,
     /// Known findings that this hunt did not make.
     pub gone: Vec<Gone>,
+    /// The ledger's bugs that this hunt found to be fixed.
+    pub fixed: Vec<Row>,
     /// Why finding nothing new is not to be trusted.
     pub doubts: Vec<String>,
     pub not_confirmed: Vec<Unconfirmed>,

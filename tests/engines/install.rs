@@ -7,21 +7,40 @@ use std::process::Command;
 use crate::support::{BINARY, Project, Ran};
 
 /// Runs the manual's own text, so that the two can't drift apart.
-#[test]
-fn a_pasted_report_becomes_a_reproduced_bug() {
-    let manual = include_str!("../../docs/tasks/reproduce-a-report.md");
-    let (_, example) = manual.split_once("```sh\n").unwrap();
-    let (new_and_run, _) = example.split_once("reprolab bundle").unwrap();
-    let project = Project::with_shared_cache();
+fn shell(project: &Project, script: &str) -> Ran {
     let path = format!(
         "{}:{}",
         Path::new(BINARY).parent().unwrap().display(),
         std::env::var("PATH").unwrap()
     );
     let mut shell = Command::new("sh");
-    shell.args(["-ec", new_and_run]).current_dir(project.path("")).env("PATH", path);
+    shell.args(["-ec", script]).current_dir(project.path("")).env("PATH", path);
     shell.env("REPROLAB_RUNTIME", "process").env_remove("REPROLAB_ARTIFACTS");
-    Ran::from(shell.output().unwrap()).exits(0);
+    Ran::from(shell.output().unwrap())
+}
+
+#[test]
+fn the_tutorial_finds_a_bug_and_confirms_its_fix() {
+    let project = Project::with_shared_cache();
+    let blocks = include_str!("../../docs/tutorial.md").split("```sh\n").skip(1);
+    let ran = blocks.map(|it| shell(&project, it.split_once("```").unwrap().0));
+    let [hunt, run, bundle, patched, ledger] = &Vec::from_iter(ran)[..] else {
+        panic!("the tutorial has another number of steps");
+    };
+    hunt.exits(1).says("stream-like-whole-e52346");
+    run.exits(0).says("reproduced");
+    bundle.exits(0).says("wrote held-text.zip");
+    patched.exits(1).says("fixed: A streamed chat request").says("changed lines: 1 of 1 ran");
+    ledger.exits(0).says("1 accepted, 1 fixed").says("0.3.35 + fix.patch");
+}
+
+#[test]
+fn a_pasted_report_becomes_a_reproduced_bug() {
+    let manual = include_str!("../../docs/tasks/reproduce-a-report.md");
+    let (_, example) = manual.split_once("```sh\n").unwrap();
+    let (new_and_run, _) = example.split_once("reprolab bundle").unwrap();
+    let project = Project::with_shared_cache();
+    shell(&project, new_and_run).exits(0);
     project
         .reprolab(&["judge", "latest", "--json"])
         .verdicts(&["reproduced"])
