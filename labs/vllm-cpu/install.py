@@ -41,7 +41,9 @@ def install_triton(source: Path, prefix: Path) -> None:
     wheels = [line for line in lines if line.startswith("triton ")]
     pip = [sys.executable, "-s", "-m", "pip", "install", "--no-deps", "--retries", "1"]
     if subprocess.run([*pip, "--target", str(prefix), *wheels], check=False).returncode:
-        sys.exit("this vLLM needs the triton-cpu wheel of requirements/cpu.txt; 0.33 is the last without")
+        sys.exit(
+            "this vLLM needs the triton-cpu wheel of requirements/cpu.txt; 0.33 is the last without"
+        )
 
 
 def main() -> None:

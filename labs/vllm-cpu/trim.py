@@ -5,8 +5,10 @@ import re
 import runpy
 from pathlib import Path
 
-# Operators whose kernels the Makefile leaves out: oneDNN, quantised experts, MLA and state-space models.
-OMITTED = re.compile("dnn|int8_quant|int_moe|moe.*int8|mla|gated_delta|gating|mamba|conv1d|selective_state")
+# The Makefile leaves out the kernels of oneDNN, quantised experts, MLA and state-space models.
+OMITTED = re.compile(
+    "dnn|int8_quant|int_moe|moe.*int8|mla|gated_delta|gating|mamba|conv1d|selective_state"
+)
 OMITTED_FILES = re.compile("dnn|mla|mamba|sgl-kernels|torch_bindings")
 REGISTRATION = re.compile(r'ops\.(?:def|impl)\(\s*"(?P<name>\w+).*?\);\n', re.DOTALL)
 
@@ -16,7 +18,9 @@ def bindings(cpu: Path, has_experts: bool) -> str:
 
     def keep_if_built(registration: re.Match[str]) -> str:
         name = registration["name"]
-        return "" if OMITTED.search(name) or ("moe" in name and not has_experts) else registration[0]
+        return (
+            "" if OMITTED.search(name) or ("moe" in name and not has_experts) else registration[0]
+        )
 
     return REGISTRATION.sub(keep_if_built, (cpu / "torch_bindings.cpp").read_text())
 

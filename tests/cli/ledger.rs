@@ -32,6 +32,8 @@ fn a_bug_is_new_then_fixed_then_back() {
     let second = hunt(&project, "--cases 100").exits(0).json();
     assert_ne!(first["seed"], second["seed"]);
     assert_eq!(states(&project), ["fixed"]);
+    assert_eq!(second["fixed"][0]["id"], first["findings"][0]["id"]);
+    assert_eq!(hunt(&project, "--cases 8").json()["fixed"].as_array().unwrap().len(), 0);
 
     project.write("new/faults", "miscount=stream");
     // One case can't find it by chance, so this is the ledger's own case.

@@ -70,7 +70,9 @@ def gguf_header(settings: list[bytes], tensors: list[tuple[bytes, int]]) -> tupl
 
 
 def write_gguf(path: Path, settings: dict[str, Any], tensors: dict[str, Packed]) -> None:
-    entries = [(tensor_entry(name, it.shape, it.type), len(it.data)) for name, it in tensors.items()]
+    entries = [
+        (tensor_entry(name, it.shape, it.type), len(it.data)) for name, it in tensors.items()
+    ]
     with path.open("wb") as file:
         file.write(gguf_header(encoded_settings(settings), entries)[0])
         file.writelines(padded(it.data) for it in tensors.values())

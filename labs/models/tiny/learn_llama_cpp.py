@@ -52,7 +52,8 @@ class Learner:
             self.plain[name] = self.first_that_runs(name)
         plain, changes = self.plain[name], [variation(it) for it in wanted.get("variations", [])]
         changes += [DATA["for_rounding"]] if wanted.get("rounds") else []
-        keys, more = dict(plain["recipe"]["keys"]), {}
+        keys = dict(plain["recipe"]["keys"])
+        more: dict[str, Any] = {}
         for change in changes:
             keys |= change.get("keys", {})
             keys |= {key: it for key, it in change.get("if_present", {}).items() if key in keys}

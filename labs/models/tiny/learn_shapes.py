@@ -15,7 +15,7 @@ from formats import encoded_settings, gguf_header, tensor_entry
 from libllama import Library, Refused
 from recipe import VOCABULARY_SIZE, Shapes, stem, tokenizer_for
 
-UNKNOWN = (1,)
+UNKNOWN: tuple[int, ...] = (1,)
 # For a key that the table doesn't have, by a word in its name.
 GUESSES: dict[str, Any] = {"eps": 1e-5, "scale|factor": 1.0, "count|top_k|step|interval": 2, "": 64}
 TYPES = {"f32": float, "u32": int, "bool": bool}
@@ -63,7 +63,9 @@ class Attempt:
             guess = next(it for words, it in GUESSES.items() if re.search(words, found[1]))
             self.keys[found[1]] = self.asked.get(found[1], guess)
             self.settings = self.encode_keys()
-        elif found := re.search(rf"key {key} has wrong type \w+ but expected type (\w+)", complaint):
+        elif found := re.search(
+            rf"key {key} has wrong type \w+ but expected type (\w+)", complaint
+        ):
             if found[2] not in TYPES or isinstance(self.keys.get(found[1], []), list):
                 return False
             self.keys[found[1]] = TYPES[found[2]](self.keys[found[1]])

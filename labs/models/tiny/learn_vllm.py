@@ -1,4 +1,4 @@
-"""Recipes for the architectures in vLLM's registry, from Transformers' classes of the same names."""
+"""Recipes for the architectures in vLLM's registry, from Transformers' classes of those names."""
 
 import copy
 import json
@@ -35,7 +35,10 @@ VARIATIONS: dict[str, dict[str, Any]] = {
         "about": "gpt-oss and DeepSeek have it, and Qwen's long contexts need it",
         "rope": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256},
     },
-    "linear RoPE scaling": {"about": "Gemma 3 has it", "rope": {"rope_type": "linear", "factor": 8.0}},
+    "linear RoPE scaling": {
+        "about": "Gemma 3 has it",
+        "rope": {"rope_type": "linear", "factor": 8.0},
+    },
 }
 
 
@@ -45,7 +48,7 @@ def shrunk(real: dict[str, Any], keeps_head_size: bool) -> dict[str, Any]:
     if keeps_head_size and heads and "hidden_size" in real:
         head = real.get("head_dim") or real["hidden_size"] // heads
         sizes |= {"head_dim": head, "hidden_size": 2 * head}
-    small = {key: sizes[key] for key, it in real.items() if key in sizes and type(it) is int and it}
+    small: dict[str, Any] = {key: sizes[key] for key, it in real.items() if key in sizes and type(it) is int and it}
     small |= {key: 2 if real[key] in (heads, None) else 1 for key in GROUPS if key in real}
     for key, value in real.items():
         if key.endswith("token_id"):
@@ -60,7 +63,10 @@ def shrunk(real: dict[str, Any], keeps_head_size: bool) -> dict[str, Any]:
 
 class Learner:
     def survey(self) -> dict[str, Any]:
-        variations = {name: {"about": it["about"], "rounds": False, "share": 1} for name, it in VARIATIONS.items()}
+        variations = {
+            name: {"about": it["about"], "rounds": False, "share": 1}
+            for name, it in VARIATIONS.items()
+        }
         # The others need code from their own repositories.
         names = sorted(set(registry._TEXT_GENERATION_MODELS) & set(dir(transformers)))
         return {"architectures": names, "variations": variations}

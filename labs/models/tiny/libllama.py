@@ -83,13 +83,18 @@ class Library:
         model, complaint = self.load(path)
         if not model:
             raise Refused(complaint)
-        memory = next((it for it in ("hybrid", "recurrent") if self.has(f"is_{it}", model)), "cache")
+        memory = next(
+            (it for it in ("hybrid", "recurrent") if self.has(f"is_{it}", model)), "cache"
+        )
         rope = self.call("model_rope_type", ctypes.c_int, model)
         if self.has("has_encoder", model):
             memory = "none"
         if decodes and not self.decode(model):
             memory = "none"
-        return {"memory": memory, "positions": "no RoPE" if rope == NO_ROPE else f"RoPE type {rope}"}
+        return {
+            "memory": memory,
+            "positions": "no RoPE" if rope == NO_ROPE else f"RoPE type {rope}",
+        }
 
     def decode(self, model: Any) -> bool:
         """Runs a few tokens, and returns whether the context has a memory."""

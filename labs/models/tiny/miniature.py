@@ -17,7 +17,11 @@ from recipe import Recipe, stem
 MOST_WIDTH, SMALL_WIDTH, MOST_CONTEXT, MOST_WINDOW = 512, 256, 4096, 32
 # Engines have windows in periods of up to six layers, which no key tells.
 LEAST_LAYERS, LEAST_WINDOWED_LAYERS, MOST_LAYERS = 4, 6, 10
-PERIODS = ("attention.sliding_window_pattern", "full_attention_interval", "interleave_moe_layer_step")
+PERIODS = (
+    "attention.sliding_window_pattern",
+    "full_attention_interval",
+    "interleave_moe_layer_step",
+)
 # For these, the number of layers chooses code.
 FIXED_LAYERS = {"baichuan": 32, "gemma3n": 25}
 CAPS = {"feed_forward_length": 256, "q_lora_rank": 128, "embedding_length_per_layer_input": 32}
@@ -82,7 +86,9 @@ def shrink_state(keys: dict[str, Any], real_width: int) -> None:
     size = inner // heads
     fewer = doubled // size if inner == 2 * real_width and doubled % size == 0 else min(heads, 4)
     keys["ssm.inner_size"], keys["ssm.time_step_rank"] = fewer * size, fewer
-    keys["ssm.group_count"] = keys["ssm.group_count"] and math.gcd(keys["ssm.group_count"], fewer, 2)
+    keys["ssm.group_count"] = keys["ssm.group_count"] and math.gcd(
+        keys["ssm.group_count"], fewer, 2
+    )
 
 
 def shrunk(real: dict[str, Any], layers: list[int]) -> dict[str, Any]:
@@ -104,10 +110,14 @@ def shrunk(real: dict[str, Any], layers: list[int]) -> dict[str, Any]:
     if keys.get("expert_group_count", 0) > 1:
         keys["expert_group_count"], keys["expert_group_used_count"] = 2, 1
     caps = {"attention.sliding_window": MOST_WINDOW, "attention.shared_kv_layers": 2}
-    caps["leading_dense_block_count"] = sum(it < real.get("leading_dense_block_count", 0) for it in layers)
+    caps["leading_dense_block_count"] = sum(
+        it < real.get("leading_dense_block_count", 0) for it in layers
+    )
     keys |= {key: min(keys[key], most) for key, most in caps.items() if key in keys}
     factor = math.ceil(keys.get("context_length", 1) / MOST_CONTEXT)
-    return keys | {key: max(it // factor, 64) for key, it in keys.items() if "context_length" in key}
+    return keys | {
+        key: max(it // factor, 64) for key, it in keys.items() if "context_length" in key
+    }
 
 
 def of_gguf(settings: dict[str, Any], types: dict[str, int]) -> Recipe:

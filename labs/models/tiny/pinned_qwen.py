@@ -1,4 +1,4 @@
-"""The three small Qwens of the founding scenarios, whose limits were measured on these very weights.
+"""The three small Qwens of the founding scenarios, whose limits were measured on these weights.
 
 numpy freezes the stream of its RandomState, so their checksums hold across its versions.
 """
@@ -16,7 +16,9 @@ BYTE_TOKEN = 6
 
 
 def packed(values: Any, kind: Any = gguf.GGMLQuantizationType.F32) -> Packed:
-    return Packed(values.shape, gguf.quants.quantize(values.astype(np.float32), kind).tobytes(), kind)
+    return Packed(
+        values.shape, gguf.quants.quantize(values.astype(np.float32), kind).tobytes(), kind
+    )
 
 
 def dense(architecture: str) -> tuple[dict[str, Any], dict[str, Packed]]:
