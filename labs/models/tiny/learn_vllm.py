@@ -48,7 +48,9 @@ def shrunk(real: dict[str, Any], keeps_head_size: bool) -> dict[str, Any]:
     if keeps_head_size and heads and "hidden_size" in real:
         head = real.get("head_dim") or real["hidden_size"] // heads
         sizes |= {"head_dim": head, "hidden_size": 2 * head}
-    small: dict[str, Any] = {key: sizes[key] for key, it in real.items() if key in sizes and type(it) is int and it}
+    small: dict[str, Any] = {
+        key: sizes[key] for key, it in real.items() if key in sizes and type(it) is int and it
+    }
     small |= {key: 2 if real[key] in (heads, None) else 1 for key in GROUPS if key in real}
     for key, value in real.items():
         if key.endswith("token_id"):
