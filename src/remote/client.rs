@@ -105,8 +105,9 @@ impl<'a> Client<'a> {
     }
 
     fn lose(&self, variant: usize, reason: &str, has_hint: bool) -> Result<()> {
-        let Shared { target, record, secrets, .. } = self.shared;
-        let reason = match has_hint {
+        let Shared { target, record, secrets, options, .. } = self.shared;
+        // A search has its own way to go on.
+        let reason = match has_hint || matches!(options.job, Job::Search(_)) {
             true => reason.to_owned(),
             false => format!("{reason}\nhint: `{}` runs it again", record.resume_command()),
         };

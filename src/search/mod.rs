@@ -63,13 +63,51 @@ pub struct Searched {
 impl Search<'_> {
     /// Goes on from whatever the folder holds.
     pub async fn run(&self, executor: &Executor, progress: &Progress) -> Result<Searched> {
-        let (subject, is_comparison) = (self.subjects[0], self.subjects.len() > 1);
         let plans = Vec::from_iter(self.subjects.iter().map(|it| it.plan_with_models()));
         let is_spread = (self.nodes.is_some()
             || executor.target.as_ref().is_some_and(Target::spreads_variants))
             && executor.options.url.is_none()
-            && !is_comparison;
-        let parts = if is_spread { self.parts(&plans[0]) } else { 1 };
+            && plans.len() == 1;
+        let mut parts = is_spread.then(|| self.parts(&plans[0]));
+        let is_whole =
+            |it: &&VariantRecord| it.error.is_none() && it.integrity == Integrity::Sealed;
+        let mut ran = loop {
+            let ran = self.attempt(&plans, parts, executor, progress).await?;
+            let whole = ran.iter().filter(is_whole).count();
+            if whole == 0 || whole == ran.len() || progress.cancel.is_cancelled() {
+                break ran;
+            }
+            // Each attempt has fewer parts than the last, so this ends.
+            let lost = plural(ran.len() - whole, "part");
+            progress.note(format!("the hunt lost {lost}, and goes on with the others"));
+            parts = Some(whole as u64);
+        };
+        let error = ran.iter().find_map(|part| part.error.clone());
+        let skipped = ran.iter().find_map(|part| part.skipped.clone());
+        let state = folder::read_state(&self.folder.path)?;
+        let (findings, unconfirmed) = self.write_out(&state, &plans, executor)?;
+        let is_finished = ran.iter().all(|it| is_whole(&it)) && skipped.is_none();
+        Ok(Searched {
+            state,
+            record: ran.swap_remove(0),
+            findings,
+            unconfirmed,
+            is_finished,
+            error,
+            skipped,
+        })
+    }
+
+    /// Runs what is left, in so many parts if it is spread. Returns the record of each part.
+    async fn attempt(
+        &self,
+        plans: &[Plan],
+        parts: Option<u64>,
+        executor: &Executor,
+        progress: &Progress,
+    ) -> Result<Vec<VariantRecord>> {
+        let (subject, is_comparison) = (self.subjects[0], plans.len() > 1);
+        let (is_spread, parts) = (parts.is_some(), parts.unwrap_or(1));
         let named =
             |plan: &Plan, name: String| Plan { variant: name.clone(), name, ..plan.clone() };
         let name = |part| if is_spread { format!("part-{part}") } else { plans[0].name.clone() };
@@ -113,21 +151,7 @@ impl Search<'_> {
 
         let mut ran = record.scenarios[0].variants();
         ran.truncate(parts as usize);
-        let error = ran.iter().find_map(|part| part.error.clone());
-        let skipped = ran.iter().find_map(|part| part.skipped.clone());
-        let is_sealed = ran.iter().all(|part| part.integrity == Integrity::Sealed);
-        let state = folder::read_state(&self.folder.path)?;
-        let (findings, unconfirmed) = self.write_out(&state, &plans, &executor)?;
-        let is_finished = is_sealed && error.is_none() && skipped.is_none();
-        Ok(Searched {
-            state,
-            record: ran.swap_remove(0),
-            findings,
-            unconfirmed,
-            is_finished,
-            error,
-            skipped,
-        })
+        Ok(ran)
     }
 
     /// They share out the blocks, so a seed gives the same cases as on one host.

@@ -82,6 +82,7 @@ fn a_hunt_is_one_array_and_outlives_a_lost_task() {
         let result = hunted.exits(1).json();
         assert_eq!(result["findings"][0]["check"], "survives", "{hunted}");
         assert_eq!(result["finished"], true, "{hunted}\n{}", project.read("progress"));
+        assert_eq!(result["cases"], 400, "{hunted}");
         project.reprolab(&["findings"]).says("1 new");
         cluster.wait_until_empty();
     });
