@@ -157,7 +157,7 @@ impl Finding {
             // One assertion may be reached from many callers, each with a fault of its own.
             _ if said.is_some() || self.failing.is_placed() => {
                 let frames = seen.failure.stack.as_ref().map(|it| it.top(2).join(" ← "));
-                let line = said.or(seen.line.as_ref()).map(|it| masked(it));
+                let line = said.or(seen.line.as_ref()).map(|it| masked(without_value(it)));
                 let parts = line.into_iter().chain(frames.filter(|it| !it.is_empty()));
                 let is_overflow = self.signature.to_string().contains("stack overflow in");
                 parts.reduce(|a, b| format!("{a} in {b}")).filter(|_| !is_overflow)
@@ -179,5 +179,25 @@ impl Finding {
             }
             _ => None,
         }
+    }
+}
+
+/// A sentence that ends in a colon is followed by whatever value the engine had at hand.
+fn without_value(message: &str) -> &str {
+    let is_sentence = |it: &&str| it.split_whitespace().count() >= 4;
+    let mut starts = message.match_indices(": ").map(|(at, _)| &message[..at]);
+    starts.find(|it| it.rsplit(": ").next().as_ref().is_some_and(is_sentence)).unwrap_or(message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_value;
+
+    #[test]
+    fn a_cause_keeps_its_sentence_and_loses_the_value_after_it() {
+        let kept = ["ValueError: a bad size", "GGML_ASSERT(a && b && c) failed", "fatal error"];
+        assert_eq!(kept.map(without_value), kept);
+        assert_eq!(without_value("no rule takes the piece: a: b"), "no rule takes the piece");
+        assert_eq!(without_value("KeyError: the table has no: x"), "KeyError: the table has no");
     }
 }

@@ -18,9 +18,9 @@ use crate::generated::Way;
 use crate::signature::{Symptom, compares_parts, error_class, schemas_of};
 
 /// They only steer the model to where the fault shows.
-const UNREMARKABLE: [&str; 13] = [
+const UNREMARKABLE: [&str; 12] = [
     "messages", "prompt", "input", "temperature", "seed", "stream", "response_format", "tools",
-    "id_slot", "parallel_tool_calls", "ignore_eos", "grammar", "structured_outputs",
+    "id_slot", "parallel_tool_calls", "grammar", "structured_outputs",
 ];
 
 /// `model` is given if the plainest one doesn't show it.
@@ -199,6 +199,8 @@ fn asked(request: &CaseRequest, failing: &Failing) -> String {
     let is_remarkable = |(key, value): &(&String, &Value)| match key.as_str() {
         "max_tokens" => **value == 0,
         "logprobs" => !has_no_alternatives,
+        // It is at odds with a schema, whose text must end.
+        "ignore_eos" => is_constrained,
         "tool_choice" => value.is_string(),
         "top_logprobs" => **value == 0,
         "logit_bias" => value.to_string().contains(":100"),

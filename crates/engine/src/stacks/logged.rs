@@ -28,7 +28,7 @@ pub fn native_frame(name: Option<&str>, place: Option<String>, file: &str, offse
     );
     // The last few only carry an abort out.
     let system_function = regex!(
-        r"^(std::|__gnu_cxx::|__(asan|ubsan|sanitizer|interceptor|cxa)|_start$)|(^|_)(abort|assert_fail)$"
+        r"^(std::|__gnu_cxx::|__(asan|ubsan|sanitizer|interceptor|cxa)|_start$)|(^|_)(abort|assert_fail|uncaught_exception)$"
     );
     let file = file.rsplit('/').next().unwrap_or_default();
     let function = name.map(without_parameters);

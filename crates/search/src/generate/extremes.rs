@@ -1,4 +1,5 @@
-//! Well-formed requests, in which one number, length or depth is taken to an extreme.
+//! Well-formed requests, in which one number, length or depth is taken to an extreme, or one
+//! text is broken.
 
 use fastrand::Rng;
 use reprolab_core::dialect::CHAT_PATH;
@@ -139,6 +140,15 @@ fn bases(generator: &mut Generator) -> Vec<(CaseRequest, String)> {
     }
     let tool = json!({"type": "function", "function": {"name": "f", "parameters": schemas::with_one("a", json!({"type": "string"}))}});
     all.push(with(vec![("tools".into(), json!([tool]))]));
+    let function = json!({"name": "f", "arguments": r#"{"a":"b"}"#});
+    let call = json!({"id": "abcdefghi", "type": "function", "function": function});
+    let history = json!([
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "abcdefghi", "content": "c"},
+    ]);
+    let (request, _) = with(vec![("messages".into(), history), ("tools".into(), json!([tool]))]);
+    all.extend(["/messages/1/tool_calls", "/messages/2"].map(|it| (request.clone(), it.into())));
     let mut forced = json!({});
     plain::force_text(generator, &mut forced, "a");
     all.extend(
@@ -231,9 +241,13 @@ fn of_place(body: &Value, pointer: &str) -> Vec<Written> {
     }
     if let Some(inner) = value.as_str() {
         let (body, end) = inner.strip_suffix('$').map_or((inner, ""), |it| (it, "$"));
+        let (before, word) = inner.split_at(inner.rfind([' ', '^']).map_or(0, |at| at + 1));
+        let early_count = format!("{before}*{word}");
         let counted =
             ["{2000000000}", "{5,2}", "{0,100000000}", "**"].map(|it| format!("{body}{it}{end}"));
-        let texts = counted.into_iter().chain([String::new()]).map(|it| json!(it).to_string());
+        let half = String::from_iter(inner.chars().take(inner.chars().count() / 2));
+        let texts = counted.into_iter().chain([early_count, half, String::new()]);
+        let texts = texts.map(|it| json!(it).to_string());
         all.splice(1..1, texts.map(|it| (it.clone(), vec![once(&it)])));
     }
     all.extend(value.is_array().then(|| ("no items".into(), vec![once("[]")])));
