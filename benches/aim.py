@@ -15,7 +15,7 @@ from measuring import BINARY, HERE, report
 FAULTS = {
     "max-items": r"structured output breaks.*(maxItems|minItems|number of items)",
     "ngram-index": r"_M_range_check|common_ngram_simple_draft",
-    "rope-base": r"exaone\b.*same-logprobs",
+    "rope-base": r'same-logprobs.*"exaone"',
     "stop-reason": r"end_turn.*tool_use|tool_use.*end_turn",
     "xtc-size": r"(crash|server error).*xtc",
 }

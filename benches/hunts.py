@@ -6,26 +6,37 @@ import re
 import shutil
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from measuring import BINARY, HERE, Cost, measure, report
 
+ON_9222 = ("--source", "conda:llama.cpp=9222")
+
 
 def hunt(*flags: str) -> tuple[dict[str, Any], Cost]:
-    shutil.rmtree("hunt", ignore_errors=True)
-    cost = measure([BINARY, "hunt", "--runtime", "process", "-o", "hunt", *flags], codes=(1,))
+    """In a new store, so that it replays nothing."""
+    for folder in ("hunt", "artifacts"):
+        shutil.rmtree(folder, ignore_errors=True)
+    cost = measure([BINARY, "hunt", "--runtime", "process", "-o", "hunt", *flags], codes=(0, 1))
     return json.loads(Path("hunt/findings.json").read_text()), cost
+
+
+def every_finding(result: dict[str, Any]) -> list[dict[str, Any]]:
+    return [it for entry in result["findings"] for it in [entry, *entry["also"]]]
+
+
+def cpu_minutes(minutes: int) -> tuple[str, str]:
+    """A budget that stays within them, with the last shrinking."""
+    return "--budget", f"{minutes * 57 // len(os.sched_getaffinity(0))}s"
 
 
 def hunts() -> None:
     bugs: dict[str, str] = json.loads((HERE / "bugs_of_9222.json").read_text())
-    # It stays within five CPU-minutes, with the last shrinking.
-    budget = f"{280 // len(os.sched_getaffinity(0))}s"
     for seed in "123":
-        flags = ("--source", "conda:llama.cpp=9222", "--focus", "api", "--budget", budget)
-        result, _ = hunt(*flags, "--seed", seed)
-        signatures = [finding["signature"] for finding in result["findings"]]
+        result, _ = hunt(*ON_9222, "--focus", "api", *cpu_minutes(5), "--seed", seed)
+        signatures = [finding["signature"] for finding in every_finding(result)]
         missed = [bug for bug, part in bugs.items() if not any(part in it for it in signatures)]
         others = [it for it in signatures if not any(part in it for part in bugs.values())]
         own, engines = result["own_cpu_seconds"], result["engine_cpu_seconds"]
@@ -35,6 +46,35 @@ def hunts() -> None:
             f"{(own + engines) / result['seconds']:.1f} cores; missed {missed}; also {others}"
         )
         report(f"a hunt on 9222 with seed {seed}", figures)
+
+
+def all_kinds() -> None:
+    result, _ = hunt(*ON_9222, *cpu_minutes(10), "--seed", "7")
+    severities = Counter(it["severity"] for it in result["findings"])
+    figures = f"{len(result['findings'])} entries in {result['cases']} cases: {dict(severities)}; "
+    report("all kinds on 9222", figures + f"first: {result['findings'][0]['title']}")
+
+    reason = ("--reason", "It is measured.", "--link", "https://example.com", "--file", "all.yaml")
+    measure([BINARY, "findings", "accept", *(it["id"] for it in result["findings"]), *reason])
+    for seed in "12345":
+        again, _ = hunt(*ON_9222, *cpu_minutes(2), "--seed", seed, "--known", "all.yaml")
+        new = [it["title"] for it in again["findings"] if not it["known"]]
+        figures = f"{len(again['findings']) - len(new)} known; new: {new}"
+        report(f"seed {seed}, with those accepted", figures)
+
+
+def architectures() -> None:
+    bugs: dict[str, str] = json.loads((HERE / "architecture_bugs_of_9222.json").read_text())
+    for build in ("9222", "7423"):
+        source = ("--source", f"conda:llama.cpp={build}")
+        result, _ = hunt(*source, "--focus", "architectures", *cpu_minutes(10), "--seed", "1")
+        every = result["architectures"].values()
+        figures = f"{sum(not it['reason'] for it in every)} of {len(every)} judged; "
+        figures += f"{len(result['findings'])} entries"
+        found = [f"{it['signature']} on {it['architectures']}" for it in every_finding(result)]
+        missed = [bug for bug, it in bugs.items() if not re.search(it, "\n".join(found))]
+        figures += f"; of {len(bugs)} listed bugs, missed {missed}" * (build == "9222")
+        report(f"the architectures of {build}", figures)
 
 
 def hunt_memory() -> None:
@@ -71,11 +111,11 @@ def vllm_under_load() -> None:
 
 
 def chat_templates() -> None:
-    result, _ = hunt("--source", "conda:llama.cpp=9222", "--focus", "templates", "--budget", "2m")
+    result, _ = hunt(*ON_9222, "--focus", "templates", *cpu_minutes(2))
     every = result["templates"].values()
     figures = f"{sum(it['cases'] > 0 for it in every)} of {len(every)} judged, "
     figures += f"{sum(it['with_calls'] for it in every)} with calls; {result['cases']} cases; "
     report("the chat templates of 9222", figures + f"{len(result['findings'])} findings")
 
 
-ALL = [hunts, hunt_memory, planted_hunts, vllm_under_load, chat_templates]
+ALL = [hunts, all_kinds, architectures, hunt_memory, planted_hunts, vllm_under_load, chat_templates]

@@ -10,7 +10,17 @@ pub fn grouped(findings: Vec<ReportedFinding>) -> Vec<ReportedFinding> {
             it.cause.is_some() && it.cause == finding.cause && it.known == finding.known
         };
         match entries.iter_mut().find(is_same) {
-            Some(entry) => entry.also.push(finding),
+            Some(entry) => {
+                let more = [&finding.templates, &finding.architectures];
+                for (all, more) in
+                    [&mut entry.templates, &mut entry.architectures].into_iter().zip(more)
+                {
+                    all.extend_from_slice(more);
+                    all.sort();
+                    all.dedup();
+                }
+                entry.also.push(finding);
+            }
             None => entries.push(finding),
         }
     }

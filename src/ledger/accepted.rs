@@ -39,11 +39,13 @@ pub fn append(file: &Path, bugs: &[&Bug], acceptance: &Acceptance) -> Result<()>
     text = text.trim_end().to_owned() + newline;
     let entries = bugs.iter().flat_map(|bug| bug.signatures.iter().map(move |it| (bug, it)));
     for (bug, signature) in entries.clone() {
+        // The same fault with another model is news.
+        let cause = bug.cause.clone().filter(|_| signature.without_model().is_none());
         let entry = json!(Accepted {
             title: Some(bug.title.clone()),
             signature: signature.to_string(),
-            cause: bug.cause.clone(),
-            severity: bug.cause.as_ref().map(|_| bug.severity),
+            severity: cause.as_ref().map(|_| bug.severity),
+            cause,
             reason: acceptance.reason.clone(),
             link: Some(acceptance.link.clone()),
             until: acceptance.until,

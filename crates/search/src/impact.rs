@@ -133,12 +133,10 @@ impl Finding {
             all if all == hit.len() => Some(format!("with each of {}", plural(all, "model"))),
             all => Some(format!("only with {}, of {}", hit.join(", "), plural(all, "model"))),
         });
-        for (names, noun) in
-            [(&self.templates, "chat template"), (&self.architectures, "architecture")]
+        for (names, which) in
+            [(&self.templates, "chat templates"), (&self.architectures, "architectures")]
         {
-            parts.extend(
-                (!names.is_empty()).then(|| format!("seen with {}", plural(names.len(), noun))),
-            );
+            parts.extend((!names.is_empty()).then(|| format!("seen with the listed {which}")));
         }
         let either = |shows: Option<bool>, yes: &str, no: &str| {
             shows.map(|it| if it { yes } else { no }.to_owned())
@@ -148,12 +146,16 @@ impl Finding {
         parts.join("; ")
     }
 
-    /// What the engine itself says of the fault. Findings that have the same are one bug.
+    /// What the engine itself says of the fault, if it does. Findings that have the same are one bug.
     pub fn cause(&self) -> Option<String> {
         let seen = &self.failing.seen;
         let said = seen.failure.stack.as_ref().and_then(|it| it.cause.as_ref());
         let masked = |text: &str| crate::signature::message_class(text);
         match Symptom::of(seen) {
+            // Similar architectures that fail in the same way are likely to share the code.
+            _ if self.failing.likeness().is_some() => {
+                self.signature.without_model().as_ref().map(ToString::to_string)
+            }
             // One assertion may be reached from many callers, each with a fault of its own.
             _ if said.is_some() || self.failing.is_placed() => {
                 let frames = seen.failure.stack.as_ref().map(|it| it.top(2).join(" ← "));

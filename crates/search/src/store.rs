@@ -178,16 +178,7 @@ impl Finding {
         // A fault of wear explains nothing that comes early in an engine's life.
         let case = &self.failing.case;
         let is_old_enough = case.is_short() || sighting.age * 2 >= case.requests().count();
-        // Numbers that differ in one architecture say nothing of their cause in another.
-        let is_of_some = case.subject().generated.as_ref().is_some_and(|it| !it.traits.is_empty());
-        let is_elsewhere = sighting
-            .failing
-            .case
-            .subject()
-            .architecture()
-            .is_none_or(|it| !self.architectures.contains(it));
-        let is_covered = signatures.iter().any(|it| self.signature.covers(it))
-            && !(self.failing.likeness().is_some() && is_of_some && is_elsewhere);
+        let is_covered = signatures.iter().any(|it| self.signature.covers(it));
         is_same_side && is_old_enough && (is_covered || self.has_frames_of(&sighting.failing))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Condition;
+use super::{Condition, MODEL, model_name};
 use crate::assess::Failing;
 use crate::generated::{Aspect, Way};
 
@@ -22,5 +22,8 @@ pub fn conditions(failing: &Failing) -> BTreeSet<Condition> {
         case.calls.iter().flat_map(|it| it.split('+')).filter_map(|it| it.split(':').next()),
     );
     words.extend(generated.variations.iter().chain(&generated.traits).map(String::as_str));
-    words.into_iter().map(Condition::from).collect()
+    // Numbers that differ in one architecture say nothing of their cause in another.
+    let is_its_own = failing.likeness().is_some() && !generated.traits.is_empty();
+    let model = is_its_own.then(|| Condition::key(MODEL, [model_name(case.subject())]));
+    words.into_iter().map(Condition::from).chain(model).collect()
 }

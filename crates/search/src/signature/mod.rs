@@ -223,6 +223,13 @@ impl Signature {
             .collect()
     }
 
+    /// None if it names no model.
+    pub fn without_model(&self) -> Option<Self> {
+        let mut wider = self.clone();
+        wider.conditions.retain(|it| !matches!(it, Condition::Key { name, .. } if name == MODEL));
+        (wider != *self).then_some(wider)
+    }
+
     /// Whether `other` is this, or this with conditions that it doesn't need.
     pub fn covers(&self, other: &Self) -> bool {
         // One message may stand for many faults, and would hide those that need load or a schema.

@@ -76,3 +76,27 @@ fn a_call_that_is_missing_for_its_schema_is_that_schemas_finding() {
     let with_any_schema = no_call(&json!({"type": "object"}));
     assert_eq!(with_any_schema.to_string(), "tool-choice: no required call | when tools");
 }
+
+#[test]
+fn wrong_numbers_in_one_architecture_cover_none_in_another() {
+    use crate::case::{Relation, SAME_LOGPROBS};
+    use crate::generated::{Generated, Likeness, Way};
+    let on = |name: &str, traits: &[&str], way| {
+        let mut found = failing(json!({}), SAME_LOGPROBS, Kind::Differs, "numbers", "differs");
+        found.case.steps[0][0].relation =
+            Some(Relation::Logprobs(Likeness { way, ..Likeness::default() }));
+        let traits = traits.iter().map(ToString::to_string).collect();
+        found.case.setups[0] = Setup {
+            focus: Focus::Architectures,
+            model: Some(name.into()),
+            generated: Some(Generated { traits, ..Generated::default() }),
+            ..Setup::default()
+        };
+        Signature::of(&found)
+    };
+    let own = on("one", &["RoPE"], Way::Plain);
+    assert!(own.covers(&on("one", &["RoPE"], Way::Shifted)));
+    assert!(!own.covers(&on("other", &["RoPE"], Way::Plain)));
+    // The plainest architecture has no traits, and stands for all.
+    assert!(on("plainest", &[], Way::Plain).covers(&own));
+}
