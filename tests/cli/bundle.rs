@@ -540,6 +540,22 @@ fn issue_md_follows_the_upstream_form_and_names_the_first_bad_commit() {
 }
 
 #[test]
+fn issue_md_has_a_later_request_that_the_failed_check_compares_with() {
+    let project = bundled(
+        "lab: scripted
+variants: {found: {expect: {fails: [alike]}}}
+steps:
+  - send: {first: {prompt: a, body: {say: one}}}
+  - send: {second: {prompt: b, body: {say: two}}}
+  - send: {third: {prompt: c}}
+checks: {alike: {request: first, same_as: {request: second}}}",
+    );
+    let issue = Contents::of(&project).text("issue.md");
+    assert!(issue.contains("# second\n") && !issue.contains("# third"), "{issue}");
+    assert!(issue.contains("equal: the reply to `first`, and the reply to `second`."), "{issue}");
+}
+
+#[test]
 fn issue_md_has_no_request_that_names_the_model_by_its_path() {
     let project = Project::new();
     project.write("m.gguf", "weights");

@@ -3,7 +3,7 @@
 use reprolab_core::error::InputError;
 use reprolab_core::judge::{Failure, VariantResult, Verdict, Verdicts};
 use reprolab_core::record::{ModelFacts, Record, ScenarioRecord, VariantRecord};
-use reprolab_core::scenario::{Model, Plan};
+use reprolab_core::scenario::{Check, Model, Plan};
 use reprolab_core::util::text::suggest;
 
 pub struct BundledVariant<'a> {
@@ -59,6 +59,15 @@ impl<'a> BundledVariant<'a> {
 
     pub fn failures(&self) -> impl Iterator<Item = &'a Failure> {
         self.result.failed.iter().filter_map(|check| check.examples.first())
+    }
+
+    /// Those of the scenario and the lab.
+    pub fn failed_checks(&self) -> impl Iterator<Item = &'a Check> {
+        let failed = &self.result.failed;
+        self.plan
+            .all_checks()
+            .filter(|it| failed.iter().any(|own| own.check == *it.0))
+            .map(|it| it.1)
     }
 }
 

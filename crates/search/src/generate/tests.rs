@@ -10,10 +10,14 @@ use crate::minimise::case::{Simplest, cuts};
 use crate::signature::schemas_of;
 
 fn cases(seed: u64, count: usize) -> Vec<(&'static str, Case)> {
-    let lab = json!({"force_text": {"grammar": "root ::= $JSON"}, "unsupported_keywords": ["number.minimum"]});
+    let lab = json!({"force_text": {"grammar": "root ::= $JSON"}, "unsupported_keywords": ["number.minimum"],
+        "samples": [{"path": "/tokenize", "body": {"content": "$TEXT"}}]});
     let lab: Hunting = serde_json::from_value(lab).unwrap();
     let routes = GENERATING.iter().chain(&[EMBEDDINGS_PATH, RERANK_PATH, SLOTS_PATH]);
+    let mut surface = Surface::default();
+    surface.keys.push(crate::surface::Key::with_default("top_k", &json!(40)));
     let capabilities = Capabilities {
+        surface: surface.into(),
         routes: routes.map(|route| (*route).into()).collect(),
         tokens: STEERED.into_iter().zip(1..).map(|(text, id)| (text, vec![id])).collect(),
         has_reference: true,
@@ -40,10 +44,10 @@ fn assert_well_formed(request: &CaseRequest) {
 }
 
 #[test]
-fn a_seed_decides_the_cases_and_a_few_dozen_have_every_kind_and_route() {
+fn a_seed_decides_the_cases_and_a_few_hundred_have_every_kind_and_route() {
     assert_eq!(cases(1, 50), cases(1, 50));
     assert_ne!(cases(1, 50), cases(2, 50));
-    let all = cases(3, 150);
+    let all = cases(3, 300);
     assert_eq!(BTreeSet::from_iter(all.iter().map(|(kind, _)| kind)).len(), KINDS.len());
     let paths =
         BTreeSet::from_iter(all.iter().flat_map(|(_, case)| case.requests()).map(|it| &*it.path));

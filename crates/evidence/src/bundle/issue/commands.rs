@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use reprolab_core::record::{Ending, Exchange, FILES_DIR, Round, seconds};
-use reprolab_core::scenario::{Action, Env, Values};
+use reprolab_core::scenario::{Action, Check, Env, Values};
 use reprolab_core::util::text::{printable, shell_line};
 
 use crate::bundle::markdown::span;
@@ -205,7 +205,18 @@ fn rounds_until_failure(subject: &BundledVariant) -> Option<Vec<Rounds>> {
     let failed: Vec<_> =
         subject.failures().filter_map(|it| record.rounds.get(it.round? as usize)).collect();
     let repeat = failed.first().map_or(0, |round| round.repeat);
-    let last = failed.iter().filter(|round| round.repeat == repeat).map(|round| round.id).max();
+    // What a failed check compares with may come after the failure.
+    let peers = Vec::from_iter(subject.failed_checks().flat_map(Check::peers));
+    let has_peer = |round: &Round| {
+        let step = round.step.as_ref().and_then(|name| subject.plan.step(name));
+        peers.iter().filter(|it| it.variant.is_none()).any(|peer| {
+            (peer.exec.is_some() && peer.exec == round.step)
+                || step
+                    .is_some_and(|it| it.requests().any(|it| Some(it.0) == peer.request.as_ref()))
+        })
+    };
+    let needed = failed.iter().cloned().chain(record.rounds.iter().filter(|it| has_peer(it)));
+    let last = needed.filter(|round| round.repeat == repeat).map(|round| round.id).max();
     let is_wanted =
         |round: &Round| round.repeat == repeat && last.is_none_or(|last| round.id <= last);
 

@@ -3,6 +3,7 @@
 //! The description is left to the reporter: llama.cpp takes no generated prose.
 
 mod commands;
+mod expectations;
 mod log;
 mod versions;
 
@@ -322,6 +323,7 @@ impl Issue<'_> {
     fn findings(&self) -> String {
         let result = self.subject.result;
         let mut parts = vec![self.requests()];
+        parts.extend(expectations::paragraphs(self.subject, 4000 / self.squeeze));
         parts.extend(result.failed.iter().take(6).map(|failed| self.failure(failed)));
         parts.push(self.unanswered());
         parts.push(self.location());
