@@ -114,6 +114,7 @@ hunt:
     https://github.com/ggml-org/llama.cpp/pull/25636: "build_rope_shift"
     https://github.com/ggml-org/llama.cpp/issues/24327: "Failed to parse input at pos N | when an unusual token"
     https://github.com/ggml-org/llama.cpp/pull/27318: "counts only one choice"
+    https://github.com/ggml-org/llama.cpp/issues/25283: "stack overflow in common_schema_converter::_visit_pattern"
     https://github.com/ggml-org/llama.cpp/issues/4047: "tokens for a limit of none"
   learn:
     help: [--help]

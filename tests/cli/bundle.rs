@@ -542,8 +542,7 @@ fn issue_md_follows_the_upstream_form_and_names_the_first_bad_commit() {
 #[test]
 fn issue_md_has_a_later_request_that_the_failed_check_compares_with() {
     let project = bundled(
-        "lab: scripted
-variants: {found: {expect: {fails: [alike]}}}
+        "variants: {found: {expect: {fails: [alike]}}}
 steps:
   - send: {first: {prompt: a, body: {say: one}}}
   - send: {second: {prompt: b, body: {say: two}}}
