@@ -206,3 +206,14 @@ fn clean_removes_only_the_images_of_its_own_cache() {
     assert_eq!(present(), [false, false]);
     assert!(!support::lacks_docker());
 }
+
+#[test]
+fn a_lab_that_adds_to_its_hunt_keeps_what_it_inherits() {
+    let project = Project::new();
+    project
+        .write("s.yaml", "lab: vllm-cpu\nmodel: tiny-llama-hf\nsteps: [{send: {a: {prompt: Hi}}}]");
+    let scenario = reprolab_core::scenario::load(&project.path("s.yaml"), &[]).unwrap();
+    let hunt = &scenario.variants[0].lab.hunt;
+    assert!(!hunt.documented_errors.is_empty());
+    assert_eq!(hunt.scripted_models, ["scripted-hf"]);
+}

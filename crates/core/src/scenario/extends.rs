@@ -7,8 +7,10 @@ use super::yaml::{self, Node, NodeKind};
 use crate::error::InputError;
 
 /// Maps that are merged key by key. Any other value replaces the inherited one whole.
-const MERGED: [&str; 9] =
-    ["models", "files", "services", "checks", "env", "vars", "limits", "timeouts", "variants"];
+const MERGED: [&str; 10] = [
+    "models", "files", "services", "checks", "env", "vars", "limits", "timeouts", "variants",
+    "hunt",
+];
 
 #[derive(Clone, Copy)]
 pub enum Family {
