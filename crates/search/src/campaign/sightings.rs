@@ -116,6 +116,12 @@ impl Campaign<'_> {
         self.goes_on() && (self.end.is_none() || is_cheap || may_explain)
     }
 
+    /// With slow starts, each failure takes minutes. Those that are left stay unconfirmed.
+    fn is_far_past_its_end(&self) -> bool {
+        let last = self.end.zip(self.order.budget).map(|(end, budget)| end + budget.0 / 2);
+        self.engines.start_slowly() && last.is_some_and(|it| Instant::now() > it)
+    }
+
     /// Those that only the engine under test has come first, since they decide a comparison.
     pub(super) async fn investigate_all<R: Runner>(
         &self,
@@ -141,7 +147,9 @@ impl Campaign<'_> {
             {
                 self.store.borrow_mut().write(Event::Explained(id))?;
                 continue;
-            } else if !next.sighting.can_decide() && !self.has_time_for(&next.sighting) {
+            } else if self.is_far_past_its_end()
+                || (!next.sighting.can_decide() && !self.has_time_for(&next.sighting))
+            {
                 continue;
             }
             let misses = self.misses.borrow().get(&symptom).copied().unwrap_or(0);

@@ -42,19 +42,19 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let case =
             failing.case.comparing_only(failing.seen.request.filter(|_| failing.is_of_relation()));
         let (is_timed, is_slow) = (case.needs_tries(), self.is_slow());
-        // Each repeat would be a slow start, and so is each round after a crash.
+        // Each repeat is a slow start, and so is each round after a crash.
         let has_rounds = is_timed && is_slow && failing.case.steps.len() == 1;
         let repeat = |workload: &mut Workload, rounds: u32| match &mut workload.steps[..] {
             [Step { action: Action::Send(load), .. }, ..] if has_rounds => {
                 load.rounds = NonZeroU32::new(rounds).map(Rounds::Count)
             }
-            _ if is_timed => workload.repeat = REPEATS,
+            _ if is_timed => workload.repeat = rounds,
             _ => {}
         };
         let is_same = |it: &Failing| {
             it.is_like(failing) || (it.seen.check == failing.seen.check && it.is_of_relation())
         };
-        let is_costly = has_rounds && failing.seen.check == SURVIVES;
+        let is_costly = is_timed && is_slow && (!has_rounds || failing.seen.check == SURVIVES);
         let (tries, mut shown) = (if is_costly { &[1, REPEATS / 2][..] } else { &[REPEATS] }, None);
         for rounds in tries {
             let trial =
