@@ -19,7 +19,7 @@ FAULTS = {
     "stop-reason": r"end_turn.*tool_use|tool_use.*end_turn",
     "xtc-size": r"(crash|server error).*xtc",
 }
-BUDGET = 300
+BUDGET = 120
 # With no source files to watch, a hunt can't aim.
 BLIND_LAB = "extends: llama-cpp-cpu\nhunt: {code: {files: null}}\n"
 

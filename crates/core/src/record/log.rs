@@ -104,7 +104,8 @@ impl LogWriter {
 
     /// The same, each line with its time.
     pub fn lines_since(&self, offset: u64) -> Vec<(Micros, String)> {
-        const MOST: u64 = 1 << 20;
+        // After a crash, each open request may log a traceback behind the one that matters.
+        const MOST: u64 = 16 << 20;
         let log = lock(&self.file);
         let start = offset.max(log.bytes.saturating_sub(MOST));
         let mut bytes = vec![0; log.bytes.saturating_sub(start) as usize];

@@ -14,6 +14,9 @@ use crate::generate;
 const LASTING_EVERY: u64 = 4;
 /// There are dozens of templates and architectures, so each engine gets no more cases than this.
 const MOST_TURNS: u64 = 48;
+/// With many templates, each gets fewer, so that a round through all of them stays this short.
+const TURNS_OF_A_ROUND: u64 = 400;
+const LEAST_TURNS: u64 = 8;
 const MOST_WAYS: u64 = 8;
 /// Most extremes are refused in a moment, which is far less than a start.
 const LEAST_EXTREMES: u64 = 96;
@@ -129,7 +132,11 @@ impl Campaign<'_> {
     pub(super) fn most_cases(&self, focus: Focus) -> u64 {
         let usual = self.engines.plans[0].lab.hunt.cases_per_engine();
         match focus {
-            Focus::Templates | Focus::Features => usual.min(MOST_TURNS),
+            Focus::Templates => {
+                let share = TURNS_OF_A_ROUND / self.order.templates.len().max(1) as u64;
+                usual.min(share.clamp(LEAST_TURNS, MOST_TURNS))
+            }
+            Focus::Features => usual.min(MOST_TURNS),
             Focus::Architectures => MOST_WAYS,
             Focus::Limits => usual.max(LEAST_EXTREMES),
             Focus::Api | Focus::Load => usual,
@@ -167,7 +174,9 @@ impl Campaign<'_> {
             }
             Focus::Templates => (index, &order.templates, &lab.templates.flags[..]),
         };
-        let model = models.get(number as usize % models.len().max(1)).cloned();
+        // A short hunt gets through only some templates, so each seed begins with another.
+        let first = if focus == Focus::Templates { order.seed % 1009 * 17 } else { 0 };
+        let model = models.get((first + number) as usize % models.len().max(1)).cloned();
         let (surface, mut rng) = (self.surface(), Rng::with_seed(order.seed ^ block).fork());
         let drawn = generate::flags(order.seed, number, sets, &plan.args);
         let mut flags =
