@@ -10,19 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::case::{Case, Setup};
 
-/// The share of a block's cases that follow earlier ones: to a changed line, or to a new line.
-const AIMED_SHARE: f64 = 0.6;
-const GUIDED_SHARE: f64 = 0.25;
-/// Early cases reach new lines merely by being the first.
-const MOST_GUIDES: usize = 48;
 const MOST_EXAMPLES: usize = 6;
 
 /// What a block's generator is to favour.
 #[derive(Clone, Default)]
 pub struct Aim {
-    /// Each with the name of its kind.
+    /// They have reached a changed line. Each has the name of its kind.
     pub cases: Vec<(&'static str, Case)>,
-    pub share: f64,
     /// The changed lines, with their neighbours and their files' paths.
     words: Rc<BTreeSet<String>>,
 }
@@ -49,8 +43,6 @@ pub struct Reach {
     reached: BTreeSet<u32>,
     /// By changed line: how many engines have reached it, and the last few cases that did.
     examples: HashMap<u32, (u32, Vec<Example>)>,
-    /// The last cases that reached new lines.
-    guides: Vec<(&'static str, Case)>,
 }
 
 /// What is stored: by file, the lines that have code and those that ran.
@@ -127,15 +119,12 @@ impl Reach {
         Self { words: Rc::new(words.collect()), source: Some(source), ..Self::default() }
     }
 
-    /// Returns whether any of the lines is new.
-    pub fn note(&mut self, lines: &[u32]) -> bool {
-        let before = self.reached.len();
+    pub fn note(&mut self, lines: &[u32]) {
         self.reached.extend(lines);
-        self.reached.len() > before
     }
 
     /// For what a block has done, as opposed to the many tries of a failure.
-    pub fn learn_from(&mut self, lines: &[u32], is_new: bool, example: Example) {
+    pub fn learn_from(&mut self, lines: &[u32], example: Example) {
         let Some(source) = &self.source else { return };
         for line in lines.iter().filter(|it| source.lines[**it as usize].is_changed) {
             let (count, examples) = self.examples.entry(*line).or_default();
@@ -143,8 +132,6 @@ impl Reach {
             examples.insert(0, example.clone());
             examples.truncate(MOST_EXAMPLES);
         }
-        self.guides.splice(..0, example.case.filter(|_| is_new && example.focus == Focus::Api));
-        self.guides.truncate(MOST_GUIDES);
     }
 
     /// Of the changed line that the fewest engines have reached: what did so in this focus.
@@ -162,12 +149,7 @@ impl Reach {
 
     pub fn aim(&self, focus: Focus) -> Aim {
         let cases = Vec::from_iter(self.rarest(focus).into_iter().filter_map(|it| it.case.clone()));
-        let (cases, share) = if cases.is_empty() {
-            (self.guides.clone(), GUIDED_SHARE)
-        } else {
-            (cases, AIMED_SHARE)
-        };
-        Aim { cases, share, words: self.words.clone() }
+        Aim { cases, words: self.words.clone() }
     }
 
     /// How many times its usual share a focus gets.

@@ -168,7 +168,6 @@ pub struct Recorded {
     pub history: Vec<Rc<Case>>,
     /// Lines of the source.
     pub reached: Vec<u32>,
-    pub has_new_lines: bool,
     plan: Plan,
     record: VariantRecord,
 }
@@ -326,7 +325,7 @@ impl<'a, R: Runner> Session<'a, R> {
         let slot = engines.slot_of(setup);
         let files = self.runner.run(slot, &plan, isolation, case.stops).await?;
         let (record, reached) = (files.open(), self.runner.take_reached(slot)?);
-        let has_new_lines = engines.reach.borrow_mut().note(&reached);
+        engines.reach.borrow_mut().note(&reached);
         tracing::debug!(
             requests = case.requests().count(),
             ?isolation,
@@ -337,15 +336,7 @@ impl<'a, R: Runner> Session<'a, R> {
 
         let (history, start) = (&mut self.histories[slot], record.starts.last());
         if is_whole {
-            return Ok(Recorded {
-                workload,
-                files,
-                history: Vec::new(),
-                reached,
-                has_new_lines,
-                plan,
-                record,
-            });
+            return Ok(Recorded { workload, files, history: Vec::new(), reached, plan, record });
         } else if let Some(start) = start {
             history.clear();
             let time = start.ready.map(|at| Duration::from_micros(at.saturating_sub(start.at)));
@@ -361,7 +352,7 @@ impl<'a, R: Runner> Session<'a, R> {
         let earlier = history.iter().cloned().collect();
         history.push_back(Rc::new(case.clone()));
         history.drain(..history.len().saturating_sub(MOST_IN_HISTORY));
-        Ok(Recorded { workload, files, history: earlier, reached, has_new_lines, plan, record })
+        Ok(Recorded { workload, files, history: earlier, reached, plan, record })
     }
 }
 

@@ -17,7 +17,7 @@ use crate::case::{Case, CaseRequest, Setup};
 use crate::coverage::{self, Coverage};
 use crate::generate::{Capabilities, Drawn, Generator, extremes};
 use crate::reach::Example;
-use crate::runner::{Isolation, Recorded, Runner, Session, Trial, do_nothing};
+use crate::runner::{Isolation, Runner, Session, Trial, do_nothing};
 use crate::store::Event;
 
 /// A server that turns nine requests in ten away must not be taken for one that answers none.
@@ -166,14 +166,14 @@ impl Campaign<'_> {
 
     /// `kind` is None for a start.
     fn learn_from(&self, focus: Focus, case: &Case, kind: Option<&'static str>, trial: &Trial) {
-        let Recorded { reached, has_new_lines, .. } = &trial.recorded[0];
+        let reached = &trial.recorded[0].reached;
         if !reached.is_empty() {
             let example = Example {
                 focus,
                 setups: case.setups.clone(),
                 case: kind.map(|it| (it, case.clone())),
             };
-            self.engines.reach.borrow_mut().learn_from(reached, *has_new_lines, example);
+            self.engines.reach.borrow_mut().learn_from(reached, example);
         }
     }
 

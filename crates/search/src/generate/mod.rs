@@ -115,6 +115,9 @@ const KINDS: [(&str, usize, Make); 20] = [
     ("other routes", 1, plain::other_route),
 ];
 
+/// The share of cases that follow one that has reached a changed line.
+const AIMED_SHARE: f64 = 0.6;
+
 fn pick<T: Clone>(rng: &mut Rng, all: &[T]) -> T {
     all[rng.usize(..all.len())].clone()
 }
@@ -153,7 +156,7 @@ impl<'a> Generator<'a> {
     pub fn case(&mut self) -> Option<(&'static str, Case)> {
         (0..100).find_map(|_| {
             let aim = &self.capabilities.aim;
-            if !aim.cases.is_empty() && self.chance(aim.share) {
+            if !aim.cases.is_empty() && self.chance(AIMED_SHARE) {
                 let (kind, case) = self.rng.choice(&aim.cases)?;
                 let (name, _, make) = KINDS.iter().find(|it| it.0 == *kind)?;
                 let varied = if self.chance(0.5) { mutation::mutated(self, case) } else { None };

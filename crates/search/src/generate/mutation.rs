@@ -1,4 +1,4 @@
-//! Varies a case that has reached something rare.
+//! Varies a case that has reached a changed line.
 
 use reprolab_core::dialect::translate::GENERATING;
 
