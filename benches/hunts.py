@@ -19,7 +19,7 @@ def hunt(*flags: str) -> tuple[dict[str, Any], Cost]:
     """In a new store, so that it replays nothing."""
     for folder in ("hunt", "artifacts"):
         shutil.rmtree(folder, ignore_errors=True)
-    cost = measure([BINARY, "hunt", "--runtime", "process", "-o", "hunt", *flags], codes=(0, 1))
+    cost = measure([BINARY, "hunt", "--runtime", "process", "-o", "hunt", *flags], codes=(0, 1, 4))
     return json.loads(Path("hunt/findings.json").read_text()), cost
 
 

@@ -11,6 +11,9 @@ use crate::hunt::HuntResult;
 use crate::search::ReportedFinding;
 use crate::search::folder::REPORT_FILE;
 
+/// More known findings than this, which a hunt did not see, are only counted.
+const MOST_UNSEEN: usize = 3;
+
 /// A finding's title, and under it whom it hits.
 fn rows(finding: &ReportedFinding) -> [Vec<String>; 2] {
     let line = |text: &str| printable(text).replace('\n', " ");
@@ -39,7 +42,15 @@ pub fn render(result: &HuntResult) -> String {
         let title = printable(&bug.title).replace('\n', " ");
         writeln!(out, "{}: {title} ({})", style("fixed").green(), printable(&bug.id)).ok();
     }
-    for gone in &result.gone {
+    let unseen = result.gone.iter().filter(|it| !it.retried).count();
+    if unseen > MOST_UNSEEN {
+        writeln!(
+            out,
+            "{unseen} known findings were not seen in this hunt, and the report lists them"
+        )
+        .ok();
+    }
+    for gone in result.gone.iter().filter(|it| it.retried || unseen <= MOST_UNSEEN) {
         let state = if gone.retried { "gone" } else { "known, and not seen in this hunt" };
         writeln!(out, "{state}: {}", printable(&gone.signature)).ok();
     }
