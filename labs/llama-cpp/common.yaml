@@ -239,6 +239,7 @@ hunt:
   schema_forms: [{type: json_object}, {type: json_schema}]
   # From grammars/README.md.
   unsupported_keywords: [multipleOf, uniqueItems, number.minimum, number.maximum, not]
-  documented_errors: [too large to process. increase the physical batch size, does not support multimodal]
+  documented_errors: [too large to process. increase the physical batch size, does not support multimodal,
+                      exceeds the available context size, cannot be greater than the number of slots]
   # The first shifts cached keys. With the second, a causal model's vector is that of its first token.
   inexact_flags: [--cache-reuse, cls]

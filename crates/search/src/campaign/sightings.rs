@@ -88,7 +88,11 @@ impl Campaign<'_> {
             // A fault of both is looked into once, on the engine under test.
             Class::Fault => !(is_baseline && other_side.is_some_and(ReplayResult::is_failure)),
             Class::Refusal if failing.case.subject().feature.is_some() && !self.is_comparison() => {
-                seen.request.is_some() && !self.usual_refusals.borrow().contains(&Symptom::of(seen))
+                let limits = &self.engines.plans[0].lab.hunt.documented_errors;
+                let is_documented = limits.iter().any(|it| seen.failure.evidence.contains(it));
+                seen.request.is_some()
+                    && !is_documented
+                    && !self.usual_refusals.borrow().contains(&Symptom::of(seen))
             }
             // What the baseline takes, the engine under test must take too.
             Class::Refusal | Class::Documented | Class::Denial => is_one_sided && !is_baseline,
