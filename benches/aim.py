@@ -13,7 +13,7 @@ from measuring import BINARY, HERE, report
 
 # Each patch, and a regex for the title and signature of its finding.
 FAULTS = {
-    "max-items": r"structured output breaks.*(maxItems|minItems|number of items)",
+    "max-items": r"breaks `maxItems`",
     "ngram-index": r"_M_range_check|common_ngram_simple_draft",
     "rope-base": r'same-logprobs.*"exaone"',
     "stop-reason": r"end_turn.*tool_use|tool_use.*end_turn",

@@ -152,6 +152,10 @@ impl Reach {
         Aim { cases, words: self.words.clone() }
     }
 
+    pub fn has_change(&self) -> bool {
+        self.source.as_ref().is_some_and(|it| !it.changed_files.is_empty())
+    }
+
     /// How many times its usual share a focus gets.
     pub fn weight_of(&self, focus: Focus, lab: &Code) -> f64 {
         let files = self.source.iter().flat_map(|it| &it.changed_files);

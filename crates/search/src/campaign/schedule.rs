@@ -22,6 +22,9 @@ const MOST_WAYS: u64 = 8;
 const LEAST_EXTREMES: u64 = 96;
 /// A focus that has just yielded gets three times its share. Half of that gain goes in this time.
 const HALF_LIFE: f64 = 20.0;
+/// With a change to aim at, each focus begins as if it had spent so many seconds. Otherwise the
+/// unlikely ones would all have their first block before the likely one has its second.
+const HEAD_START: f64 = 20.0;
 /// After so many blocks in a row with no case, a focus has nothing more to give.
 const MOST_IDLE: u32 = 40;
 
@@ -109,6 +112,7 @@ impl Campaign<'_> {
             .filter(|it| order.has_focus(*it) && turns.idle.get(it) < Some(&MOST_IDLE))
             .map(|it| (it, false));
         let lanes = lanes.chain(may_be_lasting.then_some((Focus::Api, true)));
+        let head_start = if self.engines.reach.borrow().has_change() { HEAD_START } else { 0.0 };
         let debt = |block: u64| {
             let focus = lane_of(block).0;
             let share = order.cycle().iter().filter(|it| **it == focus).count() as f64
@@ -117,7 +121,7 @@ impl Campaign<'_> {
                     .reach
                     .borrow()
                     .weight_of(focus, &self.engines.plans[0].lab.hunt.code);
-            if order.cases.is_some() { 0.0 } else { turns.debt(focus, share) }
+            if order.cases.is_some() { 0.0 } else { turns.debt(focus, share) + head_start / share }
         };
         let next = lanes
             .filter_map(first_left)
