@@ -92,6 +92,14 @@ impl Campaign<'_> {
         let Some(Survey { architectures: names, variations }) = survey else {
             return Ok(Vec::new());
         };
+        // The architectures that a change names get every other block.
+        let aim = self.engines.reach.borrow().aim(Focus::Architectures);
+        let named = names.iter().filter(|it| aim.names(it) && *it != self.plainest_architecture());
+        let named = Vec::from_iter(named.cloned());
+        let (names, index) = match named.is_empty() {
+            true => (names, index),
+            false => ([&named, names][index as usize % 2], index / 2),
+        };
         let mut rng = Rng::with_seed(self.order.seed.rotate_left(17) ^ index).fork();
         let every = if self.has_device() { VARIED_EVERY_ON_A_DEVICE } else { VARIED_EVERY };
         let (is_varied, varied_before) = (index % every == every - 1, index / every);
