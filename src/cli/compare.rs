@@ -9,7 +9,7 @@ use reprolab_core::error::InputError;
 use reprolab_core::judge::Status;
 use reprolab_core::scenario::hunt::Focus;
 use reprolab_core::scenario::{Plan, Scenario, Setting};
-use reprolab_core::util::text::{clip, printable, suggest};
+use reprolab_core::util::text::{clip, printable, printable_line, suggest};
 use reprolab_evidence::report::terminal;
 
 use super::bisect::scenario_to_search;
@@ -199,7 +199,7 @@ fn render(comparison: &Comparison) -> String {
     for (heading, list) in summary::regressions(comparison) {
         out += &format!("\n{}\n", style(heading).red().bold());
         for sorted in list.iter().take(MAX_SHOWN) {
-            let title = printable(&clip(&summary::title(sorted), 200)).replace('\n', " ");
+            let title = printable_line(&clip(&summary::title(sorted), 200));
             let command = summary::commands(sorted).pop().unwrap_or_default();
             out += &format!("  {title}\n      {}\n", style(printable(&command)).dim());
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use chrono::{NaiveDate, Utc};
 use console::style;
 use reprolab_core::error::InputError;
-use reprolab_core::util::text::{plural, printable};
+use reprolab_core::util::text::{plural, printable, printable_line};
 use reprolab_evidence::report::terminal::table;
 
 use super::flags::Artifacts;
@@ -85,7 +85,6 @@ pub fn main(args: Args) -> Outcome {
 
 fn render(rows: &[Row]) -> String {
     let cells = |row: &Row| {
-        let text = |text: &str| printable(text).replace('\n', " ");
         let mut notes = vec![format!("seen in {}", row.first.build)];
         notes.extend(
             (row.last.build != row.first.build).then(|| format!("last in {}", row.last.build)),
@@ -93,13 +92,13 @@ fn render(rows: &[Row]) -> String {
         let fix = row.history.last().filter(|_| row.state == State::Fixed);
         notes.extend(fix.map(|it| format!("fixed in {}", it.sighting.build)));
         notes.extend(row.link.clone());
-        let notes = style(text(&notes.join("; "))).dim().to_string();
+        let notes = style(printable_line(&notes.join("; "))).dim().to_string();
         [
             vec![
                 row.state.to_string(),
                 output::severity(row.severity),
-                text(&row.id),
-                text(&row.title),
+                printable_line(&row.id),
+                printable_line(&row.title),
             ],
             vec![String::new(), String::new(), String::new(), notes],
         ]

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use console::style;
-use reprolab_core::util::text::{plural, printable, shell_line};
+use reprolab_core::util::text::{plural, printable, printable_line, shell_line};
 use reprolab_evidence::report::terminal;
 
 use super::output;
@@ -16,15 +16,22 @@ const MOST_UNSEEN: usize = 3;
 
 /// A finding's title, and under it whom it hits.
 fn rows(finding: &ReportedFinding) -> [Vec<String>; 2] {
-    let line = |text: &str| printable(text).replace('\n', " ");
     let mut notes = vec![finding.affects.clone()];
     notes.extend(
         (!finding.also.is_empty()).then(|| format!("{} more with this cause", finding.also.len())),
     );
     notes.extend(finding.link.as_ref().map(|it| format!("already reported: {it}")));
     [
-        vec![output::severity(finding.severity), line(&finding.id), line(&finding.marked_title())],
-        vec![String::new(), String::new(), style(line(&notes.join("; "))).dim().to_string()],
+        vec![
+            output::severity(finding.severity),
+            printable_line(&finding.id),
+            printable_line(&finding.marked_title()),
+        ],
+        vec![
+            String::new(),
+            String::new(),
+            style(printable_line(&notes.join("; "))).dim().to_string(),
+        ],
     ]
 }
 
@@ -39,7 +46,7 @@ pub fn render(result: &HuntResult) -> String {
         writeln!(out, "{}, which the report lists", plural(known.len(), "known finding")).ok();
     }
     for bug in &result.fixed {
-        let title = printable(&bug.title).replace('\n', " ");
+        let title = printable_line(&bug.title);
         writeln!(out, "{}: {title} ({})", style("fixed").green(), printable(&bug.id)).ok();
     }
     let unseen = result.gone.iter().filter(|it| !it.retried).count();

@@ -204,8 +204,7 @@ impl Draft {
         draft.move_long_bodies(&mut scenario);
         draft.yaml = with_comments(&to_yaml(&scenario), fails.is_empty());
         if draft.keeps_notes || options.report.is_some() {
-            let comment =
-                |note: &String| format!("# Note: {}\n", text::printable(note).replace('\n', " "));
+            let comment = |note: &String| format!("# Note: {}\n", text::printable_line(note));
             let mut notes = json!(draft.notes.iter().map(comment).collect::<String>());
             keys.sweep(&mut notes).ok();
             draft.yaml.insert_str(0, notes.as_str().unwrap_or_default());

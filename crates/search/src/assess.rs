@@ -292,8 +292,7 @@ fn describe(
     let has_crashed = failed_start.is_some_and(|start| {
         !start.timed_out && start.stack.as_ref().is_some_and(|it| it.report.is_none())
     });
-    let is_documented =
-        || plan.lab.hunt.documented_errors.iter().any(|it| failure.evidence.contains(it));
+    let is_documented = || plan.lab.hunt.is_documented(&failure.evidence);
     let class = match failure.status {
         _ if check == SAME_VECTORS && !plan.lab.hunt.is_inexact(&plan.args) => Class::Fault,
         _ if is_remark => Class::Remark,

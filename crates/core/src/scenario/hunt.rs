@@ -80,6 +80,11 @@ pub struct Hunting {
 }
 
 impl Hunting {
+    /// Whether an error's text names one of the engine's documented limits.
+    pub fn is_documented(&self, error: &str) -> bool {
+        self.documented_errors.iter().any(|it| error.contains(it))
+    }
+
     pub fn is_inexact(&self, args: &[String]) -> bool {
         args.iter().any(|word| self.inexact_flags.contains(word))
     }

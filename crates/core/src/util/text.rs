@@ -22,6 +22,11 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// Printable, and with a space for each line break.
+pub fn printable_line(text: &str) -> String {
+    printable(text).replace('\n', " ")
+}
+
 /// A name that is safe as a file's name.
 pub fn slug(name: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || "._=".contains(c) { c } else { '-' };

@@ -88,10 +88,8 @@ impl Campaign<'_> {
             // A fault of both is looked into once, on the engine under test.
             Class::Fault => !(is_baseline && other_side.is_some_and(ReplayResult::is_failure)),
             Class::Refusal if failing.case.subject().feature.is_some() && !self.is_comparison() => {
-                let limits = &self.engines.plans[0].lab.hunt.documented_errors;
-                let is_documented = limits.iter().any(|it| seen.failure.evidence.contains(it));
                 seen.request.is_some()
-                    && !is_documented
+                    && !self.engines.plans[0].lab.hunt.is_documented(&seen.failure.evidence)
                     && !self.usual_refusals.borrow().contains(&Symptom::of(seen))
             }
             // What the baseline takes, the engine under test must take too.

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use reprolab_core::record::{Ending, Exchange, FILES_DIR, Round, seconds};
 use reprolab_core::scenario::{Action, Check, Env, Values};
-use reprolab_core::util::text::{printable, shell_line};
+use reprolab_core::util::text::{printable, printable_line, shell_line};
 
 use crate::bundle::markdown::span;
 use crate::bundle::variant::BundledVariant;
@@ -157,7 +157,7 @@ impl<'a> Commands<'a> {
             if pause >= 0.005 {
                 lines.push(format!("sleep {pause:.3}"));
             }
-            lines.push(format!("# {}", printable(&exchange.name).replace('\n', " ")));
+            lines.push(format!("# {}", printable_line(&exchange.name)));
             lines.push(self.curl(exchange)? + if overlap { " &" } else { "" });
         }
         lines.extend(overlap.then(|| "wait )".into()));

@@ -1,7 +1,7 @@
 //! Writes text into a shell script so that it stays text.
 
 use reprolab_core::scenario::Values;
-use reprolab_core::util::text::{printable, shell_line};
+use reprolab_core::util::text::{printable_line, shell_line};
 
 use crate::bundle::redact;
 
@@ -14,7 +14,7 @@ pub fn quote(text: &str) -> String {
 }
 
 pub fn comment(text: &str) -> String {
-    format!("# {}\n", printable(text).replace('\n', " "))
+    format!("# {}\n", printable_line(text))
 }
 
 /// One word, in which only templates and the home folder are expanded.
