@@ -3,16 +3,35 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
+use std::net::Ipv4Addr;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use anyhow::{Context, Result};
+use tokio::net::TcpSocket;
 
-/// Below the kernel's own range, where an outgoing connection could take the port first.
-pub fn free() -> Result<u16> {
-    let mut candidates = std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).take(200);
-    candidates
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .context("there is no free port on loopback")
+/// A port that no other run on this machine picks, even while its engine is not listening.
+pub struct Port {
+    pub number: u16,
+    /// Its name is in no file system, and ends with this process.
+    _reservation: UnixDatagram,
+}
+
+impl Port {
+    /// Below the kernel's own range, where an outgoing connection could take the port first.
+    pub fn free() -> Result<Self> {
+        let mut candidates = std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).take(200);
+        candidates.find_map(Self::reserve).context("there is no free port on loopback")
+    }
+
+    fn reserve(number: u16) -> Option<Self> {
+        let name = SocketAddr::from_abstract_name(format!("reprolab-port-{number}")).ok()?;
+        let reservation = UnixDatagram::bind_addr(&name).ok()?;
+        // This binds without SO_REUSEADDR, as some engines do. For them, an earlier server's closed
+        // connections block its port for a minute.
+        TcpSocket::new_v4().ok()?.bind((Ipv4Addr::UNSPECIFIED, number).into()).ok()?;
+        Some(Self { number, _reservation: reservation })
+    }
 }
 
 /// Whether a socket that none of `pids` holds listens on `port`. Servers that set SO_REUSEPORT bind
@@ -58,4 +77,30 @@ fn listeners(port: u16) -> Vec<String> {
         }
     }
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::{TcpListener, TcpStream};
+
+    use super::Port;
+
+    #[test]
+    fn a_port_is_not_given_out_twice() {
+        let port = Port::free().unwrap();
+        assert!(Port::reserve(port.number).is_none());
+    }
+
+    #[test]
+    fn a_port_is_not_free_while_an_earlier_servers_connections_linger() {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = server.local_addr().unwrap();
+        let mut client = TcpStream::connect(address).unwrap();
+        // The side that closes first is left in TIME_WAIT.
+        drop(server.accept().unwrap());
+        assert_eq!(client.read(&mut [0]).unwrap(), 0);
+        drop((client, server));
+        assert!(Port::reserve(address.port()).is_none());
+    }
 }

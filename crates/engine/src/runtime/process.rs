@@ -25,7 +25,8 @@ use super::kill::{MARK, kill_until_gone, marked};
 use super::lease::{Lease, Resource};
 use super::memory_watch::MemoryWatch;
 use super::pipes::Pipes;
-use super::{Child, Command, Pod, Runtime, Sandbox, Spec, port};
+use super::port::{self, Port};
+use super::{Child, Command, Pod, Runtime, Sandbox, Spec};
 
 /// All that an engine inherits. docs/reference/scenarios.md lists them too.
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ"];
@@ -43,12 +44,8 @@ pub enum ProcessRuntime {
 impl Runtime for ProcessRuntime {
     async fn sandbox(&self, spec: &Spec) -> Result<Box<dyn Sandbox>> {
         spec.devices.require_permission()?;
-        let port = if spec.serves { port::free()? } else { 0 };
-        let mut service_ports = Vec::new();
-        while service_ports.len() < spec.services.into() {
-            let free = port::free()?;
-            service_ports.extend((free != port && !service_ports.contains(&free)).then_some(free));
-        }
+        let port = spec.serves.then(Port::free).transpose()?;
+        let service_ports = (0..spec.services).map(|_| Port::free()).collect::<Result<_>>()?;
         let mut lease = Lease::new()?;
         let mut env = spec.devices.env.clone();
         if *self == Self::Confined {
@@ -107,8 +104,8 @@ struct ProcessSandbox {
     lease: Lease,
     cgroup: Option<Cgroup>,
     unenforced: BTreeMap<String, String>,
-    port: u16,
-    service_ports: Vec<u16>,
+    port: Option<Port>,
+    service_ports: Vec<Port>,
     fixed_addresses: bool,
     pause_between_reads: Duration,
     env: Env,
@@ -209,19 +206,19 @@ impl Sandbox for ProcessSandbox {
     }
 
     fn address(&self) -> (&'static str, u16) {
-        ("127.0.0.1", self.port)
+        ("127.0.0.1", self.published_port())
     }
 
     fn published_port(&self) -> u16 {
-        self.port
+        self.port.as_ref().map_or(0, |port| port.number)
     }
 
     fn service_ports(&self) -> Vec<(u16, u16)> {
-        self.service_ports.iter().map(|port| (*port, *port)).collect()
+        self.service_ports.iter().map(|port| (port.number, port.number)).collect()
     }
 
     fn port_is_foreign(&self) -> bool {
-        port::has_foreign_listener(self.port, || self.pids())
+        port::has_foreign_listener(self.published_port(), || self.pids())
     }
 
     async fn spawn(&self, command: &Command, output: Arc<dyn Output>) -> Result<Child> {
