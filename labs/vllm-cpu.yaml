@@ -39,5 +39,7 @@ fork_server: ["{{ tools }}/bin/python", "{{ here }}/vllm/fork_server.py"]
 checks:
   kernels-load: {log: Failed to import from vllm\._C, equals: 0}
 hunt:
+  # One goes on while another confirms a finding on an ordinary start.
+  jobs: 2
   # These come from the kernels that this build leaves out, and are no faults of vLLM.
   documented_errors: [Unsupported CPU attention configuration, "'_C' object has no attribute"]

@@ -187,6 +187,27 @@ hunt:
       samples:
         - - {path: /infill, body: {input_prefix: $TEXT, input_suffix: $TEXT, n_predict: 4}}
         - - {path: /infill, body: {input_prefix: "", input_suffix: "", input_extra: [{filename: a, text: $TEXT}], prompt: $TEXT, n_indent: 2, n_predict: 4}}
+    grammars:
+      one_of: [[-np, 2]]
+      samples:
+        - - {path: /completion, body: {prompt: $TEXT, grammar: $GRAMMAR, n_predict: 24, temperature: 1, seed: 1}}
+        - - {body: {prompt: $TEXT, grammar: $GRAMMAR, max_tokens: 24, temperature: 1, seed: 1, stream: true}}
+        # The triggers are a word and a pattern.
+        - - path: /completion
+            body:
+              {prompt: $TEXT, grammar: 'root ::= "e" .*', grammar_lazy: true, n_predict: 24, temperature: 1, seed: 1,
+               grammar_triggers: [{type: 1, value: e}], preserved_tokens: [e]}
+        - - path: /completion
+            body:
+              {prompt: $TEXT, grammar: 'root ::= "e" .*', grammar_lazy: true, n_predict: 24, temperature: 1, seed: 1,
+               grammar_triggers: [{type: 2, value: e}]}
+    slots:
+      one_of: [[--slot-save-path, "{{ state }}/"]]
+      samples:
+        - - {path: "/slots/0?action=save", body: {filename: a.bin}}
+          - {path: "/slots/0?action=erase"}
+          - {path: "/slots/0?action=restore", body: {filename: a.bin}}
+          - {path: /completion, body: {prompt: $TEXT, n_predict: 2, id_slot: 0}}
     sleep:
       one_of: [[--sleep-idle-seconds, 1]]
       samples:

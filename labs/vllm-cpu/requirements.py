@@ -3,9 +3,11 @@
 Run it with the Python to install into, in a folder that has the source's `requirements`.
 """
 
+import compileall
 import re
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 WANTED, LOCK = Path("requirements/common.txt"), Path("requirements/test/cpu.txt")
@@ -32,7 +34,10 @@ def main() -> None:
     pins = [name if name == "certifi" else it[0] for name, it in lock.items() if name in needed]
     # With both lists named, pip refuses a patched requirement that the lock doesn't meet.
     pip = [sys.executable, "-s", "-m", "pip", "install", "--no-deps", "-r", str(WANTED)]
-    sys.exit(subprocess.run(pip + pins, check=False).returncode)
+    if failed := subprocess.run(pip + pins, check=False).returncode:
+        sys.exit(failed)
+    # Some conda packages come without bytecode, and each of vLLM's processes would compile them.
+    compileall.compile_dir(sysconfig.get_path("stdlib"), quiet=2, workers=0)
 
 
 if __name__ == "__main__":

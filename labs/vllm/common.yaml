@@ -111,6 +111,9 @@ hunt:
       one_of: [[--enable-lora, --max-lora-rank, 8, --lora-modules, noisy=$ADAPTER]]
       keys: [{model: noisy}, {model: model}]
       samples: [[{body: {model: noisy, prompt: $TEXT, max_tokens: 4}}]]
+    grammars:
+      one_of: [[--structured-outputs-config, '{"backend": "xgrammar"}']]
+      samples: [[{body: {prompt: $TEXT, structured_outputs: {grammar: $GRAMMAR}, max_tokens: 24, temperature: 1}}]]
     prompt cache:
       one_of: [[--enable-prefix-caching, --block-size, 32, --enable-prompt-tokens-details]]
       samples: [[{body: {prompt: "Some words that are the same each time, and enough of them to fill a block. $TEXT", max_tokens: 2}}]]

@@ -272,15 +272,18 @@ fn identity(engines: &[Rc<Installation>]) -> String {
 fn jobs(engine: &Installation, job: &SearchJob) -> u32 {
     let lab = &engine.plan.lab;
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    let fitting = lab.hunt.memory_max.map_or(u64::MAX, |cap| Host::this().memory / cap.0.max(1));
+    let most =
+        |usual| u64::from(lab.hunt.jobs.map_or(usual, NonZeroU32::get)).min(fitting.max(1)) as u32;
     match job.jobs {
         // Requests of two jobs would meet in the one server.
         _ if matches!(engine.kind, Kind::External(_)) => 1,
         Some(jobs) => jobs.get(),
         None if engine.must_run_alone() => 1,
         // Each server has a copy of the model, which is only known to be small if it is the lab's.
-        None if job.order.models.is_empty() => cores.min(lab.hunt.jobs.map_or(2, NonZeroU32::get)),
+        None if job.order.models.is_empty() => cores.min(most(2)),
         // With such a model, a job often waits: for a start, a delay, or a crash that may follow.
-        None => (cores + cores.div_ceil(2)).min(lab.hunt.jobs.map_or(16, NonZeroU32::get)),
+        None => (cores + cores.div_ceil(2)).min(most(16)),
     }
 }
 

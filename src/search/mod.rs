@@ -126,6 +126,7 @@ impl Search<'_> {
             parts,
             models: subject.small_models(),
             has_own_model: subject.has_own_model,
+            has_features: subject.has_features,
             has_fixed_args: subject.has_fixed_args,
             focus: subject.focus.clone(),
             scripted_models: plans[0].lab.hunt.scripted_models.clone(),

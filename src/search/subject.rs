@@ -66,6 +66,8 @@ pub struct Subject {
     /// With none, all that the engine knows.
     pub architectures: Vec<String>,
     pub has_own_model: bool,
+    /// The lab's features can be switched on, and are wanted.
+    pub has_features: bool,
     pub has_fixed_args: bool,
     /// Its one step only carries the headers.
     pub scenario: Scenario,
@@ -109,7 +111,10 @@ impl Subject {
         let mut names = plan.lab.hunt.models.clone();
         names.extend((names.is_empty() && !has_own_model).then(|| "tiny-llama".into()));
         if !choice.focus.is_empty()
-            && !choice.focus.iter().any(|it| [Focus::Api, Focus::Features].contains(it))
+            && !choice
+                .focus
+                .iter()
+                .any(|it| [Focus::Api, Focus::Features, Focus::Limits].contains(it))
         {
             names.truncate(1);
         }
@@ -128,14 +133,14 @@ impl Subject {
         let mut focus = usual.to_vec();
         focus.extend(choice.focus.iter().filter(|it| !usual.contains(it)));
         focus.retain(|it| choice.focus.contains(it));
+        let has_features = !models.is_empty()
+            && can_choose_model
+            && !lab.features.is_empty()
+            && !choice.has_fixed_args
+            && focus.iter().any(|it| [Focus::Features, Focus::Limits].contains(it));
         focus.retain(|it| match it {
             Focus::Api | Focus::Limits => true,
-            Focus::Features => {
-                !models.is_empty()
-                    && can_choose_model
-                    && !lab.features.is_empty()
-                    && !choice.has_fixed_args
-            }
+            Focus::Features => has_features,
             Focus::Load | Focus::Templates => can_choose_model && !lab.scripted_models.is_empty(),
             Focus::Architectures => can_choose_model && generated.is_some(),
         });
@@ -153,7 +158,7 @@ impl Subject {
             let names = [name.clone()].into_iter().chain(companions.into_iter().map(|it| it.1));
             wanted.extend(names.map(|it| (it.clone(), it)));
         }
-        for feature in lab.features.values().filter(|_| focus.contains(&Focus::Features)) {
+        for feature in lab.features.values().filter(|_| has_features) {
             let model = feature.model.clone().or(names.first().cloned());
             let companions =
                 Setup { model, flags: feature.one_of.clone(), ..Setup::default() }.companions();
@@ -197,6 +202,7 @@ impl Subject {
             focus,
             templates: Vec::new(),
             has_own_model,
+            has_features,
             has_fixed_args: choice.has_fixed_args || choice.is_external,
             scenario,
         })

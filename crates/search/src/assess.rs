@@ -119,6 +119,11 @@ impl Failing {
         self.seen.check == RESPONSIVE
     }
 
+    /// Whether each try of it lasts until a limit of time or memory is reached.
+    pub fn runs_to_a_limit(&self) -> bool {
+        self.is_hang() || self.seen.check == WITHIN_MEMORY
+    }
+
     /// Whether the two may be one fault, in whatever cases they came.
     pub fn is_like(&self, other: &Self) -> bool {
         let causes = self.logged_cause().zip(other.logged_cause());

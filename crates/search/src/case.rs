@@ -33,7 +33,7 @@ pub struct Setup {
     pub flags: Vec<Argv>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generated: Option<Generated>,
-    /// The lab's feature that its first flag switches on. Its cases are those of `api`.
+    /// The lab's feature that its first flag switches on. Its cases are those of `api` or `limits`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub feature: Option<String>,
     /// The lab has a device, and this engine leaves it aside.
@@ -113,7 +113,11 @@ impl Setup {
 
     /// The kind of hunt that has such setups.
     pub fn reported_focus(&self) -> Focus {
-        if self.feature.is_some() { Focus::Features } else { self.focus }
+        if self.feature.is_some() && self.focus == Focus::Api {
+            Focus::Features
+        } else {
+            self.focus
+        }
     }
 
     pub fn architecture(&self) -> Option<&str> {

@@ -190,7 +190,7 @@ impl Coverage {
         *sent += assessed[0].requests;
         *refused +=
             assessed[0].failures.iter().filter(|it| it.class == Class::Refusal).count() as u64;
-        if let Some(name) = &case.subject().feature {
+        if let Some(name) = case.subject().feature.as_ref().filter(|_| focus == Focus::Features) {
             let (used, side) = (self.features.entry(name.clone()).or_default(), &assessed[0]);
             let is_open =
                 side.statuses.iter().any(|it| it.0 == "still-works" && it.2 != Status::Passed);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use reprolab_core::record::{RecordFiles, Secrets};
 use reprolab_core::scenario::Expect;
 use reprolab_core::scenario::built_in::SURVIVES;
-use reprolab_core::scenario::hunt::Focus;
+use reprolab_core::scenario::hunt::{Focus, Hunting};
 use serde::{Deserialize, Serialize};
 
 use crate::assess::{Failing, ReplayResult};
@@ -277,8 +277,11 @@ impl State {
 
     /// Takes out of a burst the requests with a key that a finding needs, so that it hides no other.
     /// Without `avoids_all`, that is done only for crashes.
-    pub(crate) fn avoid_findings(&self, burst: &mut Case, avoids_all: bool) {
+    pub(crate) fn avoid_findings(&self, burst: &mut Case, lab: &Hunting, avoids_all: bool) {
         const MOST_KEYS: usize = 3;
+        // An engine makes a grammar of each of these, so one stands for all.
+        let constraining = lab.force_text.keys().map(String::as_str).chain(["response_format"]);
+        let constraining = Vec::from_iter(constraining);
         for Failing { case, seen } in self.findings.iter().map(|it| &it.failing) {
             let keys = BTreeSet::from_iter(
                 case.requests().flat_map(CaseRequest::options).filter(|it| *it != "stream"),
@@ -287,10 +290,10 @@ impl State {
                 && case.focus() == Focus::Load
                 && (avoids_all || seen.request.is_none())
             {
-                burst
-                    .steps
-                    .iter_mut()
-                    .for_each(|step| step.retain(|it| !it.body.contains_key(*key)));
+                let avoided = if constraining.contains(key) { &constraining[..] } else { &[*key] };
+                for step in &mut burst.steps {
+                    step.retain(|it| !it.options().any(|own| avoided.contains(&own)));
+                }
             }
         }
         burst.steps.retain(|step| !step.is_empty());

@@ -75,7 +75,8 @@ pub struct Hunting {
     pub reported: IndexMap<String, String>,
     /// Default: 48.
     pub cases_per_engine: Option<NonZeroU32>,
-    /// The most engines to run at once, unless `--jobs` says otherwise.
+    /// The most engines to run at once, unless `--jobs` says otherwise. No more run than the host
+    /// has memory for at `memory_max` each.
     pub jobs: Option<NonZeroU32>,
 }
 
@@ -267,7 +268,7 @@ pub struct Feature {
 pub struct Sample {
     /// Default: the chat route.
     pub path: Option<String>,
-    /// `$TEXT`, `$IMAGE` and `$AUDIO` stand for generated ones, the last two in base64.
+    /// `$TEXT`, `$GRAMMAR`, `$IMAGE` and `$AUDIO` stand for generated ones: GBNF, and the last two in base64.
     pub body: Map<String, Value>,
     pub after: Option<Time>,
     pub disconnect: Option<Time>,

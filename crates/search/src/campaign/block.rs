@@ -6,7 +6,6 @@ use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
 use reprolab_core::dialect::translate;
 use reprolab_core::error::LabError;
-use reprolab_core::scenario::Size;
 use reprolab_core::scenario::built_in::STARTS;
 use reprolab_core::scenario::hunt::Focus;
 
@@ -15,7 +14,7 @@ use super::sightings::Pending;
 use crate::assess::{Assessment, Class};
 use crate::case::{Case, CaseRequest, Setup};
 use crate::coverage::{self, Coverage};
-use crate::generate::{Capabilities, Drawn, Generator, extremes};
+use crate::generate::{Capabilities, Drawn, Generator};
 use crate::reach::Example;
 use crate::runner::{Isolation, Runner, Session, Trial, do_nothing};
 use crate::store::Event;
@@ -23,7 +22,6 @@ use crate::store::Event;
 /// A server that turns nine requests in ten away must not be taken for one that answers none.
 const PROBES: u32 = 50;
 const SAVE_EVERY: Duration = Duration::from_secs(1);
-const ROOM_FOR_A_REQUEST: u64 = 2 << 30;
 
 impl Campaign<'_> {
     /// Failures are looked into on the job's `own` servers, so that they don't end the `lasting` one.
@@ -47,7 +45,7 @@ impl Campaign<'_> {
             .reach
             .borrow()
             .setups_for(focus, &mut aiming)
-            .filter(|_| !order.is_lasting(number));
+            .filter(|_| !order.is_lasting(number) && focus != Focus::Limits);
         let drawn = match focus {
             _ if aimed.is_some() => aimed.unwrap_or_default(),
             Focus::Architectures => {
@@ -83,13 +81,7 @@ impl Campaign<'_> {
         capabilities.aim = self.engines.reach.borrow().aim(focus);
         if focus == Focus::Limits {
             self.fit_cap(session, &mut setups);
-            let generator = &mut Generator::new(rng.clone(), lab, &capabilities, 0);
-            let (all, size) = (
-                self.extremes.get_or_init(|| extremes::all(generator, order.seed)),
-                self.most_cases(focus),
-            );
-            capabilities.extremes =
-                all.iter().skip((index * size) as usize).take(size as usize).cloned().collect();
+            capabilities.extremes = self.extremes_of(index, &capabilities);
         }
         tracing::debug!(number, ?setups, "block");
         counts.routes.extend(capabilities.routes.iter().cloned());
@@ -153,17 +145,6 @@ impl Campaign<'_> {
         self.investigate_all(own, pending).await.map(|()| has_sent)
     }
 
-    /// The default cap is most of the host, which several engines must not be driven to at once.
-    fn fit_cap<R: Runner>(&self, session: &Session<'_, R>, setups: &mut [Setup]) {
-        let plan = &self.engines.plans[0];
-        if plan.limits.memory_max.or(plan.lab.hunt.memory_max).is_none() && !setups.is_empty() {
-            let fitted = |at_rest: u64| Size(((2 * at_rest) >> 30 << 30) + ROOM_FOR_A_REQUEST);
-            let cap =
-                self.measured_cap.get_or_init(|| session.capped_memory_in_use(setups).map(fitted));
-            setups.iter_mut().for_each(|it| it.memory_max = *cap);
-        }
-    }
-
     /// `kind` is None for a start.
     fn learn_from(&self, focus: Focus, case: &Case, kind: Option<&'static str>, trial: &Trial) {
         let reached = &trial.recorded[0].reached;
@@ -185,7 +166,7 @@ impl Campaign<'_> {
             Focus::Limits => !state.has_extreme_like(case),
             Focus::Api | Focus::Features => !(is_slow && state.may_crash_again(case)),
             Focus::Load => {
-                state.avoid_findings(case, is_slow || is_first);
+                state.avoid_findings(case, &self.engines.plans[0].lab.hunt, is_slow || is_first);
                 !case.steps.is_empty()
             }
             Focus::Templates => {

@@ -46,7 +46,7 @@ impl Campaign<'_> {
                 .iter()
                 .flat_map(|it| &it.one_of)
                 .any(|it| surface.expand(it).is_empty());
-        if (has_any(&[Focus::Api, Focus::Features]) || names_values)
+        if (has_any(&[Focus::Api, Focus::Features, Focus::Limits]) || names_values)
             && !lab.help.is_empty()
             && !self.is_external
         {

@@ -6,6 +6,7 @@ mod architectures;
 mod block;
 mod controls;
 mod learning;
+mod limits;
 mod schedule;
 mod sightings;
 
@@ -54,6 +55,8 @@ pub struct Order {
     pub templates: Vec<String>,
     /// With none, all that the engine knows.
     pub architectures: Vec<String>,
+    /// The lab's features can be switched on.
+    pub has_features: bool,
     /// The engine gets none of the flags that it names itself.
     pub has_fixed_args: bool,
     /// Their cases are tried first.
@@ -84,7 +87,7 @@ pub struct Campaign<'a> {
     part: u64,
     pub(crate) survey: OnceCell<Survey>,
     surface: OnceCell<Rc<Surface>>,
-    /// For `limits`, in their order.
+    /// Those of plain requests, in their order.
     extremes: OnceCell<Vec<Case>>,
     measured_cap: OnceCell<Option<Size>>,
     /// Those that come whether or not a feature is on.

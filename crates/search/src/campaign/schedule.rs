@@ -165,11 +165,18 @@ impl Campaign<'_> {
         let (lab, (focus, index)) = (&plan.lab.hunt, order.place_of(block));
         let (number, models, sets) = match focus {
             Focus::Architectures => return self.own_setup(),
-            Focus::Features => return self.with_feature(index),
-            Focus::Limits => {
-                let memory_max = self.measured_cap.get().copied().flatten();
-                return Setup { focus, memory_max, ..self.setup_with(self.plainest_model()) };
+            // Each feature has a turn, and each way to switch it on, before any has a second.
+            Focus::Features => {
+                let count = lab.features.len().max(1) as u64;
+                let place = index.wrapping_add(order.seed) % count;
+                let mut setup = self.with_feature(place as usize, index / count);
+                let sets = lab.flags.iter().filter(|it| it.is_usual() || index / count % 2 == 1);
+                let taken = [&plan.args[..], &setup.flags.concat()].concat();
+                let sets = Vec::from_iter(sets.cloned());
+                setup.flags.extend(generate::flags(order.seed, index, &sets, &taken));
+                return setup;
             }
+            Focus::Limits => return self.limits_setup(index),
             _ if order.is_lasting(block) => return self.own_setup(),
             Focus::Api => (index - index / LASTING_EVERY, &order.models, &lab.flags[..]),
             Focus::Load => (index, &order.scripted_models, &lab.load.flags[..]),
@@ -201,33 +208,19 @@ impl Campaign<'_> {
         Setup { focus, flags, ..self.setup_with(model) }
     }
 
-    /// Each feature has a turn, and each way to switch it on, before any has a second.
-    fn with_feature(&self, index: u64) -> Setup {
-        let (plan, surface) = (&self.engines.plans[0], self.surface());
-        let lab = &plan.lab.hunt;
-        let count = lab.features.len().max(1) as u64;
-        let Some((name, feature)) =
-            lab.features.get_index((index.wrapping_add(self.order.seed) % count) as usize)
-        else {
+    /// With the lab's feature at `place`, switched on in the way whose turn it is.
+    pub(super) fn with_feature(&self, place: usize, turn: u64) -> Setup {
+        let (lab, surface) = (&self.engines.plans[0].lab.hunt, self.surface());
+        let Some((name, feature)) = lab.features.get_index(place) else {
             return self.own_setup();
         };
         let ways = Vec::from_iter(feature.one_of.iter().flat_map(|it| surface.expand(it)));
-        let way =
-            ways.get((index / count) as usize % ways.len().max(1)).cloned().unwrap_or_default();
-        let sets = Vec::from_iter(
-            lab.flags.iter().filter(|it| it.is_usual() || index / count % 2 == 1).cloned(),
-        );
-        let others =
-            generate::flags(self.order.seed, index, &sets, &[&plan.args[..], &way].concat());
-        let model = feature
-            .model
-            .clone()
-            .filter(|it| self.order.models.contains(it))
-            .or(self.plainest_model());
+        let way = ways.get(turn as usize % ways.len().max(1)).cloned().unwrap_or_default();
+        let model = feature.model.clone().filter(|it| self.order.models.contains(it));
         Setup {
             feature: Some(name.clone()),
-            flags: [vec![way], others].concat(),
-            ..self.setup_with(model)
+            flags: vec![way],
+            ..self.setup_with(model.or(self.plainest_model()))
         }
     }
 }

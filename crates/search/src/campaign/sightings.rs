@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use reprolab_core::scenario::built_in::RIGHT_REPLY;
+use reprolab_core::scenario::hunt::Focus;
 
 use super::Campaign;
 use crate::assess::{Class, Failing, ReplayResult};
@@ -87,6 +88,10 @@ impl Campaign<'_> {
         match seen.class {
             // A fault of both is looked into once, on the engine under test.
             Class::Fault => !(is_baseline && other_side.is_some_and(ReplayResult::is_failure)),
+            // A build that has learnt to refuse an extreme flag has lost nothing.
+            Class::Refusal if case.focus() == Focus::Limits && !case.subject().flags.is_empty() => {
+                false
+            }
             Class::Refusal if failing.case.subject().feature.is_some() && !self.is_comparison() => {
                 seen.request.is_some()
                     && !self.engines.plans[0].lab.hunt.is_documented(&seen.failure.evidence)

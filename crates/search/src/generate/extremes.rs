@@ -1,10 +1,10 @@
 //! Well-formed requests, in which one number, length or depth is taken to an extreme, or one
-//! text is broken.
+//! value is broken or empty.
 
-use fastrand::Rng;
 use reprolab_core::dialect::CHAT_PATH;
 use reprolab_core::dialect::translate::{self, GENERATING};
 use reprolab_core::scenario::device::Pattern;
+use reprolab_core::scenario::hunt::Feature;
 use reprolab_core::scenario::template;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -59,11 +59,44 @@ impl Extreme {
     }
 }
 
+/// Of requests to an engine with no flags.
+pub fn of_requests(generator: &mut Generator) -> Vec<Case> {
+    let bases = bases(generator);
+    in_order(generator, bases, true)
+}
+
+/// Whether the feature has keys or samples to take to extremes.
+pub fn suit(feature: &Feature) -> bool {
+    !feature.keys.is_empty() || !feature.samples.iter().all(|all| features::waits(all))
+}
+
+pub fn of_feature(generator: &mut Generator, feature: &Feature) -> Vec<Case> {
+    let samples = feature.samples.iter().filter(|all| !features::waits(all));
+    let samples = samples.filter_map(|all| all.first());
+    let mut bases =
+        Vec::from_iter(samples.map(|it| (features::request_of(generator, it), String::new())));
+    bases.extend(feature.keys.first().map(|keys| chat_with(keys.clone().into_iter().collect())));
+    bases.dedup();
+    in_order(generator, bases, !features::has_generated_parts(feature))
+}
+
+/// A request, with a pointer to the part of it that is to be varied.
+type Base = (CaseRequest, String);
+
+/// The first of the keys is to be varied.
+fn chat_with(keys: Vec<(String, Value)>) -> Base {
+    let chat = json!({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4});
+    let first = keys.first().map_or(String::new(), |it| format!("/{}", it.0));
+    let mut request = CaseRequest::new(CHAT_PATH, chat);
+    request.body.extend(keys);
+    (request, first)
+}
+
 /// In the order in which a search tries them. Only the seed and the engine decide it.
-pub fn all(generator: &mut Generator, seed: u64) -> Vec<Case> {
-    generator.rng = Rng::with_seed(seed);
+/// Without `has_cheap_items`, no list is made long: each image or sound rightly takes its time.
+fn in_order(generator: &mut Generator, bases: Vec<Base>, has_cheap_items: bool) -> Vec<Case> {
     let mut each_place = Vec::new();
-    for (request, from) in bases(generator) {
+    for (request, from) in bases {
         let Some(body) = translate::from_chat(&request.path, &request.body).map(Value::from) else {
             continue;
         };
@@ -79,7 +112,9 @@ pub fn all(generator: &mut Generator, seed: u64) -> Vec<Case> {
                 let extreme = Extreme { pointer: pointer.clone(), parts, what };
                 Case::of(CaseRequest { extreme: Some(extreme), ..request.clone() })
             };
-            each_place.push(Vec::from_iter(of_place(&body, pointer).into_iter().map(with)));
+            // Each item of a list of prompts is a reply to be written.
+            let all = of_place(&body, pointer, has_cheap_items && !pointer.starts_with("/prompt"));
+            each_place.push(Vec::from_iter(all.into_iter().map(with)));
         }
     }
     generator.rng.shuffle(&mut each_place);
@@ -87,15 +122,7 @@ pub fn all(generator: &mut Generator, seed: u64) -> Vec<Case> {
     ranks.flat_map(|rank| each_place.iter().filter_map(move |it| it.get(rank).cloned())).collect()
 }
 
-/// Each with a pointer to the part of it that is to be varied.
-fn bases(generator: &mut Generator) -> Vec<(CaseRequest, String)> {
-    let chat = json!({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4});
-    let with = |keys: Vec<(String, Value)>| {
-        let mut request = CaseRequest::new(CHAT_PATH, chat.clone());
-        let first = format!("/{}", keys[0].0);
-        request.body.extend(keys);
-        (request, first)
-    };
+fn bases(generator: &mut Generator) -> Vec<Base> {
     let mut keys = Vec::from_iter(
         option_values(generator.lab)
             .as_object()
@@ -123,9 +150,9 @@ fn bases(generator: &mut Generator) -> Vec<(CaseRequest, String)> {
         let kin = keys
             .iter()
             .filter(|it| it.0 != key.0 && family(&it.0) == family(&key.0) && it.1.is_f64());
-        all.push(with([key].into_iter().chain(kin).cloned().collect()));
+        all.push(chat_with([key].into_iter().chain(kin).cloned().collect()));
     }
-    all.push(with(vec![("top_logprobs".into(), 1.into()), ("logprobs".into(), true.into())]));
+    all.push(chat_with(vec![("top_logprobs".into(), 1.into()), ("logprobs".into(), true.into())]));
     let bounded = [
         json!({"type": "array", "items": {"type": "boolean"}, "minItems": 1, "maxItems": 3}),
         json!({"type": "string", "minLength": 1, "maxLength": 3}),
@@ -135,11 +162,11 @@ fn bases(generator: &mut Generator) -> Vec<(CaseRequest, String)> {
     ];
     for schema in bounded {
         let format = response_format(&schemas::with_one("a", schema));
-        let (request, _) = with(vec![("response_format".into(), format)]);
+        let (request, _) = chat_with(vec![("response_format".into(), format)]);
         all.push((request, "/response_format/json_schema/schema/properties".into()));
     }
     let tool = json!({"type": "function", "function": {"name": "f", "parameters": schemas::with_one("a", json!({"type": "string"}))}});
-    all.push(with(vec![("tools".into(), json!([tool]))]));
+    all.push(chat_with(vec![("tools".into(), json!([tool]))]));
     let function = json!({"name": "f", "arguments": r#"{"a":"b"}"#});
     let call = json!({"id": "abcdefghi", "type": "function", "function": function});
     let history = json!([
@@ -147,7 +174,8 @@ fn bases(generator: &mut Generator) -> Vec<(CaseRequest, String)> {
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "abcdefghi", "content": "c"},
     ]);
-    let (request, _) = with(vec![("messages".into(), history), ("tools".into(), json!([tool]))]);
+    let (request, _) =
+        chat_with(vec![("messages".into(), history), ("tools".into(), json!([tool]))]);
     all.extend(["/messages/1/tool_calls", "/messages/2"].map(|it| (request.clone(), it.into())));
     let mut forced = json!({});
     plain::force_text(generator, &mut forced, "a");
@@ -156,7 +184,7 @@ fn bases(generator: &mut Generator) -> Vec<(CaseRequest, String)> {
             .as_object()
             .into_iter()
             .flatten()
-            .map(|(key, it)| with(vec![(key.clone(), it.clone())])),
+            .map(|(key, it)| chat_with(vec![(key.clone(), it.clone())])),
     );
     all.retain(|_| generator.answers(CHAT_PATH));
 
@@ -189,7 +217,7 @@ fn walk(value: &Value, pointer: String, places: &mut Vec<String>) {
 
 type Written = (String, Vec<(usize, String)>);
 
-fn of_place(body: &Value, pointer: &str) -> Vec<Written> {
+fn of_place(body: &Value, pointer: &str, has_cheap_items: bool) -> Vec<Written> {
     let (value, mut all) = (body.pointer(pointer).unwrap_or_default(), Vec::new());
     let once = |text: &str| (1, text.to_owned());
     if value.is_number() {
@@ -218,8 +246,7 @@ fn of_place(body: &Value, pointer: &str) -> Vec<Written> {
             Value::Array(items) if !items.is_empty() => {
                 let first = items[0].to_string();
                 repeat("N nested lists", ["", "[", &first, "]", ""]);
-                // Each item of some lists is a reply to be written, which rightly takes its time.
-                if count <= COUNTS[1] && !pointer.starts_with("/prompt") {
+                if count <= COUNTS[1] && has_cheap_items {
                     repeat("N items", ["[", &format!("{first},"), &first, "", "]"]);
                 }
             }
@@ -250,6 +277,14 @@ fn of_place(body: &Value, pointer: &str) -> Vec<Written> {
         let texts = texts.map(|it| json!(it).to_string());
         all.splice(1..1, texts.map(|it| (it.clone(), vec![once(&it)])));
     }
-    all.extend(value.is_array().then(|| ("no items".into(), vec![once("[]")])));
+    let empty: &[&str] = match value {
+        Value::Array(_) => &["[]", "[[]]", "[null]", "[{}]"],
+        Value::Object(_) => &["{}"],
+        _ => &[],
+    };
+    let empty = empty.iter().chain(&["null"]).map(|it| ((*it).to_owned(), vec![once(it)]));
+    // These cost next to nothing, so they don't wait for the long ones.
+    let at = all.len().min(2);
+    all.splice(at..at, empty);
     all
 }

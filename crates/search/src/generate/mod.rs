@@ -5,6 +5,7 @@
 mod bursts;
 pub mod extremes;
 pub mod features;
+mod grammars;
 mod load;
 mod material;
 mod mutation;

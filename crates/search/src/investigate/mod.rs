@@ -13,6 +13,7 @@ use anyhow::Result;
 use reprolab_core::scenario::built_in::SURVIVES;
 use reprolab_core::scenario::hunt::Focus;
 
+use self::sides::Sides;
 use crate::assess::{Class, Failing, ReplayResult};
 use crate::campaign::Campaign;
 use crate::case::{Case, Setup};
@@ -62,6 +63,14 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
             && self.is_always_refused(first).await?
         {
             return Ok(true);
+        }
+        // One extreme value can't be cut, so such long tries would gain nothing.
+        let is_extreme = first.case.requests().any(|it| it.extreme.is_some());
+        if first.runs_to_a_limit() && is_extreme && !campaign.is_comparison() {
+            let is_minimal = first.case.subject().flags.is_empty();
+            if self.keep(first, Sides::default(), is_minimal, Some(sighting)).await?.is_some() {
+                return Ok(true);
+            }
         }
         // A remark is a fault only if it is clearly more frequent than on the baseline.
         let is_remark = first.seen.class == Class::Remark;

@@ -28,8 +28,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
         }
         let has_own = campaign.order.has_own_model;
         needs.your_setup = (has_own && campaign.is_own(setup)).then_some(true);
-        // Each try of a hang lasts as long as its limit.
-        let is_costly = self.is_slow() || !case.is_short() || failing.is_hang();
+        let is_costly = self.is_slow() || !case.is_short() || failing.runs_to_a_limit();
         if campaign.is_comparison() || campaign.is_external || is_costly {
             return Ok(needs);
         }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use reprolab_core::scenario::Argv;
 
-/// Zero and huge numbers mostly show that nonsense is nonsense.
+/// Zero and negative numbers are left to `limits`, which judges no reply.
 const WHOLE_NUMBERS: [&str; 5] = ["1", "2", "3", "8", "64"];
 const FRACTIONS: [&str; 4] = ["0.1", "0.5", "0.9", "1"];
 
@@ -17,6 +17,12 @@ pub struct Flag {
     pub settings: Vec<Argv>,
     /// All that the help says of it, on one line.
     pub text: String,
+}
+
+impl Flag {
+    pub fn is_numeric(&self) -> bool {
+        self.settings.iter().all(|it| it.get(1).is_some_and(|value| value.parse::<f64>().is_ok()))
+    }
 }
 
 fn regex(pattern: &str) -> Regex {

@@ -146,6 +146,17 @@ impl Surface {
             .collect()
     }
 
+    /// Each flag that takes a number, with none and then with less than none.
+    pub fn extreme_flags(&self, seed: u64, taken: &[String]) -> Vec<Argv> {
+        let is_free = |flag: &&Flag| flag.spellings.iter().all(|it| !taken.contains(it));
+        let mut all =
+            Vec::from_iter(self.flags.iter().filter(is_free).filter(|it| it.is_numeric()));
+        Rng::with_seed(seed).shuffle(&mut all);
+        let with =
+            |value: &'static str| all.iter().map(move |it| vec![it.name.clone(), value.into()]);
+        ["0", "-2"].into_iter().flat_map(with).collect()
+    }
+
     /// One for each value that `$ANY` stands for in the flag. With no such word, just the flag.
     pub fn expand(&self, flag: &Argv) -> Vec<Argv> {
         let Some(at) = flag.iter().position(|it| it == ANY).filter(|at| *at > 0) else {

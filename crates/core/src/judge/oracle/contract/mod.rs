@@ -13,6 +13,7 @@ mod tools;
 use serde_json::Value;
 
 use self::format::FormatJudge;
+pub use self::grammar::{Fit, Grammar};
 pub use self::tools::NO_REQUIRED_CALL;
 use self::tools::ToolJudge;
 use super::schema::SchemaJudge;
