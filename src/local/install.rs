@@ -55,6 +55,7 @@ pub async fn install(
     parts.facts.iter().try_for_each(|fact| record.write(fact.clone()))?;
     Ok(Rc::new(Installation {
         has_quick_rounds: false,
+        skips_rounds_after_crash: false,
         cpu_time: Rc::default(),
         plan: plan.clone(),
         kind,

@@ -47,6 +47,8 @@ pub struct Installation {
     pub allow_unenforced_limits: bool,
     /// Rounds measure nothing and wait for nothing, since a whole run confirms each failure.
     pub has_quick_rounds: bool,
+    /// For a run that only asks whether a failure shows, where each start is costly.
+    pub skips_rounds_after_crash: bool,
     /// Of the engines that were opened from it or its copies, and closed. None if it can't be seen.
     pub cpu_time: Rc<Cell<Option<Duration>>>,
     /// What a record says about the host, the build and the model.

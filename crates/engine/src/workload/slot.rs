@@ -136,8 +136,12 @@ impl EngineSlot {
 
     /// Just as `reprolab run` does it, beside the slot's own server.
     pub async fn run_whole(&mut self, plan: &Plan, seed: u64) -> Result<RecordFiles> {
-        let installation =
-            Installation { has_quick_rounds: false, line_watch: None, ..self.install(plan).await? };
+        let installation = Installation {
+            has_quick_rounds: false,
+            skips_rounds_after_crash: true,
+            line_watch: None,
+            ..self.install(plan).await?
+        };
         let installation = Rc::new(installation.beside()?);
         let record = self.record_in("whole")?;
         let ran = super::run(&installation, seed, &record, &self.progress).await;

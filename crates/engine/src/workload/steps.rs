@@ -99,7 +99,7 @@ async fn run_step(
             None => index + 1 >= rounds,
         };
         engine.end_round(round, is_last).await?;
-        if is_last {
+        if is_last || (engine.installation.skips_rounds_after_crash && !engine.is_up()) {
             break;
         }
     }

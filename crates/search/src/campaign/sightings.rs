@@ -129,6 +129,17 @@ impl Campaign<'_> {
         self.engines.start_slowly() && last.is_some_and(|it| Instant::now() > it)
     }
 
+    /// What another job finds out about the same symptom may explain a failure. A crash that it
+    /// looks into may also be set off by a burst, which can keep clear of it only afterwards.
+    fn is_free(&self, failing: &Failing) -> bool {
+        let in_hand = self.in_hand.borrow();
+        let may_crash = failing.case.focus() == Focus::Load
+            && failing.seen.request.is_some()
+            && self.engines.start_slowly()
+            && in_hand.iter().any(|it| matches!(it, Symptom::Crash(_)));
+        !may_crash && !in_hand.contains(&Symptom::of(&failing.seen))
+    }
+
     /// Those that only the engine under test has come first, since they decide a comparison.
     pub(super) async fn investigate_all<R: Runner>(
         &self,
@@ -141,9 +152,8 @@ impl Campaign<'_> {
         });
         let mut all = std::collections::VecDeque::from(all);
         while !self.is_over.get() && !all.is_empty() {
-            // What another job finds out about the same symptom may explain a failure.
             let symptom = |it: &Pending| Symptom::of(&it.sighting.failing.seen);
-            let free = all.iter().position(|it| !self.in_hand.borrow().contains(&symptom(it)));
+            let free = all.iter().position(|it| self.is_free(&it.sighting.failing));
             let Some(next) = free.and_then(|at| all.remove(at)) else {
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
@@ -170,6 +180,10 @@ impl Campaign<'_> {
             }
             tracing::debug!(%symptom, is_explained, "investigated");
             self.in_hand.borrow_mut().remove(&symptom);
+            // That crash may be why others did not come again.
+            if is_explained && matches!(symptom, Symptom::Crash(_)) && self.engines.start_slowly() {
+                self.misses.borrow_mut().clear();
+            }
             self.misses.borrow_mut().insert(symptom, if is_explained { 0 } else { misses + 1 });
             let event = if is_explained { Event::Explained(id) } else { Event::NotRepeated(id) };
             self.store.borrow_mut().write(event)?;

@@ -54,7 +54,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let is_same = |it: &Failing| {
             it.is_like(failing) || (it.seen.check == failing.seen.check && it.is_of_relation())
         };
-        let is_costly = is_timed && is_slow && (!has_rounds || failing.seen.check == SURVIVES);
+        let is_costly = is_timed && is_slow && !has_rounds;
         let (tries, mut shown) = (if is_costly { &[1, REPEATS / 2][..] } else { &[REPEATS] }, None);
         for rounds in tries {
             let trial =
@@ -76,7 +76,10 @@ impl<R: Runner> Investigation<'_, '_, R> {
             return Ok(None);
         }
         let mut workload = trial.recorded[0].workload.clone();
-        repeat(&mut workload, tries[tries.len() - 1]);
+        // The run has ended at its first crash, and whoever repeats it pays a start for each.
+        let until_crash = (result.rate.trials as u32).max(REPEATS / 2);
+        let has_crashed = has_rounds && failing.seen.check == SURVIVES;
+        repeat(&mut workload, if has_crashed { until_crash } else { tries[tries.len() - 1] });
         if workload.repeat > 1 && result.rate.hits * 2 < result.rate.trials {
             workload.repeat = REPEATS_IF_RARE;
         }

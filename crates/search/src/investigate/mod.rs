@@ -27,10 +27,6 @@ use crate::store::Sighting;
 
 /// How often a case is tried to learn the rate of a failure that depends on timing.
 const TIMED_TRIES: u32 = 6;
-/// A case that crashes the engine this often is given up as a way to see another failure.
-const MOST_CRASHES: u32 = 2;
-/// So many halves of such a burst are tried instead.
-const HALVES: u64 = 4;
 /// Minimising one failure may take this long, or as long as two starts.
 const TIME_LIMIT: Duration = Duration::from_secs(40);
 /// Past the search's end, what takes only moments is still done.
@@ -43,13 +39,11 @@ pub struct Investigation<'a, 's, R> {
     session: &'a mut Session<'s, R>,
     /// How often a case is tried before it counts as passing.
     attempts: u32,
-    /// How many tries have ended in a crash, while another failure was looked for.
-    crashes: u32,
 }
 
 impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
     pub fn new(campaign: &'a Campaign<'a>, session: &'a mut Session<'s, R>) -> Self {
-        Self { campaign, session, attempts: 1, crashes: 0 }
+        Self { campaign, session, attempts: 1 }
     }
 
     /// Returns whether the sighting is explained: as a finding, or as no fault.
@@ -165,31 +159,32 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         // The tool's own questions are not in a history, so a count of requests may need it twice.
         let mut cases = vec![after(&[], 1), after(recent, 1), after(history, 1), after(history, 2)];
         cases.dedup();
-        cases.reverse();
-        let mut has_halved = false;
-        while let Some(case) = cases.pop() {
-            self.crashes = 0;
+        let hides = |it: &Failing| it.seen.check == SURVIVES && first.seen.check != SURVIVES;
+        for mut case in cases {
+            let is_burst = case.focus() == Focus::Load && case.is_concurrent();
+            if is_burst && first.seen.request.is_some() {
+                let lab = &self.campaign.engines.plans[0].lab.hunt;
+                self.campaign.store.borrow().state.avoid_findings(&mut case, lab, false);
+            }
             let tries = if first.case.is_timed() && case.needs_tries() { TIMED_TRIES } else { 1 };
             let (mut hits, mut shown) = (0, None);
             for _ in 0..tries {
-                let again = self.shows(first, &case, self.fresh()).await?;
+                let failures = self.failures_of(&case, self.fresh()).await?;
+                // Each try would cost a start. Once that crash is a finding, bursts keep clear of it.
+                if is_burst && self.is_slow() && failures.iter().any(hides) {
+                    return Ok(None);
+                }
+                let again = self.like_among(first, failures);
                 (hits, shown) = (hits + u32::from(again.is_some()), again.or(shown));
                 // Each crash would cost a start.
                 if hits > 0 && self.is_slow() && first.seen.request.is_none() {
                     hits = tries;
                     break;
                 }
-                if hits == 0 && self.crashes == MOST_CRASHES {
-                    break;
-                }
             }
             if shown.is_some() {
                 self.attempts = minimise::attempts(hits, tries).min(TIMED_TRIES);
                 return Ok(shown);
-            }
-            // A history would only crash again, and fewer neighbours may not.
-            if self.crashes > 0 && first.case.focus() == Focus::Load && !has_halved {
-                (cases, has_halved) = (halves(first), true);
             }
         }
         Ok(None)
@@ -296,15 +291,22 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         case: &Case,
         isolation: Isolation,
     ) -> Result<Option<Failing>> {
+        let failures = self.failures_of(case, isolation).await?;
+        Ok(self.like_among(like, failures))
+    }
+
+    async fn failures_of(&mut self, case: &Case, isolation: Isolation) -> Result<Vec<Failing>> {
         if !self.session.can_run(case).await? {
-            return Ok(None);
+            return Ok(Vec::new());
         }
-        let trial = self.session.run(case, isolation).await?;
-        let has_crashed = trial.assessed[0].failures.iter().any(|it| it.check == SURVIVES);
-        self.crashes += u32::from(has_crashed && like.seen.check != SURVIVES);
+        Ok(self.session.run(case, isolation).await?.assessed[0].failing(case).collect())
+    }
+
+    fn like_among(&self, like: &Failing, failures: Vec<Failing>) -> Option<Failing> {
         let state = &self.campaign.store.borrow().state;
         // A history has failures of its own, which are no sign of this one.
         let is_of_history = |failing: &Failing| {
+            let case = &failing.case;
             let alone =
                 failing.request().filter(|it| !case.is_short() && Some(*it) != like.request());
             alone.is_some_and(|request| {
@@ -313,19 +315,6 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
                 state.explains(&Sighting::of(Failing { case, seen }))
             })
         };
-        Ok(trial.assessed[0].failing(case).find(|it| it.is_like(like) && !is_of_history(it)))
+        failures.into_iter().find(|it| it.is_like(like) && !is_of_history(it))
     }
-}
-
-/// Bursts with the request that failed, and about half of its neighbours.
-fn halves(failing: &Failing) -> Vec<Case> {
-    let half = |seed| {
-        let (mut rng, mut steps) = (fastrand::Rng::with_seed(seed), failing.case.steps.clone());
-        for step in &mut steps {
-            step.retain(|it| Some(it) == failing.request() || rng.bool());
-        }
-        steps.retain(|it| !it.is_empty());
-        failing.case.with_steps(steps)
-    };
-    (0..HALVES).map(half).filter(|it| !it.steps.is_empty()).collect()
 }

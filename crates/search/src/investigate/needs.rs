@@ -63,16 +63,21 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let (setup, mut all) = (failing.case.subject(), BTreeMap::new());
         for name in &self.campaign.order.models {
             let other = Setup { model: Some(name.clone()), ..setup.clone() };
-            if other == *setup || self.shows_with(failing, &other).await? {
+            if other == *setup {
                 all.insert(name.clone(), true);
                 continue;
             }
-            // A model that fails the case in another way says nothing of this fault.
-            let trial =
-                self.session.run(&failing.case.started_like(&other), Isolation::Shared).await?;
-            if trial.assessed[0].result_for(failing) == Some(ReplayResult::Passes) {
-                all.insert(name.clone(), false);
-            }
+            let case = failing.case.started_like(&other);
+            let trial = self.session.run(&case, Isolation::Shared).await?;
+            let shows = match trial.assessed[0].result_for(failing) {
+                Some(ReplayResult::Fails) => true,
+                Some(ReplayResult::Passes) => {
+                    case.needs_tries() && self.shows_with(failing, &other).await?
+                }
+                // A model that fails the case in another way says nothing of this fault.
+                _ => continue,
+            };
+            all.insert(name.clone(), shows);
         }
         Ok(all)
     }
