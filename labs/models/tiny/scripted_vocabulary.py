@@ -40,7 +40,8 @@ def markers_of(template: str) -> list[str]:
 
 def is_control(marker: str) -> bool:
     """As llama.cpp's converter decides for a token that its model does not classify."""
-    return marker.startswith(("<|", "<｜")) and marker.endswith(("|>", "｜>"))
+    # No parser could do without a quotation mark.
+    return marker.startswith(("<|", "<｜")) and marker.endswith(("|>", "｜>")) and '"' not in marker
 
 
 def common_words(template: str) -> list[str]:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2.sandbox import SandboxedEnvironment
-from scripted_vocabulary import END, MARKER, START
+from scripted_vocabulary import END, MARKER, START, is_control
 
 Json = dict[str, Any]
 # In a value, this stands for one of the markers that the template puts around a call.
@@ -34,6 +34,10 @@ class Unwritten(Exception):
 
 def refuse(message: str) -> None:
     raise Unwritten(f"it raises: {message}")
+
+
+def time_out(*_: Any) -> None:
+    raise TimeoutError(f"it takes over {SECONDS} s")
 
 
 def to_json(value: Any, indent: Any = None, ensure_ascii: bool = False, **more: Any) -> str:
@@ -65,12 +69,14 @@ class Turn:
     def render(self, more: list[Json], **settings: Any) -> str:
         settings |= {"tools": copy.deepcopy(self.tools)} if self.tools else {}
         settings |= {"enable_thinking": self.thinks, "bos_token": START, "eos_token": END}
+        # Some templates want the tools as text, under this name.
+        settings |= {"functions": to_json(self.tools or [], indent=2)}
         messages = [{"role": "user", "content": "Go."}, *more]
         return str(self.template.render(messages=messages, **settings))
 
     def whole(self, message: Json) -> str:
-        def with_arguments(written: Any) -> str:
-            turn: Json = {"role": "assistant", "content": message.get("content", "")}
+        def with_arguments(written: Any, no_content: str | None) -> str:
+            turn: Json = {"role": "assistant", "content": message.get("content") or no_content}
             for at, call in enumerate(message.get("tool_calls", [])):
                 function = {"name": call["name"], "arguments": written(call["arguments"])}
                 call = {"id": f"call{at:05}", "type": "function", "function": function}
@@ -80,11 +86,17 @@ class Turn:
                 turn |= dict.fromkeys(names, message["reasoning"])
             return self.render([turn], add_generation_prompt=False)
 
-        try:
-            return with_arguments(copy.deepcopy)
-        except TypeError:
-            # Some templates take arguments only as text.
-            return with_arguments(to_json)
+        def with_content(no_content: str | None) -> str:
+            try:
+                return with_arguments(copy.deepcopy, no_content)
+            except TypeError:
+                # Some templates take arguments only as text.
+                return with_arguments(to_json, no_content)
+
+        whole = with_content("")
+        calls = message.get("tool_calls") and not message.get("content")
+        # Some write calls only where the content is null.
+        return with_content(None) if calls and whole == self.plain.replace(PLAIN, "") else whole
 
     def text(self, message: Json) -> str:
         """Without the turn's last token, in whose place the model says its own."""
@@ -95,7 +107,10 @@ class Turn:
             text = self.after_unlike_prompt(whole)
         if self.ending and self.ending in text:
             return text.rpartition(self.ending)[0]
-        return text.rstrip().removesuffix(END)
+        text = text.rstrip()
+        # A call may end with another token than plain text does.
+        last = next((it[0] for it in spans(text) if it.end() == len(text)), "")
+        return text.removesuffix(last if self.ending and is_control(last) else END)
 
     def after_unlike_prompt(self, whole: str) -> str:
         """For a prompt that has more than a finished turn begins with, such as an open thought."""
@@ -173,13 +188,18 @@ def answer(question: Json) -> Json:
     turn = Turn(question["template"], question["tools"], question["thinks"])
     message = unambiguous(turn, question["message"])
     text = turn.text(message)
-    if any(turn.text(other) == text for other in near_misses(message)):
-        raise Unwritten("the template does not write all of it")
+    for other in near_misses(message):
+        try:
+            is_alike = turn.text(other) == text
+        except Unwritten:
+            continue
+        if is_alike:
+            raise Unwritten("the template does not write all of it")
     return {"pieces": split(text, question["split"]), "message": message}
 
 
 def main() -> None:
-    signal.signal(signal.SIGALRM, lambda *_: refuse("a time-out"))
+    signal.signal(signal.SIGALRM, time_out)
     for line in sys.stdin.buffer:
         signal.alarm(SECONDS)
         try:

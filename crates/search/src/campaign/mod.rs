@@ -234,9 +234,8 @@ impl<'a> Campaign<'a> {
             || self.take_block(!shared.has_lasting || shared.lasting.borrow().is_some());
         while let Some(number) = next_block() {
             let mut taken = shared.lasting.borrow_mut().take_if(|_| self.order.is_lasting(number));
-            let began = Instant::now();
             let sent = self.run_block(number, own, taken.as_mut()).await?;
-            self.turns.borrow_mut().end_block(self.order.place_of(number).0, began.elapsed(), sent);
+            self.turns.borrow_mut().end_block(number, sent);
             if taken.is_some() {
                 shared.lasting.replace(taken);
             }

@@ -1,7 +1,7 @@
 //! What each block gets, which its number and the seed alone decide, and which block comes next.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::Instant;
 
 use fastrand::Rng;
 use reprolab_core::scenario::hunt::Focus;
@@ -25,6 +25,8 @@ const HALF_LIFE: f64 = 20.0;
 /// With a change to aim at, each focus begins as if it had spent so many seconds. Otherwise the
 /// unlikely ones would all have their first block before the likely one has its second.
 const HEAD_START: f64 = 20.0;
+/// A block that has just begun counts as this many seconds, so that jobs begin with different foci.
+const LEAST_BLOCK: f64 = 0.1;
 /// After so many blocks in a row with no case, a focus has nothing more to give.
 const MOST_IDLE: u32 = 40;
 
@@ -36,8 +38,10 @@ type Lane = (Focus, bool);
 pub struct Turns {
     /// The first block that no job has taken.
     next: HashMap<Lane, u64>,
-    /// Seconds of jobs.
+    /// Seconds of jobs, in the blocks that have ended.
     spent: HashMap<Focus, f64>,
+    /// By block: its focus, and when a job took it.
+    running: HashMap<u64, (Focus, Instant)>,
     /// What it had spent when it last found something.
     last_yield: HashMap<Focus, f64>,
     /// How many of its last blocks had no case to send.
@@ -45,24 +49,27 @@ pub struct Turns {
 }
 
 impl Turns {
-    pub fn end_block(&mut self, focus: Focus, time: Duration, has_sent: bool) {
-        self.spend(focus, time);
+    pub fn end_block(&mut self, block: u64, has_sent: bool) {
+        let Some((focus, began)) = self.running.remove(&block) else { return };
+        *self.spent.entry(focus).or_default() += began.elapsed().as_secs_f64();
         let idle = self.idle.entry(focus).or_default();
         *idle = if has_sent { 0 } else { *idle + 1 };
     }
 
-    fn spend(&mut self, focus: Focus, time: Duration) {
-        *self.spent.entry(focus).or_default() += time.as_secs_f64();
+    /// A block counts while it runs, or every job would take a focus whose blocks are long.
+    fn spent_on(&self, focus: Focus) -> f64 {
+        let running = self.running.values().filter(|it| it.0 == focus);
+        let running = running.map(|it| it.1.elapsed().as_secs_f64().max(LEAST_BLOCK));
+        self.spent.get(&focus).unwrap_or(&0.0) + running.sum::<f64>()
     }
 
     pub fn note_yield(&mut self, focus: Focus) {
-        self.last_yield.insert(focus, self.spent.get(&focus).copied().unwrap_or(0.0));
+        self.last_yield.insert(focus, self.spent_on(focus));
     }
 
     /// The focus with the least of this is next.
     fn debt(&self, focus: Focus, share: f64) -> f64 {
-        let [spent, then] =
-            [&self.spent, &self.last_yield].map(|it| it.get(&focus).copied().unwrap_or(0.0));
+        let (spent, then) = (self.spent_on(focus), self.last_yield.get(&focus).unwrap_or(&0.0));
         spent / share / (1.0 + 2.0 * ((then - spent) / HALF_LIFE).exp2())
     }
 }
@@ -128,8 +135,7 @@ impl Campaign<'_> {
             .min_by(|a, b| debt(*a).total_cmp(&debt(*b)).then(a.cmp(b)));
         let number = next.filter(|_| self.goes_on())?;
         turns.next.insert(lane_of(number), number + 1);
-        // Otherwise every job would begin with the same focus.
-        turns.spend(lane_of(number).0, Duration::from_millis(100));
+        turns.running.insert(number, (lane_of(number).0, Instant::now()));
         Some(number)
     }
 

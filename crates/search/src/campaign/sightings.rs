@@ -123,10 +123,11 @@ impl Campaign<'_> {
         self.goes_on() && (self.end.is_none() || is_cheap || may_explain)
     }
 
-    /// With slow starts, each failure takes minutes. Those that are left stay unconfirmed.
-    fn is_far_past_its_end(&self) -> bool {
+    /// A failure that takes long to look into is then left unconfirmed.
+    fn is_too_late_for(&self, failing: &Failing) -> bool {
         let last = self.end.zip(self.order.budget).map(|(end, budget)| end + budget.0 / 2);
-        self.engines.start_slowly() && last.is_some_and(|it| Instant::now() > it)
+        (self.engines.start_slowly() || failing.runs_to_a_limit())
+            && last.is_some_and(|it| Instant::now() > it)
     }
 
     /// What another job finds out about the same symptom may explain a failure. A crash that it
@@ -146,9 +147,14 @@ impl Campaign<'_> {
         session: &mut Session<'_, R>,
         mut all: Vec<Pending>,
     ) -> Result<()> {
-        // A wrong token says the most about its cause.
+        // Of the quick ones, a wrong token says the most about its cause.
         all.sort_by_key(|it| {
-            (!it.sighting.can_decide(), it.sighting.failing.seen.check != RIGHT_REPLY)
+            let failing = &it.sighting.failing;
+            (
+                !it.sighting.can_decide(),
+                failing.runs_to_a_limit(),
+                failing.seen.check != RIGHT_REPLY,
+            )
         });
         let mut all = std::collections::VecDeque::from(all);
         while !self.is_over.get() && !all.is_empty() {
@@ -164,7 +170,7 @@ impl Campaign<'_> {
             {
                 self.store.borrow_mut().write(Event::Explained(id))?;
                 continue;
-            } else if self.is_far_past_its_end()
+            } else if self.is_too_late_for(&next.sighting.failing)
                 || (!next.sighting.can_decide() && !self.has_time_for(&next.sighting))
             {
                 continue;

@@ -1,5 +1,7 @@
 //! Simpler cases for a scripted model. Each keeps its script and its known reply in agreement.
 
+use std::collections::BTreeSet;
+
 use reprolab_core::dialect::CHAT_PATH;
 use reprolab_core::scenario::scripting::{Message, Narrow, Say};
 use serde_json::{Value, json};
@@ -19,6 +21,17 @@ pub fn of_burst(case: &Case, failing: Option<usize>, kept: &[&str]) -> Vec<Case>
     // Where the server died, any of them may be the cause.
     let alone = step.iter().filter(|it| failing.is_none_or(|failing| failing == *it));
     let mut all = Vec::from_iter(alone.map(|it| with(vec![undelayed(it)])));
+    // Most keys play no part, and with these cuts the requests still meet as they did.
+    let keys = BTreeSet::from_iter(step.iter().flat_map(CaseRequest::options));
+    let keys = keys.into_iter().filter(|it| *it != "stream" && !kept.contains(it));
+    for spared in [None].into_iter().chain(keys.map(Some)) {
+        let plain = |request: &CaseRequest| {
+            let is_spared = spared.is_some_and(|key| request.body.contains_key(key));
+            let plainest = of_text_request(request).into_iter().next().filter(|_| !is_spared);
+            plainest.and_then(|it| keeping(request, it, kept)).unwrap_or(request.clone())
+        };
+        all.push(with(step.iter().map(plain).collect()));
+    }
     // A few requests that pass cost little, and each crash a start. So small groups come first.
     for size in [2, 4, 8, 16].into_iter().filter(|size| *size * 2 <= step.len()) {
         for group in step.chunks(size) {
@@ -29,20 +42,24 @@ pub fn of_burst(case: &Case, failing: Option<usize>, kept: &[&str]) -> Vec<Case>
     all.extend(chunks(step.len()).map(|gone| with(less(step, gone))));
     all.retain(|it| !it.steps[0].is_empty());
     for (index, request) in step.iter().enumerate().filter(|_| case.is_short()) {
-        for mut simpler in of_text_request(request) {
-            let own = request.body.iter().filter(|(key, _)| kept.contains(&key.as_str()));
-            own.clone().for_each(|(key, value)| simpler.set(key, value.clone()));
-            // With an adapter, the script is not what must come, and only the limit ends it.
-            let is_plain = matches!(&request.script, Some(Script::Text { say, reply }) if reply.as_ref().is_none_or(|it| *it == say.text()));
-            if is_plain || own.count() == 0 || simpler.script == request.script {
-                all.push(case.replacing(index, Some(simpler)));
-            }
-        }
+        let simpler = of_text_request(request).into_iter();
+        let simpler = simpler.filter_map(|it| keeping(request, it, kept));
+        all.extend(simpler.map(|it| case.replacing(index, Some(it))));
     }
     all.push(with(step.iter().map(undelayed).collect()));
     all
 }
 
+/// With the request's own values of the keys in `kept`. None if its reply would then be unknown.
+fn keeping(request: &CaseRequest, mut simpler: CaseRequest, kept: &[&str]) -> Option<CaseRequest> {
+    let own = request.body.iter().filter(|(key, _)| kept.contains(&key.as_str()));
+    own.clone().for_each(|(key, value)| simpler.set(key, value.clone()));
+    // With an adapter, the script is not what must come, and only the limit ends it.
+    let is_plain = matches!(&request.script, Some(Script::Text { say, reply }) if reply.as_ref().is_none_or(|it| *it == say.text()));
+    (is_plain || own.count() == 0 || simpler.script == request.script).then_some(simpler)
+}
+
+/// The first is the plainest.
 fn of_text_request(request: &CaseRequest) -> Vec<CaseRequest> {
     let Some(Script::Text { say, .. }) = &request.script else { return Vec::new() };
     let (text, prompt) = (say.text(), request.get("prompt").as_str().unwrap_or_default());
