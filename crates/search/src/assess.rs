@@ -47,6 +47,9 @@ pub struct CaseFailure {
     /// For a server error: such a line that came with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logged: Option<String>,
+    /// For a reply that has another request's text: the options of that request.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub neighbour_keys: Vec<String>,
 }
 
 /// A case, and one failure of its subject.
@@ -202,8 +205,13 @@ impl Assessment {
                 }
                 CheckOutcome::Passed => Status::Passed,
                 CheckOutcome::Failed(failure) if !is_open() => {
+                    let neighbour =
+                        failure.neighbour.as_ref().and_then(|it| workload.origins.get(it));
+                    let keys = neighbour.and_then(|at| case.requests().nth(*at)).into_iter();
+                    let keys = keys.flat_map(CaseRequest::options).filter(|it| *it != "stream");
+                    let neighbour_keys = keys.map(String::from).collect();
                     let seen = describe(plan, record, &check, *failure, is_remark);
-                    all.failures.push(CaseFailure { request: index, ..seen });
+                    all.failures.push(CaseFailure { request: index, neighbour_keys, ..seen });
                     Status::Failed
                 }
                 _ => Status::Unobserved,
@@ -321,16 +329,7 @@ fn describe(
         });
     }
     let (status, end) = (failure.status, end.filter(|_| check == SURVIVES));
-    CaseFailure {
-        check: check.into(),
-        class,
-        failure,
-        request: None,
-        status,
-        end,
-        line,
-        logged: None,
-    }
+    CaseFailure { check: check.into(), class, failure, status, end, line, ..CaseFailure::default() }
 }
 
 /// A stream and a whole reply may each show such an end in their own way.

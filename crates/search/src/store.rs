@@ -283,8 +283,12 @@ impl State {
         let constraining = lab.force_text.keys().map(String::as_str).chain(["response_format"]);
         let constraining = Vec::from_iter(constraining);
         for Failing { case, seen } in self.findings.iter().map(|it| &it.failing) {
+            let is_needed = |key: &&str| match &seen.neighbour_keys[..] {
+                [] => *key != "stream",
+                own => own.iter().any(|it| it == key),
+            };
             let keys = BTreeSet::from_iter(
-                case.requests().flat_map(CaseRequest::options).filter(|it| *it != "stream"),
+                case.requests().flat_map(CaseRequest::options).filter(is_needed),
             );
             if let Some(key) = keys.first().filter(|_| keys.len() <= MOST_KEYS)
                 && case.focus() == Focus::Load

@@ -5,6 +5,7 @@ Each line of input is a question in JSON, and gets one line: the `pieces` of tha
 Jinja as transformers sets it up, since that is what a model is trained on.
 """
 
+import contextlib
 import copy
 import datetime
 import functools
@@ -69,8 +70,8 @@ class Turn:
     def render(self, more: list[Json], **settings: Any) -> str:
         settings |= {"tools": copy.deepcopy(self.tools)} if self.tools else {}
         settings |= {"enable_thinking": self.thinks, "bos_token": START, "eos_token": END}
-        # Some templates want the tools as text, under this name.
-        settings |= {"functions": to_json(self.tools or [], indent=2)}
+        # Some templates want the tools and the date as text, under these names.
+        settings |= {"functions": to_json(self.tools or [], indent=2), "datetime": "Jan 1 2025"}
         messages = [{"role": "user", "content": "Go."}, *more]
         return str(self.template.render(messages=messages, **settings))
 
@@ -96,7 +97,10 @@ class Turn:
         whole = with_content("")
         calls = message.get("tool_calls") and not message.get("content")
         # Some write calls only where the content is null.
-        return with_content(None) if calls and whole == self.plain.replace(PLAIN, "") else whole
+        if calls and whole == self.plain.replace(PLAIN, ""):
+            with contextlib.suppress(TypeError):
+                return with_content(None)
+        return whole
 
     def text(self, message: Json) -> str:
         """Without the turn's last token, in whose place the model says its own."""

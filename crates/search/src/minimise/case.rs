@@ -68,7 +68,7 @@ pub fn cuts(failing: &Failing, simplest: Simplest) -> Cuts<'_, Case> {
         if setup.focus == Focus::Load {
             let keys = adapter_keys.iter().flat_map(Body::keys).map(String::as_str);
             let kept = Vec::from_iter(keys.filter(|_| !setup.companions().is_empty()));
-            all.extend(scripted::of_burst(case, seen.request, &kept));
+            all.extend(scripted::of_burst(failing, &kept));
         } else if let [request] = Vec::from_iter(case.requests())[..] {
             all.extend(
                 scripted::of_turn(request).into_iter().map(|it| case.replacing(0, Some(it))),

@@ -8,22 +8,27 @@ use serde_json::{Value, json};
 
 use super::case::less;
 use super::chunks;
+use crate::assess::Failing;
 use crate::case::{Case, CaseRequest, Script, Turn};
 use crate::generate::turns::{ROOM, with_turn};
 
 /// The fewest requests that must be in flight together, and then the plainest of each. The keys
 /// in `kept` decide which reply is right.
-pub fn of_burst(case: &Case, failing: Option<usize>, kept: &[&str]) -> Vec<Case> {
+pub fn of_burst(Failing { case, seen }: &Failing, kept: &[&str]) -> Vec<Case> {
     let undelayed = |request: &CaseRequest| CaseRequest { after_ms: 0, ..request.clone() };
     let [step] = &case.steps[..] else { return Vec::new() };
     let with = |requests: Vec<CaseRequest>| case.with_steps(vec![requests]);
-    let failing = failing.and_then(|at| step.get(at));
+    let failing = seen.request.and_then(|at| step.get(at));
+    let is_suspect =
+        |it: &CaseRequest| seen.neighbour_keys.iter().all(|key| it.body.contains_key(key));
+    let suspect = step.iter().find(|it| is_suspect(it)).filter(|_| !seen.neighbour_keys.is_empty());
     // Where the server died, any of them may be the cause.
     let alone = step.iter().filter(|it| failing.is_none_or(|failing| failing == *it));
     let mut all = Vec::from_iter(alone.map(|it| with(vec![undelayed(it)])));
     // Most keys play no part, and with these cuts the requests still meet as they did.
     let keys = BTreeSet::from_iter(step.iter().flat_map(CaseRequest::options));
     let keys = keys.into_iter().filter(|it| *it != "stream" && !kept.contains(it));
+    let keys = keys.filter(|key| suspect.is_none_or(|it| it.body.contains_key(*key)));
     for spared in [None].into_iter().chain(keys.map(Some)) {
         let plain = |request: &CaseRequest| {
             let is_spared = spared.is_some_and(|key| request.body.contains_key(key));
@@ -33,14 +38,16 @@ pub fn of_burst(case: &Case, failing: Option<usize>, kept: &[&str]) -> Vec<Case>
         all.push(with(step.iter().map(plain).collect()));
     }
     // A few requests that pass cost little, and each crash a start. So small groups come first.
+    let mut fewer = Vec::new();
     for size in [2, 4, 8, 16].into_iter().filter(|size| *size * 2 <= step.len()) {
         for group in step.chunks(size) {
-            let absent = failing.filter(|it| !group.contains(it));
-            all.push(with(group.iter().chain(absent).cloned().collect()));
+            let is_in =
+                |it: &&CaseRequest| group.contains(it) || [failing, suspect].contains(&Some(it));
+            fewer.push(Vec::from_iter(step.iter().filter(is_in).cloned()));
         }
     }
-    all.extend(chunks(step.len()).map(|gone| with(less(step, gone))));
-    all.retain(|it| !it.steps[0].is_empty());
+    fewer.extend(chunks(step.len()).map(|gone| less(step, gone)));
+    all.extend(fewer.into_iter().filter(|it| it.iter().any(is_suspect)).map(with));
     for (index, request) in step.iter().enumerate().filter(|_| case.is_short()) {
         let simpler = of_text_request(request).into_iter();
         let simpler = simpler.filter_map(|it| keeping(request, it, kept));

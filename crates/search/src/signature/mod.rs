@@ -169,6 +169,12 @@ impl Signature {
         if failing.is_placed() {
             return Self { symptom, conditions: all };
         }
+        // Timing decides which request is hit, and under which flags. Whose text it gets says more.
+        if let keys @ [_, ..] = &failing.seen.neighbour_keys[..] {
+            all.extend(keys.iter().map(|it| Condition::key(it, [])));
+            all.insert(Condition::Feature(Feature::Beside));
+            return Self { symptom, conditions: all };
+        }
         all.extend(failing.logged_cause().map(|it| Condition::from(&*format!("logs: {it}"))));
         let flags = &case.subject().flags[failing.needed_flags()..];
         all.extend(flags.iter().filter_map(|flag| Some(Condition::from(&**flag.first()?))));
@@ -215,7 +221,11 @@ impl Signature {
         let is_burst = failing.case.focus() == Focus::Load && failing.case.requests().count() > 1;
         let alone = failing.request().filter(|_| is_burst).map(|request| Failing {
             case: failing.case.with_steps(vec![vec![request.clone()]]),
-            seen: CaseFailure { request: Some(0), ..failing.seen.clone() },
+            seen: CaseFailure {
+                request: Some(0),
+                neighbour_keys: Vec::new(),
+                ..failing.seen.clone()
+            },
         });
         [unstructured, own]
             .into_iter()

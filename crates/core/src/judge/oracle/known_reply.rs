@@ -73,7 +73,10 @@ impl KnownReply<'_> {
                     failure.signature = Some(Kind::Contract.of(OTHER_TOKENS));
                     failure.evidence.insert_str(0, "the model left its script: ");
                     let from = owner(&choice.text, &wanted.content, neighbours());
-                    failure.evidence.extend(from.map(|name| format!("; that text is `{name}`'s")));
+                    failure
+                        .evidence
+                        .extend(from.iter().map(|name| format!("; that text is `{name}`'s")));
+                    failure.neighbour = from;
                 }
             });
             outcome.and(|| self.logprobs(choice, wanted))

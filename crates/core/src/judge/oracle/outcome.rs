@@ -41,6 +41,9 @@ pub struct Failure {
     /// The HTTP status, or an error frame's code.
     #[serde(skip)]
     pub status: Option<u16>,
+    /// The other request of its step whose text a reply has.
+    #[serde(skip)]
+    pub neighbour: Option<String>,
 }
 
 /// What makes two failures the same one, whatever their ids, times and counts.
