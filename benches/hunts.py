@@ -110,6 +110,16 @@ def vllm_under_load() -> None:
     report("a hunt on vLLM with a planted row shift", figures)
 
 
+def false_alarms_under_load() -> None:
+    for name, flags in (("9222", ON_9222), ("vLLM", ("--lab", "vllm-cpu"))):
+        # Requests that would run into a finding are left out, and are not counted.
+        result, _ = hunt(*flags, "--focus", "load", "--cases", "36000", "--seed", "1")
+        minutes = (result["own_cpu_seconds"] + result["engine_cpu_seconds"]) / 60
+        figures = f"{result['cases']} cases, {result['cases'] / minutes:.0f} a CPU-minute; "
+        figures += f"doubts: {result['doubts']}; {[it['title'] for it in result['findings']]}"
+        report(f"load on {name}, whose findings must each be a bug", figures)
+
+
 def chat_templates() -> None:
     result, _ = hunt(*ON_9222, "--focus", "templates", *cpu_minutes(2))
     every = result["templates"].values()
@@ -118,4 +128,5 @@ def chat_templates() -> None:
     report("the chat templates of 9222", figures + f"{len(result['findings'])} findings")
 
 
-ALL = [hunts, all_kinds, architectures, hunt_memory, planted_hunts, vllm_under_load, chat_templates]
+ALL = [hunts, all_kinds, architectures, hunt_memory, planted_hunts, vllm_under_load]
+ALL += [false_alarms_under_load, chat_templates]

@@ -46,7 +46,8 @@ hunt:
         one_of: [[--speculative-config, '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}']]
     with_adapter: {model: flipped}
     allowed_tokens: allowed_token_ids
-    skipped_options: [ignore_eos]
+    # With the second and `include_stop_str_in_output`, the end token is part of the text.
+    skipped_options: [ignore_eos, skip_special_tokens]
   architectures:
     model: generated-hf
     plainest: LlamaForCausalLM

@@ -18,6 +18,7 @@ fn a_root_cause_hides_its_consequences() {
     for (fault, stream, check, evidence) in [
         ("crash", true, "survives", "killed by SIGSEGV"),
         ("error-then-die", true, "survives", "killed by SIGSEGV"),
+        ("fail-then-die", false, "survives", "killed by SIGSEGV"),
         ("error-frame", true, "status-ok", "error frame"),
         ("http-400", false, "status-ok", "HTTP 400"),
         ("hang-up", false, "status-ok", "no whole reply"),

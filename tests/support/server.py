@@ -24,7 +24,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 FAULTS = (
     "crash oom hang stall drip endless cut garbage no-done error-frame error-then-die "
-    "http-500 http-400 hang-up not-json prose die-later kill-worker wedge keep-alive"
+    "http-500 http-400 hang-up not-json prose die-later kill-worker wedge keep-alive "
+    "fail-then-die"
 ).split()
 
 parser = argparse.ArgumentParser()
@@ -161,6 +162,10 @@ class Handler(BaseHTTPRequestHandler):
                 worker.wait()
             case "wedge":
                 options.never_ready = True
+            case "fail-then-die":
+                options.never_ready = True
+                threading.Timer(4, die).start()
+                return self.reply(500, {"error": {"message": "the engine is dead"}})
             case "oom":
                 kept.extend(b"x" * (16 << 20) for _ in range(64))
             case "hang":

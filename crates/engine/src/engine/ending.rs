@@ -18,6 +18,8 @@ use crate::stacks::Owner;
 
 /// How long a server that was ready may answer otherwise, as while it drops a cancelled request.
 const RECOVERY: Duration = Duration::from_secs(3);
+/// vLLM looks for a dead engine every 5 s, and then shuts down in order.
+const SLOWEST_END: Duration = Duration::from_secs(10);
 
 impl LiveEngine {
     /// Asks the server to end, so that it writes its caches and last lines, and then makes sure.
@@ -78,6 +80,16 @@ impl LiveEngine {
             self.has_hung.set(true);
             let at = self.record.clock.now();
             self.note_end(Entry::Unhealthy(Unhealthy { round, at, answer: answer.text }))?;
+        }
+        Ok(())
+    }
+
+    /// A server that says it has failed may take long to end. If that fell into the next round, the
+    /// crash would be blamed on a later request, and would lack its logged cause.
+    pub(super) async fn await_end_if_failing(&mut self) -> Result<()> {
+        let can_tell = self.is_up && self.process.is_some() && !self.may_not_answer.get();
+        if can_tell && self.ask_if_ready().await.status.is_none_or(|status| status >= 500) {
+            self.note_fate(SLOWEST_END).await?;
         }
         Ok(())
     }

@@ -32,8 +32,12 @@ impl Campaign<'_> {
             ignored_keys: lab.ignored_keys.clone(),
             ..session.describe(std::slice::from_ref(setup)).await
         };
-        let (routes, mut reason) = (lab.hunt.routes_or_standard(), None);
+        let (routes, mut reason) = (lab.hunt.routes_or_standard(), None::<String>);
         let mut passes = async |request: CaseRequest, what: Option<&str>| {
+            // The one before has killed it, and each further one would cost a slow start.
+            if self.engines.start_slowly() && reason.is_some() && session.running().is_empty() {
+                return Ok(false);
+            }
             let why = self.why_not(session, setup, request, pending).await?;
             reason = reason
                 .take()

@@ -42,8 +42,7 @@ impl<R: Runner> Investigation<'_, '_, R> {
         let case =
             failing.case.comparing_only(failing.seen.request.filter(|_| failing.is_of_relation()));
         let (is_timed, is_slow) = (case.needs_tries(), self.is_slow());
-        // Each repeat is a slow start, and so is each round after a crash.
-        let has_rounds = is_timed && is_slow && failing.case.steps.len() == 1;
+        let has_rounds = self.has_rounds(&failing.case);
         let repeat = |workload: &mut Workload, rounds: u32| match &mut workload.steps[..] {
             [Step { action: Action::Send(load), .. }, ..] if has_rounds => {
                 load.rounds = NonZeroU32::new(rounds).map(Rounds::Count)

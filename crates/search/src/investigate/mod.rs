@@ -143,6 +143,11 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         self.campaign.engines.start_slowly()
     }
 
+    /// Whether the tries of a case are rounds on one engine, since each new one is a slow start.
+    fn has_rounds(&self, case: &Case) -> bool {
+        self.is_slow() && case.needs_tries() && case.steps.len() == 1
+    }
+
     /// A new engine, where that costs little.
     fn fresh(&self) -> Isolation {
         if self.campaign.engines.restart_slowly() { Isolation::Shared } else { Isolation::Fresh }
@@ -168,8 +173,10 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
             }
             let tries = if first.case.is_timed() && case.needs_tries() { TIMED_TRIES } else { 1 };
             let (mut hits, mut shown) = (0, None);
-            for _ in 0..tries {
-                let failures = self.failures_of(&case, self.fresh()).await?;
+            for attempt in 0..tries {
+                let is_new = attempt == 0 || !self.has_rounds(&case);
+                let isolation = if is_new { self.fresh() } else { Isolation::Shared };
+                let failures = self.failures_of(&case, isolation).await?;
                 // Each try would cost a start. Once that crash is a finding, bursts keep clear of it.
                 if is_burst && self.is_slow() && failures.iter().any(hides) {
                     return Ok(None);
@@ -275,7 +282,7 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
         for (attempt, case) in
             std::iter::repeat_n(case.clone(), tries as usize).chain(resampled).enumerate()
         {
-            let is_new = attempt == 0 || case.focus() == Focus::Load;
+            let is_new = attempt == 0 || (case.focus() == Focus::Load && !self.has_rounds(&case));
             let isolation = if is_new { isolation } else { Isolation::Shared };
             if let Some(again) = self.shows(like, &case, isolation).await? {
                 return Ok(Some(again));
