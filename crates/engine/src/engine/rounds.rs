@@ -172,7 +172,7 @@ impl LiveEngine {
             self.await_quiet_log().await;
         }
         self.note_fate(grace).await?;
-        if grace == Api::LONGEST_DEATH && self.crash_hint.get().is_from_a_request() {
+        if self.crash_hint.get().is_from_a_request() {
             self.await_end_if_failing().await?;
         }
         self.crash_hint.set(CrashHint::None);

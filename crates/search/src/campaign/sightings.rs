@@ -178,9 +178,13 @@ impl Campaign<'_> {
             let misses = self.misses.borrow().get(&symptom).copied().unwrap_or(0);
             self.in_hand.borrow_mut().insert(symptom.clone());
             let began = Instant::now();
+            // Bursts in a row take minutes to confirm there, and another may show it by itself.
+            let is_costly = self.engines.start_slowly()
+                && next.sighting.failing.case.focus() == Focus::Load
+                && !self.is_comparison();
+            let history = if is_costly && misses + 1 < MISSES { &[] } else { &next.history[..] };
             let is_explained = (misses < MISSES || misses.is_power_of_two())
-                && Box::pin(Investigation::new(self, session).run(&next.sighting, &next.history))
-                    .await?;
+                && Box::pin(Investigation::new(self, session).run(&next.sighting, history)).await?;
             if !next.sighting.can_decide() {
                 self.spent_aside.update(|spent| spent + began.elapsed());
             }

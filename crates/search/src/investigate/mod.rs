@@ -278,7 +278,12 @@ impl<'a, 's, R: Runner> Investigation<'a, 's, R> {
             && like.breaks_structure()
             && case.requests().all(|it| it.is_sampled());
         let resampled = (1..3).filter(|_| is_sampled).filter_map(|seed| case.resampled(seed));
-        let tries = if case.needs_tries() { self.attempts } else { 1 };
+        let tries = match case.needs_tries() {
+            // One round may leave behind what the next one shows, so a rate says little.
+            true if self.has_rounds(case) && like.seen.request.is_some() => TIMED_TRIES,
+            true => self.attempts,
+            false => 1,
+        };
         for (attempt, case) in
             std::iter::repeat_n(case.clone(), tries as usize).chain(resampled).enumerate()
         {
