@@ -15,6 +15,9 @@ use crate::generated::Likeness;
 use crate::lower::{Workload, twin_name};
 use crate::signature::Symptom;
 
+/// So many lines after one that a check forbids may still be part of its message.
+const MOST_NESTED: u64 = 8;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
@@ -42,7 +45,7 @@ pub struct CaseFailure {
     pub status: Option<u16>,
     /// How a process ended, and whether that was another than the server's first.
     pub end: Option<(Exit, bool)>,
-    /// The line of the log that a check forbids.
+    /// The line of the log that a check forbids, or the message that it announces.
     pub line: Option<String>,
     /// For a server error: such a line that came with it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -320,10 +323,13 @@ fn describe(
     let of_worker = || record.process_ends.last().and_then(|it| Some((it.exit?, true)));
     let of_stop = || record.stops.last().and_then(|it| Some((it.exit?, false)));
     let end = record.deaths.first().map(|it| (it.exit, false)).or_else(of_worker).or_else(of_stop);
-    let mut line = None;
-    if failure.log_line.is_some() {
+    let mut line: Option<String> = None;
+    if let Some(first) = failure.log_line {
         record.each_log_line(|it| {
-            if Some(it.number) == failure.log_line {
+            // A line that ends in a colon only announces the next, as nested exceptions do.
+            let is_announced = line.as_ref().is_some_and(|it| it.trim_end().ends_with(':'))
+                && it.number <= first + MOST_NESTED;
+            if it.number == first || (is_announced && !it.text.trim_ascii().is_empty()) {
                 line = Some(String::from_utf8_lossy(it.text).into_owned());
             }
         });

@@ -164,6 +164,7 @@ impl Finding {
                 let is_overflow = self.signature.to_string().contains("stack overflow in");
                 parts.reduce(|a, b| format!("{a} in {b}")).filter(|_| !is_overflow)
             }
+            _ if seen.logged.is_some() => self.failing.logged_cause(),
             _ if !self.error_lines.is_empty() => Some(masked(&self.error_lines[0])),
             symptom if self.failing.case.focus() == Focus::Templates => {
                 let (setup, request) = (self.failing.case.subject(), self.failing.request()?);

@@ -317,11 +317,9 @@ fn came(seen: &CaseFailure, request: Option<&CaseRequest>) -> String {
             format!("gets another {what} than {other}")
         }
         (None, Kind::HttpStatus | Kind::ErrorInReply) => {
-            let logged = seen
-                .logged
-                .as_ref()
-                .and_then(|it| it.split_once(" E "))
-                .map(|it| format!(", after {}", clip(it.1.trim(), 70)));
+            let message =
+                seen.logged.as_deref().map(|it| it.split_once(" E ").map_or(it, |it| it.1));
+            let logged = message.map(|it| format!(", after \"{}\"", clip(it.trim(), 70)));
             format!(
                 "gets the server error \"{}\"{}",
                 error_class(evidence),

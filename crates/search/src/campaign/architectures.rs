@@ -24,6 +24,8 @@ const VARIED_EVERY: u64 = 4;
 const VARIED_EVERY_ON_A_DEVICE: u64 = 2;
 /// So many architectures are tried for one that takes a variation.
 const MOST_DRAWS: usize = 6;
+/// Few have experts, and a recipe with no variation is quickly learnt.
+const MOST_DRAWS_FOR_EXPERTS: usize = 20;
 /// The limit of a difference is this many times the noise, but stays between two shares of what
 /// one wrong token does.
 const TIMES_THE_NOISE: f64 = 30.0;
@@ -117,13 +119,20 @@ impl Campaign<'_> {
         if self.has_device() && round % 6 == 1 {
             wanted.aspect = Aspect::Generation;
         }
-        if is_varied && varied_before % 4 == 3 && !self.has_device() {
+        // Experts are what is most often left on the CPU. Any other variation could hide that fault.
+        let is_split = self.has_device() && is_varied && varied_before.is_multiple_of(2);
+        if is_split {
+            wanted.aspect = Aspect::Generation;
+        } else if is_varied && varied_before % 4 == 3 && !self.has_device() {
             wanted.aspect = Aspect::Embeddings;
         } else if is_varied {
             // Each variation meets both aspects, with and without rounding, before any does twice.
             let (weights, shapes): (Vec<_>, Vec<_>) = variations.iter().partition(|it| it.1.rounds);
-            let number =
-                if self.has_device() { varied_before } else { varied_before - varied_before / 4 };
+            let number = if self.has_device() {
+                varied_before / 2
+            } else {
+                varied_before - varied_before / 4
+            };
             let (turn, shape) =
                 (number / shapes.len().max(1) as u64, number as usize % shapes.len().max(1));
             wanted.aspect =
@@ -141,7 +150,8 @@ impl Campaign<'_> {
                 .map(|it| it.0.clone())
                 .collect();
         }
-        for draw in 1..=if is_varied { MOST_DRAWS } else { 1 } {
+        let draws = if is_split { MOST_DRAWS_FOR_EXPERTS } else { MOST_DRAWS };
+        for draw in 1..=if is_varied { draws } else { 1 } {
             let name = &names[if is_varied { rng.usize(..names.len()) } else { place }];
             let mut generated = wanted.clone();
             generated.variations.retain(|_| name != MINIATURE);
@@ -160,9 +170,7 @@ impl Campaign<'_> {
                 }
                 _ => continue,
             };
-            // Experts are what is most often left on the CPU.
-            let wants_experts = self.has_device() && is_varied && varied_before.is_multiple_of(2);
-            if wants_experts && !learnt.has_experts && draw < MOST_DRAWS {
+            if is_split && !learnt.has_experts && draw < draws {
                 continue;
             }
             let lab = &self.engines.plans[0].lab.hunt.architectures;
@@ -196,7 +204,7 @@ impl Campaign<'_> {
                 generated.traits = learnt.traits();
             }
             let is_first = round == 0 && !is_varied;
-            setup.flags = self.flags_for(&mut generated, index, is_varied, is_first);
+            setup.flags = self.flags_for(&mut generated, index, is_varied && !is_split, is_first);
             setup.generated = Some(generated);
             let on_cpu = self.has_device().then(|| Setup { on_cpu: true, ..setup.clone() });
             return Ok(self.on_each_engine(&setup).into_iter().chain(on_cpu).collect());
@@ -223,8 +231,9 @@ impl Campaign<'_> {
         let mut sets: Vec<FlagSet> = own.clone();
         // A device's grid is first of all about the flags that most people have.
         sets.retain(|it| it.is_usual() || !(is_first && self.has_device()));
-        sets.extend(lab.rounding.iter().filter(|_| generated.rounds && is_varied).cloned());
         sets.extend(plan.lab.backend.flags.iter().filter(|_| !is_first).cloned());
+        // An engine that doesn't start loses its last flags first, and devices often refuse these.
+        sets.extend(lab.rounding.iter().filter(|_| generated.rounds && is_varied).cloned());
         let taken = [&plan.args[..], &flags.concat()].concat();
         flags.extend(generate::flags(self.order.seed, index, &sets, &taken));
         flags

@@ -156,11 +156,10 @@ impl Campaign<'_> {
                 failing.seen.check != RIGHT_REPLY,
             )
         });
-        let mut all = std::collections::VecDeque::from(all);
         while !self.is_over.get() && !all.is_empty() {
             let symptom = |it: &Pending| Symptom::of(&it.sighting.failing.seen);
             let free = all.iter().position(|it| self.is_free(&it.sighting.failing));
-            let Some(next) = free.and_then(|at| all.remove(at)) else {
+            let Some(next) = free.map(|at| all.remove(at)) else {
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             };
@@ -197,6 +196,23 @@ impl Campaign<'_> {
             self.misses.borrow_mut().insert(symptom, if is_explained { 0 } else { misses + 1 });
             let event = if is_explained { Event::Explained(id) } else { Event::NotRepeated(id) };
             self.store.borrow_mut().write(event)?;
+            // An engine that can't compute its model gives each case the same error.
+            let own = &next.sighting.failing;
+            let is_same = |it: &Pending| {
+                let other = &it.sighting.failing;
+                (other.case.subject(), other.logged_cause())
+                    == (own.case.subject(), own.logged_cause())
+                    && other.is_like(own)
+            };
+            if is_explained
+                && own.seen.logged.is_some()
+                && own.case.focus() == Focus::Architectures
+                && !self.is_comparison()
+            {
+                for same in all.extract_if(.., |it| is_same(it)) {
+                    self.store.borrow_mut().write(Event::Explained(same.sighting.id))?;
+                }
+            }
         }
         Ok(())
     }

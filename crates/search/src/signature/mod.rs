@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::assess::{CaseFailure, Class, Failing};
 
+const LOGS: &str = "logs";
 const WHEN: &str = " | when ";
 const BROKEN_STRUCTURE: &str = "structured output breaks";
 
@@ -175,7 +176,7 @@ impl Signature {
             all.insert(Condition::Feature(Feature::Beside));
             return Self { symptom, conditions: all };
         }
-        all.extend(failing.logged_cause().map(|it| Condition::from(&*format!("logs: {it}"))));
+        all.extend(failing.logged_cause().map(|it| Condition::Default(LOGS.into(), it)));
         let flags = &case.subject().flags[failing.needed_flags()..];
         all.extend(flags.iter().filter_map(|flag| Some(Condition::from(&**flag.first()?))));
         let mut features = Vec::from_iter((case.steps.len() > 1).then_some(Feature::After));
@@ -248,7 +249,13 @@ impl Signature {
         let may_be_another = [Feature::Beside, Feature::Schema]
             .iter()
             .any(|it| other.conditions.contains(&Condition::Feature(*it)));
+        // A backend logs one message for many faults, and those of a flag are others.
+        let has_flag = |it: &Self| it.conditions.iter().any(|it| matches!(it, Condition::Flag(_)));
+        let is_logged = |it: &Condition| matches!(it, Condition::Default(key, _) if key == LOGS);
+        let lacks_flag =
+            self.conditions.iter().any(is_logged) && !has_flag(self) && has_flag(other);
         self.symptom == other.symptom
+            && !lacks_flag
             && self.conditions.iter().all(|own| other.conditions.iter().any(|it| own.covers(it)))
             && !(is_vague && may_be_another)
     }
