@@ -232,8 +232,9 @@ impl Assessment {
         let is_error = |it: &CaseFailure| it.check == STATUS_OK && it.class == Class::Fault;
         if all.failures.iter().any(is_error) {
             let logged = Vec::from_iter(all.failures.extract_if(.., |it| it.line.is_some()));
-            let first =
-                logged.into_iter().min_by_key(|it| it.failure.log_line).and_then(|it| it.line);
+            let first = logged.iter().filter_map(|it| line_since_ready(plan, record, it)).min();
+            let first = first.or(logged.iter().filter_map(|it| it.failure.log_line).min());
+            let first = first.and_then(|number| message_at(record, number));
             all.failures
                 .iter_mut()
                 .filter(|it| is_error(it))
@@ -323,19 +324,33 @@ fn describe(
     let of_worker = || record.process_ends.last().and_then(|it| Some((it.exit?, true)));
     let of_stop = || record.stops.last().and_then(|it| Some((it.exit?, false)));
     let end = record.deaths.first().map(|it| (it.exit, false)).or_else(of_worker).or_else(of_stop);
-    let mut line: Option<String> = None;
-    if let Some(first) = failure.log_line {
-        record.each_log_line(|it| {
-            // A line that ends in a colon only announces the next, as nested exceptions do.
-            let is_announced = line.as_ref().is_some_and(|it| it.trim_end().ends_with(':'))
-                && it.number <= first + MOST_NESTED;
-            if it.number == first || (is_announced && !it.text.trim_ascii().is_empty()) {
-                line = Some(String::from_utf8_lossy(it.text).into_owned());
-            }
-        });
-    }
+    let line = failure.log_line.and_then(|number| message_at(record, number));
     let (status, end) = (failure.status, end.filter(|_| check == SURVIVES));
     CaseFailure { check: check.into(), class, failure, status, end, line, ..CaseFailure::default() }
+}
+
+/// A line that ends in a colon only announces the next, as nested exceptions do.
+fn message_at(record: &VariantRecord, first: u64) -> Option<String> {
+    let mut line: Option<String> = None;
+    record.each_log_line(|it| {
+        let is_announced = line.as_ref().is_some_and(|it| it.trim_end().ends_with(':'))
+            && it.number <= first + MOST_NESTED;
+        if it.number == first || (is_announced && !it.text.trim_ascii().is_empty()) {
+            line = Some(String::from_utf8_lossy(it.text).into_owned());
+        }
+    });
+    line
+}
+
+/// The first that the failed check forbids. An engine's warm-up may have had an error of its own.
+fn line_since_ready(plan: &Plan, record: &VariantRecord, seen: &CaseFailure) -> Option<u64> {
+    let pattern =
+        regex::bytes::Regex::new(plan.lab.checks.get(&seen.check)?.log_pattern()?).ok()?;
+    let (ready, mut first) = (record.starts.iter().find_map(|it| it.ready).unwrap_or(0), None);
+    record.each_log_line(|it| {
+        first = first.or((it.at >= ready && pattern.is_match(it.text)).then_some(it.number));
+    });
+    first
 }
 
 /// A stream and a whole reply may each show such an end in their own way.
