@@ -131,7 +131,8 @@ hunt:
       | reasoning | thinking | assistant | warmup | seed | checkpoint | top- | xtc | adaptive | parser
     by_design: >-
       (?x) ^--(predict | ignore-eos | special | embedding | rerank | pooling | embd-normalize | no-jinja | skip-chat-parsing
-      | no-prefill-assistant | reasoning.* | dynatemp-range) $ | ^(post_sampling_probs | n_probs | dynatemp_range) $
+      | no-prefill-assistant | reasoning.* | dynatemp-range | xtc-probability) $
+      | ^(post_sampling_probs | n_probs | dynatemp_range) $
     asks_for_work: ^(n_predict|n_cmpl|n)$
   code:
     files: ^(src|common|tools/server|tools/mtmd|ggml/src)/.*\.(c|cpp|h|hpp|cu|cuh|comp)$
