@@ -70,7 +70,7 @@ fn each_oracle_catches_its_planted_fault_and_each_finding_runs() {
 #[test]
 fn a_request_that_eats_memory_meets_a_cap_that_fits_the_engine() {
     let project = with_toy("within-memory");
-    let ran = hunt(&project, "--focus limits --cases 40");
+    let ran = hunt(&project, "--focus limits --cases 96");
     assert_eq!(Vec::from_iter(of_findings(ran.exits(1), "check")), ["within-memory"]);
     let scenario = project.read(ran.json()["findings"][0]["scenario"].as_str().unwrap());
     assert!(scenario.contains("memory_max: 2G"), "{scenario}");

@@ -278,11 +278,12 @@ fn of_place(body: &Value, pointer: &str, has_cheap_items: bool) -> Vec<Written> 
         all.splice(1..1, texts.map(|it| (it.clone(), vec![once(&it)])));
     }
     let empty: &[&str] = match value {
-        Value::Array(_) => &["[]", "[[]]", "[null]", "[{}]"],
-        Value::Object(_) => &["{}"],
+        Value::Array(_) => &["[]", "[[]]", "[null]", "[{}]", "null"],
+        Value::Object(_) => &["{}", "null"],
+        Value::String(_) => &["null"],
         _ => &[],
     };
-    let empty = empty.iter().chain(&["null"]).map(|it| ((*it).to_owned(), vec![once(it)]));
+    let empty = empty.iter().map(|it| ((*it).to_owned(), vec![once(it)]));
     // These cost next to nothing, so they don't wait for the long ones.
     let at = all.len().min(2);
     all.splice(at..at, empty);

@@ -86,3 +86,24 @@ fn scripted_cases_and_their_cuts_can_be_sent_and_a_burst_counts_as_its_requests(
         }
     }
 }
+
+#[test]
+fn a_features_own_requests_are_taken_to_extremes_but_not_those_that_wait() {
+    let feature = |feature: Value| serde_json::from_value::<Feature>(feature).unwrap();
+    let (lab, capabilities) = (Hunting::default(), Capabilities::default());
+    let extremes_of = |feature: &Feature| {
+        let generator = &mut Generator::new(Rng::with_seed(1), &lab, &capabilities, 0);
+        let all = extremes::of_feature(generator, feature);
+        let all = all.iter().flat_map(Case::requests).filter_map(|it| it.extreme.as_ref());
+        BTreeSet::from_iter(all.map(|it| format!("{} {}", it.pointer, it.what)))
+    };
+    let all = extremes_of(&feature(json!({"keys": [{"lora": [{"id": 0}]}]})));
+    assert!(
+        ["/lora/0/id -2", "/lora [null]", "/lora 100 items"].iter().all(|it| all.contains(*it))
+    );
+    let image = json!({"path": "/see", "body": {"images": ["$IMAGE"]}});
+    let all = extremes_of(&feature(json!({"samples": [[image]]})));
+    assert!(all.contains("/images/0 null") && !all.contains("/images 100 items"), "{all:?}");
+    let waiting = feature(json!({"samples": [[{"body": {"n_keep": 1}, "disconnect": "50ms"}]]}));
+    assert!(!extremes::suit(&waiting) && extremes_of(&waiting).is_empty());
+}

@@ -100,3 +100,28 @@ fn wrong_numbers_in_one_architecture_cover_none_in_another() {
     // The plainest architecture has no traits, and stands for all.
     assert!(on("plainest", &[], Way::Plain).covers(&own));
 }
+
+#[test]
+fn a_logged_error_that_needs_no_flag_hides_none_that_came_with_one() {
+    let logged = |flags: &[&str]| {
+        let mut failing = with_error(json!({}), "text");
+        failing.seen.logged = Some("the shapes are incompatible".into());
+        failing.case.setups[0].flags = flags.iter().map(|it| vec![it.to_string()]).collect();
+        Signature::of(&failing)
+    };
+    assert!(logged(&[]).covers(&logged(&[])) && !logged(&[]).covers(&logged(&["--split"])));
+    assert!(logged(&["--split"]).covers(&logged(&["--split", "--other"])));
+    assert_eq!(Signature::from(logged(&[]).to_string()), logged(&[]));
+}
+
+#[test]
+fn a_reply_with_a_neighbours_text_is_known_by_that_neighbours_keys() {
+    let mixed_up = |victim: Value, keys: &[&str]| {
+        let mut failing = failing(victim, "right-reply", Kind::Contract, "other tokens", "");
+        failing.seen.neighbour_keys = keys.iter().map(|it| it.to_string()).collect();
+        Signature::of(&failing)
+    };
+    let known = mixed_up(json!({"top_p": 0.5}), &["mask"]);
+    assert!(known.covers(&mixed_up(json!({"stream": true}), &["mask", "seed"])));
+    assert!(!known.covers(&mixed_up(json!({"top_p": 0.5, "mask": [1]}), &["logit_bias"])));
+}

@@ -88,3 +88,9 @@ fn an_openapi_document_gives_keys_and_routes() {
     assert_eq!(surface.requests, [CaseRequest::new("/count", json!({"ids": [1]}))]);
     assert!(surface.left_out.contains_key("/loop"));
 }
+
+#[test]
+fn only_free_flags_that_take_a_number_get_extremes() {
+    let all = learnt(false).extreme_flags(1, &["-w".into()]);
+    assert_eq!(all, [["--ratio", "0"], ["--ratio", "-2"]]);
+}
