@@ -17,7 +17,7 @@ FAULTS = {
     "ngram-index": r"_M_range_check|common_ngram_simple_draft",
     "rope-base": r'same-logprobs.*"exaone"',
     "stop-reason": r"end_turn.*tool_use|tool_use.*end_turn",
-    "xtc-size": r"(crash|server error).*xtc",
+    "xtc-size": r"xtc.*(crash|server error)",
 }
 BUDGET = 120
 # With no source files to watch, a hunt can't aim.
