@@ -204,9 +204,8 @@ impl Campaign<'_> {
             let taken = [&lab.args[..], &plan.args, &flags.concat()].concat();
             flags.extend(surface.flags_for(order.seed, number / 2, &taken));
             let aim = self.engines.reach.borrow().aim(focus);
-            let named = surface.flags.iter().filter(|it| {
-                aim.names(&it.name) && it.spellings.iter().all(|it| !taken.contains(it))
-            });
+            let named =
+                surface.flags.iter().filter(|it| aim.names(&it.name) && it.is_absent_from(&taken));
             flags.extend(
                 rng.choice(Vec::from_iter(named)).and_then(|it| rng.choice(&it.settings).cloned()),
             );

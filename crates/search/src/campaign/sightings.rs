@@ -157,13 +157,13 @@ impl Campaign<'_> {
             )
         });
         while !self.is_over.get() && !all.is_empty() {
-            let symptom = |it: &Pending| Symptom::of(&it.sighting.failing.seen);
             let free = all.iter().position(|it| self.is_free(&it.sighting.failing));
             let Some(next) = free.map(|at| all.remove(at)) else {
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             };
-            let (symptom, id) = (symptom(&next), next.sighting.id.clone());
+            let (symptom, id) =
+                (Symptom::of(&next.sighting.failing.seen), next.sighting.id.clone());
             if self.store.borrow().state.explains(&next.sighting)
                 || self.usual_refusals.borrow().contains(&symptom)
             {
@@ -196,23 +196,27 @@ impl Campaign<'_> {
             self.misses.borrow_mut().insert(symptom, if is_explained { 0 } else { misses + 1 });
             let event = if is_explained { Event::Explained(id) } else { Event::NotRepeated(id) };
             self.store.borrow_mut().write(event)?;
-            // An engine that can't compute its model gives each case the same error.
-            let own = &next.sighting.failing;
-            let is_same = |it: &Pending| {
-                let other = &it.sighting.failing;
-                (other.case.subject(), other.logged_cause())
-                    == (own.case.subject(), own.logged_cause())
-                    && other.is_like(own)
-            };
-            if is_explained
-                && own.seen.logged.is_some()
-                && own.case.focus() == Focus::Architectures
-                && !self.is_comparison()
-            {
-                for same in all.extract_if(.., |it| is_same(it)) {
-                    self.store.borrow_mut().write(Event::Explained(same.sighting.id))?;
-                }
+            if is_explained {
+                self.explain_same_errors(&next.sighting.failing, &mut all)?;
             }
+        }
+        Ok(())
+    }
+
+    /// An engine that can't compute its model gives each case the same error, so one stands for all.
+    fn explain_same_errors(&self, own: &Failing, all: &mut Vec<Pending>) -> Result<()> {
+        let cause = own.logged_cause();
+        if cause.is_none() || own.case.focus() != Focus::Architectures || self.is_comparison() {
+            return Ok(());
+        }
+        let is_same = |it: &mut Pending| {
+            let other = &it.sighting.failing;
+            other.case.subject() == own.case.subject()
+                && other.logged_cause() == cause
+                && other.is_like(own)
+        };
+        for same in all.extract_if(.., is_same) {
+            self.store.borrow_mut().write(Event::Explained(same.sighting.id))?;
         }
         Ok(())
     }

@@ -20,6 +20,11 @@ pub struct Flag {
 }
 
 impl Flag {
+    /// Whether none of these arguments is this flag, however it is spelt.
+    pub fn is_absent_from(&self, args: &[String]) -> bool {
+        self.spellings.iter().all(|it| !args.contains(it))
+    }
+
     pub fn is_numeric(&self) -> bool {
         self.settings.iter().all(|it| it.get(1).is_some_and(|value| value.parse::<f64>().is_ok()))
     }

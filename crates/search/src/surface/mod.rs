@@ -137,20 +137,19 @@ impl Surface {
         let on_line = (0..side).map(|x| {
             if slope == side { offset * side + x } else { x * side + (slope * x + offset) % side }
         });
-        let is_free = |flag: &&&Flag| flag.spellings.iter().all(|it| !taken.contains(it));
         let mut rng = Rng::with_seed(seed.rotate_left(7) ^ number).fork();
         on_line
             .filter_map(|at| all.get(at))
-            .filter(is_free)
+            .filter(|it| it.is_absent_from(taken))
             .filter_map(|it| rng.choice(&it.settings).cloned())
             .collect()
     }
 
     /// Each flag that takes a number, with none and then with less than none.
     pub fn extreme_flags(&self, seed: u64, taken: &[String]) -> Vec<Argv> {
-        let is_free = |flag: &&Flag| flag.spellings.iter().all(|it| !taken.contains(it));
-        let mut all =
-            Vec::from_iter(self.flags.iter().filter(is_free).filter(|it| it.is_numeric()));
+        let mut all = Vec::from_iter(
+            self.flags.iter().filter(|it| it.is_absent_from(taken) && it.is_numeric()),
+        );
         Rng::with_seed(seed).shuffle(&mut all);
         let with =
             |value: &'static str| all.iter().map(move |it| vec![it.name.clone(), value.into()]);
